@@ -1,8 +1,18 @@
 add_library(kvscope_base STATIC
-    files.cpp log.cpp program_run.cpp text_encoding.cpp units.cpp utf8.cpp
-    platform/file_lock_posix.cpp platform/input_stream_posix.cpp platform/mapped_file_posix.cpp platform/posix.cpp)
+    files.cpp log.cpp program_run.cpp text_encoding.cpp units.cpp utf8.cpp platform/file_version.cpp)
 target_include_directories(kvscope_base PUBLIC .)
 target_compile_definitions(kvscope_base PUBLIC KVSCOPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvscope_base
     PUBLIC fmt::fmt Threads::Threads
     PRIVATE spdlog::spdlog PkgConfig::Utf8Proc ${CMAKE_DL_LIBS})
+
+if(WIN32)
+    set(platform file_lock input_stream interrupt mapped_file paths shared_library system terminal)
+    list(TRANSFORM platform REPLACE ".+" "platform/\\0_windows.cpp")
+    target_sources(kvscope_base PRIVATE ${platform} platform/windows_api.cpp)
+    target_link_libraries(kvscope_base PRIVATE ntdll version)
+else()
+    set(platform file_lock input_stream mapped_file paths terminal)
+    list(TRANSFORM platform REPLACE ".+" "platform/\\0_posix.cpp")
+    target_sources(kvscope_base PRIVATE ${platform} platform/posix.cpp)
+endif()

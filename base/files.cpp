@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "platform/file_lock.h"
+#include "platform/paths.h"
 #include "platform/system.h"
 #include "text_encoding.h"
 #include "units.h"
@@ -78,9 +79,7 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, FileAccess access) : p
     namespace fs = std::filesystem;
     std::error_code error;
     if (const auto status = fs::status(path, error); !fs::exists(status) || fs::is_regular_file(status)) {
-        if (fs::path target = fs::canonical(path, error); !error) {
-            path_ = std::move(target);  // a link stays a link
-        }
+        path_ = resolvedPath(path).value_or(path);  // a link stays a link
         partialPath_ = fs::path(path_).concat(fmt::format(".{:08x}.partial", std::random_device()()));
     }
     file_.emplace(partialPath_.empty() ? path_ : partialPath_, access);
@@ -98,10 +97,10 @@ void AtomicFile::commit() {
     }
     file_->flush();
     file_.reset();
-    std::error_code error;
-    std::filesystem::rename(partialPath_, path_, error);
-    if (error) {
-        throw Error("Cannot write {}: {}.", toUtf8(path_), error.message());
+    try {
+        replaceFile(partialPath_, path_);
+    } catch (const std::filesystem::filesystem_error& error) {
+        throw Error("Cannot write {}: {}.", toUtf8(path_), error.code().message());
     }
 }
 

@@ -4,9 +4,11 @@
 #include "files.h"
 #include "log.h"
 #include "platform/interrupt.h"
+#include "platform/paths.h"
 #include "platform/system.h"
 #include "utf8.h"
 
+#include <cerrno>
 #include <random>
 
 namespace kvscope {
@@ -21,7 +23,7 @@ bool removeAbandonedMarkers(const fs::path& folder) {
     bool found = false;
     for (const auto& entry : fs::directory_iterator(folder)) {
         if (FileLock lock(entry.path()); lock.tryLock()) {
-            found = found || fs::file_size(entry.path()) > 0;
+            found = found || fileSizeOf(entry.path()).value_or(0) > 0;
             fs::remove(entry.path());
         }
     }
@@ -55,7 +57,9 @@ ProgramRun::ProgramRun(const std::string& program) {
             marker_ = folder / fmt::format("{:08x}", std::random_device()());
         } while (!lock_.emplace(marker_).tryLock());
         removeOnTermination(marker_);
-        OutputFile(marker_).write(KVSCOPE_VERSION "\n");
+        if (std::fputs(KVSCOPE_VERSION "\n", lock_->file()) < 0 || std::fflush(lock_->file()) != 0) {
+            throw fs::filesystem_error("cannot write", marker_, {errno, std::generic_category()});
+        }
     } catch (const std::exception& error) {
         problem = error.what();  // a read-only home is no reason not to run
     }

@@ -3,3 +3,4 @@ add_executable(kvscope-cli
     generate_command.cpp inspect_command.cpp main.cpp model_commands.cpp selftest_command.cpp text_commands.cpp)
 target_link_libraries(kvscope-cli PRIVATE kvscope_core CLI11::CLI11)
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)  # runs once, and is slow to optimise
+kvscope_windows_program(kvscope-cli "KVScope's command line")

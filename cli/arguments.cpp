@@ -122,12 +122,16 @@ CLI::Option* addThreads(CLI::App& command, EngineOptions& options) {
     return addNumber<int>(command, "--threads", "CPU threads (default: one per core)", options.threads);
 }
 
+CLI::Option* addCublasFolder(CLI::App& command, EngineOptions& options) {
+    return addFile(command, "--cublas", "A folder to look for cuBLAS in first", options.cublasFolder)->type_name("DIR");
+}
+
 void addEngineOptions(CLI::App& command, EngineOptions& options) {
     for (CLI::Option* option :
          {addText(command, "--device", "auto|cpu|cuda|cuda:N", "auto fits as many layers as it can on GPUs",
                   options.device),
           addText(command, "--split", "cuda:0=12,cpu=2", "Each device's number of layers, in order", options.split),
-          addAdapter(command, options), addThreads(command, options),
+          addCublasFolder(command, options), addAdapter(command, options), addThreads(command, options),
           addNumber<int>(command, "--ctx", "Tokens of context (default: the model's limit, at most 8192)",
                          options.contextTokens),
           addNumber<int>(command, "--cache-tokens", "Most tokens that the cache holds, of all sequences together",
@@ -314,6 +318,7 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
         addCommand(app, arguments, "selftest", "Check a device's kernels against the CPU", runSelfTestCommand);
     addText(selftest, "--device", "auto|cpu|cuda|cuda:N", "auto tests every GPU, or else the CPU",
             arguments.engine.device);
+    addCublasFolder(selftest, arguments.engine);
     addThreads(selftest, arguments.engine);
     addJsonFlag(selftest, arguments);
 
@@ -322,7 +327,7 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
 
 }  // namespace
 
-Arguments parseArguments(int count, const char* const* words) {
+Arguments parseArguments(const std::vector<std::string>& words) {
     Arguments arguments;
     arguments.engine.captureFolder = defaultCaptureFolder();
     CLI::App app("Runs local language models, and shows their cache and logits.", "kvscope-cli");
@@ -333,7 +338,8 @@ Arguments parseArguments(int count, const char* const* words) {
     addInspectCommand(app, arguments);
     addDiagnosticCommands(app, arguments);
     try {
-        app.parse(count, words);
+        // CLI11 takes them from the back, and without the program's name.
+        app.parse(std::vector(words.rbegin(), words.rend() - (words.empty() ? 0 : 1)));
     } catch (const CLI::Success& request) {
         std::ostringstream text;
         app.exit(request, text);

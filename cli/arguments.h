@@ -36,6 +36,6 @@ struct Arguments {
 };
 
 // Throws an Error for bad usage.
-Arguments parseArguments(int count, const char* const* words);
+Arguments parseArguments(const std::vector<std::string>& words);
 
 }  // namespace kvscope

@@ -6,7 +6,7 @@
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
-#include "platform/system.h"
+#include "platform/terminal.h"
 #include "report/capture_file.h"
 #include "report/json_lines.h"
 #include "text/batch_line.h"

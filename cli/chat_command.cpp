@@ -4,7 +4,7 @@
 #include "engine_io.h"
 #include "error.h"
 #include "platform/interrupt.h"
-#include "platform/system.h"
+#include "platform/terminal.h"
 
 #include <iostream>
 
@@ -19,7 +19,7 @@ std::optional<std::string> readMessage() {
     std::string message;
     for (std::string line;; message.back() = '\n') {
         if (isTerminal(stdin)) {
-            std::fputs(message.empty() ? "\n> " : "  ", stderr);
+            writeText(stderr, message.empty() ? "\n> " : "  ");
         }
         if (!std::getline(std::cin, line)) {
             return message.empty() ? std::nullopt : std::optional(message);

@@ -1,7 +1,7 @@
 #include "console.h"
 
 #include "error.h"
-#include "platform/system.h"
+#include "platform/terminal.h"
 #include "units.h"
 
 #include <cerrno>
@@ -31,8 +31,7 @@ std::string withVisibleControls(std::string_view text) {
 }
 
 bool write(std::FILE* stream, std::string_view text) {
-    const std::string bytes = isTerminal(stream) ? withVisibleControls(text) : std::string(text);
-    return std::fwrite(bytes.data(), 1, bytes.size(), stream) == bytes.size() && std::fflush(stream) == 0;
+    return isTerminal(stream) ? writeText(stream, withVisibleControls(text)) : writeText(stream, text);
 }
 
 }  // namespace
@@ -70,7 +69,7 @@ void ProgressBar::show(std::uint64_t done, std::uint64_t total, std::string_view
     }
     if (isTerminal(stderr)) {
         constexpr std::size_t narrowTerminal = 79;  // a line that wraps could not be erased
-        std::fputs(eraseLine, stderr);
+        writeText(stderr, eraseLine);
         write(stderr, line.substr(0, narrowTerminal));
         visible_ = true;
         nextUpdate_ = now + std::chrono::milliseconds(100);
@@ -82,7 +81,7 @@ void ProgressBar::show(std::uint64_t done, std::uint64_t total, std::string_view
 
 void ProgressBar::clear() {
     if (std::exchange(visible_, false)) {
-        std::fputs(eraseLine, stderr);
+        writeText(stderr, eraseLine);
     }
 }
 

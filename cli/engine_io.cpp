@@ -77,6 +77,10 @@ void noteFallback(const Engine& engine) {
     if (const std::string& placement = engine.summary().placement; !placement.empty()) {
         printNote(placement);
     }
+    if (const std::string& advice = engine.summary().deviceAdvice;
+        !advice.empty() && !engine.options().cublasFolder.empty()) {
+        printNote(advice);
+    }
 }
 
 void noteMissingTemplate(const Engine& engine) {

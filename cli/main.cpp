@@ -5,15 +5,17 @@
 #include "files.h"
 #include "log.h"
 #include "platform/interrupt.h"
+#include "platform/terminal.h"
 #include "program_run.h"
 
 namespace kvscope {
 namespace {
 
 ExitCode run(int count, const char* const* words) {
+    prepareTerminal();
     surviveClosedPipes();
     try {
-        const Arguments arguments = parseArguments(count, words);
+        const Arguments arguments = parseArguments(programArguments(count, words));
         if (arguments.command == nullptr) {
             return ExitCode::Done;
         }

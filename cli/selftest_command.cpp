@@ -54,7 +54,7 @@ bool testAndReport(std::unique_ptr<Device> device, const Arguments& arguments, c
 std::unique_ptr<Device> startNamedDevice(const EngineOptions& options) {
     const std::optional<int> ordinal = gpuOrdinalOf(options.device);
     try {
-        return ordinal ? makeCudaDevice(*ordinal) : makeCpuDevice(options.threads);
+        return ordinal ? makeCudaDevice(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads);
     } catch (const Error& error) {
         throw Error("--device {} cannot be used. {}", options.device, error.what());
     }
@@ -68,7 +68,7 @@ bool testWhatAutoWouldUse(const Arguments& arguments, const std::stop_token& sto
     for (const GpuListing& listing : gpus) {
         std::unique_ptr<Device> gpu;
         try {
-            gpu = makeCudaDevice(listing.ordinal);
+            gpu = makeCudaDevice(listing.ordinal, arguments.engine.cublasFolder);
         } catch (const Error& error) {
             printNote(fmt::format("cuda:{} is not tested. {}", listing.ordinal, error.what()));
             continue;

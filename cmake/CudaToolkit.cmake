@@ -5,6 +5,7 @@
 
 set(KVSCOPE_CUDA_ARCHITECTURES 75 CACHE STRING
     "GPU architectures to compile machine code for, such as 75;86;120. Any newer GPU runs the lowest one's PTX.")
+set(KVSCOPE_KIT_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING "The same for the packages and the GPU kit")
 
 function(kvscope_find_cuda reason)
     if(NOT KVSCOPE_CUDA)
@@ -36,4 +37,31 @@ function(kvscope_find_cuda reason)
     endforeach()
     set(KVSCOPE_CUDA_INCLUDE_DIR ${toolkit}/include CACHE INTERNAL "")
     set(${reason} "" PARENT_SCOPE)
+endfunction()
+
+# kvscope_add_fatbin(DEVELOPMENT|RELEASE): the rule that makes fatbin.cpp in the current binary folder. The first also
+# leaves kernels.ptx and ptxas.log there, for the tests.
+function(kvscope_add_fatbin kind)
+    set(kernels ${PROJECT_SOURCE_DIR}/kernels)
+    set(scripts ${PROJECT_SOURCE_DIR}/cmake)
+    if(kind STREQUAL RELEASE)
+        set(architectures ${KVSCOPE_KIT_ARCHITECTURES})
+        set(outputs fatbin.cpp)
+        set(script -DFOLDER=${PROJECT_SOURCE_DIR}/build-fatbin -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/fatbin.cpp
+            -P ${scripts}/ReleaseFatbin.cmake)
+    else()
+        set(architectures ${KVSCOPE_CUDA_ARCHITECTURES})
+        set(outputs fatbin.cpp kernels.ptx ptxas.log)
+        set(script -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${scripts}/CudaCompile.cmake)
+    endif()
+    list(SORT architectures COMPARE NATURAL)
+    list(JOIN architectures "," architectures)
+    file(GLOB sources CONFIGURE_DEPENDS ${kernels}/cuda/gpu/* ${kernels}/*.h)
+    add_custom_command(
+        OUTPUT ${outputs}
+        COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DARCHITECTURES=${architectures} -DWERROR=${KVSCOPE_WERROR}
+            -DSOURCE=${kernels}/cuda/gpu/kernels.cu -DINCLUDE=${kernels} ${script}
+        DEPENDS ${sources} ${kernels}/cuda/kernel_table.h ${kernels}/cuda/planes.h ${scripts}/CudaCompile.cmake
+        COMMENT "Compiling the CUDA kernels for ${architectures} and PTX"
+        VERBATIM)
 endfunction()

@@ -1,4 +1,5 @@
-# Finds the libraries that KVScope uses. All but CUDA and XGrammar are Debian 12 packages.
+# Finds the libraries that KVScope uses. All but CUDA and XGrammar are Debian 12 packages; for Windows,
+# packaging/windows/libraries.sh builds them.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -6,7 +7,11 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
-find_package(CURL REQUIRED)
+if(WIN32)
+    find_package(CURL REQUIRED CONFIG)  # which knows what the static library needs
+else()
+    find_package(CURL REQUIRED)
+endif()
 pkg_check_modules(Highway REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(SentencePiece REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(Pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
@@ -14,7 +19,10 @@ pkg_check_modules(Utf8Proc REQUIRED IMPORTED_TARGET libutf8proc)
 include(XGrammar)
 
 if(KVSCOPE_GUI)
-    find_package(Qt6 6.4 REQUIRED COMPONENTS DBus Widgets)
+    find_package(Qt6 6.4 REQUIRED COMPONENTS Widgets)
+    if(NOT WIN32)
+        find_package(Qt6 6.4 REQUIRED COMPONENTS DBus)
+    endif()
 endif()
 if(KVSCOPE_TESTS)
     find_package(Qt6 6.4 REQUIRED COMPONENTS Test Network)

@@ -81,7 +81,6 @@ add_library(kvscope_gui STATIC
     library/setup_pages.cpp
     settings/option_text.cpp
     settings/settings_panel.cpp
-    shell/desktop_theme.cpp
     shell/docks.cpp
     shell/focus_ring.cpp
     shell/help.cpp
@@ -96,12 +95,20 @@ set_target_properties(kvscope_gui PROPERTIES AUTOMOC ON)
 target_include_directories(kvscope_gui PUBLIC .)
 # Qt's `slots` macro would erase the step record's member of that name.
 target_compile_definitions(kvscope_gui PUBLIC QT_NO_KEYWORDS)
-target_link_libraries(kvscope_gui PUBLIC kvscope_core Qt6::DBus Qt6::Widgets PRIVATE PkgConfig::Md4c)
+target_link_libraries(kvscope_gui PUBLIC kvscope_core Qt6::Widgets PRIVATE PkgConfig::Md4c)
+if(WIN32)
+    target_sources(kvscope_gui PRIVATE shell/desktop_theme_windows.cpp)
+    set_source_files_properties(shell/desktop_theme_windows.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # windows.h
+else()
+    target_sources(kvscope_gui PRIVATE shell/desktop_theme_portal.cpp)
+    target_link_libraries(kvscope_gui PUBLIC Qt6::DBus)
+endif()
 
 set(resources ${PROJECT_SOURCE_DIR}/resources)
 qt_add_resources(kvscope_gui kvscope_resources PREFIX / BASE ${resources}
     FILES ${resources}/kvscope.qss ${resources}/icons/kvscope.png ${resources}/icons/chevron.png
         ${resources}/icons/check.png ${resources}/tour/tour.kvcap)
 
-add_executable(kvscope main.cpp)
+add_executable(kvscope WIN32 main.cpp)
 target_link_libraries(kvscope PRIVATE kvscope_gui)
+kvscope_windows_program(kvscope KVScope)

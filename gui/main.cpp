@@ -3,6 +3,7 @@
 #include "faults/faults_panel.h"
 #include "files.h"
 #include "main_window.h"
+#include "platform/terminal.h"
 #include "program_run.h"
 #include "report/capture_file.h"
 #include "settings/option_text.h"
@@ -28,6 +29,7 @@ struct Launch {
     std::optional<ThemeChoice> theme;  // for this run alone
     QString themeName;
     SharedCapture capture;
+    QString captureToOpen;  // in its place, when the window is to report what is wrong with the file
 };
 
 std::optional<ThemeChoice> parseTheme(const QString& name) {
@@ -70,6 +72,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         {"prompt", "Send this message once the model is ready.", "TEXT"},
         {"device", "auto (the default), cpu, cuda or cuda:N.", "DEVICE"},
         {"split", "Each device's number of layers, in order.", "cuda:0=12,cpu=2"},
+        {"cublas", "A folder to look for cuBLAS in first. Default: the one in the settings.", "DIR"},
         {"lora", "A PEFT LoRA adapter's folder or hub id.", "DIR"},
         {"threads", "CPU threads. Default: one per core.", "N"},
         {"ctx", "Context in tokens. Default: the model's limit, at most 8192.", "N"},
@@ -81,6 +84,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         {"chat-template", "A Jinja file in place of the model's template.", "FILE"},
         {"template-var", "A variable for the template. May be repeated.", "KEY=VALUE"},
         {"theme", "system, light or dark. Default: the one chosen in the View menu.", "THEME"},
+        {"from-desktop", "For file managers: a capture that cannot be opened is reported in the window."},
         {{"h", "help"}, "Show this help."},
         {"version", "Show the version."},
     });
@@ -88,7 +92,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         throw Error("{} See kvscope --help.", parser.errorText().toStdString());
     }
     if (parser.isSet("help") || parser.isSet("version")) {
-        fmt::print("{}", parser.isSet("help") ? parser.helpText().toStdString() : "kvscope " KVSCOPE_VERSION "\n");
+        tellUser(stdout, parser.isSet("help") ? parser.helpText().toStdString() : "kvscope " KVSCOPE_VERSION "\n");
         return std::nullopt;
     }
     const EngineText engine{.device = parser.value("device"),
@@ -102,21 +106,23 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
                             .cache = parser.value("cache"),
                             .onFull = parser.value("on-full"),
                             .templateFile = parser.value("chat-template"),
-                            .templateVariables = parser.values("template-var")};
+                            .templateVariables = parser.values("template-var"),
+                            .cublasFolder = parser.value("cublas")};
     parseOptions(engine);  // a mistake is reported before a display is needed
-    return Launch{.start = {.model = parser.value("model"),
-                            .engine = engine,
-                            .hasCapture = !parser.positionalArguments().isEmpty()},
+    const QStringList files = parser.positionalArguments();
+    const bool isFromDesktop = parser.isSet("from-desktop");
+    return Launch{.start = {.model = parser.value("model"), .engine = engine, .hasCapture = !files.isEmpty()},
                   .prompt = parser.value("prompt"),
                   .theme = parseTheme(parser.value("theme")),
                   .themeName = parser.value("theme"),
-                  .capture = readCaptureArgument(parser.positionalArguments())};
+                  .capture = isFromDesktop ? nullptr : readCaptureArgument(files),
+                  .captureToOpen = isFromDesktop ? files.value(0) : QString()};
 }
 
 // Qt aborts when it finds no display, which deserves a remedy rather than a core dump.
 void reportWhileStarting(QtMsgType type, const QMessageLogContext& /*context*/, const QString& message) {
     if (type == QtFatalMsg) {
-        std::fputs("kvscope: cannot open a window. Start it from a desktop, or use `kvscope-cli chat`.\n", stderr);
+        tellUser(stderr, "kvscope: cannot open a window. Start it from a desktop, or use `kvscope-cli chat`.\n");
         std::_Exit(badUsage);
     }
     std::fprintf(stderr, "%s\n", qPrintable(message));
@@ -131,18 +137,20 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     request.followsCrash = earlierCrash.has_value();
     const StartPlan plan = planStart(request, preferences);
     MainWindow window(plan.engine);
-    DesktopTheme desktopTheme(window);
+    followDesktopTheme(window);
     QObject::connect(&window, &MainWindow::restartRequested, &window, [&](const QStringList& arguments) {
         restart = arguments + QStringList{"--theme=" + launch.themeName};
         QApplication::exit();
     });
     startWindow(window, plan, preferences);
     window.show();
-    if (launch.prompt.isEmpty() && !launch.capture) {
+    if (launch.prompt.isEmpty() && !launch.start.hasCapture) {
         window.history().reopenLast();
     }
     if (launch.capture) {
         window.workbench().addCapture(launch.capture);
+    } else if (!launch.captureToOpen.isEmpty()) {
+        window.workbench().openCapture(launch.captureToOpen);
     }
     if (!launch.prompt.isEmpty()) {
         window.sendWhenReady(launch.prompt);
@@ -184,7 +192,7 @@ int main(int argc, char** argv) {
         }
         return 0;
     } catch (const Error& error) {
-        std::fprintf(stderr, "kvscope: %s\n", error.what());
+        tellUser(stderr, fmt::format("kvscope: {}\n", error.what()));
         return badUsage;
     }
 }

@@ -53,9 +53,10 @@ QWidget* stackOfBanners(const QList<QWidget*>& widgets) {
 
 MainWindow::MainWindow(EngineOptions options)
     : workbench_(std::move(options)), history_(workbench_), menus_(*this), docks_(*this, *menus_[Menu::View]),
-      news_(new Banner("lastModel", Banner::Kind::News)),
-      chat_(new ChatPanel(workbench_, stackOfBanners(makeHistoryBanners(history_)
-                                                     << news_ << makeDownloadBanner(workbench_, library_)))),
+      news_(new Banner("lastModel", Banner::Kind::News)), deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)),
+      chat_(new ChatPanel(workbench_,
+                          stackOfBanners(makeHistoryBanners(history_)
+                                         << news_ << deviceAdvice_ << makeDownloadBanner(workbench_, library_)))),
       chooser_(new ModelChooser(workbench_, library_, this, menus_)) {
     setWindowIcon(applicationIcon());
     setAcceptDrops(true);

@@ -27,6 +27,7 @@ public:
     History& history() { return history_; }
     Docks& docks() { return docks_; }
     Banner& news() { return *news_; }
+    Banner& deviceAdvice() { return *deviceAdvice_; }
     void sendWhenReady(const QString& text);
 
 Q_SIGNALS:
@@ -61,6 +62,7 @@ private:
     Menus menus_;
     Docks docks_;  // after all that the panels refer to
     Banner* news_;
+    Banner* deviceAdvice_;
     ChatPanel* chat_;
     ModelChooser* chooser_;
 };

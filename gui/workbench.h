@@ -208,6 +208,7 @@ Q_SIGNALS:
     void activityChanged();
     void pauseChanged();
     void modelChanged();
+    void engineOptionsChanged();
     void answerSettingsChanged();
     void settingsReplaced();    // by another conversation's, which their editors must now show
     void conversationEnding();  // another is about to take its place

@@ -56,6 +56,7 @@ void Workbench::unloadModel() {
 void Workbench::setEngineOptions(EngineOptions options) {
     const QString adapter = QString::fromStdString(std::exchange(options.adapter, {}));
     engineOptions_ = std::move(options);
+    Q_EMIT engineOptionsChanged();
     Q_EMIT answerSettingsChanged();
     // With no model, the last attempt is tried again: the old options may be why it failed.
     if (const QString source = currentChoice().source; !source.isEmpty() || !adapter.isEmpty()) {

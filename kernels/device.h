@@ -38,6 +38,8 @@ struct DeviceDescription {
     // In a page, a head is cut into runs of this many elements. A KV head's keys lie as [run, slot, element] and its
     // values as [slot, run, element]; a short last run follows in both as [slot, element].
     int cacheRunElements = 1;
+
+    std::string advice;  // what the user could install to make it faster, in whole sentences; or empty
 };
 
 // The largest work that will be asked of a device, so that it can set its scratch memory aside once.

@@ -22,6 +22,11 @@ TIDY_SETTINGS = {Path("scripts/lint.py"), Path("cmake/CompilerSettings.cmake")}
 TIDY_OPTIONS = ["--extra-arg=-Wno-unknown-warning-option", "--extra-arg=-Wno-deprecated-declarations"]
 # Version 22 is the first to skip the system headers, on which earlier ones spend three quarters of their time.
 TIDY = "clang-tidy-22"
+# The Windows sources are in no command of this build. They get the flags of a file near them, and MinGW's headers.
+WINDOWS_OPTIONS = [
+    f"--extra-arg={option}"
+    for option in ["--target=x86_64-w64-mingw32", "-idirafter/usr/include", "-DNOMINMAX", "-D_WIN32_WINNT=0x0A00"]
+]
 RECENT_SECONDS = 4 * 3600
 INCLUDE = re.compile(r'^\s*#\s*include\s*"(?:\.\.?/)*([^"]+)"', re.MULTILINE)
 UNIT_MEMBER = re.compile(r'^#include "(.+)"$', re.MULTILINE)
@@ -131,8 +136,9 @@ def sources_to_tidy(cpp_files: set[Path], compiled: set[Path], changed: set[Path
 
 def tidy_one(source: Path, database: str) -> tuple[bool, str]:
     start = time.monotonic()
+    options = TIDY_OPTIONS + (WINDOWS_OPTIONS if "windows" in source.stem.split("_") else [])
     result = subprocess.run(
-        [TIDY, "--quiet", "-p", database, *TIDY_OPTIONS, str(source)],
+        [TIDY, "--quiet", "-p", database, *options, str(source)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -17,6 +17,15 @@ is_debian_or_ubuntu() {
     grep -qsE '^ID(_LIKE)?=.*(debian|ubuntu)' /etc/os-release
 }
 
+# Prints the address of the Debian mirror that this machine's apt uses.
+debian_mirror() {
+    local mirror=${KVSCOPE_DEBIAN_MIRROR:-}
+    # shellcheck disable=SC2016 # apt expands it
+    [[ -n $mirror ]] || mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    [[ -n $mirror ]] || fail "apt knows no Debian mirror. Run apt-get update, or name one in KVSCOPE_DEBIAN_MIRROR."
+    echo "${mirror%/}"
+}
+
 # install_packages GROUP...: the groups are those of debian.txt.
 install_packages() {
     local group package missing=() installed=
@@ -114,7 +123,7 @@ provide_nvcc() {
     say "Could not get nvcc 13, so this build runs on the CPU only."
 }
 
-# build_xgrammar WORK: downloads the source package and installs the library into WORK/installed.
+# build_xgrammar WORK [CMAKE_OPTION...]: downloads the source package and installs the library into WORK/installed.
 build_xgrammar() {
     local work=$1 recipe=$root/packaging/xgrammar
     # pip asks a source package's build backend for its metadata. Ours answers instead, so none of its Python runs.
@@ -124,23 +133,24 @@ build_xgrammar() {
         PYTHONPATH=$work/backend "$work/python/bin/python" -m pip download --disable-pip-version-check --no-deps \
             --no-build-isolation --require-hashes --requirement "$dependencies/xgrammar.txt" --dest "$work" &&
         tar --extract --file "$work"/xgrammar-*.tar.gz --directory "$work/source" --strip-components 1 &&
-        cmake -S "$recipe" -B "$work/build" -G Ninja -DXGRAMMAR_SOURCE="$work/source" \
-            -DCMAKE_INSTALL_PREFIX="$work/installed" &&
+        CXXFLAGS='' cmake -S "$recipe" -B "$work/build" -G Ninja -DXGRAMMAR_SOURCE="$work/source" \
+            -DCMAKE_INSTALL_PREFIX="$work/installed" "${@:2}" &&
         cmake --build "$work/build" --target install
 }
 
-# Builds XGrammar into $cache/xgrammar, where CMake looks for it, unless the copy there is current.
+# provide_xgrammar [FOLDER CMAKE_OPTION...]: builds XGrammar into the folder, unless the copy there is current. By default
+# that is $cache/xgrammar, where CMake looks for it.
 provide_xgrammar() {
-    local folder=$cache/xgrammar stamp work
+    local folder=${1:-$cache/xgrammar} stamp work
     stamp=$(cat "$dependencies/xgrammar.txt" "$root"/packaging/xgrammar/{CMakeLists.txt,hooks.cc} | sha256sum)
     if [[ ${KVSCOPE_CMAKE_ARGS:-} == *KVSCOPE_XGRAMMAR* ]] || grep -qsxF "$stamp" "$folder/installed.txt"; then
         return
     fi
     install_packages pip
     say "Building XGrammar into $folder"
-    mkdir -p "$cache"
+    mkdir -p "$(dirname "$folder")"
     work=$(mktemp --directory "$folder.XXXXXX")
-    if build_xgrammar "$work"; then
+    if build_xgrammar "$work" "${@:2}"; then
         echo "$stamp" >"$work/installed/installed.txt"
         rm -rf "$folder"
         mv --no-target-directory "$work/installed" "$folder"

@@ -16,6 +16,9 @@ public:
     // False while another holds it. Creates the file, and throws an Error if it cannot.
     bool tryLock();
 
+    // The held file, for appending. On Windows the lock keeps every other stream from writing to it.
+    std::FILE* file() const { return file_.get(); }
+
 private:
     std::filesystem::path path_;
     std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;

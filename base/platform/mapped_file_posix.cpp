@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "platform/file_version.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -62,6 +63,11 @@ MappingWatch* takeWatch() {
     return nullptr;
 }
 
+FileVersion versionOf(const struct stat& status) {
+    return {static_cast<std::uint64_t>(status.st_size),
+            static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
 }  // namespace
 
 struct MappedFile::State {
@@ -114,19 +120,10 @@ MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_uni
 MappedFile::~MappedFile() = default;
 
 void MappedFile::requireIntact() const {
-    const struct stat& then = state_->status;
     struct stat now{};
     const bool reachable = fstat(state_->descriptor, &now) == 0;
-    const char* remedy = "Restore the file, and open it again.";
-    if (reachable && now.st_size < then.st_size) {
-        throw Error("{} was cut from {} to {} bytes while in use. {}", state_->name, then.st_size, now.st_size, remedy);
-    }
-    if (!reachable || state_->watch->lostPages) {
-        throw Error("{} could no longer be read; its disk may have been unplugged. {}", state_->name, remedy);
-    }
-    if (now.st_mtim.tv_sec != then.st_mtim.tv_sec || now.st_mtim.tv_nsec != then.st_mtim.tv_nsec) {
-        throw Error("{} was changed while in use. Open it again.", state_->name);
-    }
+    requireSameFile(state_->name, versionOf(state_->status), reachable ? std::optional(versionOf(now)) : std::nullopt,
+                    state_->watch->lostPages);
 }
 
 }  // namespace kvscope

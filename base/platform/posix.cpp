@@ -92,6 +92,17 @@ std::vector<std::filesystem::path> ollamaServiceFolders() {
             "/var/lib/ollama", "/var/snap/ollama/common/models"};
 }
 
+std::string systemCertificateFile() {
+    // Those of Debian and Arch, two of Fedora, and of openSUSE.
+    for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+                             "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+        if (access(file, R_OK) == 0) {
+            return file;
+        }
+    }
+    return {};
+}
+
 std::FILE* openFile(const std::filesystem::path& path, const char* mode) {
     return std::fopen(path.c_str(), mode);
 }
@@ -181,10 +192,6 @@ std::string operatingSystemName() {
 
 std::optional<std::string> nvidiaDriverVersion() {
     return lineAfter("/sys/module/nvidia/version");
-}
-
-bool isTerminal(std::FILE* stream) {
-    return isatty(fileno(stream)) != 0;
 }
 
 SharedLibrary::SharedLibrary(const std::filesystem::path& file) : handle_(dlopen(file.c_str(), RTLD_NOW)) {

@@ -1,4 +1,4 @@
-// What the program asks of the operating system: folders, memory, processors and the terminal.
+// What the program asks of the operating system: folders, files, memory and processors.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,10 @@ std::filesystem::path stateFolder();
 // Where an Ollama that runs as a service of the system may keep its models. They need not exist.
 std::vector<std::filesystem::path> ollamaServiceFolders();
 
-// std::fopen for any path. Null, with errno set, on failure.
+// The authorities that this system trusts, for a libcurl that was built on another. Empty if they are in no file.
+std::string systemCertificateFile();
+
+// std::fopen for any path, in the modes "rb", "wb" and "ab". Null, with errno set, on failure.
 std::FILE* openFile(const std::filesystem::path& path, const char* mode);
 
 // Makes a new file for writing, which at no moment can be opened by anyone but its owner. It fails as openFile does.
@@ -48,7 +51,5 @@ void moveOffProcessors(std::span<const int> taken);
 std::string processorName();
 std::string operatingSystemName();
 std::optional<std::string> nvidiaDriverVersion();
-
-bool isTerminal(std::FILE* stream);
 
 }  // namespace kvscope

@@ -39,7 +39,7 @@ void addToList(std::string& list, std::string_view separator, std::string_view i
 void describePlacement(const Placement& placement, ModelSummary& summary) {
     summary.contextTokens = placement.shape.contextTokens;
     summary.placement = placement.note;
-    summary.deviceId = summary.deviceName = summary.deviceDetail = "";
+    summary.deviceId = summary.deviceName = summary.deviceDetail = summary.deviceAdvice = "";
     summary.layerDevices.clear();
     for (const auto& [device, layers] : placement.parts) {
         const DeviceDescription& description = device->description();
@@ -48,6 +48,9 @@ void describePlacement(const Placement& placement, ModelSummary& summary) {
                                               : fmt::format("{}={}", description.id, layers.end - layers.first));
         addToList(summary.deviceName, " + ", description.name);
         addToList(summary.deviceDetail, " + ", description.detail);
+        if (!description.advice.empty()) {
+            summary.deviceAdvice = description.advice;
+        }
         summary.layerDevices.resize(layers.end, description.id);
     }
 }

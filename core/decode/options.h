@@ -39,6 +39,7 @@ struct EngineOptions {
     std::string split;                    // "cuda:0=12,cpu=2": the layers in order, in place of `device`
     int parallel = 8;                     // the most sequences that run side by side
     int cacheTokens = 0;                  // the most that the cache holds for all of them together; 0: as memory allows
+    std::filesystem::path cublasFolder;   // where to look for cuBLAS first
 };
 
 // As the command line writes them: "hybrid", "shift".

@@ -40,7 +40,8 @@ Placement placeAsNamed(const ModelSpec& spec, const std::vector<LayerShare>& sha
         if (share.layers > 0) {
             const auto ordinal = gpuOrdinalOf(share.device);
             placement.parts.push_back(
-                {ordinal ? makeCudaDevice(*ordinal) : makeCpuDevice(options.threads), {first, first + share.layers}});
+                {ordinal ? makeCudaDevice(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads),
+                 {first, first + share.layers}});
             first += share.layers;
         }
     }
@@ -89,7 +90,7 @@ private:
         std::string firstRefusal;
         for (const GpuListing& listing : listed) {
             try {
-                PlacedLayers part{startTestedGpu(listing.ordinal, onProgress, stop)};
+                PlacedLayers part{startTestedGpu(listing.ordinal, options_.cublasFolder, onProgress, stop)};
                 chunkTokens_ = chunkTokensFor(model_.spec, options_, shape_, std::span(&part, 1));
                 const std::uint64_t freeBytes = part.device->freeBytes();
                 gpus_.push_back({std::move(part), freeBytes});

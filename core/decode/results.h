@@ -32,6 +32,7 @@ struct ModelSummary {
     std::string adapterSource;
     std::vector<std::string> layerDevices;  // per layer: "cpu", "cuda:0"
     std::string placement;                  // which GPUs `auto` left out, and what it did to fit; or empty
+    std::string deviceAdvice;               // what could be installed to make a device faster; or empty
 };
 
 // It comes before an answer's first step, and again after each shift of its context.

@@ -25,7 +25,8 @@ std::string identityOf(const DeviceDescription& gpu) {
     const bool usesCublas = gpu.detail.find("no cuBLAS") == std::string::npos;  // another GPU may have loaded it
     for (const std::filesystem::path& file : loadedLibraries()) {
         const std::string name = toUtf8(file.filename());
-        if (name.starts_with("libcuda.") || (usesCublas && name.starts_with("libcublas"))) {
+        const bool isDriver = name.starts_with("libcuda.") || name.starts_with("nvcuda");
+        if (isDriver || (usesCublas && (name.starts_with("libcublas") || name.starts_with("cublas")))) {
             std::error_code unreadable;
             identity += fmt::format("Library: {} ({} bytes, time {})\n", toUtf8(file), file_size(file, unreadable),
                                     last_write_time(file, unreadable).time_since_epoch().count());
@@ -82,8 +83,9 @@ void rememberVerdict(const SelfTestReport& report) {
     file.commit();
 }
 
-std::unique_ptr<Device> startTestedGpu(int ordinal, const ProgressCallback& onProgress, const std::stop_token& stop) {
-    std::unique_ptr<Device> gpu = makeCudaDevice(ordinal);
+std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path& cublasFolder,
+                                       const ProgressCallback& onProgress, const std::stop_token& stop) {
+    std::unique_ptr<Device> gpu = makeCudaDevice(ordinal, cublasFolder);
     const std::string verdict = knownVerdictOf(gpu->description());
     if (verdict == passedVerdict) {
         return gpu;
@@ -108,7 +110,7 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const ProgressCallback& onPr
     // A GPU that is too full for the test says nothing of its kernels, and is left to the memory budget.
     logInfo(report.failure ? fmt::format("The quick self-test is put off. {}", report.failure->what())
                            : fmt::format("{} passed the quick self-test", report.device.id));
-    return makeCudaDevice(ordinal);
+    return makeCudaDevice(ordinal, cublasFolder);
 }
 
 }  // namespace kvscope

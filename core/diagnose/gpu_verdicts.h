@@ -4,11 +4,14 @@
 #include "diagnose/selftest.h"
 #include "error.h"
 
+#include <filesystem>
+
 namespace kvscope {
 
 // Starts a GPU for `auto`, after the quick self-test unless its verdict is known. The test leaves nothing on it.
 // Throws FailedSelfTest, an Error if it cannot start, DeviceFailure if it is lost, or Cancelled.
-std::unique_ptr<Device> startTestedGpu(int ordinal, const ProgressCallback& onProgress, const std::stop_token& stop);
+std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path& cublasFolder,
+                                       const ProgressCallback& onProgress, const std::stop_token& stop);
 
 // Its message is the user's report: the check, how far off it is, the environment, and what to do.
 class FailedSelfTest : public Error {

@@ -9,6 +9,7 @@
 #include "hub/remote_model.h"
 #include "log.h"
 #include "platform/file_lock.h"
+#include "platform/paths.h"
 #include "support/json.h"
 #include "support/regular_file.h"
 #include "units.h"
@@ -27,14 +28,8 @@ constexpr milliseconds pollInterval(50);
 constexpr milliseconds retryDelay(200);
 constexpr int maxFruitlessAttempts = 4;
 
-std::optional<std::uint64_t> sizeOnDisk(const fs::path& path) {
-    std::error_code failure;
-    const std::uint64_t size = fs::file_size(path, failure);
-    return failure ? std::nullopt : std::optional(size);
-}
-
 bool holds(const fs::path& path, const RemoteFile& file) {
-    const auto size = sizeOnDisk(path);
+    const auto size = fileSizeOf(path);
     return size && *size == file.sizeBytes.value_or(*size);
 }
 
@@ -192,7 +187,7 @@ private:
         std::uint64_t neededBytes = 0;
         for (const RemoteFile& file : missing) {
             const std::uint64_t size = file.sizeBytes.value_or(0);
-            neededBytes += size - std::min(size, sizeOnDisk(partialPathOf(blobOf(file))).value_or(0));
+            neededBytes += size - std::min(size, fileSizeOf(partialPathOf(blobOf(file))).value_or(0));
         }
         std::error_code failure;
         const fs::space_info space = fs::space(cache_.blobFolder(), failure);
@@ -209,7 +204,7 @@ private:
         FileLock lock(cache_.lockFile(file.blobName));
         while (!lock.tryLock()) {
             progress_.activity = "Waiting for another download of " + file.name;
-            fileBytes_ = std::max(fileBytes_, std::min(sizeOnDisk(partialPathOf(blob)).value_or(0), sizeLimit(file)));
+            fileBytes_ = std::max(fileBytes_, std::min(fileSizeOf(partialPathOf(blob)).value_or(0), sizeLimit(file)));
             pause(pollInterval);
         }
         if (!localCopy(file)) {
@@ -219,7 +214,7 @@ private:
             partial.complete();
             stale_.erase(file.name);
         }
-        finishedBytes_ += counting_ ? sizeOnDisk(localCopy(file).value_or(blob)).value_or(0) : 0;
+        finishedBytes_ += counting_ ? fileSizeOf(localCopy(file).value_or(blob)).value_or(0) : 0;
         fileBytes_ = 0;
         progress_.activity = "Downloading " + file.name;
         report();

@@ -61,6 +61,8 @@ public:
         set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
         set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(longestConnect.count()));
         set(CURLOPT_BUFFERSIZE, 256L << 10);
+        // Windows would refuse a proxy's certificate that names no list of revoked ones.
+        set(CURLOPT_SSL_OPTIONS, static_cast<long>(CURLSSLOPT_REVOKE_BEST_EFFORT));
         if (!settings.caBundle.empty()) {
             set(CURLOPT_CAINFO, settings.caBundle.c_str());
         }

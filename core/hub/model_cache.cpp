@@ -5,6 +5,7 @@
 #include "hub/integrity.h"
 #include "hub/partial_blob.h"
 #include "log.h"
+#include "platform/paths.h"
 #include "support/json.h"
 
 #include <nlohmann/json.hpp>
@@ -27,8 +28,7 @@ std::string folderName(std::string hubId) {
 }
 
 bool isFile(const fs::path& path) {
-    std::error_code ignored;
-    return fs::is_regular_file(path, ignored);
+    return fileSizeOf(path).has_value();
 }
 
 // Empty if it cannot be read.
@@ -62,10 +62,9 @@ UnfinishedDownload readUnfinished(const fs::path& noteFile, const fs::path& blob
         download.sizeBytes += std::min(file.at("size").get<std::uint64_t>(), largestFileBytes);
         const fs::path blob = blobFolder / blobName;
         const fs::path place = isFile(blob) ? blob : partialPathOf(blob);
-        std::error_code failure;
-        if (const auto bytes = fs::file_size(place, failure); !failure && (isSha1(blobName) || isSha256(blobName))) {
+        if (const auto bytes = fileSizeOf(place); bytes && (isSha1(blobName) || isSha256(blobName))) {
             download.files[file.at("name").get<std::string>()] = place;
-            download.doneBytes += bytes;
+            download.doneBytes += *bytes;
         }
     }
     return download;
@@ -212,7 +211,7 @@ void ModelCache::addToSnapshot(const std::string& commit, const std::string& nam
     if (failure) {
         fs::copy_file(blob, draft);
     }
-    fs::rename(draft, entry);
+    replaceFile(draft, entry);
     fs::remove(absenceMarker(commit, name));
 }
 
@@ -225,7 +224,7 @@ void ModelCache::markAbsent(const std::string& commit, const std::string& name) 
 void ModelCache::setMainBranch(const std::string& commit) const {
     const fs::path draft = folder_ / "main.incomplete";
     OutputFile(draft).write(commit);
-    fs::rename(draft, folder_ / "refs" / "main");
+    replaceFile(draft, folder_ / "refs" / "main");
 }
 
 void ModelCache::noteUnfinished(const std::string& choice, const std::string& ggufFile,

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "platform/paths.h"
 #include "support/json.h"
 
 #include <nlohmann/json.hpp>
@@ -106,10 +107,9 @@ Listing listFolder(const std::filesystem::path& folder, int depth) {
     for (std::filesystem::directory_iterator entry(folder, failure), end; !failure && entry != end;
          entry.increment(failure)) {
         const std::string name = toUtf8(entry->path().filename());
-        std::error_code noFile;
-        if (const std::uint64_t sizeBytes = entry->file_size(noFile); !noFile) {
-            files[name] = sizeBytes;
-        } else if (depth > 0 && !entry->is_symlink(noFile)) {
+        if (const auto sizeBytes = fileSizeOf(entry->path())) {
+            files[name] = *sizeBytes;
+        } else if (std::error_code noFile; depth > 0 && !entry->is_symlink(noFile)) {
             for (const auto& inner : listFolder(entry->path(), depth - 1)) {
                 files[fmt::format("{}/{}", name, inner.first)] = inner.second;
             }

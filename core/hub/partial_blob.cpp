@@ -1,6 +1,7 @@
 #include "hub/partial_blob.h"
 
 #include "platform/file_lock.h"
+#include "platform/paths.h"
 #include "platform/system.h"
 
 #include <cerrno>
@@ -13,9 +14,7 @@ std::filesystem::path partialPathOf(std::filesystem::path blob) {
 
 PartialBlob::PartialBlob(std::filesystem::path blob) : blob_(std::move(blob)), path_(partialPathOf(blob_)) {
     open("ab");
-    std::error_code failure;
-    const std::uint64_t size = std::filesystem::file_size(path_, failure);
-    sizeBytes_ = failure ? 0 : size;
+    sizeBytes_ = fileSizeOf(path_).value_or(0);
 }
 
 void PartialBlob::append(std::string_view bytes) {
@@ -37,7 +36,7 @@ void PartialBlob::complete() {
     // Small writes leave it in small, scattered pages, from which decoding reads a tenth slower than from huge ones.
     forgetCachedPages(file_.get());
     file_.reset();
-    std::filesystem::rename(path_, blob_);
+    replaceFile(path_, blob_);
 }
 
 void PartialBlob::open(const char* mode) {

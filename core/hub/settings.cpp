@@ -65,7 +65,8 @@ Settings settingsFromEnvironment() {
         .cacheFolder = cacheFolderFromEnvironment(),
         .tokenFile = pathVariable({"HF_TOKEN_PATH"}, huggingFaceHome() / "token"),
         .endpoint = environmentVariable("HF_ENDPOINT").value_or("https://huggingface.co"),
-        .caBundle = firstVariable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or(""),
+        .caBundle =
+            firstVariable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or(systemCertificateFile()),
         .caFolder = environmentVariable("SSL_CERT_DIR").value_or(""),
         .offline = isSwitchedOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
         .useSymlinks = !isSwitchedOn({"HF_HUB_DISABLE_SYMLINKS"}),
@@ -78,7 +79,8 @@ Settings settingsFromEnvironment() {
 }
 
 std::filesystem::path expandHome(std::string_view path) {
-    if (path == "~" || path.starts_with("~/")) {
+    if (path == "~" || path.starts_with("~/") ||
+        (path.starts_with("~\\") && std::filesystem::path::preferred_separator == '\\')) {
         return homeFolder() += pathFromUtf8(path.substr(1));
     }
     return pathFromUtf8(path);

@@ -4,6 +4,7 @@
 #include "library/describe.h"
 #include "model/model_places.h"
 #include "platform/mapped_file.h"
+#include "platform/paths.h"
 
 #include <nlohmann/json.hpp>
 
@@ -20,9 +21,7 @@ constexpr int deepestFolder = 6;
 constexpr int mostFolders = 20'000;
 
 fs::path resolved(const fs::path& path) {
-    std::error_code failure;
-    const fs::path target = fs::canonical(path, failure);
-    return failure ? path : target;
+    return resolvedPath(path).value_or(path);
 }
 
 // Reads what has arrived of the config or the header. Too little of it is no fault of the model's.
@@ -90,7 +89,7 @@ public:
 
     void run(const LibraryFolder& folder) {
         std::error_code ignored;
-        root_ = (fs::absolute(folder.path, ignored) / "").lexically_normal().parent_path();
+        root_ = (absolutePath(folder.path) / "").parent_path();
         origin_ = folder.origin;
         if (origin_ != ModelOrigin::Hub) {
             searchTree();
@@ -123,8 +122,8 @@ private:
             }
             if (entry->is_directory(noFile)) {
                 content.folders.push_back(entry->path());
-            } else if (const std::uint64_t sizeBytes = entry->file_size(noFile); !noFile) {
-                content.files[name] = sizeBytes;
+            } else if (const auto sizeBytes = fileSizeOf(entry->path())) {
+                content.files[name] = *sizeBytes;
             }
         }
         if (failure) {
@@ -173,9 +172,7 @@ private:
 
     void addOllamaModels(const fs::path& store) {
         for (const hub::OllamaModel& model : hub::ollamaModelsIn(store)) {
-            std::error_code failure;
-            const std::uint64_t sizeBytes = fs::file_size(model.blob, failure);
-            auto entry = describeGguf(model.blob, failure ? 0 : sizeBytes);
+            auto entry = describeGguf(model.blob, fileSizeOf(model.blob).value_or(0));
             if (entry && model.hasAdapter) {
                 entry->support = Support::No;
                 entry->reason =

@@ -4,6 +4,7 @@
 #include "hub/model_cache.h"
 #include "hub/ollama_store.h"
 #include "model/adapter_config.h"
+#include "platform/paths.h"
 #include "support/regular_file.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
@@ -19,7 +20,7 @@ bool isFolder(const fs::path& path) {
 }
 
 fs::path withoutLastSlash(const fs::path& path) {
-    return (fs::absolute(path) / "").lexically_normal().parent_path();
+    return (absolutePath(path) / "").parent_path();
 }
 
 // OWNER/NAME for the hub cache's models--OWNER--NAME/snapshots/COMMIT, else empty.
@@ -36,7 +37,7 @@ std::string sourceOf(const std::string& name, const fs::path& place) {
             return name;
         }
     }
-    return toUtf8(fs::absolute(place).lexically_normal());
+    return toUtf8(absolutePath(place));
 }
 
 // Weights beside an adapter are most often the merged model, which must not get the update a second time.

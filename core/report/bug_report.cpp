@@ -35,16 +35,21 @@ std::string describeSettings(const Capture& capture, const CapturedSequence& seq
                        sampler.repeatPenalty, sampler.seed, sequence.promptTokens, sequence.tokens.size());
 }
 
-}  // namespace
-
-std::string withoutHomePath(std::string_view text) {
-    const std::string home = toUtf8((homeFolder() / "").parent_path());
+std::string withTildeFor(const std::string& home, std::string_view text) {
     std::string result;
     for (std::size_t at = 0; home.size() > 1 && (at = text.find(home)) != std::string_view::npos;) {
         result.append(text.substr(0, at)).append("~");
         text.remove_prefix(at + home.size());
     }
     return result.append(text);
+}
+
+}  // namespace
+
+std::string withoutHomePath(std::string_view text) {
+    const std::filesystem::path home = (homeFolder() / "").parent_path();
+    // On Windows, Qt writes paths with forward slashes.
+    return withTildeFor(toUtf8(home.generic_u8string()), withTildeFor(toUtf8(home), text));
 }
 
 std::string bugReportOf(const Capture& capture, PrivateText privateText) {

@@ -67,6 +67,7 @@ EngineOptions parseOptions(const EngineText& text) {
     options.cache = parseChoice<CacheMode>(text.cache, "The cache mode", cacheNames);
     options.onFull = parseChoice<OnFull>(text.onFull, "The action on a full context", onFullNames);
     options.chatTemplate.file = pathFromUtf8(text.templateFile.toStdString());
+    options.cublasFolder = pathFromUtf8(text.cublasFolder.trimmed().toStdString());
     for (const QString& line : text.templateVariables) {
         const QString key = line.section('=', 0, 0).trimmed();
         if (line.contains('=') && !key.isEmpty()) {
@@ -103,7 +104,8 @@ EngineText textOf(const EngineOptions& options) {
                     .cacheTokens = textUnlessDefault(options.cacheTokens),
                     .cache = cacheNames[static_cast<std::size_t>(options.cache)],
                     .onFull = onFullNames[static_cast<std::size_t>(options.onFull)],
-                    .templateFile = QString::fromStdString(toUtf8(options.chatTemplate.file))};
+                    .templateFile = QString::fromStdString(toUtf8(options.chatTemplate.file)),
+                    .cublasFolder = QString::fromStdString(toUtf8(options.cublasFolder))};
     for (const auto& [key, value] : options.chatTemplate.variables) {
         text.templateVariables << QString::fromStdString(key) + '=' + QString::fromStdString(value);
     }
@@ -131,6 +133,7 @@ QStringList argumentsOf(const EngineOptions& options) {
     };
     add("--device", text.device);
     add("--split", text.split);
+    add("--cublas", text.cublasFolder);
     add("--lora", text.adapter);
     add("--threads", text.threads);
     add("--ctx", text.contextTokens);

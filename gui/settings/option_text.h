@@ -20,6 +20,7 @@ struct EngineText {
     QString onFull;  // "stop" or "shift"
     QString templateFile;
     QStringList templateVariables;  // KEY=VALUE
+    QString cublasFolder;
 };
 
 struct AnswerText {

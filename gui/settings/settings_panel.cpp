@@ -130,6 +130,20 @@ QLineEdit* SettingsPanel::addField(const char* name, const QString& label, const
     return field;
 }
 
+QLineEdit* SettingsPanel::addPathField(const char* name, const QString& label, const QString& meaning, bool isFolder) {
+    QLineEdit* field = addField(name, label, meaning);
+    QAction* browse = field->addAction(glyphIcon(Glyph::More), QLineEdit::TrailingPosition);
+    browse->setToolTip(isFolder ? "Choose a folder" : "Choose a file");
+    connect(browse, &QAction::triggered, this, [this, field, label, isFolder] {
+        auto* dialog = new QFileDialog(this, label);
+        dialog->setAttribute(Qt::WA_DeleteOnClose);
+        dialog->setFileMode(isFolder ? QFileDialog::Directory : QFileDialog::ExistingFile);
+        connect(dialog, &QFileDialog::fileSelected, field, &QLineEdit::setText);
+        dialog->open();
+    });
+    return field;
+}
+
 QPlainTextEdit* SettingsPanel::addTextBox(const char* name, const QString& label, const QString& placeholder,
                                           int lines) {
     auto* box = new QPlainTextEdit;
@@ -173,6 +187,9 @@ void SettingsPanel::addEngineSection() {
     addRow("device", "Device", "auto puts as many layers on the GPUs as fit, and the rest on the CPU.", device_);
     split_ = addField("split", "Split",
                       "Each device’s number of layers, in order, such as cuda:0=12,cpu=2. The device must be auto.");
+    cublasFolder_ = addPathField(
+        "cublasFolder", "cuBLAS folder",
+        "Where cuBLAS 13 or the CUDA Toolkit is, if it is not found. A GPU reads prompts faster with it.", true);
     adapter_ = addField("lora", "Adapter", "A PEFT LoRA adapter’s folder or hub id, for this model only.");
     threads_ = addField("threads", "Threads", "How many CPU threads compute.");
     contextTokens_ =
@@ -189,14 +206,13 @@ void SettingsPanel::addEngineSection() {
     onFull_ = new ChoiceBox({{"Stop", "stop"}, {"Drop old turns", "shift"}}, current.onFull);
     addRow("onFull", "When full", "What happens when the context runs out. The system prompt is never dropped.",
            onFull_);
-    templateFile_ = addField("templateFile", "Chat template", "A Jinja file to use in place of the model’s template.");
-    QAction* browse = templateFile_->addAction(glyphIcon(Glyph::More), QLineEdit::TrailingPosition);
-    browse->setToolTip("Choose a file");
-    connect(browse, &QAction::triggered, this, &SettingsPanel::chooseTemplateFile);
+    templateFile_ =
+        addPathField("templateFile", "Chat template", "A Jinja file to use in place of the model’s template.", false);
     templateVariables_ =
         addTextBox("templateVariables", "Template variables", "Template variables, one KEY=VALUE a line", 2);
 
     split_->setPlaceholderText("automatic");
+    cublasFolder_->setPlaceholderText("automatic");
     adapter_->setPlaceholderText("none");
     threads_->setPlaceholderText("one per core");
     chunkTokens_->setPlaceholderText("automatic");
@@ -204,6 +220,7 @@ void SettingsPanel::addEngineSection() {
     cacheTokens_->setPlaceholderText("all that fit");
     templateFile_->setPlaceholderText("model’s");
     split_->setText(current.split);
+    cublasFolder_->setText(current.cublasFolder);
     threads_->setText(current.threads);
     contextTokens_->setText(current.contextTokens);
     chunkTokens_->setText(current.chunkTokens);
@@ -291,19 +308,12 @@ void SettingsPanel::applyEngineOptions() {
                                     .cache = cache_->currentData().toString(),
                                     .onFull = onFull_->currentData().toString(),
                                     .templateFile = templateFile_->text(),
-                                    .templateVariables = templateVariables_->toPlainText().split('\n')}));
+                                    .templateVariables = templateVariables_->toPlainText().split('\n'),
+                                    .cublasFolder = cublasFolder_->text()}));
         showProblem(footer_, engineProblem_, {});
     } catch (const Error& error) {
         showProblem(footer_, engineProblem_, error.what());
     }
-}
-
-void SettingsPanel::chooseTemplateFile() {
-    auto* dialog = new QFileDialog(this, "Choose a chat template");
-    dialog->setAttribute(Qt::WA_DeleteOnClose);
-    dialog->setFileMode(QFileDialog::ExistingFile);
-    connect(dialog, &QFileDialog::fileSelected, templateFile_, &QLineEdit::setText);
-    dialog->open();
 }
 
 }  // namespace kvscope

@@ -29,6 +29,7 @@ private:
     void addHeading(const QString& text);
     void addRow(const char* name, const QString& label, const QString& meaning, QWidget* field);
     QLineEdit* addField(const char* name, const QString& label, const QString& meaning);
+    QLineEdit* addPathField(const char* name, const QString& label, const QString& meaning, bool isFolder);
     QPlainTextEdit* addTextBox(const char* name, const QString& label, const QString& placeholder, int lines);
 
     void showDefaults();
@@ -36,7 +37,6 @@ private:
     void showChatSettings();
     void applyChatSettings();
     void applyEngineOptions();
-    void chooseTemplateFile();
 
     Workbench& workbench_;
     QFormLayout* form_;
@@ -54,6 +54,7 @@ private:
 
     QComboBox* device_ = nullptr;
     QLineEdit* split_ = nullptr;
+    QLineEdit* cublasFolder_ = nullptr;
     QLineEdit* adapter_ = nullptr;
     QString shownAdapter_;  // what the workbench last had, so that text being typed is left alone
     QLineEdit* threads_ = nullptr;

@@ -117,4 +117,20 @@ void Preferences::setLoadsAtStart(bool loads) const {
     write({{"model/loads-at-start", loads}});
 }
 
+QString Preferences::cublasFolder() const {
+    return read()["gpu/cublas"].toString();
+}
+
+void Preferences::setCublasFolder(const QString& folder) const {
+    write({{"gpu/cublas", folder}});
+}
+
+bool Preferences::wantsDeviceAdvice() const {
+    return read()["gpu/advice"].toString() != "false";
+}
+
+void Preferences::stopDeviceAdvice() const {
+    write({{"gpu/advice", false}});
+}
+
 }  // namespace kvscope

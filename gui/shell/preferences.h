@@ -35,6 +35,12 @@ public:
     void setLastModel(const LastModel& model) const;
     void setLoadsAtStart(bool loads) const;
 
+    // These belong to the computer, whatever the model.
+    QString cublasFolder() const;
+    void setCublasFolder(const QString& folder) const;
+    bool wantsDeviceAdvice() const;
+    void stopDeviceAdvice() const;
+
 private:
     QVariantMap read() const;
     void write(const QVariantMap& values) const;

@@ -23,6 +23,7 @@ EngineText overlaid(EngineText remembered, const EngineText& given) {
             remembered.*field = given.*field;
         }
     }
+    remembered.cublasFolder = given.cublasFolder;
     remembered.templateVariables += given.templateVariables;
     return remembered;
 }
@@ -54,6 +55,27 @@ void rememberChanges(MainWindow& window, const Preferences& preferences) {
                          }
                          preferences.setLastModel({QString::fromStdString(model.source), engine, true});
                      });
+    QObject::connect(&workbench, &Workbench::engineOptionsChanged, &window, [&workbench, preferences] {
+        const QString folder = textOf(workbench.engineOptionsFor({})).cublasFolder;
+        preferences.setCublasFolder(folder.isEmpty() ? folder : QFileInfo(folder).absoluteFilePath());
+    });
+}
+
+void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
+    Banner* advice = &window.deviceAdvice();
+    QObject::connect(advice->addButton("stopDeviceAdvice", "Don’t show again"), &QPushButton::clicked, advice,
+                     [advice, preferences] {
+                         preferences.stopDeviceAdvice();
+                         advice->setMessage({});
+                     });
+    QObject::connect(&window.workbench(), &Workbench::modelChanged, advice, [&window, advice, preferences] {
+        const auto& model = window.workbench().model();
+        // Someone who has named a folder must hear that it does not work.
+        const bool isWanted = model && !model->deviceAdvice.empty() &&
+                              (preferences.wantsDeviceAdvice() || !preferences.cublasFolder().isEmpty());
+        advice->setMessage(
+            isWanted ? QString::fromStdString(model->deviceAdvice) + " Settings has a field for its folder." : "");
+    });
 }
 
 void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString& reason) {
@@ -70,11 +92,15 @@ void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString
 StartPlan planStart(const StartRequest& request, const Preferences& preferences) {
     const bool namesSomething = !request.model.isEmpty() || !request.engine.adapter.isEmpty() || request.hasCapture;
     const LastModel last = namesSomething ? LastModel() : preferences.lastModel();
+    EngineText given = request.engine;
+    if (given.cublasFolder.isEmpty()) {
+        given.cublasFolder = preferences.cublasFolder();
+    }
     if (last.source.isEmpty()) {
-        return {.model = request.model, .engine = parseOptions(request.engine)};
+        return {.model = request.model, .engine = parseOptions(given)};
     }
     return {.model = last.source,
-            .engine = parseOptions(overlaid(last.engine, request.engine)),
+            .engine = parseOptions(overlaid(last.engine, given)),
             .isLastModel = true,
             .reasonToWait = reasonToWaitFor(last, request.followsCrash)};
 }
@@ -83,6 +109,7 @@ void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& p
     window.restoreGeometry(preferences.geometry());
     window.docks().restore(preferences.layout());
     rememberChanges(window, preferences);
+    showDeviceAdvice(window, preferences);
 
     if (plan.isLastModel && plan.reasonToWait.isEmpty()) {
         preferences.setLoadsAtStart(false);  // until it has loaded: it may fail, hang or take the program down

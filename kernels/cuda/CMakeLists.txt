@@ -7,21 +7,12 @@ if(cpuOnlyReason)
     return()
 endif()
 
-set(architectures ${KVSCOPE_CUDA_ARCHITECTURES})
-list(SORT architectures COMPARE NATURAL)
-list(JOIN architectures "," architectures)
-message(STATUS "CUDA kernels for ${architectures} and PTX, with ${KVSCOPE_NVCC}")
-
-cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH kernelsFolder)
-file(GLOB kernelSources CONFIGURE_DEPENDS gpu/* ${kernelsFolder}/*.h)
-add_custom_command(
-    OUTPUT fatbin.cpp kernels.ptx ptxas.log
-    COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DARCHITECTURES=${architectures} -DWERROR=${KVSCOPE_WERROR}
-        -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/gpu/kernels.cu -DINCLUDE=${kernelsFolder}
-        -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/CudaCompile.cmake
-    DEPENDS ${kernelSources} kernel_table.h planes.h ${PROJECT_SOURCE_DIR}/cmake/CudaCompile.cmake
-    COMMENT "Compiling the CUDA kernels"
-    VERBATIM)
+message(STATUS "CUDA kernels with ${KVSCOPE_NVCC}")
+if(KVSCOPE_PACKAGE)
+    kvscope_add_fatbin(RELEASE)
+else()
+    kvscope_add_fatbin(DEVELOPMENT)
+endif()
 
 # The toolkit's headers. Nothing of it is linked. This target exists only when CUDA is built.
 add_library(kvscope_cuda_headers INTERFACE)

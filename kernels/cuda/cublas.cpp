@@ -7,6 +7,7 @@
 
 #include <cublas_v2.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace kvscope::cuda {
@@ -85,14 +86,24 @@ private:
     cublasHandle_t handle_ = nullptr;
 };
 
-// The loader's own path, then the toolkit's usual places.
-std::vector<std::filesystem::path> candidateFiles() {
-    std::vector<std::filesystem::path> files{KVSCOPE_CUBLAS_LIBRARY};
+// The copies in a folder that is the library's own, a toolkit, or NVIDIA's Python package.
+std::vector<std::filesystem::path> filesUnder(const std::filesystem::path& folder) {
+    std::vector<std::filesystem::path> files;
+    for (const char* inner : {"", "lib64", "lib", "bin/x64", "bin/x86_64", "bin"}) {
+        const std::filesystem::path file = folder / inner / KVSCOPE_CUBLAS_LIBRARY;
+        if (std::error_code unreadable; exists(file, unreadable)) {
+            files.push_back(file);
+        }
+    }
+    return files;
+}
+
+std::vector<std::filesystem::path> candidateFiles(const std::filesystem::path& folder) {
+    auto files = folder.empty() ? std::vector<std::filesystem::path>() : filesUnder(folder);
+    files.emplace_back(KVSCOPE_CUBLAS_LIBRARY);  // on the loader's own path
     for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
         if (const auto toolkit = environmentVariable(variable)) {
-            for (const char* folder : {"lib64", "lib", "bin/x64"}) {
-                files.push_back(pathFromUtf8(*toolkit) / folder / KVSCOPE_CUBLAS_LIBRARY);
-            }
+            std::ranges::copy(filesUnder(pathFromUtf8(*toolkit)), std::back_inserter(files));
         }
     }
     return files;
@@ -113,22 +124,28 @@ std::unique_ptr<Cublas> loadNamed(Context& context, const std::string& setting) 
 
 }  // namespace
 
-std::unique_ptr<Cublas> Cublas::find(Context& context) {
+FoundCublas findCublas(Context& context, const std::filesystem::path& folder) {
     const auto setting = environmentVariable("KVSCOPE_CUBLAS");
     if (setting == "off" || context.properties().architecture < firstBfloatArchitecture) {
-        return nullptr;
+        return {};
     }
     if (setting) {
-        return loadNamed(context, *setting);
+        return {loadNamed(context, *setting)};
     }
-    for (const std::filesystem::path& file : candidateFiles()) {
+    std::string problem =
+        folder.empty() ? "cuBLAS was not found" : fmt::format("{} has no {}", toUtf8(folder), KVSCOPE_CUBLAS_LIBRARY);
+    for (const std::filesystem::path& file : candidateFiles(folder)) {
         try {
-            return std::make_unique<LoadedCublas>(context, file);
+            return {std::make_unique<LoadedCublas>(context, file)};
         } catch (const Error& error) {
             logInfo(fmt::format("Not using cuBLAS from {}: {}", toUtf8(file), error.what()));
+            if (file.has_parent_path()) {
+                problem = fmt::format("{} is unusable ({})", toUtf8(file), error.what());
+            }
         }
     }
-    return nullptr;
+    return {.advice = problem + ". The GPU works without cuBLAS, and writes answers just as fast, but would read long "
+                                "prompts several times faster with it. It comes with NVIDIA's CUDA Toolkit 13."};
 }
 
 }  // namespace kvscope::cuda

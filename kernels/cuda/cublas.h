@@ -3,6 +3,8 @@
 
 #include "cuda/context.h"
 
+#include <filesystem>
+
 namespace kvscope::cuda {
 
 // output[row, j] = sum over i of input[row, i] * weights[j, i], from bf16 into fp32.
@@ -18,13 +20,18 @@ struct BfloatProduct {
 
 class Cublas {
 public:
-    // Null if cuBLAS is turned off, is not installed or does not suit this GPU. A library that KVSCOPE_CUBLAS names
-    // and that does not work is an Error.
-    static std::unique_ptr<Cublas> find(Context& context);
-
     virtual ~Cublas() = default;
 
     virtual void multiply(const BfloatProduct& product) = 0;
 };
+
+struct FoundCublas {
+    std::unique_ptr<Cublas> library;  // null if cuBLAS is turned off, is not installed or does not suit this GPU
+    std::string advice;               // if it is only not installed: what it would add, and how to get it
+};
+
+// `folder`, if there is one, is searched first. KVSCOPE_CUBLAS replaces the search, and a library that it names and
+// that does not work is an Error.
+FoundCublas findCublas(Context& context, const std::filesystem::path& folder);
 
 }  // namespace kvscope::cuda

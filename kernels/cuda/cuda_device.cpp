@@ -38,7 +38,9 @@ std::array<std::uint64_t, 2> bufferSizes(const WorkLimits& limits) {
 
 class CudaDevice final : public Device {
 public:
-    explicit CudaDevice(int ordinal) : context_(ordinal), cublas_(cuda::Cublas::find(context_)) {
+    CudaDevice(int ordinal, const std::filesystem::path& cublasFolder) : context_(ordinal) {
+        cuda::FoundCublas found = cuda::findCublas(context_, cublasFolder);
+        cublas_ = std::move(found.library);
         const cuda::GpuProperties& properties = context_.properties();
         description_ = {.id = properties.id,
                         .name = properties.name,
@@ -46,7 +48,8 @@ public:
                                               cublas_ ? "cuBLAS" : "no cuBLAS"),
                         .sharesHostMemory = false,
                         .chunkTokens = promptChunkTokens,
-                        .cacheRunElements = 8};  // as gpu/cache.cuh has it
+                        .cacheRunElements = 8,  // as gpu/cache.cuh has it
+                        .advice = found.advice};
     }
 
     const DeviceDescription& description() const override { return description_; }
@@ -177,9 +180,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Device> makeCudaDevice(int ordinal) {
+std::unique_ptr<Device> makeCudaDevice(int ordinal, const std::filesystem::path& cublasFolder) {
     try {
-        return std::make_unique<CudaDevice>(ordinal);
+        return std::make_unique<CudaDevice>(ordinal, cublasFolder);
     } catch (const DeviceFailure& failure) {
         throw Error("{} Check that nvidia-smi works, and close other programs that use the GPU.", failure.what());
     }

@@ -3,13 +3,14 @@
 
 #include "device.h"
 
+#include <filesystem>
 #include <vector>
 
 namespace kvscope {
 
 // Throws an Error that says what was found and what is needed, as one line of whole sentences, if this GPU cannot
-// be used (or if the program was built without CUDA).
-std::unique_ptr<Device> makeCudaDevice(int ordinal);
+// be used (or if the program was built without CUDA). `cublasFolder` is where to look for cuBLAS first.
+std::unique_ptr<Device> makeCudaDevice(int ordinal, const std::filesystem::path& cublasFolder = {});
 
 struct GpuListing {
     int ordinal = 0;

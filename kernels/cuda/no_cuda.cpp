@@ -4,7 +4,7 @@
 
 namespace kvscope {
 
-std::unique_ptr<Device> makeCudaDevice(int /*ordinal*/) {
+std::unique_ptr<Device> makeCudaDevice(int /*ordinal*/, const std::filesystem::path& /*cublasFolder*/) {
     throw Error("This build of KVScope is CPU-only. To use a GPU, build it with KVSCOPE_CUDA=ON and CUDA Toolkit 13.");
 }
 

@@ -5,18 +5,7 @@ if(NOT TARGET kvscope_cuda_headers)
     return()
 endif()
 
-set(KVSCOPE_KIT_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING "As KVSCOPE_CUDA_ARCHITECTURES, for the GPU kit")
-set(architectures ${KVSCOPE_KIT_ARCHITECTURES})
-list(SORT architectures COMPARE NATURAL)
-list(JOIN architectures "," architectures)
-add_custom_command(
-    OUTPUT fatbin.cpp
-    COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DARCHITECTURES=${architectures} -DWERROR=${KVSCOPE_WERROR}
-        -DSOURCE=${PROJECT_SOURCE_DIR}/kernels/cuda/gpu/kernels.cu -DINCLUDE=${PROJECT_SOURCE_DIR}/kernels
-        -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/CudaCompile.cmake
-    DEPENDS kvscope_cuda
-    COMMENT "Compiling the CUDA kernels for ${architectures} and PTX"
-    VERBATIM)
+kvscope_add_fatbin(RELEASE)
 
 # The linker takes this fatbin in place of the library's, which is an object of its own.
 add_executable(kvscope-kit-cli EXCLUDE_FROM_ALL $<TARGET_OBJECTS:kvscope-cli> fatbin.cpp)

@@ -24,4 +24,11 @@ target_include_directories(xgrammar SYSTEM PRIVATE
 install(TARGETS xgrammar DESTINATION lib)
 install(DIRECTORY ${XGRAMMAR_SOURCE}/include/xgrammar ${XGRAMMAR_SOURCE}/3rdparty/dlpack/include/dlpack
     DESTINATION include)
-install(FILES ${XGRAMMAR_SOURCE}/LICENSE ${XGRAMMAR_SOURCE}/NOTICE DESTINATION .)
+
+# DLPack is under XGrammar's own licence. That of picojson is the comment that opens its header.
+file(READ ${XGRAMMAR_SOURCE}/3rdparty/picojson/picojson.h header)
+string(FIND "${header}" "*/" end)
+string(SUBSTRING "${header}" 0 ${end} notice)
+file(WRITE ${PROJECT_BINARY_DIR}/picojson.txt "${notice}*/\n")
+install(FILES ${XGRAMMAR_SOURCE}/LICENSE ${XGRAMMAR_SOURCE}/NOTICE ${PROJECT_BINARY_DIR}/picojson.txt
+    DESTINATION notices)

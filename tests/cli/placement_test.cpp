@@ -46,6 +46,28 @@ private Q_SLOTS:
         }
     }
 
+    void cublasIsLookedForInTheNamedFolderAndInAToolkit() {
+        REQUIRE_EMULATOR();
+        // The empty file hides any cuBLAS that this machine has on the loader's path.
+        run("mkdir -p driver kit/lib64 && ln -s $EMULATOR/libcuda.so.1 driver && touch driver/libcublas.so.13 && "
+            "ln -s $EMULATOR/libcublas.so.13 kit/lib64");
+        const auto generate = [this](const std::string& variables, const std::string& options) {
+            return run(fmt::format("unset CUDA_HOME CUDA_PATH; export LD_LIBRARY_PATH=$PWD/driver {}; "
+                                   R"(KVSCOPE_EMU_STATS=s.json cli generate -m "$LLAMA" --device cuda -n 1 {} )"
+                                   "--tokens 1,2,3,4,5,6,7,8,9,10,11,12 >/dev/null && cat s.json",
+                                   variables, options));
+        };
+        QCOMPARE(generate("", "").json()["gemms"], 0);
+        QVERIFY(generate("", "--cublas kit").json()["gemms"] > 0);
+        QVERIFY(generate("", "--cublas kit/lib64").json()["gemms"] > 0);
+        QVERIFY(generate("CUDA_PATH=kit", "").json()["gemms"] > 0);
+        QVERIFY(generate("CUDA_HOME=kit", "--cublas nowhere").json()["gemms"] > 0);
+        QCOMPARE(generate("KVSCOPE_CUBLAS=off", "--cublas kit").json()["gemms"], 0);
+        VERIFY_CONTAINS(generate("", "--cublas nowhere").errors,
+                        "nowhere has no libcublas.so.13. The GPU works without");
+        VERIFY_CONTAINS(generate("", "--cublas driver").errors, "driver/libcublas.so.13 is unusable");
+    }
+
     void aSplitDecodesAsTheCpuDoesAndRecordsEachLayersDevice() {
         REQUIRE_EMULATOR();
         const std::string generate = R"(cli generate -m "$GEMMA" --tokens 0,9,10 -n 20 --temp 0 --ignore-eos )"

@@ -19,6 +19,7 @@ add_subdirectory(library)
 add_subdirectory(model/adapters)
 add_subdirectory(model/gguf)
 
+kvscope_test(platform_test SOURCES platform_test.cpp LIBRARIES kvscope_base)
 kvscope_test(page_tables_test SOURCES cache/page_tables_test.cpp LIBRARIES kvscope_core)
 kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_core)
 kvscope_test(report_test SOURCES report/report_test.cpp LIBRARIES kvscope_model_support)

@@ -19,6 +19,17 @@ if(emulatorFolder)
     get_test_property(gui_models_test ENVIRONMENT environment)
     set_tests_properties(gui_models_test_emulated PROPERTIES
         ENVIRONMENT "${environment};KVSCOPE_TEST_DEVICE=cuda;KVSCOPE_EMU_DEVICES=2;LD_LIBRARY_PATH=${emulatorFolder}")
+
+    # The empty file hides any cuBLAS that this machine has on the loader's path.
+    set(driverAlone ${CMAKE_CURRENT_BINARY_DIR}/driver-alone)
+    file(WRITE ${driverAlone}/libcublas.so.13 "")
+    file(CREATE_LINK ${emulatorFolder}/libcuda.so.1 ${driverAlone}/libcuda.so.1 SYMBOLIC)
+    add_dependencies(gui_shell_test kvscope_emulator)
+    add_test(NAME gui_shell_test_emulated
+        COMMAND gui_shell_test aGpuWithoutCublasSaysWhatItWouldAddAndRemembersItsFolder)
+    get_test_property(gui_shell_test ENVIRONMENT environment)
+    set_tests_properties(gui_shell_test_emulated PROPERTIES ENVIRONMENT
+        "${environment};CUDA_HOME=;CUDA_PATH=;KVSCOPE_TEST_CUBLAS=${emulatorFolder};LD_LIBRARY_PATH=${driverAlone}")
 endif()
 
 # These need no display.

@@ -377,6 +377,40 @@ private Q_SLOTS:
         QVERIFY(planStart({.hasCapture = true}, preferences()).model.isEmpty());
     }
 
+    void aGpuWithoutCublasSaysWhatItWouldAddAndRemembersItsFolder() {
+        const QString cublas = qEnvironmentVariable("KVSCOPE_TEST_CUBLAS");
+        if (cublas.isEmpty()) {
+            QSKIP("It needs an emulated GPU that finds no cuBLAS, which gui_shell_test_emulated has.");
+        }
+        const StartRequest request{.model = fixtureModel("llama"),
+                                   .engine = {.device = "cuda", .contextTokens = "128"}};
+        const auto adviceOf = [](Run& user) { return user.window.deviceAdvice().message().toStdString(); };
+        {
+            Run first(preferences(), request);
+            QVERIFY(first.settle() && first.workbench.model());
+            VERIFY_CONTAINS(adviceOf(first), "cuBLAS was not found. The GPU works without");
+            first.click("stopDeviceAdvice");
+        }
+        {
+            Run second(preferences(), request);
+            QVERIFY(second.settle());
+            QCOMPARE(adviceOf(second), "");
+            second.set("cublasFolder", "/nowhere");
+            second.click("applyEngine");
+            QVERIFY(second.settle());
+            VERIFY_CONTAINS(adviceOf(second), "/nowhere has no libcublas.so.13");
+            second.set("cublasFolder", cublas);
+            second.click("applyEngine");
+            QVERIFY(second.settle());
+            QCOMPARE(adviceOf(second), "");
+            VERIFY_CONTAINS(second.workbench.model()->deviceDetail, ", cuBLAS");
+        }
+        QCOMPARE(pathText(planStart({.model = "other"}, preferences()).engine.cublasFolder), cublas);
+        QCOMPARE(pathText(planStart({}, preferences()).engine.cublasFolder), cublas);
+        QCOMPARE(pathText(planStart({.engine = {.cublasFolder = "given"}}, preferences()).engine.cublasFolder),
+                 "given");
+    }
+
     void aModelThatFailedOrCrashedIsOnlyOffered() {
         const ScratchFolder model;
         model.write("config.json", "{");
@@ -479,7 +513,7 @@ private Q_SLOTS:
 
         Driver user;
         user.choose("theme", "systemTheme");
-        const DesktopTheme desktop(user.window);
+        followDesktopTheme(user.window);
         QVERIFY(eventually(isDarkNow));
         portal.change(2);
         QVERIFY(eventually([] { return !isDarkNow(); }));

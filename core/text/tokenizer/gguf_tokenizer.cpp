@@ -162,7 +162,8 @@ private:
                 scores[id] = NAN;
             }
         }
-        Normalizer normalizer{{Normalizer::Replace{Pattern::literal(" "), std::string(spaceSymbol)}}};
+        Normalizer normalizer;
+        normalizer.steps.emplace_back(Normalizer::Replace{Pattern::literal(" "), std::string(spaceSymbol)});
         Detokenizer detokenizer{{Detokenizer::Replace{Pattern::literal(spaceSymbol), " "}, Detokenizer::ByteFallback{},
                                  Detokenizer::Fuse{}}};
         // Ollama's files of Gemma leave the key out.

@@ -1,11 +1,12 @@
+// desktop_theme.h for Linux.
 #include "shell/desktop_theme.h"
-
 #include "theme.h"
 
 #include <QDBusConnection>
 #include <QDBusMessage>
 #include <QDBusPendingCallWatcher>
 #include <QDBusPendingReply>
+#include <QDBusVariant>
 #include <QEvent>
 #include <QWidget>
 
@@ -20,7 +21,25 @@ constexpr const char* schemeKey = "color-scheme";  // 0: no preference, 1: dark,
 
 }  // namespace
 
-DesktopTheme::DesktopTheme(QWidget& window) {
+// The XDG desktop portal has the first word. Where it is absent or has no preference, the platform's palette decides.
+class DesktopTheme : public QObject {
+    Q_OBJECT
+
+public:
+    // `window` is told when the platform's palette changes.
+    explicit DesktopTheme(QWidget& window);
+
+protected:
+    bool eventFilter(QObject* watched, QEvent* event) override;
+
+private Q_SLOTS:
+    void takeSetting(const QString& group, const QString& key, const QDBusVariant& value);
+
+private:
+    std::optional<bool> portalWantsDark_;
+};
+
+DesktopTheme::DesktopTheme(QWidget& window) : QObject(&window) {
     window.installEventFilter(this);
     QDBusConnection bus = QDBusConnection::sessionBus();
     if (!bus.isConnected()) {
@@ -59,4 +78,10 @@ bool DesktopTheme::eventFilter(QObject* watched, QEvent* event) {
     return QObject::eventFilter(watched, event);
 }
 
+void followDesktopTheme(QWidget& window) {
+    new DesktopTheme(window);
+}
+
 }  // namespace kvscope
+
+#include "desktop_theme_portal.moc"

@@ -1,0 +1,50 @@
+// What the Windows halves of this folder share: handles, UTF-16 and error codes.
+#pragma once
+
+#include "platform/file_version.h"
+
+#include <windows.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+namespace kvscope {
+
+struct HandleCloser {
+    void operator()(HANDLE handle) const { CloseHandle(handle); }
+};
+using WindowsHandle = std::unique_ptr<void, HandleCloser>;
+
+// As on Linux, others may read, write, rename and delete the file meanwhile. Null, with the last error set, on failure.
+WindowsHandle openHandle(const std::filesystem::path& path, DWORD access, DWORD disposition,
+                         DWORD flags = FILE_ATTRIBUTE_NORMAL, SECURITY_ATTRIBUTES* security = nullptr);
+
+// A binary stream that owns the handle. Null, with errno set from the last error, if the handle is null.
+std::FILE* streamOf(WindowsHandle handle, const char* mode);
+HANDLE handleOf(std::FILE* stream);
+
+bool isConsole(HANDLE handle);
+
+// Empty for what is no regular file.
+std::optional<FileVersion> versionOf(HANDLE file);
+
+// What is not valid text becomes U+FFFD.
+std::wstring wideOf(std::string_view text);
+std::string narrowOf(std::wstring_view text);
+
+// The text of a function that returns the length it wrote, or else at least the room it was given. Empty on failure.
+std::wstring wideTextFrom(const std::function<DWORD(wchar_t* buffer, DWORD room)>& function);
+
+// The system's own sentence, in UTF-8 and with no full stop.
+std::string messageOfWindowsError(DWORD code);
+
+// The nearest errno.
+std::error_code portableErrorOf(DWORD code);
+
+// A value of the registry as text; empty if it is missing.
+std::string registryText(HKEY root, const wchar_t* key, const wchar_t* name);
+
+}  // namespace kvscope

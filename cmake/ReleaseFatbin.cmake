@@ -1,0 +1,22 @@
+# Run with -P, and with CudaCompile.cmake's variables: copies a fatbin.cpp to OUTPUT, and first compiles it if the one in
+# FOLDER is not current. The GPU kit and every package share that folder, and so embed the very same kernels.
+
+file(MAKE_DIRECTORY ${FOLDER})
+file(LOCK ${FOLDER} DIRECTORY)
+execute_process(COMMAND ${NVCC} --version OUTPUT_VARIABLE stamp COMMAND_ERROR_IS_FATAL ANY)
+string(APPEND stamp "${ARCHITECTURES}\n")
+file(GLOB inputs ${INCLUDE}/*.h ${INCLUDE}/cuda/kernel_table.h ${INCLUDE}/cuda/planes.h ${INCLUDE}/cuda/gpu/*)
+foreach(input ${inputs} ${CMAKE_CURRENT_LIST_DIR}/CudaCompile.cmake)
+    file(SHA256 ${input} digest)
+    string(APPEND stamp "${digest}\n")
+endforeach()
+
+if(EXISTS ${FOLDER}/stamp.txt)
+    file(READ ${FOLDER}/stamp.txt earlierStamp)
+endif()
+if(NOT stamp STREQUAL "${earlierStamp}")
+    file(REMOVE ${FOLDER}/stamp.txt)
+    include(${CMAKE_CURRENT_LIST_DIR}/CudaCompile.cmake)
+    file(WRITE ${FOLDER}/stamp.txt "${stamp}")
+endif()
+file(COPY_FILE ${FOLDER}/fatbin.cpp ${OUTPUT})

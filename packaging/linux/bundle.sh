@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# bundle.sh FOLDER QT_PLUGINS: makes an installed KVScope run from anywhere. It copies in Qt's plugins, every library
+# but glibc, which must stay the machine's own to match its loader and its NVIDIA driver, and their licences.
+set -euo pipefail
+shopt -s inherit_errexit
+
+fail() {
+    echo "bundle.sh: $*" >&2
+    exit 2
+}
+
+(($# == 2)) || fail "Usage: bundle.sh FOLDER QT_PLUGINS"
+cd "$1"
+qt_plugins=$2
+notices=share/doc/kvscope/third-party
+
+plugins=(
+    platforms/libq{offscreen,wayland-generic,xcb}.so
+    platforminputcontexts/lib{compose,ibus}platforminputcontextplugin.so
+    wayland-decoration-client/libbradient.so
+    wayland-shell-integration/libxdg-shell.so
+)
+
+# libraries_of FILE...: prints the path of each library that they need, directly or not.
+libraries_of() {
+    local listing name arrow path
+    listing=$(LD_LIBRARY_PATH='' ldd "$@")
+    while read -r name arrow path _; do
+        case $name in
+        lib[cm].so.* | libdl.so.* | libpthread.so.* | libresolv.so.* | librt.so.*) ;;
+        *)
+            [[ $arrow == "=>" ]] || continue
+            [[ -f $path ]] || fail "$name is needed, and is not installed."
+            echo "$path"
+            ;;
+        esac
+    done <<<"$listing" | sort --unique
+}
+
+# Prints the Debian package that has a file. It may know the file by its path under /usr, or without that.
+package_of() {
+    local file found
+    file=$(realpath "$1")
+    found=$(dpkg-query --search "$file" 2>/dev/null || dpkg-query --search "${file#/usr}" 2>/dev/null) ||
+        fail "$1 is from no Debian package, so its licence is unknown."
+    echo "${found%%: *}"
+}
+
+originals=("${plugins[@]/#/$qt_plugins/}")
+listing=$(libraries_of bin/* "${originals[@]}")
+mapfile -t libraries <<<"$listing"
+mkdir -p lib
+install --mode 644 "${libraries[@]}" lib
+for plugin in "${plugins[@]}"; do
+    install -D --mode 644 "$qt_plugins/$plugin" "plugins/$plugin"
+done
+
+# shellcheck disable=SC2016 # the loader expands $ORIGIN
+{
+    patchelf --set-rpath '$ORIGIN/../lib' bin/*
+    patchelf --set-rpath '$ORIGIN' lib/*
+    patchelf --set-rpath '$ORIGIN/../../lib' plugins/*/*
+}
+printf '[Paths]\nPrefix = ..\nPlugins = plugins\n' >bin/qt.conf
+
+packages=$(for file in "${libraries[@]}" "${originals[@]}"; do package_of "$file"; done | sort --unique)
+for package in $packages; do
+    install --mode 644 "/usr/share/doc/${package%:*}/copyright" "$notices/${package%:*}.txt"
+    dpkg-query --show --showformat '${Package}: source package ${source:Package} ${source:Version}\n' "$package"
+done >"$notices/sources.txt"
+cp --recursive --dereference /usr/share/common-licenses "$notices" # the notices refer to them
