@@ -70,6 +70,10 @@ ProgramRun::ProgramRun(const std::string& program) {
 }
 
 ProgramRun::~ProgramRun() {
+    noteEnd();
+}
+
+void ProgramRun::noteEnd() const {
     std::error_code ignored;
     fs::remove(marker_, ignored);
 }

@@ -20,6 +20,9 @@ public:
     explicit ProgramRun(const std::string& program);
     ~ProgramRun();
 
+    // For a process that is about to be ended in good order, with no time left for the destructor.
+    void noteEnd() const;
+
     // Each death is reported once.
     const std::optional<CrashReport>& earlierCrash() const { return earlierCrash_; }
 

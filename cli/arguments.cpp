@@ -332,6 +332,7 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     arguments.engine.captureFolder = defaultCaptureFolder();
     CLI::App app("Runs local language models, and shows their cache and logits.", "kvscope-cli");
     app.set_version_flag("--version", "kvscope-cli " KVSCOPE_VERSION, "Print the version and exit");
+    app.allow_windows_style_options(false);  // "/x" is a path there too
     app.require_subcommand(0, 1);
     app.get_formatter()->label("SUBCOMMAND", "COMMAND");
     addModelCommands(app, arguments);

@@ -38,7 +38,7 @@ std::string selfTestTable(const SelfTestReport& report) {
 
 bool testAndReport(std::unique_ptr<Device> device, const Arguments& arguments, const std::stop_token& stop) {
     ProgressBar bar;
-    const SelfTestReport report = runSelfTest(std::move(device), arguments.engine.threads, bar.callback(), stop);
+    const SelfTestReport report = runSelfTest(std::move(device), arguments.engine, bar.callback(), stop);
     bar.clear();
     try {
         if (report.device.id != "cpu") {

@@ -4,6 +4,8 @@ if(WIN32)
     enable_language(RC)
     add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _WIN32_WINNT=0x0A00)
     add_compile_definitions(PCRE2_STATIC UTF8PROC_STATIC)  # their pkg-config files do not say so
+    # std::stop_callback waits on a semaphore, and MinGW's own kind can miss its release.
+    add_compile_definitions(_GLIBCXX_USE_POSIX_SEMAPHORE=1)
 endif()
 
 function(kvscope_windows_program target description)

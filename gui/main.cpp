@@ -174,6 +174,10 @@ void runApplication(int argc, char** argv, const Launch& launch) {
 
     // Begun only now, and static, because Qt ends the process when it finds no display or loses it. Neither is a crash.
     static const ProgramRun run("kvscope");
+    // When the user signs out, Windows ends the process right after these two signals.
+    QObject::connect(&application, &QApplication::commitDataRequest, &application, [&application] {
+        QObject::connect(&application, &QApplication::aboutToQuit, &application, [] { run.noteEnd(); });
+    });
 
     const auto restart = showWindow(launch, run.earlierCrash());
     if (restart && !QProcess::startDetached(QApplication::applicationFilePath(), *restart)) {

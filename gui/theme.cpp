@@ -268,7 +268,9 @@ QFont scaledFont(QFont font, double factor) {
 
 QFont codeFont(const QFont& beside) {
     QFont font = scaledFont(beside, 0.95);
-    font.setFamilies({QFontDatabase::systemFont(QFontDatabase::FixedFont).family()});
+    const QString family = QFontDatabase::systemFont(QFontDatabase::FixedFont).family();
+    // Qt names Courier New on Windows, which is too faint beside the text.
+    font.setFamilies(family == "Courier New" ? QStringList{"Consolas", family} : QStringList{family});
     font.setStyleHint(QFont::Monospace);
     return font;
 }

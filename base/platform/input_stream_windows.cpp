@@ -27,15 +27,33 @@ WindowsHandle openInput(const std::filesystem::path& path) {
     return WindowsHandle(copy);
 }
 
-// A pipe cannot be waited for, only asked. One that has ended counts as ready.
-bool becomesReady(HANDLE input, std::chrono::milliseconds patience) {
-    if (isConsole(input)) {
-        return WaitForSingleObject(input, static_cast<DWORD>(patience.count())) == WAIT_OBJECT_0;
+// A console's queue also holds released keys and changes of focus, after which reading a line would block.
+bool hasTypedCharacter(HANDLE console) {
+    INPUT_RECORD event{};
+    for (DWORD count = 0; PeekConsoleInputW(console, &event, 1, &count) != 0 && count > 0;) {
+        const KEY_EVENT_RECORD& key = event.Event.KeyEvent;
+        if (event.EventType == KEY_EVENT && key.bKeyDown != 0 && key.uChar.UnicodeChar != 0) {
+            return true;
+        }
+        ReadConsoleInputW(console, &event, 1, &count);
     }
+    return false;
+}
+
+// A pipe that has ended counts as ready.
+bool isReady(HANDLE input) {
+    if (isConsole(input)) {
+        return hasTypedCharacter(input);
+    }
+    DWORD waitingBytes = 0;
+    return GetFileType(input) != FILE_TYPE_PIPE ||
+           PeekNamedPipe(input, nullptr, 0, nullptr, &waitingBytes, nullptr) == 0 || waitingBytes > 0;
+}
+
+// A pipe cannot be waited for, only asked.
+bool becomesReady(HANDLE input, std::chrono::milliseconds patience) {
     const auto end = std::chrono::steady_clock::now() + patience;
-    for (DWORD waitingBytes = 0; GetFileType(input) == FILE_TYPE_PIPE &&
-                                 PeekNamedPipe(input, nullptr, 0, nullptr, &waitingBytes, nullptr) != 0 &&
-                                 waitingBytes == 0;) {
+    while (!isReady(input)) {
         if (std::chrono::steady_clock::now() >= end) {
             return false;
         }

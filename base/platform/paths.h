@@ -16,7 +16,8 @@ std::optional<std::filesystem::path> resolvedPath(const std::filesystem::path& p
 // The size of the regular file that a path leads to. Empty for anything else.
 std::optional<std::uint64_t> fileSizeOf(const std::filesystem::path& path);
 
-// Renames a file in one step, over any that has the new name. Throws a std::filesystem::filesystem_error.
+// Renames a file in one step, over any that has the new name; on Windows, only if that one is not open. Throws a
+// std::filesystem::filesystem_error.
 void replaceFile(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace kvscope

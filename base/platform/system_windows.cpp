@@ -4,6 +4,7 @@
 #include "platform/windows_api.h"
 
 #include <fmt/core.h>
+#include <psapi.h>
 #include <sddl.h>
 
 #include <algorithm>
@@ -88,7 +89,11 @@ std::FILE* createPrivateFile(const std::filesystem::path& path) {
 std::uint64_t availableMemoryBytes() {
     MEMORYSTATUSEX memory{.dwLength = sizeof memory};
     GlobalMemoryStatusEx(&memory);
-    return std::min(memory.ullAvailPhys, memory.ullAvailPageFile);  // the second is what may still be committed
+    // Windows counts the mapped weights that we have read as taken, though it would give them up on demand.
+    PROCESS_MEMORY_COUNTERS own{};
+    GetProcessMemoryInfo(GetCurrentProcess(), &own, sizeof own);
+    const std::uint64_t mappedBytes = own.WorkingSetSize - std::min(own.WorkingSetSize, own.PagefileUsage);
+    return std::min(memory.ullAvailPhys + mappedBytes, memory.ullAvailPageFile);  // the second may still be committed
 }
 
 void preferHugePages(std::span<std::byte> /*memory*/) {}  // they need a privilege that users do not have

@@ -18,7 +18,8 @@ struct HandleCloser {
 };
 using WindowsHandle = std::unique_ptr<void, HandleCloser>;
 
-// As on Linux, others may read, write, rename and delete the file meanwhile. Null, with the last error set, on failure.
+// Others may read, write, rename and delete the file meanwhile, but not replace it. Null, with the last error set, on
+// failure.
 WindowsHandle openHandle(const std::filesystem::path& path, DWORD access, DWORD disposition,
                          DWORD flags = FILE_ATTRIBUTE_NORMAL, SECURITY_ATTRIBUTES* security = nullptr);
 

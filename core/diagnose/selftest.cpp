@@ -86,11 +86,11 @@ SelfTestReport testKernels(Device& device, SelfTestExtent extent, const Progress
     return report;
 }
 
-SelfTestReport runSelfTest(std::unique_ptr<Device> device, int cpuThreads, const ProgressCallback& onProgress,
-                           const std::stop_token& stop) {
+SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& options,
+                           const ProgressCallback& onProgress, const std::stop_token& stop) {
     SelfTestReport report = testKernels(*device, SelfTestExtent::Full, onProgress, stop);
     device.reset();
-    for (const selftest::ModelCheck& check : selftest::syntheticModelChecks(report.device.id, cpuThreads, stop)) {
+    for (const selftest::ModelCheck& check : selftest::syntheticModelChecks(report.device.id, options, stop)) {
         if (!report.failure) {
             announceCheck(report, check.name, onProgress, stop);
             recordCheck(report, check.name, check.allowed, check.measure);

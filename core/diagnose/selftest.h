@@ -1,6 +1,7 @@
 // Checks that a device computes what the CPU does: every kernel and weight type, and a small synthetic model.
 #pragma once
 
+#include "decode/options.h"
 #include "device.h"
 #include "progress.h"
 
@@ -37,9 +38,10 @@ enum class SelfTestExtent {
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress = {},
                            const std::stop_token& stop = {});
 
-// All the kernels, and then the model on a device of the same id that is started anew. Throws Cancelled.
-SelfTestReport runSelfTest(std::unique_ptr<Device> device, int cpuThreads, const ProgressCallback& onProgress = {},
-                           const std::stop_token& stop = {});
+// All the kernels, and then the model on a device of the same id that is started anew, with the threads and the cuBLAS
+// folder of `options`. Throws Cancelled.
+SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& options,
+                           const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
 // How far off a failed check is, as a sentence.
 std::string describe(const SelfTestCheck& check);

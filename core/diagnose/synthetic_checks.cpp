@@ -96,8 +96,12 @@ double scheduleError(const EngineOptions& options, const FeedSchedule& schedule,
 
 }  // namespace
 
-std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, int cpuThreads, const std::stop_token& stop) {
-    const EngineOptions options{.device = deviceId, .threads = cpuThreads, .chunkTokens = trialCache.contextTokens};
+std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, const EngineOptions& given,
+                                             const std::stop_token& stop) {
+    const EngineOptions options{.device = deviceId,
+                                .threads = given.threads,
+                                .chunkTokens = trialCache.contextTokens,
+                                .cublasFolder = given.cublasFolder};
     const auto check = [&](const char* name, double allowedOnGpu, const FeedSchedule& schedule) {
         return ModelCheck{name, deviceId == "cpu" ? exactTolerance : allowedOnGpu,
                           [=] { return scheduleError(options, schedule, stop); }};

@@ -1,6 +1,8 @@
 // The self-test's checks of whole steps: a small synthetic model on a device, against the CPU token by token.
 #pragma once
 
+#include "decode/options.h"
+
 #include <functional>
 #include <stop_token>
 #include <string>
@@ -15,6 +17,7 @@ struct ModelCheck {
 };
 
 // Each starts the device for itself.
-std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, int cpuThreads, const std::stop_token& stop);
+std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, const EngineOptions& given,
+                                             const std::stop_token& stop);
 
 }  // namespace kvscope::selftest

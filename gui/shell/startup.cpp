@@ -71,8 +71,9 @@ void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
     QObject::connect(&window.workbench(), &Workbench::modelChanged, advice, [&window, advice, preferences] {
         const auto& model = window.workbench().model();
         // Someone who has named a folder must hear that it does not work.
-        const bool isWanted = model && !model->deviceAdvice.empty() &&
-                              (preferences.wantsDeviceAdvice() || !preferences.cublasFolder().isEmpty());
+        const bool isWanted =
+            model && !model->deviceAdvice.empty() &&
+            (preferences.wantsDeviceAdvice() || !window.workbench().engineOptionsFor({}).cublasFolder.empty());
         advice->setMessage(
             isWanted ? QString::fromStdString(model->deviceAdvice) + " Settings has a field for its folder." : "");
     });

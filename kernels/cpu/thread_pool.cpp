@@ -63,9 +63,24 @@ ThreadPool::~ThreadPool() {
     stopHelpers();
 }
 
+void ThreadPool::sleepUntilWork() {
+    std::unique_lock lock(sleepMutex_);
+    ++sleepers_;
+    workArrived_.wait(lock, [this] { return unclaimed_ != 0; });
+    --sleepers_;
+}
+
+// After a change to unclaimed_: a helper that is not counted yet will see that change before it sleeps.
+void ThreadPool::wakeHelpers() {
+    if (sleepers_ > 0) {
+        const std::lock_guard lock(sleepMutex_);
+        workArrived_.notify_all();
+    }
+}
+
 void ThreadPool::stopHelpers() {
     unclaimed_ = -1;
-    unclaimed_.notify_all();
+    wakeHelpers();
     for (std::thread& helper : helpers_) {
         helper.join();
     }
@@ -76,7 +91,7 @@ void ThreadPool::share(const Job& job) {
     unfinished_.store(job.count, std::memory_order_relaxed);
     job_ = job;
     unclaimed_ = job.count;
-    unclaimed_.notify_all();
+    wakeHelpers();
     takeTasks(0);
     while (!spinUntil([this] { return unfinished_ == 0; })) {
         std::this_thread::sleep_for(busyWait);  // a helper may have lost its core, and can have this one
@@ -93,7 +108,7 @@ void ThreadPool::help(int thread) {
         }
         takeTasks(thread);
         if (!spinUntil([this] { return unclaimed_ != 0; })) {
-            unclaimed_.wait(0);
+            sleepUntilWork();
         }
     }
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -37,10 +39,15 @@ private:
     void help(int thread);
     void takeTasks(int thread);
     bool noteProcessor(int thread);
+    void sleepUntilWork();
+    void wakeHelpers();
     void stopHelpers();
 
     std::vector<std::atomic<int>> processors_;  // where each thread last ran
     std::vector<std::thread> helpers_;
+    std::atomic<int> sleepers_ = 0;
+    std::mutex sleepMutex_;
+    std::condition_variable workArrived_;         // MinGW's std::atomic::wait can miss a notification
     alignas(64) std::atomic<int> unclaimed_ = 0;  // negative tells the helpers to end
     Job job_;                                     // in the cache line that a claim brings along
     alignas(64) std::atomic<int> unfinished_ = 0;

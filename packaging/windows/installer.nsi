@@ -108,22 +108,9 @@ Section
     !insertmacro RequireAllClosed $INSTDIR
     Call RemoveEarlierVersion
 
+    ; The uninstaller comes first: a full disk ends the section at once, and what was written must be removable.
     SetOutPath $INSTDIR
-    ClearErrors
-    File /r "${FILES}/*"
     WriteUninstaller "$INSTDIR\uninstall.exe"
-    ${If} ${Errors}
-        !insertmacro Refuse "Not every file could be written to $INSTDIR. Free some space, and install again."
-    ${EndIf}
-    CreateShortcut "$SMPROGRAMS\KVScope.lnk" "$INSTDIR\kvscope.exe"
-
-    WriteRegStr HKCU "Software\Classes\.kvcap" "" ${CAPTURE_TYPE}
-    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}" "" "KVScope capture"
-    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}\DefaultIcon" "" "$INSTDIR\kvscope.exe,0"
-    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}\shell\open\command" "" \
-        '"$INSTDIR\kvscope.exe" --from-desktop -- "%1"'
-    !insertmacro AnnounceFileTypes
-
     WriteRegStr HKCU "${UNINSTALL_KEY}" DisplayName KVScope
     WriteRegStr HKCU "${UNINSTALL_KEY}" DisplayVersion "${VERSION}"
     WriteRegStr HKCU "${UNINSTALL_KEY}" DisplayIcon "$INSTDIR\kvscope.exe,0"
@@ -133,6 +120,23 @@ Section
     WriteRegStr HKCU "${UNINSTALL_KEY}" QuietUninstallString '"$INSTDIR\uninstall.exe" /S'
     WriteRegDWORD HKCU "${UNINSTALL_KEY}" NoModify 1
     WriteRegDWORD HKCU "${UNINSTALL_KEY}" NoRepair 1
+
+    ClearErrors
+    File /r "${FILES}/*"
+    ${If} ${Errors}
+        !insertmacro Refuse "Not every file could be written to $INSTDIR. Install again."
+    ${EndIf}
+
+    SetOutPath $DOCUMENTS ; the program's working folder, in which its dialogs start
+    CreateShortcut "$SMPROGRAMS\KVScope.lnk" "$INSTDIR\kvscope.exe"
+
+    WriteRegStr HKCU "Software\Classes\.kvcap" "" ${CAPTURE_TYPE}
+    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}" "" "KVScope capture"
+    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}\DefaultIcon" "" "$INSTDIR\kvscope.exe,0"
+    WriteRegStr HKCU "Software\Classes\${CAPTURE_TYPE}\shell\open\command" "" \
+        '"$INSTDIR\kvscope.exe" --from-desktop -- "%1"'
+    !insertmacro AnnounceFileTypes
+
     ${GetSize} $INSTDIR /S=0K $0 $1 $2
     WriteRegDWORD HKCU "${UNINSTALL_KEY}" EstimatedSize $0
 SectionEnd

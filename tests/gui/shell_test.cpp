@@ -9,6 +9,7 @@
 #include <QAccessible>
 #include <QDBusConnection>
 #include <QDBusMessage>
+#include <QDBusVariant>
 #include <QDBusVirtualObject>
 #include <QDockWidget>
 #include <QMenuBar>
