@@ -94,12 +94,11 @@ bool InputStream::read(std::string& bytes, std::chrono::milliseconds patience) {
     }
     std::array<char, 1 << 14> piece{};
     DWORD count = 0;
-    const bool succeeded = ReadFile(input, piece.data(), piece.size(), &count, nullptr) != 0;
-    if (!succeeded && GetLastError() != ERROR_BROKEN_PIPE) {
+    if (ReadFile(input, piece.data(), piece.size(), &count, nullptr) == 0 && GetLastError() != ERROR_BROKEN_PIPE) {
         refuseInput(name_);
     }
     bytes.append(piece.data(), count);
-    hasEnded_ = !succeeded || (count == 0 && GetFileType(input) != FILE_TYPE_PIPE);  // a pipe passes empty writes on
+    hasEnded_ = count == 0;
     return true;
 }
 
