@@ -64,7 +64,8 @@ MainWindow::MainWindow(EngineOptions options)
     setCentralWidget(chat_);
     setStatusBar(makeStatusBar(
         workbench_, makeDownloadStatus(library_, [this] { chooser_->showLibraryPage(LibraryPage::Downloads); })));
-    resize(QSize(1440, 900).boundedTo(screen()->availableSize()).expandedTo({1024, 600}));
+    constexpr QSize frame(16, 40);  // what Windows adds, and does not then fit into the screen
+    resize(QSize(1440, 900).boundedTo(screen()->availableSize() - frame).expandedTo({1024, 600}));
     showKeyboardFocus(*this);
 
     addPanels();

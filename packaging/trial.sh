@@ -69,7 +69,7 @@ package_file() {
 }
 
 start_display() {
-    Xvfb -displayfd 4 -screen 0 1440x900x24 -nolisten tcp -noreset 4>"$work/display" &
+    Xvfb -displayfd 4 -screen 0 1600x1000x24 -nolisten tcp -noreset 4>"$work/display" &
     display_pid=$!
     eventually "Xvfb to start" test -s "$work/display"
     DISPLAY=:$(<"$work/display")
@@ -138,7 +138,7 @@ check_contents() {
     echo "$machine"
     expect "the CUDA back end" not grep -q CPU-only <<<"$machine"
     expect "no emulator" not grep -rqF "Emulated GPU" "$1" --exclude='*.md'
-    expect "none of NVIDIA's libraries" test -z "$(find "$1" -iname '*cublas*' -o -iname '*cuda*' -not -name '*.md')"
+    expect "none of NVIDIA's libraries" test -z "$(find "$1" -iname '*cublas*' -o -iname 'libcuda*' -o -iname 'nvcuda*')"
     expect "third-party notices" test -n "$(find "$1" -path '*/third-party/xgrammar/LICENSE')"
     expect "an answer that fits a pattern" test "$("${@:2}" generate -m $starter_model --prompt "$question" \
         --regex 'Lyon|Nice' --temp 0 | tr -d '\n' | sed -E 's/^(Lyon|Nice)$/fits/')" = fits

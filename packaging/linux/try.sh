@@ -80,7 +80,7 @@ try_deb() {
     lintian --allow-root --fail-on error "$package"
     dpkg-deb --extract "$package" "$work/files"
     desktop-file-validate "$work"/files/usr/share/applications/*.desktop
-    appstreamcli validate --no-net --override url-homepage-missing=info "$work"/files/usr/share/metainfo/*.xml
+    appstreamcli validate --no-net "$work"/files/usr/share/metainfo/*.xml
 
     make_root
     step "Installing it"
@@ -113,7 +113,7 @@ try_tarball() {
 
     make_root
     step "Unpacking ${package##*/} as a user, with no Qt installed"
-    add_packages ca-certificates fonts-dejavu-core xkb-data xz-utils # as on any desktop
+    add_packages ca-certificates fontconfig-config libx11-data xkb-data xz-utils # as on any desktop
     expect "no Qt" not grep -i libqt <(system_files)
     system_files >"$work/before"
     as user mkdir -p "$folder"

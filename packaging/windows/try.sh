@@ -93,6 +93,9 @@ try_window() {
 
     step "Opening a capture by its type"
     cp "$root/resources/tour/tour.kvcap" "$profile/моя запись.kvcap"
+    for key in .kvcap KVScope.Capture; do # Wine knows only the types of all users
+        wine reg copy "HKCU\\Software\\Classes\\$key" "HKLM\\Software\\Classes\\$key" /s /f
+    done
     open_window wine start /wait /unix "$profile/моя запись.kvcap"
     sleep 3
     take_screenshot capture
