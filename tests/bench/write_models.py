@@ -1,15 +1,18 @@
 """Writes GGUF files with a real model's shapes and random weights, which KVScope and llama.cpp both run.
 
-Needs numpy and gguf. It writes BF16, and with llama.cpp's llama-quantize, Q8_0 and Q4_K_M too.
+Needs numpy and gguf. It writes BF16, and with llama.cpp's llama-quantize, Q8_0 and Q4_K_M too. --blocks writes one
+quantised type from random bytes instead, which needs no llama.cpp and takes seconds for an 8B model.
 """
 
 import argparse
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import gguf
 import numpy as np
 from harness import run
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,21 @@ class Shapes:
 
 MODELS = {
     "gemma-3-1b": Shapes("gemma3", 262144, 26, 1152, 6912, 4, 1, 256, 32768, 1e6, window=512),
+    "llama-3-8b": Shapes("llama", 128256, 32, 4096, 14336, 32, 8, 128, 131072, 5e5),
     "smollm2-135m": Shapes("llama", 49152, 30, 576, 1536, 9, 3, 64, 8192, 1e5),
+}
+
+# Where a block's fp16 scales lie, and the values that give random codes a mean near 0 and a deviation near 1.
+BLOCK_SCALES = {
+    "Q8_0": {0: 1 / 74},
+    "Q4_0": {0: 1 / 4.6},
+    "Q4_K": {0: 1 / 260, 2: 7.5 / 260},
+    "Q6_K": {208: 1 / 1370},
 }
 
 
 def tensor_shapes(model: Shapes) -> dict[str, tuple[int, ...]]:
-    """Both models tie their head to the embedding table."""
+    """The head is tied to the embedding table, so decoding reads as much as with a head of its own."""
     hidden, queries, keys = model.hidden, model.heads * model.head_dim, model.kv_heads * model.head_dim
     layer: dict[str, tuple[int, ...]] = {
         "attn_norm": (hidden,),
@@ -83,7 +95,16 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_token_scores([-float(rank) for rank in range(size)])
 
 
-def write_model(model: Shapes, path: Path) -> None:
+@cache
+def random_blocks(kind: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+    blocks = np.random.default_rng(0).integers(256, size=(shape[0], shape[1] // block_weights, block_bytes), dtype="u1")
+    for offset, scale in BLOCK_SCALES[kind].items():
+        blocks[..., offset : offset + 2] = np.array([scale * shape[1] ** -0.5], np.float16).view(np.uint8)
+    return blocks.reshape(shape[0], -1)
+
+
+def write_model(model: Shapes, path: Path, blocks: str | None = None) -> None:
     writer = gguf.GGUFWriter(path, model.architecture)
     add_settings(writer, model)
     add_vocabulary(writer, model.vocabulary)
@@ -91,6 +112,10 @@ def write_model(model: Shapes, path: Path) -> None:
     for name, shape in tensor_shapes(model).items():
         if len(shape) == 1:
             writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
+            continue
+        if blocks:
+            kind = gguf.GGMLQuantizationType[blocks]
+            writer.add_tensor(f"{name}.weight", random_blocks(blocks, shape), raw_dtype=kind)
             continue
         weights = generator.standard_normal(shape, np.float32)
         weights *= shape[1] ** -0.5
@@ -106,7 +131,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--quantize", type=Path, help="the path of llama-quantize")
+    types = parser.add_mutually_exclusive_group()
+    types.add_argument("--quantize", type=Path, help="the path of llama-quantize")
+    types.add_argument("--blocks", choices=BLOCK_SCALES, help="the type of every matrix, in place of BF16")
     parser.add_argument("--layers", type=int, help="fewer than the model has, for a quick trial")
     parser.add_argument("--vocabulary", type=int, help="likewise; at least 260")
     options = parser.parse_args()
@@ -114,8 +141,8 @@ def main() -> None:
     model = replace(model, layers=options.layers or model.layers, vocabulary=options.vocabulary or model.vocabulary)
 
     options.folder.mkdir(parents=True, exist_ok=True)
-    original = options.folder / f"{options.model}-BF16.gguf"
-    write_model(model, original)
+    original = options.folder / f"{options.model}-{options.blocks or 'BF16'}.gguf"
+    write_model(model, original, options.blocks)
     print(original)
     for mix in ("Q8_0", "Q4_K_M") if options.quantize else ():
         quantised = options.folder / f"{options.model}-{mix}.gguf"
