@@ -4,17 +4,17 @@ set -uo pipefail
 
 kit=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 cli=$kit/bin/kvscope-cli
-step_seconds=1800 # after which a step counts as hung
 
 usage() {
     cat <<END
-Usage: run.sh [--device cuda:N] [--report FOLDER] [--tiny]
+Usage: run.sh [--device cuda:N] [--report FOLDER] [--seconds N] [--tiny]
 
 Runs the self-test, the reference models, the fault lab, compute-sanitizer if it is installed, and two benchmarks.
 It needs NVIDIA driver 580 or newer. cuBLAS 13 is optional: KVSCOPE_CUBLAS=PATH names one that is not found.
 
   --device   The GPU to try; cuda:0 by default.
   --report   Where the report goes; by default a new folder in the current one.
+  --seconds  After which a step is stopped and counts as failed; 1800 by default.
   --tiny     Three reference models, and a tiny shape for the benchmark: for the emulator.
 
 Exit code 0: nothing failed. 2: bad usage. 3: something failed.
@@ -28,10 +28,11 @@ refuse() {
 
 device=cuda:0
 report=gpu-kit-report-$(date +%Y%m%d-%H%M%S)
+seconds=1800
 tiny=false
 while (($# > 0)); do
     case $1 in
-    --device | --report)
+    --device | --report | --seconds)
         [[ -n ${2:-} ]] || refuse "$1 needs a value. See run.sh --help."
         printf -v "${1#--}" %s "$2"
         shift
@@ -42,6 +43,7 @@ while (($# > 0)); do
     esac
     shift
 done
+[[ $seconds =~ ^[1-9][0-9]*$ ]] || refuse "--seconds is '$seconds', but must be a whole number above 0."
 [[ $device != auto ]] || refuse "--device auto could test the CPU by mistake. Name a GPU, such as cuda:0."
 { mkdir -p "$report" && : >"$report/summary.txt"; } || refuse "Cannot write to $report. Choose a folder with --report."
 report=$(readlink -f "$report")
@@ -63,12 +65,14 @@ conclude() {
 # attempt NAME COMMAND...: keeps the command's output in the file $log, and returns its exit code.
 attempt() {
     log=$report/${1//[^a-zA-Z0-9_]/-}.txt
-    timeout --foreground --kill-after 10 $step_seconds "${@:2}" >"$log" 2>&1 </dev/null
+    timeout --foreground --kill-after 10 "$seconds" "${@:2}" >"$log" 2>&1 </dev/null
 }
 
 # failed NAME EXIT_CODE
 failed() {
-    conclude FAILED "$1" "exit $2, see ${log##*/}: $(tail -n 1 "$log" | cut -c 1-160)"
+    local outcome="exit $2"
+    (($2 != 124)) || outcome="stopped after $seconds s"
+    conclude FAILED "$1" "$outcome, see ${log##*/}: $(tail -n 1 "$log" | cut -c 1-160)"
 }
 
 # check NAME COMMAND...
@@ -107,6 +111,12 @@ check_reference_models() {
         check "model $name prompt" "${compare[@]}"
         $tiny || check "model $name decoding" "${compare[@]}" --chunk 1
     done
+}
+
+check_split() {
+    local model=$kit/models/llama
+    check "model llama split with the CPU" "$cli" compare -m "$model" --tokens "$(<"$model/reference_tokens.txt")" \
+        --logits "$model/reference_logits.npy" --tolerance 0.05 --split "$device=1,cpu=1"
 }
 
 check_fault_lab() {
@@ -157,7 +167,10 @@ benchmark() {
 
 describe_machine
 check selftest "$cli" selftest --device "$device"
+# What a GPU that is newer than the kit runs. The driver would compile all of cuBLAS too.
+check "selftest from PTX, without cuBLAS" env CUDA_FORCE_PTX_JIT=1 KVSCOPE_CUBLAS=off "$cli" selftest --device "$device"
 check_reference_models
+check_split
 check_fault_lab
 check_with_sanitizer
 if $tiny; then

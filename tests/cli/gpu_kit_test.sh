@@ -32,13 +32,24 @@ status=0
 env -i PATH="$work/tools:/usr/bin:/bin" LD_LIBRARY_PATH="$emulator" "a kit/run.sh" --tiny --report raced || status=$?
 ((status == 3))
 expect raced '^ok +selftest +([0-9]+) of \1 checks passed on cuda:0'
+expect raced '^ok +selftest from PTX, without cuBLAS'
+expect raced '^ok +model llama split with the CPU'
 expect raced '^ok +model gguf/llama-q4_0 prompt'
 expect raced '^FAILED +compute-sanitizer racecheck +exit 9'
 expect raced '^ok +bench tiny .* GB/s: [0-9]+%'
-expect raced '^14 passed, 1 failed, 0 skipped'
+expect raced '^16 passed, 1 failed, 0 skipped'
 
 status=0
 env -i PATH=/usr/bin:/bin CUDA_HOME="$work" CUDA_VISIBLE_DEVICES=-1 "a kit/run.sh" --tiny --report none || status=$?
 ((status == 3))
 expect none '^FAILED +selftest +exit 2'
-expect none '^0 passed, 1[25] failed'
+expect none '^0 passed, 1[47] failed'
+
+# This one hangs in racecheck.
+cat >tools/compute-sanitizer <<'END'
+#!/bin/sh
+[ "$4" != racecheck ] || exec sleep 600
+END
+env -i PATH="$work/tools:/usr/bin:/bin" CUDA_VISIBLE_DEVICES=-1 "a kit/run.sh" --tiny --report hung --seconds 2 || true
+expect hung '^FAILED +compute-sanitizer racecheck +stopped after 2 s'
+expect hung '^ok +compute-sanitizer synccheck'
