@@ -25,18 +25,18 @@ struct WatchedViews {
 
 WatchedViews& watchedViews();
 
-// A second thread that reads while the first puts zeros in the view's place meets no memory at all, and tries again.
+// An access violation counts too: a second thread meets one while the first puts zeros in the view's place, and Wine
+// gives a lost page no other code.
 LONG WINAPI onLostPage(EXCEPTION_POINTERS* pointers) {
     const EXCEPTION_RECORD& record = *pointers->ExceptionRecord;
-    const bool isLoss = record.ExceptionCode == EXCEPTION_IN_PAGE_ERROR;
-    if ((!isLoss && record.ExceptionCode != EXCEPTION_ACCESS_VIOLATION) ||
+    if ((record.ExceptionCode != EXCEPTION_IN_PAGE_ERROR && record.ExceptionCode != EXCEPTION_ACCESS_VIOLATION) ||
         record.ExceptionInformation[0] != EXCEPTION_READ_FAULT) {
         return EXCEPTION_CONTINUE_SEARCH;
     }
     const std::lock_guard lock(watchedViews().mutex);
     for (WatchedView& view : watchedViews().list) {
         if (record.ExceptionInformation[1] - reinterpret_cast<ULONG_PTR>(view.begin) < view.size) {
-            if (isLoss && !view.lostPages) {
+            if (!view.lostPages) {
                 view.lostPages =
                     UnmapViewOfFile(view.begin) != 0 &&
                     VirtualAlloc(view.begin, view.size, MEM_RESERVE | MEM_COMMIT, PAGE_READONLY) != nullptr;

@@ -56,9 +56,9 @@ std::optional<FileVersion> versionOf(HANDLE file) {
 }
 
 std::wstring wideOf(std::string_view text) {
-    const int size = static_cast<int>(text.size());
     std::wstring wide(text.size(), 0);
-    wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), size, wide.data(), size));
+    wide.resize(MultiByteToWideChar(CP_UTF8, 0, text.data(), static_cast<int>(text.size()), wide.data(),
+                                    static_cast<int>(wide.size())));
     return wide;
 }
 

@@ -144,8 +144,8 @@ FoundCublas findCublas(Context& context, const std::filesystem::path& folder) {
             }
         }
     }
-    return {.advice = problem + ". The GPU works without cuBLAS, and writes answers just as fast, but would read long "
-                                "prompts several times faster with it. It comes with NVIDIA's CUDA Toolkit 13."};
+    return {.advice = problem + ". The GPU works without cuBLAS, which would speed up long prompts by using its "
+                                "tensor cores. It comes with NVIDIA's CUDA Toolkit 13."};
 }
 
 }  // namespace kvscope::cuda

@@ -64,6 +64,17 @@ try_command_line() {
     expect "bytes to pass unchanged" test "$text" = "$(printf %s "$text" | "${tokenize[@]}" | "${tokenize[@]}" --decode)"
 }
 
+try_lost_weights() {
+    step "Cutting a model's file while it answers, as an unplugged disk would"
+    cp -R "$root/tests/fixtures/models/llama" "$work/model"
+    timeout 60 "${cli[@]}" generate -m "$work/model" --prompt the --ignore-eos --on-full shift -n 2000000000 \
+        >"$work/answer" 2>"$work/notes" </dev/null &
+    eventually "the answer to begin" test -s "$work/answer"
+    truncate --size 5000 "$work"/model/*.safetensors
+    expect "exit code 2" exits_with 2 wait $!
+    expect "the cause to be named" grep "was cut from" "$work/notes"
+}
+
 try_cuda() {
     local emulator=$root/build/emulator
     if [[ ! -f $emulator/libcuda.so.1 ]]; then
@@ -146,6 +157,7 @@ expect "an entry among the installed programs" wine reg query "$uninstall_key"
 
 try_platform_tests
 try_command_line
+try_lost_weights
 try_cuda
 try_window
 try_upgrade
