@@ -14,11 +14,11 @@ cd "$1"
 qt_plugins=$2
 notices=share/doc/kvscope/third-party
 
+# None for Wayland, whose desktops also speak X11. Qt draws a title bar there only if it can load the machine's own
+# graphics driver, which may need newer libraries than these.
 plugins=(
-    platforms/libq{offscreen,wayland-generic,xcb}.so
+    platforms/libq{offscreen,xcb}.so
     platforminputcontexts/lib{compose,ibus}platforminputcontextplugin.so
-    wayland-decoration-client/libbradient.so
-    wayland-shell-integration/libxdg-shell.so
 )
 
 # libraries_of FILE...: prints the path of each library that they need, directly or not.
