@@ -40,7 +40,11 @@ make_prefix() {
 
 try_platform_tests() {
     step "Running the tests of files, locks and streams"
-    WINEPATH="$installed;$cache/windows/installed/bin" wine "$root/build-package-windows/bin/platform_test.exe"
+    rm -f "$report/tests.txt"
+    # With no console, Qt Test would send its report to a debugger.
+    WINEPATH="$installed;$cache/windows/installed/bin" \
+        wine "$root/build-package-windows/bin/platform_test.exe" -o "$report/tests.txt,txt"
+    expect "the tests to have run" grep -E '^Totals: [1-9][0-9]* passed, 0 failed' "$report/tests.txt"
 }
 
 try_command_line() {
