@@ -21,18 +21,7 @@ strip -o "$kit/bin/kvscope-cli" "$program"
 cp -R "$recipe/../../tests/fixtures/models" "$kit/models"
 cp "$recipe/run.sh" "$kit/run.sh"
 
-# glibc must stay the machine's own, to match its loader and its NVIDIA driver.
-libraries=$(ldd "$program")
-while read -r name arrow path _; do
-    case $name in
-    */ld-* | ld-linux* | lib[cm].so.* | libdl.so.* | libpthread.so.* | libresolv.so.* | librt.so.*) ;;
-    *)
-        [[ $arrow == "=>" ]] || continue
-        [[ -f $path ]] || fail "$program needs $name, which is not installed."
-        cp --dereference "$path" "$kit/lib/$name"
-        ;;
-    esac
-done <<<"$libraries"
+"$recipe/../needed_libraries.sh" "$program" | xargs --delimiter '\n' cp --dereference --target-directory "$kit/lib"
 
 bytes=$(du --bytes --summarize --total "${parts[@]}" | tail -n 1 | cut -f 1)
 ((bytes < limit_bytes)) || fail "$kit holds $((bytes / 1000000)) MB, and must stay under $((limit_bytes / 1000000)) MB."

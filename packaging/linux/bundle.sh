@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# bundle.sh FOLDER QT_PLUGINS: makes an installed KVScope run from anywhere. It copies in Qt's plugins, every library
-# but glibc, which must stay the machine's own to match its loader and its NVIDIA driver, and their licences.
+# bundle.sh FOLDER QT_PLUGINS: makes an installed KVScope run from anywhere. It copies in Qt's plugins, the libraries
+# that it needs, and their licences.
 set -euo pipefail
 shopt -s inherit_errexit
+
+recipe=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 
 fail() {
     echo "bundle.sh: $*" >&2
@@ -21,22 +23,6 @@ plugins=(
     platforminputcontexts/lib{compose,ibus}platforminputcontextplugin.so
 )
 
-# libraries_of FILE...: prints the path of each library that they need, directly or not.
-libraries_of() {
-    local listing name arrow path
-    listing=$(LD_LIBRARY_PATH='' ldd "$@")
-    while read -r name arrow path _; do
-        case $name in
-        lib[cm].so.* | libdl.so.* | libpthread.so.* | libresolv.so.* | librt.so.*) ;;
-        *)
-            [[ $arrow == "=>" ]] || continue
-            [[ -f $path ]] || fail "$name is needed, and is not installed."
-            echo "$path"
-            ;;
-        esac
-    done <<<"$listing" | sort --unique
-}
-
 # Prints the Debian package that has a file. It may know the file by its path under /usr, or without that.
 package_of() {
     local file found
@@ -47,7 +33,7 @@ package_of() {
 }
 
 originals=("${plugins[@]/#/$qt_plugins/}")
-listing=$(libraries_of bin/* "${originals[@]}")
+listing=$(LD_LIBRARY_PATH='' "$recipe/../needed_libraries.sh" bin/* "${originals[@]}")
 mapfile -t libraries <<<"$listing"
 mkdir -p lib
 install --mode 644 "${libraries[@]}" lib

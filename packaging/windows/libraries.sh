@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# libraries.sh CACHE [NAME...]: cross-builds the libraries of packaging/dependencies/windows.txt into CACHE/installed.
+# libraries.sh CACHE: cross-builds the libraries of packaging/dependencies/windows.txt into CACHE/installed.
 # Each is built again only when its tarball, its options or the toolchain change. A build that was stopped carries on.
 set -euo pipefail
 
@@ -8,9 +8,8 @@ root=$recipe/../..
 # shellcheck source=scripts/setup.sh
 source "$root/scripts/setup.sh"
 
-(($# > 0)) || fail "Usage: libraries.sh CACHE [NAME...]"
+(($# == 1)) || fail "Usage: libraries.sh CACHE"
 cache=$(realpath --canonicalize-missing "$1")
-shift
 prefix=$cache/installed
 unset CFLAGS CPPFLAGS CXXFLAGS LDFLAGS # they may be tuned to this machine
 
@@ -138,7 +137,7 @@ provide() {
 
 mkdir -p "$cache/sources" "$prefix/stamps"
 while read -r -u 3 name path hash; do
-    if [[ $name == [a-z]* && ($# -eq 0 || " $* " == *" $name "*) ]]; then
+    if [[ $name == [a-z]* ]]; then
         provide "$name" "$path" "$hash"
     fi
 done 3<"$dependencies/windows.txt"
