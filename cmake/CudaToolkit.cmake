@@ -4,7 +4,7 @@
 # why the build is CPU-only.
 
 set(KVSCOPE_CUDA_ARCHITECTURES 75 CACHE STRING
-    "GPU architectures to compile machine code for, such as 75;86;120. Any newer GPU runs the lowest one's PTX.")
+    "GPU architectures to compile machine code for beside 80, such as 75;90;120. Any other runs compute_80 PTX.")
 set(KVSCOPE_KIT_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING "The same for the packages and the GPU kit")
 
 function(kvscope_find_cuda reason)
@@ -51,9 +51,11 @@ function(kvscope_add_fatbin kind)
             -P ${scripts}/ReleaseFatbin.cmake)
     else()
         set(architectures ${KVSCOPE_CUDA_ARCHITECTURES})
-        set(outputs fatbin.cpp kernels.ptx ptxas.log)
+        set(outputs fatbin.cpp kernels.fatbin kernels.ptx ptxas.log)
         set(script -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${scripts}/CudaCompile.cmake)
     endif()
+    list(APPEND architectures 80)
+    list(REMOVE_DUPLICATES architectures)
     list(SORT architectures COMPARE NATURAL)
     list(JOIN architectures "," architectures)
     file(GLOB sources CONFIGURE_DEPENDS ${kernels}/cuda/gpu/* ${kernels}/*.h)

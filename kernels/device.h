@@ -8,6 +8,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace kvscope {
 
@@ -54,6 +55,13 @@ struct WorkLimits {
     std::int32_t adapterRank = 0;
 };
 
+// The time that a device spent in one kernel.
+struct KernelTime {
+    std::string name;
+    std::int64_t launches = 0;
+    double seconds = 0;
+};
+
 // Calls take effect in order, but perhaps only at the next `download`. Any of them may throw DeviceFailure.
 // One thread uses a device at a time.
 class Device {
@@ -68,6 +76,9 @@ public:
 
     // How much of `freeBytes` that takes.
     virtual std::uint64_t scratchBytes(const WorkLimits& /*limits*/) const { return 0; }
+
+    // How much of `freeBytes` an allocation of this size takes.
+    virtual std::uint64_t takenBytes(std::uint64_t bytes) const { return bytes; }
 
     virtual Buffer allocate(std::uint64_t bytes) = 0;  // its content is undefined
     virtual void zero(void* destination, std::uint64_t bytes) = 0;
@@ -99,6 +110,13 @@ public:
 
     // Bytes per second at which the device reads its memory, measured now: the ceiling for decoding.
     virtual double measureReadBandwidth() = 0;
+
+    // Runs `work`, and gives the time in each kernel that it launched, the longest first. A device without kernels
+    // gives nothing. Timing slows `work` as a whole, so measure its speed in a run of its own.
+    virtual std::vector<KernelTime> timeKernels(const std::function<void()>& work) {
+        work();
+        return {};
+    }
 };
 
 }  // namespace kvscope

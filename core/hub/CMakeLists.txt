@@ -1,5 +1,3 @@
-pkg_check_modules(Nettle REQUIRED IMPORTED_TARGET nettle)
-
 kvscope_core_library(kvscope_hub
     access_token.cpp download.cpp gguf_variants.cpp http.cpp hub.cpp hub_name.cpp integrity.cpp model_cache.cpp
     model_files.cpp ollama_store.cpp partial_blob.cpp remote_model.cpp settings.cpp)

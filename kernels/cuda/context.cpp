@@ -6,12 +6,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 
 namespace kvscope::cuda {
 namespace {
 
 constexpr std::size_t stagingBytes = std::size_t{8} << 20;
 constexpr int turingArchitecture = 75;
+constexpr int ampereArchitecture = 80;
 
 CUdeviceptr devicePointer(const void* address) {
     return reinterpret_cast<CUdeviceptr>(address);
@@ -108,13 +110,49 @@ void Context::start(int ordinal) {
     require(driver_.cuDevicePrimaryCtxRetain(&context_, device_));
     require(driver_.cuCtxSetCurrent(context_));
     require(driver_.cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING));  // the default stream cannot be captured
-    require(driver_.cuModuleLoadData(&module_, fatbinImage()));
-#define KVSCOPE_FIND(name, Arguments) require(driver_.cuModuleGetFunction(&functions_[#name], module_, #name));
-    KVSCOPE_FOR_EACH_KERNEL(KVSCOPE_FIND)
-#undef KVSCOPE_FIND
+    if (const auto file = readKernelFile()) {
+        loadKernelFile(*file);
+    } else {
+        require(loadKernels(fatbinImage()));
+    }
     void* pinned = nullptr;
     require(driver_.cuMemAllocHost(&pinned, stagingBytes));
     staging_ = {static_cast<std::byte*>(pinned), stagingBytes};
+}
+
+CUresult Context::loadKernels(const void* image) {
+#define KVSCOPE_NAME(name, Arguments) #name,
+    constexpr std::array names{KVSCOPE_FOR_EACH_KERNEL(KVSCOPE_NAME)};
+#undef KVSCOPE_NAME
+    CUresult result = driver_.cuModuleLoadData(&module_, image);
+    for (const char* name : names) {
+        if (result == CUDA_SUCCESS) {
+            result = driver_.cuModuleGetFunction(&functions_[name], module_, name);
+        }
+    }
+    return result;
+}
+
+void Context::loadKernelFile(const KernelFile& file) {
+    const auto refuse = [&](std::string_view reason) {
+        throw Error("KVSCOPE_KERNELS names {}, which {} cannot use ({}). Compile this version's kernels for sm_{} with "
+                    "an nvcc that suits a driver for CUDA {}, or unset the variable.",
+                    file.path, properties_.id, reason, properties_.architecture, properties_.cudaVersion);
+    };
+    CUresult result = loadKernels(file.image.data());
+    int sourceArchitecture = 0;
+    if (result == CUDA_SUCCESS) {
+        result =
+            driver_.cuFuncGetAttribute(&sourceArchitecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, functions_.begin()->second);
+    }
+    if (result != CUDA_SUCCESS) {
+        refuse(driver_.errorName(result));
+    }
+    // Kernels are chosen by the GPU's compute capability, and code for Turing lacks those that need Ampere.
+    if (sourceArchitecture == turingArchitecture && properties_.architecture >= ampereArchitecture) {
+        refuse("it was compiled for Turing");
+    }
+    kernelFileDigest_ = file.digest;
 }
 
 // A failure here has no remedy and nobody to be told, so results go unchecked.
@@ -234,6 +272,9 @@ void Context::synchronise() {
     makeCurrent();
     check(driver_.cuStreamSynchronize(stream_), "running its queued work");
     stagedBytes_ = 0;
+    if (timer_) {
+        timer_->collect();
+    }
 }
 
 void Context::launch(std::string_view kernel, Grid grid, std::span<std::byte> argument) {
@@ -242,15 +283,25 @@ void Context::launch(std::string_view kernel, Grid grid, std::span<std::byte> ar
     std::size_t argumentBytes = argument.size();
     std::array<void*, 5> extra{CU_LAUNCH_PARAM_BUFFER_POINTER, argument.data(), CU_LAUNCH_PARAM_BUFFER_SIZE,
                                &argumentBytes, CU_LAUNCH_PARAM_END};
+    if (timer_) {
+        timer_->start();
+    }
     const CUresult result = driver_.cuLaunchKernel(functions_.at(kernel), grid.x, grid.y, grid.z, gpu::blockThreads, 1,
                                                    1, 0, stream_, nullptr, extra.data());
     if (result != CUDA_SUCCESS) {
         check(result, fmt::format("launching {}", kernel));
     }
+    if (timer_) {
+        timer_->stop(kernel);
+    }
 }
 
 void Context::repeat(std::uint64_t key, const std::function<void()>& operations) {
     makeCurrent();
+    if (timer_) {
+        runAsCaptured(operations);
+        return;
+    }
     auto graph = graphs_.find(key);
     if (graph == graphs_.end()) {
         graph = graphs_.emplace(key, capture(operations)).first;
@@ -258,21 +309,29 @@ void Context::repeat(std::uint64_t key, const std::function<void()>& operations)
     check(driver_.cuGraphLaunch(graph->second, stream_), "launching a graph");
 }
 
-CUgraphExec Context::capture(const std::function<void()>& operations) {
-    constexpr std::string_view activity = "recording a graph";
-    check(driver_.cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), activity);
-    CUgraph graph = nullptr;
+void Context::runAsCaptured(const std::function<void()>& operations) {
     capturing_ = true;
     try {
         operations();
     } catch (...) {
         capturing_ = false;
+        throw;
+    }
+    capturing_ = false;
+}
+
+CUgraphExec Context::capture(const std::function<void()>& operations) {
+    constexpr std::string_view activity = "recording a graph";
+    check(driver_.cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), activity);
+    CUgraph graph = nullptr;
+    try {
+        runAsCaptured(operations);
+    } catch (...) {
         if (tryMakeCurrent() && driver_.cuStreamEndCapture(stream_, &graph) == CUDA_SUCCESS) {
             driver_.cuGraphDestroy(graph);
         }
         throw;
     }
-    capturing_ = false;
     makeCurrent();
     check(driver_.cuStreamEndCapture(stream_, &graph), activity);
     CUgraphExec executable = nullptr;
@@ -287,6 +346,21 @@ void Context::forgetGraphs() {
     while (!graphs_.empty()) {
         check(driver_.cuGraphExecDestroy(graphs_.extract(graphs_.begin()).mapped()), "freeing a graph");
     }
+}
+
+std::vector<KernelTime> Context::timeKernels(const std::function<void()>& work) {
+    assert(!timer_ && !capturing_);
+    timer_.emplace(*this);
+    try {
+        work();
+        synchronise();
+    } catch (...) {
+        timer_.reset();
+        throw;
+    }
+    std::vector<KernelTime> times = timer_->totals();
+    timer_.reset();
+    return times;
 }
 
 }  // namespace kvscope::cuda

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cuda/driver.h"
+#include "cuda/kernel_file.h"
 #include "cuda/kernel_table.h"
+#include "cuda/kernel_timer.h"
 #include "device.h"
 
 #include <string_view>
@@ -64,7 +66,13 @@ public:
 
     const GpuProperties& properties() const { return properties_; }
     CUstream stream() const { return stream_; }
+    const Driver& driver() const { return driver_; }
+
+    // Whether the operations of `repeat` are running, even if a timer keeps them out of a graph.
     bool isCapturing() const { return capturing_; }
+
+    // Empty unless the kernels come from the file that KVSCOPE_KERNELS names.
+    const std::string& kernelFileDigest() const { return kernelFileDigest_; }
 
     std::uint64_t freeBytes();
     Buffer allocate(std::uint64_t bytes);
@@ -81,15 +89,21 @@ public:
     void repeat(std::uint64_t key, const std::function<void()>& operations);
     void forgetGraphs();
 
+    std::vector<KernelTime> timeKernels(const std::function<void()>& work);
+    KernelTimer* timer() { return timer_ ? &*timer_ : nullptr; }  // null outside timeKernels
+
     void makeCurrent();
     // The same for destructors: false if no call may be made.
     bool tryMakeCurrent() noexcept;
-    [[noreturn]] void lose(std::string_view activity, std::string_view error);
+    void check(CUresult result, std::string_view activity);
 
 private:
     void start(int ordinal);
+    CUresult loadKernels(const void* image);
+    void loadKernelFile(const KernelFile& file);
     void release() noexcept;
-    void check(CUresult result, std::string_view activity);
+    [[noreturn]] void lose(std::string_view activity, std::string_view error);
+    void runAsCaptured(const std::function<void()>& operations);
     void launch(std::string_view kernel, Grid grid, std::span<std::byte> argument);
     CUgraphExec capture(const std::function<void()>& operations);
 
@@ -102,6 +116,8 @@ private:
     std::unordered_map<std::string_view, CUfunction> functions_;
     std::unordered_map<std::uint64_t, CUgraphExec> graphs_;
     bool capturing_ = false;
+    std::string kernelFileDigest_;
+    std::optional<KernelTimer> timer_;
     // Pinned memory that every copy goes through, so that an upload waits for nothing until it is full.
     std::span<std::byte> staging_;
     std::size_t stagedBytes_ = 0;  // that queued uploads have yet to read

@@ -8,6 +8,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 namespace kvscope::cuda {
@@ -59,31 +60,49 @@ public:
     }
 
     // cuBLAS is column-major, so it sees each matrix transposed, and computes outputᵀ = weights * inputᵀ.
-    void multiply(const BfloatProduct& product) override {
+    bool multiply(const BfloatProduct& product) override {
         context_.makeCurrent();
         const float one = 1;
         const float zero = 0;
+        KernelTimer* const timer = context_.timer();
+        if (timer != nullptr) {
+            timer->start();
+        }
         const cublasStatus_t status =
             gemm_(handle_, CUBLAS_OP_T, CUBLAS_OP_N, product.outputs, product.rows, product.columns, &one,
                   product.weights, CUDA_R_16BF, product.columns, product.input, CUDA_R_16BF, product.columns, &zero,
                   product.output, CUDA_R_32F, product.outputStride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
-        if (status == CUBLAS_STATUS_ALLOC_FAILED) {
-            throw DeviceFailure(FaultKind::OutOfMemory,
-                                fmt::format("{} ran out of memory inside cuBLAS.", context_.properties().id));
-        }
         if (status != CUBLAS_STATUS_SUCCESS) {
-            context_.synchronise();  // an earlier kernel's error is the better one to report, if there is one
-            context_.lose("multiplying with cuBLAS (KVSCOPE_CUBLAS=off avoids it)", statusName_(status));
+            noteFailure(status);
+            return false;
         }
+        if (timer != nullptr) {
+            timer->stop("cuBLAS");
+        }
+        return true;
     }
 
 private:
+    // Three statuses reject the request itself, before anything is launched. Each of the others reports a failed call
+    // to CUDA, which may or may not have left a sticky error. Only the driver can tell, and it then throws the loss.
+    void noteFailure(cublasStatus_t status) {
+        if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH &&
+            status != CUBLAS_STATUS_INVALID_VALUE) {
+            context_.synchronise();
+        }
+        if (loggedStatuses_.insert(status).second) {
+            logWarning(fmt::format("cuBLAS declined a product on {} ({}), so KVScope's own kernel computes it.",
+                                   context_.properties().id, statusName_(status)));
+        }
+    }
+
     Context& context_;
     decltype(&cublasDestroy) destroy_ = nullptr;
     decltype(&cublasGetStatusName) statusName_ = nullptr;
     GemmEx* gemm_ = nullptr;
     Buffer workspace_;
     cublasHandle_t handle_ = nullptr;
+    std::set<cublasStatus_t> loggedStatuses_;
 };
 
 // The copies in a folder that is the library's own, a toolkit, or NVIDIA's Python package.

@@ -22,7 +22,8 @@ class Cublas {
 public:
     virtual ~Cublas() = default;
 
-    virtual void multiply(const BfloatProduct& product) = 0;
+    // False if cuBLAS declined and the GPU is still sound. The caller must then write the whole output another way.
+    [[nodiscard]] virtual bool multiply(const BfloatProduct& product) = 0;
 };
 
 struct FoundCublas {

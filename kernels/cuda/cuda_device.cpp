@@ -50,6 +50,9 @@ public:
                         .chunkTokens = promptChunkTokens,
                         .cacheRunElements = 8,  // as gpu/cache.cuh has it
                         .advice = found.advice};
+        if (const std::string& digest = context_.kernelFileDigest(); !digest.empty()) {
+            description_.detail += ", KVSCOPE_KERNELS " + digest;
+        }
     }
 
     const DeviceDescription& description() const override { return description_; }
@@ -73,6 +76,7 @@ public:
         return total;
     }
 
+    std::uint64_t takenBytes(std::uint64_t bytes) const override { return cuda::takenBytes(bytes); }
     Buffer allocate(std::uint64_t bytes) override { return context_.allocate(bytes); }
     void zero(void* destination, std::uint64_t bytes) override { context_.zero(destination, bytes); }
     void upload(void* destination, std::span<const std::byte> source) override { context_.upload(destination, source); }
@@ -164,6 +168,10 @@ public:
         read(passes);
         const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
         return static_cast<double>(bytes) * passes / elapsed.count();
+    }
+
+    std::vector<KernelTime> timeKernels(const std::function<void()>& work) override {
+        return context_.timeKernels(work);
     }
 
 private:

@@ -40,6 +40,12 @@
     FUNCTION(cuGraphLaunch)                                                                                            \
     FUNCTION(cuGraphDestroy)                                                                                           \
     FUNCTION(cuGraphExecDestroy)                                                                                       \
+    FUNCTION(cuEventCreate)                                                                                            \
+    FUNCTION(cuEventDestroy)                                                                                           \
+    FUNCTION(cuEventRecord)                                                                                            \
+    FUNCTION(cuEventElapsedTime)                                                                                       \
+    FUNCTION(cuFuncGetAttribute)                                                                                       \
+    FUNCTION(cuLaunchHostFunc)                                                                                         \
     FUNCTION(cuLaunchKernel)
 
 namespace kvscope::cuda {

@@ -69,20 +69,29 @@ void Products::project(const ProjectArguments& arguments) {
     }
 
     // cuBLAS stays out of graphs, so that decoding keeps fp32 activations at every batch size.
-    const bool useCublas = cublas_ != nullptr && !context_.isCapturing();
+    bool useCublas = cublas_ != nullptr && !context_.isCapturing();
     const int columns = arguments.linears[0].weight.columns;
     const float* input = arguments.input;
     assert(sizeof(float) * rows * columns <= activationBytes(limits_));
-    if (useCublas) {
-        context_.launch(kernel::stageRows, {rows},
-                        {input, columns, arguments.norm, nullptr, addressOf<std::uint16_t>(stagedInput_)});
-    } else if (arguments.norm.scale != nullptr) {
-        context_.launch(kernel::stageRows, {rows}, {input, columns, arguments.norm, addressOf<float>(stagedInput_)});
-        input = addressOf<float>(stagedInput_);
-    }
+    const auto stage = [&] {
+        if (useCublas) {
+            context_.launch(kernel::stageRows, {rows},
+                            {input, columns, arguments.norm, nullptr, addressOf<std::uint16_t>(stagedInput_)});
+        } else if (arguments.norm.scale != nullptr) {
+            context_.launch(kernel::stageRows, {rows},
+                            {input, columns, arguments.norm, addressOf<float>(stagedInput_)});
+            input = addressOf<float>(stagedInput_);
+        }
+    };
+    stage();
     const auto multiply = [&](const Matrix& weight, float* output, int outputStride) {
-        const gpu::MatmulArguments product{input, rows, weight, output, outputStride};
-        useCublas ? multiplyWithCublas(product) : multiplyInTiles(product);
+        if (useCublas && !multiplyWithCublas({input, rows, weight, output, outputStride})) {
+            useCublas = false;
+            stage();
+        }
+        if (!useCublas) {
+            multiplyInTiles({input, rows, weight, output, outputStride});
+        }
     };
 
     float* output = arguments.output;
@@ -191,7 +200,7 @@ void Products::multiplyInTiles(const gpu::MatmulArguments& product) {
 }
 
 // The input is the one that has been staged as bf16.
-void Products::multiplyWithCublas(const gpu::MatmulArguments& product) {
+bool Products::multiplyWithCublas(const gpu::MatmulArguments& product) {
     const Matrix& weight = product.weight;
     const bool converts = weight.type != WeightType::BF16;
     const std::int64_t rowBytes = weightBytes(WeightType::BF16, weight.columns);
@@ -212,9 +221,12 @@ void Products::multiplyWithCublas(const gpu::MatmulArguments& product) {
         } else {
             bfloats = static_cast<const std::byte*>(weight.data) + firstRow * rowBytes;
         }
-        cublas_->multiply({stagedInput_.get(), bfloats, product.rows, weight.columns, outputs,
-                           product.output + firstRow, product.outputStride});
+        if (!cublas_->multiply({stagedInput_.get(), bfloats, product.rows, weight.columns, outputs,
+                                product.output + firstRow, product.outputStride})) {
+            return false;
+        }
     }
+    return true;
 }
 
 }  // namespace kvscope::cuda

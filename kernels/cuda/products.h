@@ -23,7 +23,7 @@ private:
     void matvec(gpu::MatvecArguments arguments);
     void launchMatvec(const gpu::MatvecArguments& arguments);
     void multiplyInTiles(const gpu::MatmulArguments& product);
-    void multiplyWithCublas(const gpu::MatmulArguments& product);
+    bool multiplyWithCublas(const gpu::MatmulArguments& product);
 
     Context& context_;
     Cublas* cublas_;

@@ -32,8 +32,8 @@ add_custom_command(
     VERBATIM)
 
 add_library(kvscope_emulated_driver SHARED
-    access_checks.cpp arena.cpp compiled_kernels.cpp device_api.cpp grid.cpp half_floats.cpp kernels_on_host.cpp
-    launch_api.cpp machine.cpp)
+    access_checks.cpp arena.cpp compiled_kernels.cpp device_api.cpp event_api.cpp grid.cpp half_floats.cpp image.cpp
+    kernels_on_host.cpp launch_api.cpp machine.cpp)
 target_link_libraries(kvscope_emulated_driver PUBLIC kvscope_emulator_settings PRIVATE Boost::context)
 target_compile_options(kvscope_emulated_driver PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(kvscope_emulated_driver PRIVATE LINKER:-Bsymbolic-functions)
@@ -47,5 +47,20 @@ set_target_properties(kvscope_emulated_driver kvscope_emulated_cublas
     PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
 add_custom_target(kvscope_emulator DEPENDS kvscope_emulated_driver kvscope_emulated_cublas)
 
-kvscope_test(emulator_strictness_test
-    SOURCES planted_kernels.cpp strictness_test.cpp LIBRARIES kvscope_emulated_cublas kvscope_cuda)
+# Images of an empty kernel, on which to try what a driver loads. The emulator finds kernels by name in any image.
+set(images ${CMAKE_CURRENT_BINARY_DIR}/images)
+file(CONFIGURE OUTPUT ${images}/empty.cu CONTENT "__global__ void empty() {}\n")
+add_custom_command(
+    OUTPUT ${images}/sm_86.cubin ${images}/sm_90.cubin ${images}/compute_75.fatbin
+    COMMAND ${KVSCOPE_NVCC} --cubin -arch=sm_86 -o sm_86.cubin empty.cu
+    COMMAND ${KVSCOPE_NVCC} --cubin -arch=sm_90 -o sm_90.cubin empty.cu
+    COMMAND ${KVSCOPE_NVCC} --fatbin -arch=compute_75 -o compute_75.fatbin empty.cu
+    DEPENDS ${KVSCOPE_NVCC}
+    WORKING_DIRECTORY ${images}
+    VERBATIM)
+add_library(kvscope_test_images INTERFACE ${images}/sm_86.cubin)
+target_compile_definitions(kvscope_test_images INTERFACE KVSCOPE_TEST_IMAGES="${images}")
+target_link_libraries(kvscope_test_images INTERFACE kvscope_cuda_headers)
+
+kvscope_test(emulator_strictness_test SOURCES planted_kernels.cpp strictness_test.cpp
+    LIBRARIES kvscope_emulated_cublas kvscope_cuda kvscope_test_images)

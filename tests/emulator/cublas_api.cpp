@@ -155,6 +155,9 @@ const char* cublasGetStatusName(cublasStatus_t status) {
     case CUBLAS_STATUS_INVALID_VALUE: return "CUBLAS_STATUS_INVALID_VALUE";
     case CUBLAS_STATUS_ARCH_MISMATCH: return "CUBLAS_STATUS_ARCH_MISMATCH";
     case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
+    case CUBLAS_STATUS_MAPPING_ERROR: return "CUBLAS_STATUS_MAPPING_ERROR";
+    case CUBLAS_STATUS_INTERNAL_ERROR: return "CUBLAS_STATUS_INTERNAL_ERROR";
+    case CUBLAS_STATUS_LICENSE_ERROR: return "CUBLAS_STATUS_LICENSE_ERROR";
     default: return "CUBLAS_STATUS_EXECUTION_FAILED";
     }
 }
@@ -197,8 +200,14 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t operationA,
                             int n, int k, const void* alpha, const void* a, cudaDataType typeA, int lda, const void* b,
                             cudaDataType typeB, int ldb, const void* beta, void* c, cudaDataType typeC, int ldc,
                             cublasComputeType_t computeType, cublasGemmAlgo_t /*algorithm*/) {
-    return callCublas(__func__, [&] {
+    auto plantedStatus = CUBLAS_STATUS_SUCCESS;
+    const cublasStatus_t status = callCublas(__func__, [&] {
         Context& context = contextOf(handle);
+        plantedStatus = static_cast<cublasStatus_t>(
+            numberFromEnvironment("KVSCOPE_EMU_GEMM_STATUS", CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_LICENSE_ERROR));
+        if (plantedStatus != CUBLAS_STATUS_SUCCESS) {
+            return;
+        }
         // The real library would go back to a pool of its own without a word, and take memory that nobody budgeted.
         if (handle->workspaceWasReset) {
             refuse(CUDA_ERROR_INVALID_VALUE, "cublasSetStream has reset the workspace");
@@ -232,4 +241,5 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t operationA,
             }
         });
     });
+    return status != CUBLAS_STATUS_SUCCESS ? status : plantedStatus;
 }

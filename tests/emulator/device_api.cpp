@@ -68,9 +68,12 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
         KVSCOPE_NAME(CUDA_ERROR_INVALID_DEVICE)
         KVSCOPE_NAME(CUDA_ERROR_INVALID_IMAGE)
         KVSCOPE_NAME(CUDA_ERROR_INVALID_CONTEXT)
+        KVSCOPE_NAME(CUDA_ERROR_NO_BINARY_FOR_GPU)
+        KVSCOPE_NAME(CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
         KVSCOPE_NAME(CUDA_ERROR_INVALID_HANDLE)
         KVSCOPE_NAME(CUDA_ERROR_ILLEGAL_STATE)
         KVSCOPE_NAME(CUDA_ERROR_NOT_FOUND)
+        KVSCOPE_NAME(CUDA_ERROR_NOT_READY)
         KVSCOPE_NAME(CUDA_ERROR_ILLEGAL_ADDRESS)
         KVSCOPE_NAME(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
         KVSCOPE_NAME(CUDA_ERROR_LAUNCH_TIMEOUT)
@@ -89,9 +92,7 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-    return call(__func__, [&] {
-        *version = static_cast<int>(numberFromEnvironment("KVSCOPE_EMU_DRIVER_VERSION", CUDA_VERSION, 99'999));
-    });
+    return call(__func__, [&] { *version = driverVersion(); });
 }
 
 CUresult cuInit(unsigned flags) {

@@ -1,15 +1,14 @@
 // The driver's functions for modules, launches, streams and graphs. cuda.h gives them their exported names.
+#include "image.h"
 #include "machine.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 using namespace kvscope::emulator;
 
 namespace {
 
-constexpr std::uint32_t fatbinMagic = 0xBA55ED50;
 constexpr unsigned maxGridX = 0x7FFFFFFF;
 constexpr unsigned maxGridYOrZ = 65535;
 constexpr unsigned maxBlockZ = 64;
@@ -126,11 +125,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     return call(__func__, [&] {
         Context& context = currentContext();
         refuseDuringCapture();
-        if (reinterpret_cast<std::uintptr_t>(image) % 8 != 0 ||
-            std::memcmp(image, &fatbinMagic, sizeof(fatbinMagic)) != 0) {
-            refuse(CUDA_ERROR_INVALID_IMAGE, "the image is not an aligned fatbin");
-        }
-        *module = &context.modules.emplace_back();
+        *module = &context.modules.emplace_back(CUmod_st{chooseCode(image)});
     });
 }
 
@@ -144,7 +139,18 @@ CUresult cuModuleUnload(CUmodule module) {
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     return call(__func__, [&] {
-        *function = &findHandle(currentContext().modules, module, "module")->functions.emplace_back(findKernel(name));
+        CUmod_st& loaded = *findHandle(currentContext().modules, module, "module");
+        *function = &loaded.functions.emplace_back(findKernel(name));
+        (*function)->sourceArchitecture = loaded.sourceArchitecture;
+    });
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+    return call(__func__, [&] {
+        if (attribute != CU_FUNC_ATTRIBUTE_PTX_VERSION) {
+            refuse(CUDA_ERROR_NOT_SUPPORTED, "this attribute is not emulated");
+        }
+        *value = findFunction(currentContext(), function).sourceArchitecture;
     });
 }
 

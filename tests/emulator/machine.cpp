@@ -97,6 +97,10 @@ std::uint64_t numberFromEnvironment(const char* name, std::uint64_t fallback, st
     return number;
 }
 
+int driverVersion() {
+    return static_cast<int>(numberFromEnvironment("KVSCOPE_EMU_DRIVER_VERSION", CUDA_VERSION, 99'999));
+}
+
 void requireInitialised() {
     if (!machine().initialised) {
         refuse(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");

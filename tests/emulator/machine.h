@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -42,10 +43,17 @@ struct CUgraphExec_st {
 struct CUfunc_st {
     kvscope::emulator::CompiledKernel compiled;
     kvscope::emulator::HostKernel host;
+    int sourceArchitecture = 0;
 };
 
 struct CUmod_st {
+    int sourceArchitecture = 0;  // of the code that was chosen from its image: 80 for compute_80
     std::list<CUfunc_st> functions;
+};
+
+struct CUevent_st {
+    using Stamp = std::optional<std::chrono::steady_clock::time_point>;  // empty until the stream gets there
+    std::shared_ptr<Stamp> stamp;                                        // of the latest record, or null
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -73,6 +81,7 @@ struct Context {
     CUstream_st defaultStream;
     std::list<CUstream_st> streams;
     std::list<CUmod_st> modules;
+    std::list<CUevent_st> events;
     std::list<CUgraph_st> graphs;
     std::list<CUgraphExec_st> executableGraphs;
     CUresult stickyError = CUDA_SUCCESS;
@@ -116,6 +125,7 @@ struct CallFailure {
 CUresult call(const char* name, const std::function<void()>& body);
 
 std::uint64_t numberFromEnvironment(const char* name, std::uint64_t fallback, std::uint64_t highest);
+int driverVersion();  // 12020 for CUDA 12.2
 void requireInitialised();
 Context& currentContext();  // fails with its sticky error, if it has one
 

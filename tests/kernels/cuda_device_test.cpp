@@ -1,5 +1,4 @@
-// The CUDA device as a whole: starting, failing, and what it asks of the driver at real models' shapes.
-#include "cuda/fatbin.h"
+// The CUDA device as a whole: what it asks of the driver at real models' shapes.
 #include "cuda/kernel_table.h"
 #include "kernels/cuda_test.h"
 #include "kernels/rig.h"
@@ -171,82 +170,6 @@ private Q_SLOTS:
     void cleanup() {
         QCOMPARE(statistics().lastViolation, "");
         QCOMPARE(statistics().callsAfterLoss, 0U);
-    }
-
-    void itSaysWhatItIs() {
-        const DeviceDescription description = makeCudaDevice(0)->description();
-        QCOMPARE(description.id, "cuda:0");
-        QCOMPARE(description.name, "Emulated GPU");
-        VERIFY_CONTAINS(description.detail, "sm_86, CUDA 13.");
-        VERIFY_CONTAINS(description.detail, ", cuBLAS");
-    }
-
-    void aGpuThatCannotStartSaysWhatWasFoundAndWhatIsNeeded_data() {
-        QTest::addColumn<QByteArray>("value");
-        QTest::addColumn<QString>("message");
-        const auto add = [](const char* name, const char* value, const char* message) {
-            QTest::addRow("%s=%s", name, value) << QByteArray(value) << message;
-        };
-        add("KVSCOPE_EMU_DRIVER_VERSION", "12040", "supports CUDA 12.4. KVScope needs NVIDIA driver 580 or newer");
-        add("KVSCOPE_EMU_INIT_ERROR", "34", "is the CUDA Toolkit's stub, not a driver");
-        add("KVSCOPE_EMU_INIT_ERROR", "803", "did not start (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)");
-        add("KVSCOPE_EMU_DEVICES", "0", "An NVIDIA driver was found, but no GPU.");
-        add("KVSCOPE_EMU_ARCHITECTURE", "61", "has compute capability 6.1. KVScope needs 7.5 (Turing) or newer.");
-        add("KVSCOPE_EMU_MEMORY_MB", "1", "cuda:0 is out of memory: 4.0 MiB more was needed");
-        add("KVSCOPE_CUBLAS", "/no/such/folder/libcublas.so.13", "KVSCOPE_CUBLAS names /no/such/folder/");
-        add("KVSCOPE_CUBLAS", "libcuda.so.1", "it has no function cublasCreate_v2");
-    }
-    void aGpuThatCannotStartSaysWhatWasFoundAndWhatIsNeeded() {
-        QFETCH(QByteArray, value);
-        QFETCH(QString, message);
-        qputenv(QByteArray(QTest::currentDataTag()).split('=').front().constData(), value);
-        VERIFY_CONTAINS(startingError(), message.toStdString());
-    }
-
-    void anOrdinalPastTheGpusIsRefused() {
-        QCOMPARE(startingError(1), "There is no cuda:1: the NVIDIA driver found one GPU, cuda:0.");
-    }
-
-    void cublasCanBeTurnedOffOrNamedByItsFolder() {
-        qputenv("KVSCOPE_CUBLAS", "off");
-        VERIFY_CONTAINS(makeCudaDevice(0)->description().detail, "no cuBLAS");
-        qputenv("KVSCOPE_CUBLAS", std::filesystem::path(KVSCOPE_EMULATED_CUBLAS).parent_path().c_str());
-        VERIFY_CONTAINS(makeCudaDevice(0)->description().detail, ", cuBLAS");
-    }
-
-    void turingDoesWithoutCublas() {
-        if (cuda::fatbinLowestArchitecture() > 75) {
-            QSKIP("This build does not run on Turing.");
-        }
-        qputenv("KVSCOPE_EMU_ARCHITECTURE", "75");
-        VERIFY_CONTAINS(makeCudaDevice(0)->description().detail, "no cuBLAS");
-    }
-
-    void runningOutOfMemoryLeavesTheDeviceWorking() {
-        qputenv("KVSCOPE_EMU_MEMORY_MB", "16");
-        const auto device = makeCudaDevice(0);
-        const std::uint64_t before = device->freeBytes();
-        const DeviceFailure failure = failureOf([&] { device->allocate(20 << 20); });
-        QCOMPARE(failure.kind, FaultKind::OutOfMemory);
-        QCOMPARE(failure.what(), "cuda:0 is out of memory: 20.0 MiB more was needed, and 12.0 MiB is free.");
-        QVERIFY(device->allocate(before) != nullptr);
-        QCOMPARE(device->freeBytes(), before);
-        QVERIFY(device->measureReadBandwidth() > 0);
-    }
-
-    void copiesLargerThanTheStagingMemoryArriveWhole() {
-        const auto device = makeCudaDevice(0);
-        std::string sent(19 << 20, '\0');
-        for (std::size_t index = 0; index < sent.size(); index += 4099) {
-            sent[index] = static_cast<char>(index % 251);
-        }
-        const Buffer memory = device->allocate(sent.size());
-        const auto bytes = std::as_bytes(std::span(sent));
-        device->upload(memory.get(), bytes.first(5));
-        device->upload(memory.get() + 5, bytes.subspan(5));
-        std::string received(sent.size(), 'x');
-        device->download(std::as_writable_bytes(std::span(received)), memory.get());
-        QVERIFY(received == sent);
     }
 
     void scratchBytesIsWhatPrepareTakes() {

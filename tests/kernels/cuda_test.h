@@ -16,9 +16,11 @@ inline constexpr WorkLimits smallLimits{1, 1, 8, 1, 2, 1, 1};
 inline void resetEmulator() {
     emulator::restart();
     for (const char* name : {"DEVICES", "MEMORY_MB", "ARCHITECTURE", "MULTIPROCESSORS", "DRIVER_VERSION", "INIT_ERROR",
-                             "LAUNCH_ONLY", "FAIL_AT_LAUNCH"}) {
+                             "LAUNCH_ONLY", "FAIL_AT_LAUNCH", "GEMM_STATUS"}) {
         qunsetenv((QByteArray("KVSCOPE_EMU_") + name).constData());
     }
+    qunsetenv("KVSCOPE_KERNELS");
+    qunsetenv("CUDA_FORCE_PTX_JIT");
     qputenv("KVSCOPE_CUBLAS", KVSCOPE_EMULATED_CUBLAS);
 }
 
