@@ -11,7 +11,7 @@ namespace {
 constexpr int leastUsefulContext = 512;
 
 // Checks each device's layers against its free memory.
-std::vector<MemoryBudget> budgetsFor(const Model& model, const Placement& placement, const WorkLimits& limits) {
+std::vector<MemoryBudget> budgetsFor(const Model& model, const Placement& placement) {
     std::vector<MemoryBudget> budgets;
     for (const PlacedLayers& part : placement.parts) {
         onDevice(*part.device, [&] {
@@ -21,8 +21,8 @@ std::vector<MemoryBudget> budgetsFor(const Model& model, const Placement& placem
                     ? std::min(model.tensors->copiedBytes(), model.weights.bytesOf(part.layers))
                     : 0;
             const MemoryBudget& budget =
-                budgets.emplace_back(model, part.layers, placement.shape, placement.chunkTokens,
-                                     part.device->freeBytes() + takenBytes, part.device->scratchBytes(limits));
+                budgets.emplace_back(*part.device, model, part.layers, placement.shape, placement.chunkTokens,
+                                     part.device->freeBytes() + takenBytes);
             if (budget.fittingTokens < std::min(budget.contextTokens, leastUsefulContext)) {
                 throw DeviceFailure(FaultKind::OutOfMemory, budget.describe());
             }
@@ -139,12 +139,12 @@ struct Decoder::Stage {
 
 Decoder::Decoder(Placement placement, Model& model, const ProgressCallback& onProgress, const std::stop_token& stop)
     : placement_(std::move(placement)), model_(model),
-      limits_(workLimitsFor(model, placement_.shape, placement_.chunkTokens)),
-      budgets_(budgetsFor(model, placement_, limits_)), sampleable_(sampleableTokens(model)),
-      cache_(layerDevicesOf(placement_), model.spec, placement_.shape) {
+      limits_(workLimitsFor(model, placement_.shape, placement_.chunkTokens)), budgets_(budgetsFor(model, placement_)),
+      sampleable_(sampleableTokens(model)),
+      cache_(layerDevicesOf(placement_), model.spec, placement_.shape, placement_.chunkTokens) {
     Progress progress{"Loading the weights"};
-    for (const MemoryBudget& budget : budgets_) {
-        progress.totalBytes += budget.weightBytes;
+    for (const PlacedLayers& part : placement_.parts) {
+        progress.totalBytes += model.weights.bytesOf(part.layers);
     }
     const auto onBytes = [&](std::uint64_t bytes) {
         throwIfCancelled(stop);

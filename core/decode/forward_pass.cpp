@@ -1,7 +1,6 @@
 #include "decode/forward_pass.h"
 
 #include <array>
-#include <numeric>
 
 namespace kvscope {
 namespace {
@@ -35,9 +34,13 @@ ForwardPass::ForwardPass(Device& device, const ModelSpec& spec, LayerRange layer
     }
 }
 
-std::uint64_t ForwardPass::activationBytes(const ModelSpec& spec, LayerRange layers, const WorkLimits& limits) {
-    const auto sizes = activationFloats(spec, layers, limits);
-    return std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0}) * sizeof(float);
+std::uint64_t ForwardPass::activationBytes(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                           const WorkLimits& limits) {
+    std::uint64_t bytes = 0;
+    for (const std::uint64_t floats : activationFloats(spec, layers, limits)) {
+        bytes += device.takenBytes(floats * sizeof(float));
+    }
+    return bytes;
 }
 
 void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {

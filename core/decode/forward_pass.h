@@ -14,7 +14,8 @@ public:
                 const WorkLimits& limits);
 
     // The device memory that it takes for its activations.
-    static std::uint64_t activationBytes(const ModelSpec& spec, LayerRange layers, const WorkLimits& limits);
+    static std::uint64_t activationBytes(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                         const WorkLimits& limits);
 
     // The residual stream, [tokens, hidden], on its way from one device to the next.
     void readHidden(std::span<float> rows) { device_.download(std::as_writable_bytes(rows), hidden_); }

@@ -17,7 +17,7 @@ struct CacheShape {
 class KvCache {
 public:
     // Takes no memory for pages yet. A page has a part on every device that runs layers of its group.
-    KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape);
+    KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens);
 
     std::span<CacheGroup> groups() { return groups_; }
     const LayerCache& layer(int index) const { return layers_[index]; }
@@ -51,6 +51,7 @@ private:
         std::size_t group = 0;
         std::int64_t pageBytes = 0;
         int pageLimit = 0;
+        int budgetedPages = 0;  // those of one sequence with a full context
         std::vector<Buffer> slabs;
         std::vector<PageEntry> pages;  // those with memory
         DeviceArray<PageEntry> directory;
@@ -66,7 +67,14 @@ private:
 };
 
 // The most memory that one sequence's pages take on the way to this many tokens, checkpoints aside.
-std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens,
-                            std::optional<LayerRange> layers = std::nullopt);
+std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens);
+
+// How much of a device's free memory the slabs of those pages take, for the layers that it runs.
+std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
+                           int chunkTokens, int tokens);
+
+// The same for the directories of pages, and for the page tables of all sequences.
+std::uint64_t cacheTableBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                 const CacheShape& shape);
 
 }  // namespace kvscope

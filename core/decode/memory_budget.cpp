@@ -1,11 +1,30 @@
 #include "decode/memory_budget.h"
 
 #include "decode/forward_pass.h"
+#include "decode/sequence.h"
+#include "decode/step_block.h"
 #include "units.h"
 
 #include <fmt/core.h>
 
 namespace kvscope {
+namespace {
+
+std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,
+                              int chunkTokens) {
+    const ModelSpec& spec = model.spec;
+    const WorkLimits limits = workLimitsFor(model, shape, chunkTokens);
+    const int layerCount = allLayersOf(spec).end;
+    // The device that samples holds two masks for each sequence: the tokens that it has seen, and those that it may
+    // draw.
+    const int masks = layers.end == layerCount ? 2 * shape.sequences : 0;
+    return ForwardPass::activationBytes(device, spec, layers, limits) + device.scratchBytes(limits) +
+           device.takenBytes(StepBlock::bytesFor(limits, layerCount)) +
+           cacheTableBytesFor(device, spec, layers, shape) +
+           masks * device.takenBytes(TokenMask(spec.vocabulary).words().size_bytes());
+}
+
+}  // namespace
 
 WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkTokens) {
     const ModelSpec& spec = model.spec;
@@ -19,17 +38,18 @@ WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkT
             .adapterRank = model.weights.adapterRank};
 }
 
-MemoryBudget::MemoryBudget(const Model& model, LayerRange layers, const CacheShape& shape, int chunkTokens,
-                           std::uint64_t freeOnDevice, std::uint64_t scratchBytes)
-    : weightBytes(model.weights.bytesOf(layers)),
-      activationBytes(ForwardPass::activationBytes(model.spec, layers, workLimitsFor(model, shape, chunkTokens)) +
-                      scratchBytes),
-      cacheBytes(cacheBytesFor(model.spec, shape, chunkTokens, shape.contextTokens, layers)), freeBytes(freeOnDevice),
-      contextTokens(shape.contextTokens) {
+MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,
+                           int chunkTokens, std::uint64_t freeOnDevice)
+    : activationBytes(workingBytesFor(device, model, layers, shape, chunkTokens)),
+      cacheBytes(slabBytesFor(device, model.spec, layers, shape, chunkTokens, shape.contextTokens)),
+      freeBytes(freeOnDevice), contextTokens(shape.contextTokens) {
+    for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
+        weightBytes += device.takenBytes(bytes);
+    }
     for (int tooMany = contextTokens + 1; fittingTokens + 1 < tooMany;) {
         const int tokens = (fittingTokens + tooMany) / 2;
         const std::uint64_t needed =
-            weightBytes + activationBytes + cacheBytesFor(model.spec, shape, chunkTokens, tokens, layers);
+            weightBytes + activationBytes + slabBytesFor(device, model.spec, layers, shape, chunkTokens, tokens);
         (needed <= freeBytes ? fittingTokens : tooMany) = tokens;
     }
 }

@@ -118,12 +118,8 @@ private:
     }
 
     MemoryBudget budgetOf(const Gpu& gpu, LayerRange layers) const {
-        return {model_,
-                layers,
-                shape_,
-                chunkTokens_,
-                gpu.freeBytes - desktopReserveOf(gpu.freeBytes),
-                gpu.part.device->scratchBytes(workLimitsFor(model_, shape_, chunkTokens_))};
+        return {*gpu.part.device, model_,       layers,
+                shape_,           chunkTokens_, gpu.freeBytes - desktopReserveOf(gpu.freeBytes)};
     }
 
     bool fitsOnBestGpu() const { return budgetOf(gpus_.front(), all_).fitsWhole(); }

@@ -27,9 +27,13 @@ struct Layout {
 }  // namespace
 
 StepBlock::StepBlock(Device& device, const WorkLimits& limits, int layerCount)
-    : device_(device), layerCount_(layerCount), host_(Layout(limits.sequences, limits.tokens, layerCount).end),
+    : device_(device), layerCount_(layerCount), host_(bytesFor(limits, layerCount)),
       buffer_(device.allocate(host_.size())) {
     device.zero(buffer_.get(), host_.size());
+}
+
+std::size_t StepBlock::bytesFor(const WorkLimits& limits, int layerCount) {
+    return Layout(limits.sequences, limits.tokens, layerCount).end;
 }
 
 Step StepBlock::send(std::span<const StepSequence> sequences, std::span<const StepToken> tokens) {

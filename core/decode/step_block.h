@@ -18,6 +18,8 @@ class StepBlock {
 public:
     StepBlock(Device& device, const WorkLimits& limits, int layerCount);
 
+    static std::size_t bytesFor(const WorkLimits& limits, int layerCount);
+
     // The addresses in the result depend on the number of sequences only, as a graph needs.
     Step send(std::span<const StepSequence> sequences, std::span<const StepToken> tokens);
 

@@ -37,21 +37,37 @@ void bringIntoMemory(std::span<const std::byte> bytes) {
     }
 }
 
+std::uint64_t sumOfPieces(std::span<const std::uint64_t> pieces) {
+    return std::accumulate(pieces.begin(), pieces.end(), std::uint64_t{0});
+}
+
 }  // namespace
 
-std::uint64_t WeightFacts::bytesOf(LayerRange layers) const {
+std::vector<std::uint64_t> WeightFacts::piecesOf(LayerRange layers) const {
     const bool embeds = layers.first == 0;
-    const bool hasHead = layers.end == std::ssize(layerBytes);
-    return std::accumulate(layerBytes.begin() + layers.first, layerBytes.begin() + layers.end, std::uint64_t{0}) +
-           (embeds ? embeddingBytes : 0) + (hasHead ? headBytes : 0) + (hasHead && !embeds ? tiedBytes : 0);
+    std::vector<std::uint64_t> pieces = embeds ? embeddingPieces : std::vector<std::uint64_t>();
+    for (int layer = layers.first; layer < layers.end; ++layer) {
+        pieces.insert(pieces.end(), layerPieces[layer].begin(), layerPieces[layer].end());
+    }
+    if (layers.end == std::ssize(layerPieces)) {
+        pieces.insert(pieces.end(), headPieces.begin(), headPieces.end());
+        if (!embeds && tiedBytes > 0) {
+            pieces.push_back(tiedBytes);
+        }
+    }
+    return pieces;
+}
+
+std::uint64_t WeightFacts::bytesOf(LayerRange layers) const {
+    return sumOfPieces(piecesOf(layers));
 }
 
 WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
     WeightFacts facts;
     std::map<WeightType, std::uint64_t> bytesByType;
-    std::uint64_t newBytes = 0;
+    std::vector<std::uint64_t> newPieces;
     Assembler assembler(spec, tensors, [&](const Piece& piece) {
-        newBytes += piece.bytes.size();
+        newPieces.push_back(piece.bytes.size());
         addToFingerprint(piece, facts.fingerprint);
         if (piece.role == Piece::Role::Weight) {
             bytesByType[piece.shape.type] += piece.bytes.size();
@@ -60,20 +76,20 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
     });
     Weights weights;
     assembler.addEmbedding(weights);
-    facts.embeddingBytes = std::exchange(newBytes, 0);
+    facts.embeddingPieces = std::exchange(newPieces, {});
     for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
         assembler.addLayer(layer, weights);
-        facts.layerBytes.push_back(std::exchange(newBytes, 0));
+        facts.layerPieces.push_back(std::exchange(newPieces, {}));
     }
     assembler.addHead(weights);
-    facts.headBytes = newBytes;
+    facts.headPieces = newPieces;
     tensors.requireNoneLeftOver();
 
     if (const Matrix& table = weights.embedding; weights.head.weight.data == table.data) {
         facts.tiedBytes = weightBytes(table.type, std::int64_t{table.rows} * table.columns);
     }
     facts.totalBytes = facts.bytesOf(allLayersOf(spec));
-    facts.bytesPerToken = facts.totalBytes - facts.embeddingBytes + facts.tiedBytes;
+    facts.bytesPerToken = facts.totalBytes - sumOfPieces(facts.embeddingPieces) + facts.tiedBytes;
     for (const auto& [type, bytes] : bytesByType) {
         facts.types.push_back(type);
     }

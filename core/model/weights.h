@@ -38,14 +38,15 @@ struct Weights {
 };
 
 struct WeightFacts {
-    // What a device holds that runs these layers.
+    // The size of each allocation on a device that runs these layers, and the sum of them.
+    std::vector<std::uint64_t> piecesOf(LayerRange layers) const;
     std::uint64_t bytesOf(LayerRange layers) const;
 
     std::uint64_t totalBytes = 0;
     std::uint64_t bytesPerToken = 0;  // read for each decoded token: all but the tables that are only looked up
-    std::uint64_t embeddingBytes = 0;
-    std::vector<std::uint64_t> layerBytes;
-    std::uint64_t headBytes = 0;
+    std::vector<std::uint64_t> embeddingPieces;
+    std::vector<std::vector<std::uint64_t>> layerPieces;
+    std::vector<std::uint64_t> headPieces;
     std::uint64_t tiedBytes = 0;    // the table that the head shares, unless the two are on different devices
     std::vector<WeightType> types;  // of its matrices, the one with the most bytes first
     int adapterRank = 0;            // the highest

@@ -147,7 +147,14 @@ private Q_SLOTS:
 
     void outOfMemorySaysWhatContextWouldFit() {
         REQUIRE_EMULATOR();
-        const Run load = runEmulated("KVSCOPE_EMU_MEMORY_MB=296 cli bench --synthetic smollm2-135m --device cuda");
+        const auto loadWith = [this](int mebibytes) {
+            return runEmulated("KVSCOPE_CUBLAS=off KVSCOPE_EMU_MEMORY_MB=" + std::to_string(mebibytes) +
+                               " cli bench --synthetic smollm2-135m --device cuda");
+        };
+        const std::string refusal = loadWith(100).errors;
+        VERIFY_CONTAINS(refusal, "No context would fit");
+        const int neededMebibytes = std::stoi(refusal.substr(refusal.find("It needs ") + sizeof("It needs")));
+        const Run load = loadWith(neededMebibytes - 6);  // half of its cache
         QCOMPARE(load.exitCode, 2);
         for (const char* part : {"It needs ", " is free", " tokens would fit (--ctx "}) {
             VERIFY_CONTAINS(load.errors, part);

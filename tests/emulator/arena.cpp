@@ -17,11 +17,15 @@
 namespace kvscope::emulator {
 namespace {
 
-constexpr std::size_t driverGranuleBytes = 512;  // what the smallest allocation takes from the free memory
 constexpr std::size_t spareAddressBytes = std::size_t{1} << 30;
 
 std::size_t roundUp(std::size_t bytes, std::size_t unit) {
     return (bytes + unit - 1) / unit * unit;
+}
+
+// What an allocation takes from the free memory. The driver gives whole pages of 2 MiB to one of more than 1 MiB.
+std::size_t chargeFor(std::size_t bytes) {
+    return roundUp(bytes, bytes > std::size_t{1} << 20 ? std::size_t{2} << 20 : 512);
 }
 
 std::size_t footprint(std::size_t bytes) {
@@ -107,7 +111,7 @@ bool Arena::fitsAt(std::size_t offset, std::size_t bytes) const {
 }
 
 std::byte* Arena::allocate(std::size_t bytes) {
-    if (bytes > freeBytes_ || roundUp(bytes, driverGranuleBytes) > freeBytes_) {
+    if (bytes > freeBytes_ || chargeFor(bytes) > freeBytes_) {
         return nullptr;
     }
     std::size_t offset = fitsAt(highWater_, bytes) ? highWater_ : granuleBytes;
@@ -119,7 +123,7 @@ std::byte* Arena::allocate(std::size_t bytes) {
     }
     allocations_.emplace(offset, bytes);
     highWater_ = std::max(highWater_, offset + footprint(bytes));
-    freeBytes_ -= roundUp(bytes, driverGranuleBytes);
+    freeBytes_ -= chargeFor(bytes);
     std::byte* memory = memory_.data() + offset;
     if (backed_) {
         mprotect(memory, footprint(bytes), PROT_READ | PROT_WRITE);
@@ -137,7 +141,7 @@ bool Arena::release(const void* address) {
     }
     const auto [offset, bytes] = *found;
     allocations_.erase(found);
-    freeBytes_ += roundUp(bytes, driverGranuleBytes);
+    freeBytes_ += chargeFor(bytes);
     if (backed_) {
         madvise(memory_.data() + offset, footprint(bytes), MADV_DONTNEED);
         mark(offset, bytes, false);

@@ -1,9 +1,29 @@
 // A GPU's memory: copies, running out of it, and the budget that says whether a model fits.
 #include "kernels/cuda_test.h"
+#include "kernels/hollow_tensors.h"
+#include "support/model_support.h"
+
+#include <nlohmann/json.hpp>
 
 using namespace kvscope;
 using namespace kvscope::test;
 using emulator::statistics;
+
+namespace {
+
+constexpr std::uint64_t mebibyte = 1 << 20;
+
+Engine hollowEngineOn(std::uint64_t gpuMebibytes, const QByteArray& config, int contextTokens) {
+    qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
+    qputenv("KVSCOPE_CUBLAS", "off");
+    qputenv("KVSCOPE_EMU_MEMORY_MB", std::to_string(gpuMebibytes).c_str());
+    Model model{
+        "hollow", parseModelSpec(Json::parse(config.toStdString()), "hollow"), {}, std::make_unique<HollowTensors>()};
+    model.weights = checkWeights(model.spec, *model.tensors);
+    return {std::move(model), {.device = "cuda", .contextTokens = contextTokens}};
+}
+
+}  // namespace
 
 class CudaMemoryTest : public QObject {
     Q_OBJECT
@@ -26,6 +46,51 @@ private Q_SLOTS:
         QVERIFY(device->allocate(before) != nullptr);
         QCOMPARE(device->freeBytes(), before);
         QVERIFY(device->measureReadBandwidth() > 0);
+    }
+
+    void aLargeAllocationTakesWholePages() {
+        const auto device = makeCudaDevice(0);
+        for (const auto& [bytes, taken] : {std::pair<std::uint64_t, std::uint64_t>{1, 512},
+                                           {mebibyte, mebibyte},
+                                           {mebibyte + 1, 2 * mebibyte},
+                                           {4 * mebibyte, 4 * mebibyte},
+                                           {4 * mebibyte + 1, 6 * mebibyte}}) {
+            const std::uint64_t before = device->freeBytes();
+            const Buffer memory = device->allocate(bytes);
+            QCOMPARE(before - device->freeBytes(), taken);
+            QCOMPARE(device->takenBytes(bytes), taken);
+        }
+    }
+
+    void aModelThatJustFitsLoadsAndFillsItsContext_data() {
+        QTest::addColumn<QByteArray>("config");
+        // Its matrices are 0.6, 2.25 and 15.2 MiB, and its layers form a sliding group and a full one.
+        QTest::newRow("gemma-3-1b") << QByteArray(R"({"model_type": "gemma3_text", "vocab_size": 262144,
+            "hidden_size": 1152, "intermediate_size": 6912, "num_hidden_layers": 26, "num_attention_heads": 4,
+            "num_key_value_heads": 1, "head_dim": 256, "sliding_window": 512, "max_position_embeddings": 32768})");
+        // A page of its cache is just over 2 MiB, as one of Llama 3 8B's is.
+        QTest::newRow("wide-cache") << QByteArray(R"({"model_type": "llama", "vocab_size": 1000, "hidden_size": 1024,
+            "intermediate_size": 600, "num_hidden_layers": 32, "num_attention_heads": 8, "num_key_value_heads": 8,
+            "max_position_embeddings": 32768})");
+    }
+    void aModelThatJustFitsLoadsAndFillsItsContext() {
+        QFETCH(QByteArray, config);
+        constexpr int contextTokens = 5000;
+        const MemoryBudget ample = hollowEngineOn(8192, config, contextTokens).decoder().budgets()[0];
+        const std::uint64_t needed = (ample.weightBytes + ample.activationBytes + ample.cacheBytes - 1) / mebibyte + 1;
+        QVERIFY(!hollowEngineOn(needed - 1, config, contextTokens).decoder().budgets()[0].fitsWhole());
+
+        Engine engine = hollowEngineOn(needed, config, contextTokens);
+        QVERIFY(engine.decoder().budgets()[0].fitsWhole());
+        const Answer answer = engine.generate(std::vector<TokenId>(contextTokens - 8, 9), greedy(8));
+        QVERIFY2(!answer.fault, answer.fault ? answer.fault->message.c_str() : "");
+        QCOMPARE(answer.tokens.size(), 8U);
+        QCOMPARE_LT(engine.decoder().parts()[0].device->freeBytes(), 2 * mebibyte);
+
+        // Rounding costs the slabs at most a 32nd, and a page more for the last slab of each of two groups.
+        const std::uint64_t pageBytes =
+            cacheBytesFor(engine.model().spec, {.contextTokens = contextTokens}, 512, contextTokens);
+        QCOMPARE_LE(ample.cacheBytes, pageBytes * 32 / 31 + 4 * mebibyte);
     }
 
     void copiesLargerThanTheStagingMemoryArriveWhole() {

@@ -1,4 +1,5 @@
 // Whatever happens to a sequence, what it computes next is right, and no page is lost.
+#include "cpu/cpu_device.h"
 #include "diagnose/mistakes.h"
 #include "error.h"
 #include "files.h"
@@ -228,7 +229,8 @@ private Q_SLOTS:
     void theBudgetFindsTheContextThatFits() {
         const Model model = openModel(toUtf8(modelPath("llama")), ModelParts::Weights);
         const auto against = [&model](std::uint64_t freeBytes) {
-            return MemoryBudget(model, allLayersOf(model.spec), {.contextTokens = 512}, 16, freeBytes, 0);
+            return MemoryBudget(*makeCpuDevice(1), model, allLayersOf(model.spec), {.contextTokens = 512}, 16,
+                                freeBytes);
         };
         const MemoryBudget ample = against(1 << 30);
         QCOMPARE(ample.fittingTokens, 512);
