@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(KVScope VERSION 0.1.0 LANGUAGES CXX)
 
 option(KVSCOPE_GUI "Build the window (needs Qt 6)" ON)
-option(KVSCOPE_CUDA "Build the CUDA back end when nvcc 13 is found" ON)
+option(KVSCOPE_CUDA "Build the CUDA back end when nvcc 12 or 13 is found" ON)
 option(KVSCOPE_TESTS "Build the tests (needs Qt Test)" ${KVSCOPE_GUI})
 option(KVSCOPE_FUZZ "Link the fuzzer (see the preset `fuzz`)" OFF)
 option(KVSCOPE_PACKAGE "Build for the packages (see ./dev package)" OFF)

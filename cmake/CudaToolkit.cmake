@@ -1,11 +1,14 @@
-# Finds nvcc 13 and its headers. CMake's own CUDA language is not used: it links the CUDA runtime, and refuses MinGW.
+# Finds nvcc 12 or 13 and its headers. CMake's own CUDA language is not used: it links the CUDA runtime, and refuses
+# MinGW.
 #
-# kvscope_find_cuda(REASON) sets the cache variables KVSCOPE_NVCC and KVSCOPE_CUDA_INCLUDE_DIR, or else puts into REASON
-# why the build is CPU-only.
+# kvscope_find_cuda(REASON) sets the cache variables KVSCOPE_NVCC, KVSCOPE_CUDA_INCLUDE_DIR and KVSCOPE_NVDISASM, or else
+# puts into REASON why the build is CPU-only. KVSCOPE_NVDISASM is false if that program is not beside nvcc.
+
+include(CudaCheck)
 
 set(KVSCOPE_CUDA_ARCHITECTURES 75 CACHE STRING
-    "GPU architectures to compile machine code for beside 80, such as 75;90;120. Any other runs compute_80 PTX.")
-set(KVSCOPE_KIT_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING "The same for the packages and the GPU kit")
+    "GPU architectures to compile machine code for, such as 75;90;120, beside 80 and those of this machine's GPUs")
+set(KVSCOPE_KIT_ARCHITECTURES "75;80;86;89;90;100;120" CACHE STRING "Those of the packages and the GPU kit")
 
 function(kvscope_find_cuda reason)
     if(NOT KVSCOPE_CUDA)
@@ -14,29 +17,20 @@ function(kvscope_find_cuda reason)
     endif()
 
     find_program(KVSCOPE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin
-        NO_CMAKE_FIND_ROOT_PATH DOC "nvcc of CUDA Toolkit 13")
+        NO_CMAKE_FIND_ROOT_PATH DOC "nvcc of CUDA Toolkit 12 or 13")
     if(NOT KVSCOPE_NVCC)
         set(${reason} "nvcc is neither on PATH nor under CUDA_HOME or CUDA_PATH" PARENT_SCOPE)
         return()
     endif()
 
-    execute_process(COMMAND ${KVSCOPE_NVCC} --version OUTPUT_VARIABLE banner ERROR_QUIET)
-    if(NOT banner MATCHES "release 13\\.")
-        set(${reason} "${KVSCOPE_NVCC} is not from CUDA Toolkit 13" PARENT_SCOPE)
-        return()
-    endif()
+    kvscope_check_nvcc(${KVSCOPE_NVCC} headers objection)
+    set(${reason} "${objection}" PARENT_SCOPE)
+    set(KVSCOPE_CUDA_INCLUDE_DIR "${headers}" CACHE INTERNAL "")
 
     file(REAL_PATH ${KVSCOPE_NVCC} program)
     cmake_path(GET program PARENT_PATH programs)
-    cmake_path(GET programs PARENT_PATH toolkit)
-    foreach(header cuda.h cublas_v2.h)
-        if(NOT EXISTS ${toolkit}/include/${header})
-            set(${reason} "${toolkit}/include has no ${header}" PARENT_SCOPE)
-            return()
-        endif()
-    endforeach()
-    set(KVSCOPE_CUDA_INCLUDE_DIR ${toolkit}/include CACHE INTERNAL "")
-    set(${reason} "" PARENT_SCOPE)
+    find_program(disassembler nvdisasm PATHS ${programs} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
+    set(KVSCOPE_NVDISASM ${disassembler} CACHE INTERNAL "")
 endfunction()
 
 # kvscope_add_fatbin(DEVELOPMENT|RELEASE): the rule that makes fatbin.cpp in the current binary folder. The first also
@@ -50,7 +44,8 @@ function(kvscope_add_fatbin kind)
         set(script -DFOLDER=${PROJECT_SOURCE_DIR}/build-fatbin -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/fatbin.cpp
             -P ${scripts}/ReleaseFatbin.cmake)
     else()
-        set(architectures ${KVSCOPE_CUDA_ARCHITECTURES})
+        kvscope_local_architectures(${KVSCOPE_NVCC} architectures)
+        list(APPEND architectures ${KVSCOPE_CUDA_ARCHITECTURES})
         set(outputs fatbin.cpp kernels.fatbin kernels.ptx ptxas.log)
         set(script -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${scripts}/CudaCompile.cmake)
     endif()

@@ -4,6 +4,11 @@
 file(MAKE_DIRECTORY ${FOLDER})
 file(LOCK ${FOLDER} DIRECTORY)
 execute_process(COMMAND ${NVCC} --version OUTPUT_VARIABLE stamp COMMAND_ERROR_IS_FATAL ANY)
+# A newer major version would shut out the drivers from 535 to 575, and an older nvcc cannot compile for Blackwell.
+if(NOT stamp MATCHES "release 12\\.8,")
+    message(FATAL_ERROR "The packages and the GPU kit are built with nvcc 12.8, which ${NVCC} is not. "
+                        "./dev package and ./dev gpu-kit download it.")
+endif()
 string(APPEND stamp "${ARCHITECTURES}\n")
 file(GLOB inputs ${INCLUDE}/*.h ${INCLUDE}/cuda/kernel_table.h ${INCLUDE}/cuda/planes.h ${INCLUDE}/cuda/gpu/*)
 foreach(input ${inputs} ${CMAKE_CURRENT_LIST_DIR}/CudaCompile.cmake)

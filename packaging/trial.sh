@@ -116,14 +116,16 @@ check_chat() {
     expect "Paris in the answer" grep -q Paris <<<"$answer"
 }
 
-# check_fixtures FOLDER CLI...: FOLDER is a copy of tests/fixtures/models, as the program names it.
+# check_fixtures FOLDER CLI...: FOLDER is a copy of tests/fixtures/models, as the program names it. They run on
+# the CPU, unless `device` is cuda.
 check_fixtures() {
     local fixtures=$root/tests/fixtures/models reference name model tolerance count=0
     for reference in "$fixtures"/{*,*/*}/reference_logits.npy; do
         name=$(dirname "${reference#"$fixtures/"}")
         [[ -f $fixtures/$name.gguf ]] && model=$name.gguf || model=$name
-        [[ $name =~ -q[0-9]|[nf][fp]4 ]] && tolerance=0.08 || tolerance=0.01
-        expect "$name within $tolerance of Transformers" "${@:2}" compare -m "$1/$model" --device cpu \
+        [[ ${device:-cpu} == cpu ]] && tolerance=0.01 || tolerance=0.05
+        [[ ! $name =~ -q[0-9]|[nf][fp]4 ]] || tolerance=0.08
+        expect "$name within $tolerance of Transformers" "${@:2}" compare -m "$1/$model" --device "${device:-cpu}" \
             --tokens "$(<"$fixtures/$name/reference_tokens.txt")" --logits "$1/$name/reference_logits.npy" \
             --tolerance $tolerance
         ((++count))

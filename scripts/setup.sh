@@ -71,27 +71,44 @@ install_python_packages() {
         cp "$list" "$folder/installed.txt"
 }
 
-# find_downloaded_cuda FILE: prints the path of a file of the toolkit in the cache, if that is whole and current.
-find_downloaded_cuda() {
-    local matches=("$cache"/cuda/lib/python3*/site-packages/nvidia/cu13/"$1")
-    cmp -s "$dependencies/cuda.txt" "$cache/cuda/installed.txt" && [[ -e ${matches[0]} ]] && echo "${matches[0]}"
+has_downloaded_nvcc() {
+    cmp -s "$dependencies/cuda.txt" "$cache/cuda/installed.txt"
 }
 
-# Whether the path is an nvcc 13 whose toolkit has cuBLAS, which minimal installations leave out.
-is_nvcc_13() {
-    [[ -x $1 && $("$1" --version) == *"release 13."* && -f $(dirname "$(readlink -f "$1")")/../include/cublas_v2.h ]]
+# Makes $cache/cuda the toolkit that the packages are built with, unless the copy there is current.
+download_nvcc() {
+    if has_downloaded_nvcc; then
+        return
+    fi
+    install_packages pip
+    install_python_packages conda || return
+    say "Downloading nvcc 12.8 into $cache/cuda"
+    rm -rf "$cache/cuda"
+    # CUDA 12 declares sinpi and cospi otherwise than glibc 2.41 does under _GNU_SOURCE, which g++ defines.
+    "$cache/conda/bin/python" "$root/scripts/unpack_conda.py" "$dependencies/cuda.txt" "$cache/cuda" &&
+        echo "INCLUDES += -U_GNU_SOURCE -D_DEFAULT_SOURCE \$(_SPACE_)" >>"$cache/cuda/bin/nvcc.profile" &&
+        cp "$dependencies/cuda.txt" "$cache/cuda/installed.txt"
 }
 
-# Prints the path of an nvcc 13, if there is one.
-find_nvcc() {
-    local candidate
-    for candidate in "${KVSCOPE_NVCC:-}" "$(command -v nvcc)" "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc"; do
-        if is_nvcc_13 "$candidate"; then
-            readlink -f "$candidate"
-            return
-        fi
-    done
-    find_downloaded_cuda bin/nvcc
+# Prints the path of nvcc 12.8, the one that the packages are built with.
+release_nvcc() {
+    if [[ -n ${KVSCOPE_NVCC:-} && $("$KVSCOPE_NVCC" --version) == *"release 12.8,"* ]]; then
+        echo "$KVSCOPE_NVCC"
+        return
+    fi
+    download_nvcc >&2 || fail "Could not get nvcc 12.8. Install CUDA Toolkit 12.8, and name its nvcc in KVSCOPE_NVCC."
+    echo "$cache/cuda/bin/nvcc"
+}
+
+# try_nvcc PATH: sets `nvcc` if this one works here and suits this machine's driver, and otherwise says why not.
+try_nvcc() {
+    local objection
+    if objection=$(cmake -DNVCC="$1" -P "$root/cmake/CudaCheck.cmake" 2>&1); then
+        nvcc=$(readlink -f "$1")
+    else
+        say "$(tail -n +2 <<<"$objection" | tr -s '\n ' ' ' | sed 's/^ //; s/ $//')."
+        return 1
+    fi
 }
 
 has_nvidia_gpu() {
@@ -104,23 +121,29 @@ has_nvidia_gpu() {
     nvidia-smi --list-gpus &>/dev/null # WSL and some containers show no PCI device
 }
 
-# provide_nvcc REQUIRED: downloads the toolkit if there is none, and it is required (true) or there is a GPU for it.
+# provide_nvcc REQUIRED: sets `nvcc` to the one to build with, or to nothing. It downloads one if this machine has none
+# that will do, and one is required (true) or there is a GPU for it.
 provide_nvcc() {
-    local required=$1
-    if [[ -n ${KVSCOPE_NVCC:-} ]] && ! is_nvcc_13 "$KVSCOPE_NVCC"; then
-        fail "KVSCOPE_NVCC is $KVSCOPE_NVCC, which is no nvcc 13 with cuBLAS. Correct it or unset it."
-    fi
-    if find_nvcc >/dev/null || ! { $required || has_nvidia_gpu; }; then
-        return 0
-    fi
-    install_packages pip
-    if install_python_packages cuda && find_nvcc >/dev/null; then
+    local required=$1 downloaded=$cache/cuda/bin/nvcc candidate
+    nvcc=
+    if [[ -n ${KVSCOPE_NVCC:-} ]]; then
+        try_nvcc "$(command -v "$KVSCOPE_NVCC" || echo "$KVSCOPE_NVCC")" || fail "Correct KVSCOPE_NVCC, or unset it."
         return
     fi
-    if $required; then
-        fail "Could not get nvcc 13. Install CUDA Toolkit 13, and put its nvcc on PATH or in KVSCOPE_NVCC."
+    # The downloaded one comes first, so that a build folder does not change its compiler after ./dev gpu-kit.
+    for candidate in "$(has_downloaded_nvcc && echo "$downloaded")" "$(command -v nvcc)" \
+        "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc"; do
+        if [[ -x $candidate ]] && try_nvcc "$candidate"; then
+            return
+        fi
+    done
+    if ! { $required || has_nvidia_gpu; } || { ! has_downloaded_nvcc && download_nvcc && try_nvcc "$downloaded"; }; then
+        return 0
     fi
-    say "Could not get nvcc 13, so this build runs on the CPU only."
+    if $required; then
+        fail "Could not get an nvcc that works. Install CUDA Toolkit 12 or 13, and put its nvcc on PATH or in KVSCOPE_NVCC."
+    fi
+    say "Could not get an nvcc that works, so this build runs on the CPU only."
 }
 
 # build_xgrammar WORK [CMAKE_OPTION...]: downloads the source package and installs the library into WORK/installed.

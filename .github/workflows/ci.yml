@@ -32,6 +32,7 @@ jobs:
         with:
           path: |
             ~/.cache/ccache
+            ~/.cache/kvscope/cuda
             ~/.cache/kvscope/xgrammar
           key: test-${{ github.sha }}
           restore-keys: test-

@@ -194,6 +194,15 @@ std::optional<std::string> nvidiaDriverVersion() {
     return lineAfter("/sys/module/nvidia/version");
 }
 
+bool hasNvidiaCard() {
+    std::error_code noBus;
+    return std::ranges::any_of(
+        std::filesystem::directory_iterator("/sys/bus/pci/devices", noBus), [](const auto& device) {
+            const bool isDisplayController = lineAfter(device.path() / "class", "0x03").has_value();
+            return isDisplayController && lineAfter(device.path() / "vendor") == "0x10de";
+        });
+}
+
 SharedLibrary::SharedLibrary(const std::filesystem::path& file) : handle_(dlopen(file.c_str(), RTLD_NOW)) {
     if (handle_ == nullptr) {
         throw Error("{}", dlerror());

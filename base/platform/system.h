@@ -52,4 +52,7 @@ std::string processorName();
 std::string operatingSystemName();
 std::optional<std::string> nvidiaDriverVersion();
 
+// Whether one of NVIDIA's cards is on the PCI bus, with or without a driver.
+bool hasNvidiaCard();
+
 }  // namespace kvscope

@@ -3,6 +3,7 @@
 #include "platform/system.h"
 #include "platform/windows_api.h"
 
+#include <cfgmgr32.h>
 #include <fmt/core.h>
 #include <psapi.h>
 #include <sddl.h>
@@ -154,6 +155,17 @@ std::optional<std::string> nvidiaDriverVersion() {
     const DWORD lastTwoParts = static_cast<const VS_FIXEDFILEINFO*>(found)->dwFileVersionLS;
     const int digits = HIWORD(lastTwoParts) % 10 * 10000 + LOWORD(lastTwoParts);
     return fmt::format("{}.{:02}", digits / 100, digits % 100);
+}
+
+bool hasNvidiaCard() {
+    constexpr ULONG filter = CM_GETIDLIST_FILTER_ENUMERATOR | CM_GETIDLIST_FILTER_PRESENT;
+    ULONG length = 0;
+    if (CM_Get_Device_ID_List_SizeW(&length, L"PCI", filter) != CR_SUCCESS || length == 0) {
+        return false;
+    }
+    std::wstring ids(length, L'\0');
+    return CM_Get_Device_ID_ListW(L"PCI", ids.data(), length, filter) == CR_SUCCESS &&
+           ids.find(L"PCI\\VEN_10DE&") != std::wstring::npos;
 }
 
 }  // namespace kvscope

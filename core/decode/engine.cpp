@@ -1,5 +1,6 @@
 #include "decode/engine.h"
 
+#include "cuda/gpu_presence.h"
 #include "decode/recording.h"
 #include "decode/scheduler.h"
 #include "error.h"
@@ -109,6 +110,10 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
         addToList(summary_.weightTypes, ", ", factsOf(type).name);
     }
 
+    if (isAutomatic(options) && !hasNvidiaGpu()) {
+        startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
+        return;
+    }
     try {
         startOn(placeModel(model_, options, cacheShape(), onProgress, stop), onProgress, stop);
         return;

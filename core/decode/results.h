@@ -23,7 +23,7 @@ struct ModelSummary {
     std::string deviceId;              // "cpu", "cuda:0", or under a split "cpu=2,cuda:0=24"
     std::string deviceName;
     std::string deviceDetail;
-    std::string deviceFallback;  // why `auto` took the CPU: what was found and what is needed; else empty
+    std::string deviceFallback;  // why `auto` took the CPU although the machine has an NVIDIA GPU; else empty
     std::string source;          // what opens it again, without the adapter: a hub id, or an absolute path
     std::string fingerprint;     // tells one model's weights from another's
     int vocabulary = 0;

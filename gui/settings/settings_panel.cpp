@@ -189,7 +189,8 @@ void SettingsPanel::addEngineSection() {
                       "Each device’s number of layers, in order, such as cuda:0=12,cpu=2. The device must be auto.");
     cublasFolder_ = addPathField(
         "cublasFolder", "cuBLAS folder",
-        "Where cuBLAS 13 or the CUDA Toolkit is, if it is not found. A GPU reads prompts faster with it.", true);
+        "Where cuBLAS 12 or 13 is, if it is not found. It is optional, and serves only prompts with BF16 weights.",
+        true);
     adapter_ = addField("lora", "Adapter", "A PEFT LoRA adapter’s folder or hub id, for this model only.");
     threads_ = addField("threads", "Threads", "How many CPU threads compute.");
     contextTokens_ =

@@ -25,4 +25,4 @@ set_source_files_properties(fatbin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(kvscope_cuda PUBLIC kvscope_device PRIVATE kvscope_cuda_headers PkgConfig::Nettle)
 target_compile_definitions(kvscope_cuda PRIVATE
     KVSCOPE_DRIVER_LIBRARY="$<IF:$<PLATFORM_ID:Windows>,nvcuda.dll,libcuda.so.1>"
-    KVSCOPE_CUBLAS_LIBRARY="$<IF:$<PLATFORM_ID:Windows>,cublas64_13.dll,libcublas.so.13>")
+    KVSCOPE_CUBLAS_LIBRARY="$<IF:$<PLATFORM_ID:Windows>,cublas64_{}.dll,libcublas.so.{}>")

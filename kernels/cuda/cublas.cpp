@@ -6,6 +6,7 @@
 #include "platform/system.h"
 
 #include <cublas_v2.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -105,39 +106,53 @@ private:
     std::set<cublasStatus_t> loggedStatuses_;
 };
 
+// The names of the libraries that can start on this driver, the newest first. cuBLAS 13 needs a driver for CUDA 13.
+std::vector<std::string> libraryNames(const Context& context) {
+    std::vector<std::string> names;
+    for (const int major : {13, 12}) {
+        if (major * 1000 <= context.driver().versionNumber) {
+            names.push_back(fmt::format(KVSCOPE_CUBLAS_LIBRARY, major));
+        }
+    }
+    return names;
+}
+
 // The copies in a folder that is the library's own, a toolkit, or NVIDIA's Python package.
-std::vector<std::filesystem::path> filesUnder(const std::filesystem::path& folder) {
+std::vector<std::filesystem::path> filesUnder(const std::filesystem::path& folder, std::span<const std::string> names) {
     std::vector<std::filesystem::path> files;
     for (const char* inner : {"", "lib64", "lib", "bin/x64", "bin/x86_64", "bin"}) {
-        const std::filesystem::path file = folder / inner / KVSCOPE_CUBLAS_LIBRARY;
-        if (std::error_code unreadable; exists(file, unreadable)) {
-            files.push_back(file);
+        for (const std::string& name : names) {
+            if (std::error_code unreadable; exists(folder / inner / name, unreadable)) {
+                files.push_back(folder / inner / name);
+            }
         }
     }
     return files;
 }
 
-std::vector<std::filesystem::path> candidateFiles(const std::filesystem::path& folder) {
-    auto files = folder.empty() ? std::vector<std::filesystem::path>() : filesUnder(folder);
-    files.emplace_back(KVSCOPE_CUBLAS_LIBRARY);  // on the loader's own path
+std::vector<std::filesystem::path> candidateFiles(const std::filesystem::path& folder,
+                                                  std::span<const std::string> names) {
+    auto files = folder.empty() ? std::vector<std::filesystem::path>() : filesUnder(folder, names);
+    files.insert(files.end(), names.begin(), names.end());  // on the loader's own path
     for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
         if (const auto toolkit = environmentVariable(variable)) {
-            std::ranges::copy(filesUnder(pathFromUtf8(*toolkit)), std::back_inserter(files));
+            std::ranges::copy(filesUnder(pathFromUtf8(*toolkit), names), std::back_inserter(files));
         }
     }
     return files;
 }
 
-std::unique_ptr<Cublas> loadNamed(Context& context, const std::string& setting) {
+std::unique_ptr<Cublas> loadNamed(Context& context, const std::string& setting, std::span<const std::string> names) {
     std::filesystem::path file = pathFromUtf8(setting);
     if (std::error_code unreadable; is_directory(file, unreadable)) {
-        file /= KVSCOPE_CUBLAS_LIBRARY;
+        const auto files = filesUnder(file, names);
+        file = files.empty() ? file / names.front() : files.front();
     }
     try {
         return std::make_unique<LoadedCublas>(context, file);
     } catch (const Error& error) {
         throw Error("KVSCOPE_CUBLAS names {}, which is unusable ({}). Set it to the path of {}, or to off.", setting,
-                    error.what(), KVSCOPE_CUBLAS_LIBRARY);
+                    error.what(), fmt::join(names, " or "));
     }
 }
 
@@ -148,12 +163,13 @@ FoundCublas findCublas(Context& context, const std::filesystem::path& folder) {
     if (setting == "off" || context.properties().architecture < firstBfloatArchitecture) {
         return {};
     }
+    const std::vector<std::string> names = libraryNames(context);
     if (setting) {
-        return {loadNamed(context, *setting)};
+        return {loadNamed(context, *setting, names)};
     }
     std::string problem =
-        folder.empty() ? "cuBLAS was not found" : fmt::format("{} has no {}", toUtf8(folder), KVSCOPE_CUBLAS_LIBRARY);
-    for (const std::filesystem::path& file : candidateFiles(folder)) {
+        folder.empty() ? "cuBLAS was not found" : fmt::format("{} has no {}", toUtf8(folder), fmt::join(names, " or "));
+    for (const std::filesystem::path& file : candidateFiles(folder, names)) {
         try {
             return {std::make_unique<LoadedCublas>(context, file)};
         } catch (const Error& error) {
@@ -163,8 +179,10 @@ FoundCublas findCublas(Context& context, const std::filesystem::path& folder) {
             }
         }
     }
-    return {.advice = problem + ". The GPU works without cuBLAS, which would speed up long prompts by using its "
-                                "tensor cores. It comes with NVIDIA's CUDA Toolkit 13."};
+    return {.advice = fmt::format("{}. The GPU works without cuBLAS, which KVScope uses only for BF16 weights in steps "
+                                  "of more than 64 tokens. Whether it makes those faster has not been measured. It "
+                                  "comes with NVIDIA's CUDA Toolkit {}.",
+                                  problem, names.size() > 1 ? "12 or 13" : "12")};
 }
 
 }  // namespace kvscope::cuda

@@ -28,7 +28,7 @@ public:
 
 struct FoundCublas {
     std::unique_ptr<Cublas> library;  // null if cuBLAS is turned off, is not installed or does not suit this GPU
-    std::string advice;               // if it is only not installed: what it would add, and how to get it
+    std::string advice;               // if it is only not installed: what it would serve, and how to get it
 };
 
 // `folder`, if there is one, is searched first. KVSCOPE_CUBLAS replaces the search, and a library that it names and

@@ -61,7 +61,8 @@ struct Driver {
     KVSCOPE_FOR_EACH_DRIVER_FUNCTION(KVSCOPE_MEMBER)
 #undef KVSCOPE_MEMBER
 
-    std::string version;  // the newest CUDA that it supports: "13.0"
+    std::string version;    // the newest CUDA that it supports: "13.0"
+    int versionNumber = 0;  // the same as 13000
     int deviceCount = 0;
 };
 

@@ -44,5 +44,5 @@ KVScope runs a language model on an NVIDIA GPU or on the CPU. Beside the chat,
 it shows every layer's KV cache and each token's logits as they are produced.
 When decoding goes wrong, it names the first bad access and carries on.
 
-This package has the window and the command line. A GPU needs NVIDIA driver 580
-or newer, and reads prompts faster if cuBLAS 13 is installed too.")
+This package has the window and the command line. A GPU needs NVIDIA driver 535
+or newer, and nothing else.")

@@ -128,6 +128,14 @@ try_tarball() {
     mv "$work/certs" "$system/etc/ssl/certs"
     rm -r "$system/etc/pki"
 
+    if [[ -f $root/build/emulator/libcuda.so.1 ]]; then
+        step "Running the reference models on the emulated GPU, with driver 535"
+        device=cuda check_fixtures "$root/tests/fixtures/models" env XDG_STATE_HOME="$work/state" \
+            LD_LIBRARY_PATH="$root/build/emulator" KVSCOPE_EMU_DRIVER_VERSION=12020 "$system$folder/bin/kvscope-cli"
+    else
+        step "Skipping CUDA, since there is no emulator. ./dev build --cuda makes it"
+    fi
+
     step "Running on an emulated processor of 2003, with nothing beyond SSE2"
     check_fixtures "$root/tests/fixtures/models" env XDG_STATE_HOME="$work/state" \
         qemu-x86_64 -cpu Opteron_G1 "$system$folder/bin/kvscope-cli"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# bridge_emulator.sh EMULATOR FOLDER: writes an nvcuda.dll and a cublas64_13.dll for Wine, which hand each call on to
+# bridge_emulator.sh EMULATOR FOLDER: writes an nvcuda.dll and a cublas64_12.dll for Wine, which hand each call on to
 # the Linux GPU emulator. With them, the Windows programs' own use of CUDA can be tried.
 set -euo pipefail
 
@@ -23,4 +23,4 @@ bridge() {
 }
 
 bridge libcuda.so.1 nvcuda
-bridge libcublas.so.13 cublas64_13
+bridge libcublas.so.12 cublas64_12

@@ -85,14 +85,14 @@ try_cuda() {
         step "Skipping CUDA, since there is no emulator. ./dev build --cuda makes it"
         return
     fi
-    step "Running the self-test on the emulated GPU, with cuBLAS in a toolkit's folder"
-    mkdir -p "$work/driver" "$profile/CUDA 13/bin/x64"
+    step "Running the self-test on the emulated GPU, with driver 535 and with cuBLAS 12 in a toolkit's folder"
+    mkdir -p "$work/driver" "$profile/CUDA 12/bin"
     "$root/packaging/windows/bridge_emulator.sh" "$emulator" "$work/driver"
-    mv "$work/driver/cublas64_13.dll" "$profile/CUDA 13/bin/x64"
-    expect "the self-test to pass" env WINEPATH="$work/driver" CUDA_PATH="$(wine winepath --windows "$profile/CUDA 13")" \
-        "${cli[@]}" selftest --device cuda >"$work/selftest.txt"
+    mv "$work/driver/cublas64_12.dll" "$profile/CUDA 12/bin"
+    expect "the self-test to pass" env WINEPATH="$work/driver" CUDA_PATH="$(wine winepath --windows "$profile/CUDA 12")" \
+        KVSCOPE_EMU_DRIVER_VERSION=12020 "${cli[@]}" selftest --device cuda >"$work/selftest.txt"
     cat "$work/selftest.txt"
-    expect "cuBLAS to be found" grep -q 'Emulated GPU.*, cuBLAS' "$work/selftest.txt"
+    expect "cuBLAS to be found" grep -q 'Emulated GPU.*CUDA 12.2, cuBLAS' "$work/selftest.txt"
 }
 
 try_window() {

@@ -1,6 +1,7 @@
 // The shipped kvscope-cli, run as a user or a script runs it.
 #include "cli/shell.h"
 #include "files.h"
+#include "platform/system.h"
 #include "utf8.h"
 
 #include <fmt/format.h>
@@ -237,11 +238,22 @@ private Q_SLOTS:
         QCOMPARE(result.json()["tokens"].size(), 1U);
     }
 
-    void autoSaysWhyItTookTheCpuAndANamedDeviceIsNeverSwapped() {
+    void aMachineWithNoGpuGetsNoWarningAndANamedDeviceIsNeverSwapped() {
+        if (hasNvidiaCard()) {
+            QSKIP("This machine has an NVIDIA GPU.");
+        }
         const Run fallback = run(R"(cli generate -m "$LLAMA" --prompt the -n 1)");
         QCOMPARE(fallback.exitCode, 0);
-        VERIFY_CONTAINS(fallback.errors, "Running on the CPU. ");
+        QVERIFY2(fallback.errors.find("Running on the CPU") == std::string::npos, fallback.errors.c_str());
         QCOMPARE(run(R"(cli generate -m "$LLAMA" --prompt the -n 1 --device cuda)").exitCode, 2);
+    }
+
+    void autoSaysThatAGpusDriverIsTooOld() {
+        REQUIRE_EMULATOR();
+        const Run fallback =
+            runEmulated(R"(KVSCOPE_EMU_DRIVER_VERSION=11040 cli generate -m "$LLAMA" --prompt the -n 1)");
+        QCOMPARE(fallback.exitCode, 0);
+        VERIFY_CONTAINS(fallback.errors, "Running on the CPU. The NVIDIA driver that was found supports CUDA 11.4.");
     }
 
     void autoTakesAGpuThatWorks() {

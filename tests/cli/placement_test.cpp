@@ -48,8 +48,9 @@ private Q_SLOTS:
 
     void cublasIsLookedForInTheNamedFolderAndInAToolkit() {
         REQUIRE_EMULATOR();
-        // The empty file hides any cuBLAS that this machine has on the loader's path.
-        run("mkdir -p driver kit/lib64 && ln -s $EMULATOR/libcuda.so.1 driver && touch driver/libcublas.so.13 && "
+        // The empty files hide any cuBLAS that this machine has on the loader's path.
+        run("mkdir -p driver kit/lib64 && ln -s $EMULATOR/libcuda.so.1 driver && touch driver/libcublas.so.12 "
+            "driver/libcublas.so.13 && "
             "ln -s $EMULATOR/libcublas.so.13 kit/lib64");
         const auto generate = [this](const std::string& variables, const std::string& options) {
             return run(fmt::format("unset CUDA_HOME CUDA_PATH; export LD_LIBRARY_PATH=$PWD/driver {}; "
@@ -64,8 +65,8 @@ private Q_SLOTS:
         QVERIFY(generate("CUDA_HOME=kit", "--cublas nowhere").json()["gemms"] > 0);
         QCOMPARE(generate("KVSCOPE_CUBLAS=off", "--cublas kit").json()["gemms"], 0);
         VERIFY_CONTAINS(generate("", "--cublas nowhere").errors,
-                        "nowhere has no libcublas.so.13. The GPU works without");
-        VERIFY_CONTAINS(generate("", "--cublas driver").errors, "driver/libcublas.so.13 is unusable");
+                        "nowhere has no libcublas.so.13 or libcublas.so.12. The GPU works without");
+        VERIFY_CONTAINS(generate("", "--cublas driver").errors, "driver/libcublas.so.12 is unusable");
     }
 
     void aSplitDecodesAsTheCpuDoesAndRecordsEachLayersDevice() {

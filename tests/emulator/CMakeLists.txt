@@ -1,4 +1,4 @@
-# libcuda.so.1 and libcublas.so.13 in <build>/emulator, which run the product's kernels on the CPU.
+# libcuda.so.1, libcublas.so.12 and libcublas.so.13 in <build>/emulator, which run the product's kernels on the CPU.
 
 if(NOT TARGET kvscope_cuda_headers)
     return()
@@ -38,13 +38,19 @@ target_link_libraries(kvscope_emulated_driver PUBLIC kvscope_emulator_settings P
 target_compile_options(kvscope_emulated_driver PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(kvscope_emulated_driver PRIVATE LINKER:-Bsymbolic-functions)
 
-add_library(kvscope_emulated_cublas SHARED cublas_api.cpp)
-target_link_libraries(kvscope_emulated_cublas PUBLIC kvscope_emulated_driver)
+set_target_properties(kvscope_emulated_driver
+    PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
 
-set_target_properties(kvscope_emulated_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
-set_target_properties(kvscope_emulated_cublas PROPERTIES OUTPUT_NAME cublas SUFFIX .so.13)
-set_target_properties(kvscope_emulated_driver kvscope_emulated_cublas
-    PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
+function(kvscope_emulate_cublas target major)
+    add_library(${target} SHARED cublas_api.cpp)
+    target_link_libraries(${target} PUBLIC kvscope_emulated_driver)
+    target_compile_definitions(${target} PRIVATE KVSCOPE_CUBLAS_MAJOR=${major})
+    set_target_properties(${target}
+        PROPERTIES OUTPUT_NAME cublas SUFFIX .so.${major} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/emulator)
+endfunction()
+kvscope_emulate_cublas(kvscope_emulated_cublas 13)
+kvscope_emulate_cublas(kvscope_emulated_cublas_12 12)
+add_dependencies(kvscope_emulated_cublas kvscope_emulated_cublas_12)
 add_custom_target(kvscope_emulator DEPENDS kvscope_emulated_driver kvscope_emulated_cublas)
 
 # Images of an empty kernel, on which to try what a driver loads. The emulator finds kernels by name in any image.
@@ -64,3 +70,10 @@ target_link_libraries(kvscope_test_images INTERFACE kvscope_cuda_headers)
 
 kvscope_test(emulator_strictness_test SOURCES planted_kernels.cpp strictness_test.cpp
     LIBRARIES kvscope_emulated_cublas kvscope_cuda kvscope_test_images)
+
+# Sanitizers change nothing in how nvcc is chosen.
+if(NOT KVSCOPE_SANITIZE)
+    add_test(NAME cuda_toolkit_test
+        COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/toolkit/bin
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_toolkit_test.cmake)
+endif()

@@ -166,6 +166,9 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
     return callCublas(__func__, [&] {
         currentContext();
         refuseDuringCapture();
+        if (driverVersion() < KVSCOPE_CUBLAS_MAJOR * 1000) {
+            throw CallFailure{CUDA_ERROR_NOT_INITIALIZED};  // the runtime inside it finds the driver too old
+        }
         *handle = &handles().emplace_back(cublasContext{currentHandle()});
     });
 }

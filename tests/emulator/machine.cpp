@@ -1,5 +1,6 @@
 #include "machine.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
@@ -98,7 +99,7 @@ std::uint64_t numberFromEnvironment(const char* name, std::uint64_t fallback, st
 }
 
 int driverVersion() {
-    return static_cast<int>(numberFromEnvironment("KVSCOPE_EMU_DRIVER_VERSION", CUDA_VERSION, 99'999));
+    return static_cast<int>(numberFromEnvironment("KVSCOPE_EMU_DRIVER_VERSION", std::max(13000, CUDA_VERSION), 99'999));
 }
 
 void requireInitialised() {

@@ -1,5 +1,6 @@
 // Plants one mistake at a time, and checks that the emulator refuses it.
 #include "cuda/fatbin.h"
+#include "files.h"
 #include "planted_kernels.h"
 #include "support/test_support.h"
 
@@ -84,6 +85,14 @@ struct Gpu {
     CUdeviceptr memory = 0;
 };
 
+// Loads an image of tests/emulator/CMakeLists.txt, or else the product's, under a driver of this version.
+CUresult loadImage(int driverVersion, const std::string& name = "") {
+    qputenv("KVSCOPE_EMU_DRIVER_VERSION", QByteArray::number(driverVersion));
+    const std::string image = name.empty() ? "" : readFile(KVSCOPE_TEST_IMAGES "/" + name, 1 << 20);
+    CUmodule module = nullptr;
+    return cuModuleLoadData(&module, name.empty() ? cuda::fatbinImage() : image.data());
+}
+
 struct Gemm {
     cublasStatus_t run(cublasHandle_t handle) const {
         const float one = 1;
@@ -126,10 +135,64 @@ class StrictnessTest : public QObject {
 
 private Q_SLOTS:
     void cleanup() {
-        for (const char* name : {"KVSCOPE_EMU_FAIL_AT_LAUNCH", "KVSCOPE_EMU_DEVICES", "KVSCOPE_EMU_ARCHITECTURE",
-                                 "KVSCOPE_EMU_LAUNCH_ONLY", "KVSCOPE_EMU_STATS"}) {
+        for (const char* name :
+             {"KVSCOPE_EMU_FAIL_AT_LAUNCH", "KVSCOPE_EMU_DEVICES", "KVSCOPE_EMU_ARCHITECTURE",
+              "KVSCOPE_EMU_LAUNCH_ONLY", "KVSCOPE_EMU_STATS", "KVSCOPE_EMU_DRIVER_VERSION", "CUDA_FORCE_PTX_JIT"}) {
             qunsetenv(name);
         }
+    }
+
+    void machineCodeNeedsItsGenerationAndADriverOfItsMajorVersion() {
+        constexpr int firstOfThisMajor = CUDA_VERSION / 1000 * 1000;
+        const Gpu gpu;
+        QCOMPARE(loadImage(firstOfThisMajor), CUDA_SUCCESS);
+        QCOMPARE(loadImage(firstOfThisMajor, "sm_86.cubin"), CUDA_SUCCESS);
+        VERIFY_REFUSED(loadImage(firstOfThisMajor - 920), CUDA_ERROR_INVALID_IMAGE, "the image is from CUDA");
+        VERIFY_REFUSED(loadImage(CUDA_VERSION, "sm_90.cubin"), CUDA_ERROR_NO_BINARY_FOR_GPU, "no code for sm_86");
+        for (const char* architecture : {"80", "90"}) {
+            qputenv("KVSCOPE_EMU_ARCHITECTURE", architecture);
+            const Gpu other;
+            VERIFY_REFUSED(loadImage(CUDA_VERSION, "sm_86.cubin"), CUDA_ERROR_NO_BINARY_FOR_GPU, "no code for");
+        }
+    }
+
+    void ptxNeedsADriverAsNewAsItself() {
+        const Gpu gpu;
+        QCOMPARE(loadImage(CUDA_VERSION, "compute_75.fatbin"), CUDA_SUCCESS);
+        // CUDA 12.6 has the PTX of 12.5, and is the only release with none of its own.
+        const int older = CUDA_VERSION == 12060 ? 12040 : CUDA_VERSION - 10;
+        VERIFY_REFUSED(loadImage(older, "compute_75.fatbin"), CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX is from");
+    }
+
+    void forcingPtxIgnoresMachineCodeAndLeavesTuringNothing() {
+        qputenv("KVSCOPE_EMU_ARCHITECTURE", cuda::fatbinLowestArchitecture() == 75 ? "75" : "80");
+        const Gpu gpu;
+        qputenv("CUDA_FORCE_PTX_JIT", "1");
+        QCOMPARE(loadImage(CUDA_VERSION),
+                 cuda::fatbinLowestArchitecture() == 75 ? CUDA_ERROR_NO_BINARY_FOR_GPU : CUDA_SUCCESS);
+        qunsetenv("KVSCOPE_EMU_ARCHITECTURE");
+        const Gpu ampere;
+        VERIFY_REFUSED(loadImage(CUDA_VERSION, "sm_86.cubin"), CUDA_ERROR_NO_BINARY_FOR_GPU, "no PTX for sm_86");
+    }
+
+    void anEventHasATimeOnlyOnceItsStreamHasReachedIt() {
+        const Gpu gpu;
+        CUevent start = nullptr;
+        CUevent end = nullptr;
+        require(cuEventCreate(&start, CU_EVENT_DEFAULT));
+        require(cuEventCreate(&end, CU_EVENT_DEFAULT));
+        float milliseconds = 0;
+        VERIFY_REFUSED(cuEventElapsedTime(&milliseconds, start, end), CUDA_ERROR_INVALID_HANDLE, "never been recorded");
+        require(cuEventRecord(start, gpu.stream));
+        require(cuLaunchHostFunc(
+            gpu.stream, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); }, nullptr));
+        require(cuEventRecord(end, gpu.stream));
+        VERIFY_REFUSED(cuEventElapsedTime(&milliseconds, start, end), CUDA_ERROR_NOT_READY, "nothing has waited");
+        require(cuStreamSynchronize(gpu.stream));
+        require(cuEventElapsedTime(&milliseconds, start, end));
+        QCOMPARE_GE(milliseconds, 2.0F);
+        require(cuEventDestroy(end));
+        VERIFY_REFUSED(cuEventRecord(end, gpu.stream), CUDA_ERROR_INVALID_HANDLE, "no such event");
     }
 
     void aSoundKernelRuns() {

@@ -20,8 +20,15 @@ if(emulatorFolder)
     set_tests_properties(gui_models_test_emulated PROPERTIES
         ENVIRONMENT "${environment};KVSCOPE_TEST_DEVICE=cuda;KVSCOPE_EMU_DEVICES=2;LD_LIBRARY_PATH=${emulatorFolder}")
 
-    # The empty file hides any cuBLAS that this machine has on the loader's path.
+    add_dependencies(gui_window_test kvscope_emulator)
+    add_test(NAME gui_window_test_old_driver COMMAND gui_window_test theFallbackBannerNeedsAGpuAndLasts)
+    get_test_property(gui_window_test ENVIRONMENT environment)
+    set_tests_properties(gui_window_test_old_driver
+        PROPERTIES ENVIRONMENT "${environment};KVSCOPE_EMU_DRIVER_VERSION=11040;LD_LIBRARY_PATH=${emulatorFolder}")
+
+    # The empty files hide any cuBLAS that this machine has on the loader's path.
     set(driverAlone ${CMAKE_CURRENT_BINARY_DIR}/driver-alone)
+    file(WRITE ${driverAlone}/libcublas.so.12 "")
     file(WRITE ${driverAlone}/libcublas.so.13 "")
     file(CREATE_LINK ${emulatorFolder}/libcuda.so.1 ${driverAlone}/libcuda.so.1 SYMBOLIC)
     add_dependencies(gui_shell_test kvscope_emulator)

@@ -2,6 +2,7 @@
 #include "gui/driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
+#include "platform/system.h"
 
 #include <QApplication>
 #include <QFileDialog>
@@ -281,7 +282,7 @@ private Q_SLOTS:
         QCOMPARE(user.turns().at(1).modelName, "llama");
     }
 
-    void theFallbackBannerLasts() {
+    void theFallbackBannerNeedsAGpuAndLasts() {
         Driver user({.device = "auto", .threads = 1});
         QVERIFY(user.open(fixtureModel("llama")));
         if (user.workbench.model()->deviceId != "cpu") {
@@ -290,7 +291,8 @@ private Q_SLOTS:
         user.fixAnswerLength(2);
         QVERIFY(user.ask("Hello"));
         user.click("newChat");
-        QVERIFY(!user.banner("deviceFallback").empty());
+        const bool hasGpu = hasNvidiaCard() || qEnvironmentVariableIsSet("KVSCOPE_EMU_DRIVER_VERSION");
+        QCOMPARE(user.banner("deviceFallback").empty(), !hasGpu);
         QCOMPARE(user.banner("deviceFallback"), user.workbench.model()->deviceFallback);
 
         user.workbench.setEngineOptions({.device = "cpu", .threads = 1});

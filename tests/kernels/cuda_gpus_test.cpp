@@ -77,7 +77,7 @@ private Q_SLOTS:
     void whatCannotBeUsedIsNotListed() {
         for (const auto& [name, value] : {std::pair{"KVSCOPE_EMU_DEVICES", "0"},
                                           {"KVSCOPE_EMU_INIT_ERROR", "34"},
-                                          {"KVSCOPE_EMU_DRIVER_VERSION", "12040"},
+                                          {"KVSCOPE_EMU_DRIVER_VERSION", "12010"},
                                           {"KVSCOPE_EMU_ARCHITECTURE", "61"}}) {
             resetEmulator();
             qputenv(name, value);

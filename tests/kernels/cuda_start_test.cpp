@@ -1,9 +1,12 @@
 // Starting a GPU: its driver, its kernels and cuBLAS.
 #include "cuda/fatbin.h"
+#include "cuda/gpu_presence.h"
 #include "files.h"
 #include "kernels/cuda_test.h"
+#include "platform/system.h"
 
 #include <QtCore/QCryptographicHash>
+#include <cuda.h>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -24,7 +27,7 @@ private Q_SLOTS:
         const DeviceDescription description = makeCudaDevice(0)->description();
         QCOMPARE(description.id, "cuda:0");
         QCOMPARE(description.name, "Emulated GPU");
-        VERIFY_CONTAINS(description.detail, "sm_86, CUDA 1");
+        VERIFY_CONTAINS(description.detail, "sm_86, CUDA 13.");
         VERIFY_CONTAINS(description.detail, ", cuBLAS");
     }
 
@@ -34,7 +37,9 @@ private Q_SLOTS:
         const auto add = [](const char* name, const char* value, const char* message) {
             QTest::addRow("%s=%s", name, value) << QByteArray(value) << message;
         };
-        add("KVSCOPE_EMU_DRIVER_VERSION", "12040", "supports CUDA 12.4. KVScope needs NVIDIA driver 580 or newer");
+        add("KVSCOPE_EMU_DRIVER_VERSION", "12010",
+            CUDA_VERSION < 13000 ? "supports CUDA 12.1. KVScope needs NVIDIA driver 535 or newer"
+                                 : "supports CUDA 12.1. This build needs NVIDIA driver 580 or newer");
         add("KVSCOPE_EMU_INIT_ERROR", "34", "is the CUDA Toolkit's stub, not a driver");
         add("KVSCOPE_EMU_INIT_ERROR", "803", "did not start (CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)");
         add("KVSCOPE_EMU_DEVICES", "0", "An NVIDIA driver was found, but no GPU.");
@@ -48,6 +53,44 @@ private Q_SLOTS:
         QFETCH(QString, message);
         qputenv(QByteArray(QTest::currentDataTag()).split('=').front().constData(), value);
         VERIFY_CONTAINS(startingError(), message.toStdString());
+    }
+
+    void aGpuCountsAsPresentEvenIfItCannotBeUsed() {
+        QVERIFY(hasNvidiaGpu());
+        qputenv("KVSCOPE_EMU_DRIVER_VERSION", "11040");
+        QVERIFY(hasNvidiaGpu());
+        qputenv("KVSCOPE_EMU_DEVICES", "0");
+        QCOMPARE(hasNvidiaGpu(), hasNvidiaCard());
+        qputenv("KVSCOPE_EMU_INIT_ERROR", "34");
+        QCOMPARE(hasNvidiaGpu(), hasNvidiaCard());
+        qputenv("KVSCOPE_EMU_INIT_ERROR", "803");
+        QVERIFY(hasNvidiaGpu());
+    }
+
+    void driver535RunsTheMachineCodeAndCublas12ButNotThePtx() {
+        if (CUDA_VERSION < 12030 || CUDA_VERSION >= 13000) {
+            QSKIP("This needs a build with an nvcc from 12.3 to 12.9, such as that of ./dev nvcc.");
+        }
+        qputenv("KVSCOPE_EMU_DRIVER_VERSION", "12020");
+        VERIFY_CONTAINS(startingError(), "(it did not start: CUBLAS_STATUS_NOT_INITIALIZED). Set it to the path of "
+                                         "libcublas.so.12, or to off.");
+        const std::filesystem::path folder = std::filesystem::path(KVSCOPE_EMULATED_CUBLAS).parent_path();
+        qputenv("KVSCOPE_CUBLAS", folder.c_str());
+        QCOMPARE(makeCudaDevice(0)->description().detail, "sm_86, CUDA 12.2, cuBLAS");
+        qunsetenv("KVSCOPE_CUBLAS");
+        QCOMPARE(makeCudaDevice(0, folder)->description().detail, "sm_86, CUDA 12.2, cuBLAS");
+
+        qputenv("KVSCOPE_EMU_ARCHITECTURE", "990");
+        VERIFY_CONTAINS(startingError(), "update the driver, or build again with 990 in KVSCOPE_CUDA_ARCHITECTURES.");
+        emulator::restart();
+    }
+
+    void aDriverForCuda13TakesCublas12Too() {
+        const ScratchFolder folder;
+        create_symlink(std::filesystem::path(KVSCOPE_EMULATED_CUBLAS).replace_extension("12"),
+                       folder.path() / "libcublas.so.12");
+        qputenv("KVSCOPE_CUBLAS", folder.path().c_str());
+        VERIFY_CONTAINS(makeCudaDevice(0)->description().detail, ", cuBLAS");
     }
 
     void anOrdinalPastTheGpusIsRefused() {
