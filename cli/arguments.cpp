@@ -4,7 +4,6 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
-#include "model/synthetic.h"
 #include "report/capture_file.h"
 #include "support/json.h"
 #include "text/token_list.h"
@@ -45,6 +44,17 @@ template <typename Number, typename Target>
 CLI::Option* addNumber(CLI::App& command, const std::string& name, const std::string& help, Target& target) {
     return add(command, name, std::is_floating_point_v<Number> ? "X" : "N", help,
                [name, &target](const std::string& text) { target = parseNumber<Number>(text, name); });
+}
+
+CLI::Option* addNumberList(CLI::App& command, const std::string& name, const std::string& help,
+                           std::vector<int>& target) {
+    return add(command, name, "N[,N]", help, [name, &target](const std::string& text) {
+        target.clear();
+        for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+            end = std::min(text.find(',', start), text.size());
+            target.push_back(parseNumber<int>(text.substr(start, end - start), name));
+        }
+    });
 }
 
 template <typename Target>
@@ -222,6 +232,30 @@ void addInspectCommand(CLI::App& app, Arguments& arguments) {
     addEngineOptions(inspect, arguments.engine);
 }
 
+void addBenchCommand(CLI::App& app, Arguments& arguments) {
+    CLI::App& bench = addCommand(app, arguments, "bench", "Measure prompt and decoding speed", runBench);
+    BenchArguments& options = arguments.bench;
+    auto* synthetic = addText(bench, "--synthetic", "NAME", "Random weights in the shapes of " + syntheticModelNames(),
+                              options.syntheticModel)
+                          ->excludes(addModel(bench, arguments));
+    addNumber<int>(bench, "-p", "Prompt tokens (default: 512)", options.plan.promptTokens);
+    addNumber<int>(bench, "-n", "Tokens to decode (default: 64)", options.plan.decodeTokens);
+    addNumberList(bench, "--depth", "Tokens in the cache beforehand (default: 0)", options.depths);
+    addNumberList(bench, "--sequences", "Sequences that decode side by side (default: 1)", options.sequenceCounts);
+    addNumber<int>(bench, "--repeats", "Runs of which to take the median (default: 3)", options.plan.repeats);
+    bench.add_flag("--kernel-times", options.plan.timesKernels, "Also give the time in each of a GPU's kernels");
+    addJsonFlag(bench, arguments);
+    for (CLI::Option* option :
+         {addChoice(bench, "--weights", "BF16|Q8_0|Q4_K_M", "Their types (default: BF16)",
+                    {{"BF16", WeightMix::BF16}, {"Q8_0", WeightMix::Q8_0}, {"Q4_K_M", WeightMix::Q4_K_M}},
+                    options.weightMix),
+          addFile(bench, "--save-gguf", "Write them for llama.cpp, and measure nothing", options.ggufFile),
+          addFile(bench, "--save-config", "Write their config.json, and measure nothing", options.configFile)}) {
+        option->needs(synthetic)->group("Synthetic weights");
+    }
+    addEngineOptions(bench, arguments.engine);
+}
+
 void addModelCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& generate = addCommand(app, arguments, "generate", "Answer one prompt, or a file of them", runGenerate);
     addModel(generate, arguments)->required();
@@ -264,17 +298,7 @@ void addModelCommands(CLI::App& app, Arguments& arguments) {
     addAdapter(render, arguments.engine);
     addTemplateOptions(render, arguments.engine.chatTemplate);
 
-    CLI::App& bench = addCommand(app, arguments, "bench", "Measure prompt and decoding speed", runBench);
-    addText(bench, "--synthetic", "NAME", "Random weights in the shapes of " + syntheticModelNames(),
-            arguments.syntheticModel)
-        ->excludes(addModel(bench, arguments));
-    BenchmarkPlan& plan = arguments.benchmark;
-    addNumber<int>(bench, "-p", "Prompt tokens (default: 512)", plan.promptTokens);
-    addNumber<int>(bench, "-n", "Tokens to decode (default: 64)", plan.decodeTokens);
-    addNumber<int>(bench, "--depth", "Tokens in the cache beforehand (default: 0)", plan.depthTokens);
-    addNumber<int>(bench, "--repeats", "Runs of which to take the median (default: 3)", plan.repeats);
-    addJsonFlag(bench, arguments);
-    addEngineOptions(bench, arguments.engine);
+    addBenchCommand(app, arguments);
 
     CLI::App& pull =
         addCommand(app, arguments, "pull", "Download a model, or bring it up to date, and print its path", runPull);

@@ -4,17 +4,28 @@
 #include "decode/benchmark.h"
 #include "decode/options.h"
 #include "diagnose/results.h"
+#include "model/synthetic.h"
 
 namespace kvscope {
 
 enum class ExitCode { Done = 0, BadInput = 2, Fault = 3, Interrupted = 130 };
+
+struct BenchArguments {
+    BenchmarkPlan plan;  // its depth and its sequences come from the two lists
+    std::vector<int> depths{0};
+    std::vector<int> sequenceCounts{1};
+    std::optional<std::string> syntheticModel;
+    WeightMix weightMix = WeightMix::BF16;
+    std::optional<std::filesystem::path> ggufFile;
+    std::optional<std::filesystem::path> configFile;
+};
 
 struct Arguments {
     ExitCode (*command)(const Arguments&) = nullptr;  // null when --help or --version has been answered
     std::string model;
     EngineOptions engine;
     AnswerOptions answer;
-    BenchmarkPlan benchmark;
+    BenchArguments bench;
     std::optional<std::string> prompt;
     std::optional<std::string> systemPrompt;
     std::optional<std::filesystem::path> messagesFile;
@@ -22,7 +33,6 @@ struct Arguments {
     std::optional<std::filesystem::path> batchFile;
     std::optional<std::filesystem::path> traceFile;
     std::filesystem::path outputFile;
-    std::optional<std::string> syntheticModel;
     std::optional<std::filesystem::path> captureFile;  // to write, or for `replay` to read
     std::filesystem::path logitsFile;
     std::string scenario;

@@ -1,33 +1,12 @@
-// `logits`, `bench` and `pull`.
+// `logits` and `pull`.
 #include "commands.h"
 #include "console.h"
 #include "engine_io.h"
-#include "error.h"
 #include "hub/hub.h"
-#include "model/synthetic.h"
 #include "platform/interrupt.h"
-#include "report/json_lines.h"
 #include "report/npy.h"
 
 namespace kvscope {
-namespace {
-
-std::string benchmarkTable(const ModelSummary& model, const BenchmarkPlan& plan, const BenchmarkResult& result) {
-    std::string table =
-        fmt::format("{} on {} ({}), at depth {}\n", model.name, model.deviceName, model.deviceDetail, plan.depthTokens);
-    if (result.prefillTokensPerSecond) {
-        table +=
-            fmt::format("prompt {:6} tokens {:9.1f} tokens/s\n", plan.promptTokens, *result.prefillTokensPerSecond);
-    }
-    if (result.decodeTokensPerSecond) {
-        table += fmt::format("decode {:6} tokens {:9.1f} tokens/s, reading {:.1f} of {:.1f} GB/s\n", plan.decodeTokens,
-                             *result.decodeTokensPerSecond, *result.decodeGigabytesPerSecond,
-                             result.memoryGigabytesPerSecond);
-    }
-    return table;
-}
-
-}  // namespace
 
 ExitCode runLogits(const Arguments& arguments) {
     const std::vector<TokenId>& tokens = *arguments.tokens;
@@ -47,28 +26,6 @@ ExitCode runLogits(const Arguments& arguments) {
         return ExitCode::Fault;
     }
     file.finish();
-    return ExitCode::Done;
-}
-
-ExitCode runBench(const Arguments& arguments) {
-    if (arguments.model.empty() && !arguments.syntheticModel) {
-        throw Error("The model is missing. Give -m MODEL, or --synthetic with one of {}.", syntheticModelNames());
-    }
-    const BenchmarkPlan& plan = arguments.benchmark;
-    const int neededContext = contextTokensFor(plan);
-    const InterruptScope interrupt;
-    Model model = arguments.syntheticModel ? makeSyntheticModel(*arguments.syntheticModel)
-                                           : openModelOf(arguments, ModelParts::Tokenizer, interrupt.token());
-    EngineOptions options = arguments.engine;
-    if (options.contextTokens == 0) {
-        options.contextTokens = std::min(neededContext, model.spec.maxContextTokens);
-    }
-    const auto engine = startEngine(std::move(model), options, interrupt.token());
-    const BenchmarkResult result = runBenchmark(*engine, plan, interrupt.token());
-    if (result.fault) {
-        return reportFault(*result.fault);
-    }
-    printResult((arguments.json ? benchmarkLine : benchmarkTable)(engine->summary(), plan, result));
     return ExitCode::Done;
 }
 

@@ -57,6 +57,7 @@ kvscope_core_library(kvscope_core
     model/rope_config.cpp
     model/spec.cpp
     model/synthetic.cpp
+    model/synthetic_gguf.cpp
     model/weights.cpp
     report/bug_report.cpp
     report/cache_miss.cpp

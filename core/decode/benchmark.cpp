@@ -1,6 +1,6 @@
 #include "decode/benchmark.h"
 
-#include "decode/engine.h"
+#include "decode/scheduler.h"
 #include "error.h"
 #include "sampling_math.h"
 
@@ -22,17 +22,39 @@ std::optional<double> medianOf(std::vector<double> values) {
     return count == 0 ? std::nullopt : std::optional((values[(count - 1) / 2] + values[count / 2]) / 2);
 }
 
+using Work = std::function<void()>;
+
+// Runs `work` once, with every device timing its kernels. A kernel that runs on several has one entry in `kernels`.
+void timeKernelsOn(std::span<const PlacedLayers> parts, const Work& work, std::vector<KernelTime>& kernels) {
+    if (parts.empty()) {
+        work();
+        return;
+    }
+    for (const KernelTime& time :
+         parts[0].device->timeKernels([&] { timeKernelsOn(parts.subspan(1), work, kernels); })) {
+        auto entry = std::ranges::find(kernels, time.name, &KernelTime::name);
+        if (entry == kernels.end()) {
+            entry = kernels.insert(entry, {.name = time.name});
+        }
+        entry->launches += time.launches;
+        entry->seconds += time.seconds;
+    }
+}
+
 class Benchmark {
 public:
     Benchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop)
         : engine_(engine), plan_(plan), stop_(stop) {}
 
     BenchmarkResult run() {
+        // An earlier plan drew the same ids, and this one must not find them computed.
+        engine_.sequences().resident().rewind(0);
+        engine_.sequences().forgetPrefixes();
         warmUp();
         const std::vector<TokenId> depth = withNewIds({}, plan_.depthTokens);
         std::vector<double> prefill;
         std::vector<double> decode;
-        for (int repeat = 0; repeat < plan_.repeats && !fault_; ++repeat) {
+        for (int repeat = 0; repeat < plan_.repeats && !result_.fault; ++repeat) {
             if (plan_.promptTokens > 0) {
                 prefill.push_back(timePrompt(depth));
             }
@@ -40,15 +62,22 @@ public:
                 decode.push_back(timeDecoding(depth));
             }
         }
-        if (fault_) {
-            return {.fault = fault_};
+        if (plan_.timesKernels && plan_.promptTokens > 0) {
+            timePrompt(depth, &result_.prefillKernels);
         }
-        const auto decodeSpeed = medianOf(decode);
-        const double gigabytesPerToken =
-            static_cast<double>(engine_.model().weights.bytesPerToken + cacheBytesRead_) / 1e9;
-        return {medianOf(prefill), decodeSpeed,
-                decodeSpeed ? std::optional(*decodeSpeed * gigabytesPerToken) : std::nullopt,
-                engine_.measureReadBandwidth() / 1e9, computedTokens_};
+        if (plan_.timesKernels && plan_.decodeTokens > 0) {
+            timeDecoding(depth, &result_.decodeKernels);
+        }
+        if (result_.fault) {
+            return {.fault = result_.fault};
+        }
+        result_.prefillTokensPerSecond = medianOf(prefill);
+        result_.decodeTokensPerSecond = medianOf(decode);
+        if (result_.decodeTokensPerSecond) {
+            result_.decodeGigabytesPerSecond = *result_.decodeTokensPerSecond * bytesReadPerToken_ / 1e9;
+        }
+        result_.memoryGigabytesPerSecond = engine_.measureReadBandwidth() / 1e9;
+        return result_;
     }
 
 private:
@@ -58,34 +87,69 @@ private:
                  plan_.decodeTokens > 0 ? 2 : 1);
     }
 
-    double timePrompt(const std::vector<TokenId>& depth) {
+    double timePrompt(const std::vector<TokenId>& depth, std::vector<KernelTime>* kernels = nullptr) {
         if (depth.empty()) {
             engine_.sequences().forgetPrefixes();  // so that their pages serve again
         } else {
             generate(depth, 1);  // after the first time, the prefix cache has all but its last page
         }
         const std::vector<TokenId> prompt = withNewIds(depth, plan_.promptTokens);
-        const auto start = Clock::now();
-        generate(prompt, 1);
-        return plan_.promptTokens / secondsBetween(start, lastStepEnd_);
+        return plan_.promptTokens / secondsOf([&] { generate(prompt, 1); }, kernels);
     }
 
-    // The clock starts at the first token, which comes out of the prompt.
-    double timeDecoding(const std::vector<TokenId>& depth) {
-        const ModelSpec& spec = engine_.model().spec;
-        Clock::time_point start;
-        std::uint64_t slotsRead = 0;
-        generate(withNewIds(depth, depth.empty() ? 1 : 0), plan_.decodeTokens + 1, [&](const StepRecord& record) {
-            if (!record.generated || record.generated->step == 0) {
-                start = lastStepEnd_;
+    // The clock starts once every sequence has its first token, which comes out of its prompt.
+    double timeDecoding(std::vector<TokenId> depth, std::vector<KernelTime>* kernels = nullptr) {
+        const bool isBatch = plan_.sequences > 1;
+        if (isBatch && !depth.empty()) {
+            // With whole pages in the prefix cache and one token of its own, every sequence starts in the same step.
+            depth.resize(depth.size() / pageTokens * pageTokens);
+            generate(withNewIds(depth, 1), 1);
+        }
+        int startedSequences = 0;
+        std::int64_t tokens = 0;
+        std::int64_t slotsRead = 0;
+        const auto count = [&](const StepRecord& record) {
+            if (!record.generated) {
                 return;
             }
+            startedSequences += record.generated->step == 0 ? 1 : 0;
+            ++tokens;
             for (const LayerRecord& layer : record.layers) {
                 slotsRead += layer.last - layer.first + 1;
             }
-        });
-        cacheBytesRead_ = slotsRead * 2 * sizeof(std::uint16_t) * spec.kvHeads * spec.headDim / plan_.decodeTokens;
-        return plan_.decodeTokens / secondsBetween(start, lastStepEnd_);
+        };
+        Scheduler scheduler(engine_, plan_.sequences);
+        for (int sequence = 0; sequence < plan_.sequences; ++sequence) {
+            scheduler.add(
+                requestFor(withNewIds(depth, isBatch || depth.empty() ? 1 : 0), plan_.decodeTokens + 1, count));
+        }
+        while (startedSequences < plan_.sequences && step(scheduler)) {
+        }
+        tokens = slotsRead = 0;
+        const double seconds = secondsOf([&] { finish(scheduler); }, kernels);
+
+        const Model& model = engine_.model();
+        const double slotBytes = 2.0 * sizeof(std::uint16_t) * model.spec.kvHeads * model.spec.headDim;
+        bytesReadPerToken_ = static_cast<double>(model.weights.bytesPerToken) / plan_.sequences +
+                             slotBytes * static_cast<double>(slotsRead) / static_cast<double>(tokens);
+        return static_cast<double>(tokens) / seconds;
+    }
+
+    // The time until the last step of `work` has ended. `kernels`, if it is given, gets the time in each kernel.
+    double secondsOf(const Work& work, std::vector<KernelTime>* kernels) {
+        const auto start = Clock::now();
+        if (kernels == nullptr) {
+            work();
+        } else if (!result_.fault) {
+            try {
+                timeKernelsOn(engine_.decoder().parts(), work, *kernels);
+            } catch (const DeviceFailure& failure) {
+                result_.fault = result_.fault.value_or(
+                    describeDeviceFailure(failure.kind, failure.what(), engine_.summary().deviceId, 0));
+            }
+            std::ranges::stable_sort(*kernels, std::greater(), &KernelTime::seconds);
+        }
+        return secondsBetween(start, lastStepEnd_);
     }
 
     // They differ at every call, or a repeat would find its prompt computed.
@@ -96,24 +160,44 @@ private:
         return ids;
     }
 
-    void generate(const std::vector<TokenId>& prompt, int answerTokens,
-                  const std::function<void(const StepRecord&)>& onStep = {}) {
-        const AnswerOptions options{.sampling = {.seed = 0}, .maxTokens = answerTokens, .ignoreEos = true};
-        const auto noteStep = [&](const SharedStepRecord& record) {
+    Request requestFor(const std::vector<TokenId>& prompt, int answerTokens,
+                       const std::function<void(const StepRecord&)>& onStep = {}) {
+        const auto noteStep = [this, onStep](const SharedStepRecord& record) {
             lastStepEnd_ = Clock::now();
-            computedTokens_ += record->fedTokens;
+            result_.computedTokens += record->fedTokens;
             if (onStep) {
                 onStep(*record);
             }
         };
-        const Answer answer = engine_.generate(prompt, options, {.onStep = noteStep}, stop_);
-        throwIfCancelled(stop_);
-        if (answer.error) {
-            throw Error("{}", *answer.error);
+        return {.prompt = prompt,
+                .options = {.sampling = {.seed = 0}, .maxTokens = answerTokens, .ignoreEos = true},
+                .listener = {.onStep = noteStep},
+                .stop = stop_};
+    }
+
+    // Returns whether there is more to do.
+    bool step(Scheduler& scheduler) {
+        for (const Answer& answer : scheduler.step()) {
+            throwIfCancelled(stop_);
+            if (answer.error) {
+                throw Error("{}", *answer.error);
+            }
+            if (!result_.fault) {
+                result_.fault = answer.fault ? answer.fault : answer.recoveredFault;
+            }
         }
-        if (!fault_) {
-            fault_ = answer.fault ? answer.fault : answer.recoveredFault;
+        return !scheduler.isIdle();
+    }
+
+    void finish(Scheduler& scheduler) {
+        while (step(scheduler)) {
         }
+    }
+
+    void generate(const std::vector<TokenId>& prompt, int answerTokens) {
+        Scheduler scheduler(engine_, 1);
+        scheduler.add(requestFor(prompt, answerTokens));
+        finish(scheduler);
     }
 
     Engine& engine_;
@@ -121,33 +205,35 @@ private:
     const std::stop_token& stop_;
     std::uint64_t idsDrawn_ = 0;
     Clock::time_point lastStepEnd_;
-    std::int64_t computedTokens_ = 0;
-    std::uint64_t cacheBytesRead_ = 0;  // per token
-    std::optional<Fault> fault_;
+    double bytesReadPerToken_ = 0;
+    BenchmarkResult result_;
 };
 
 }  // namespace
 
 int contextTokensFor(const BenchmarkPlan& plan) {
-    constexpr int most = 1 << 24;
-    const auto require = [](const char* option, int value, int least) {
+    const auto require = [](const char* option, int value, int least, int most = 1 << 24) {
         if (value < least || value > most) {
-            throw Error("{} is {}, but must be from {} to {}.", option, value, least, int{most});
+            throw Error("{} is {}, but must be from {} to {}.", option, value, least, most);
         }
     };
     require("-p", plan.promptTokens, 0);
     require("-n", plan.decodeTokens, 0);
     require("--depth", plan.depthTokens, 0);
     require("--repeats", plan.repeats, 1);
-    return std::max(plan.depthTokens + std::max(plan.promptTokens, 1),
-                    std::max(plan.depthTokens, 1) + plan.decodeTokens) +
-           1;
+    require("--sequences", plan.sequences, 1, maxParallel);
+    const int decodingStart = plan.sequences > 1 ? plan.depthTokens + 1 : std::max(plan.depthTokens, 1);
+    return std::max(plan.depthTokens + std::max(plan.promptTokens, 1), decodingStart + plan.decodeTokens) + 1;
 }
 
 BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop) {
     if (const int needed = contextTokensFor(plan); needed > engine.summary().contextTokens) {
         throw Error("The benchmark needs a context of {} tokens, and this one holds {}. Lower -p, -n or --depth.",
                     needed, engine.summary().contextTokens);
+    }
+    // Under `auto` the CPU takes over from a lost GPU, which would destroy the device that is timing its kernels.
+    if (plan.timesKernels && engine.options().device == "auto" && engine.options().split.empty()) {
+        throw Error("--kernel-times needs a device that is named, such as --device cuda.");
     }
     return Benchmark(engine, plan, stop).run();
 }

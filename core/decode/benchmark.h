@@ -1,6 +1,7 @@
 // Measures the engine's speed along the path that answers take, with step records and guards on.
 #pragma once
 
+#include "device.h"
 #include "report/fault.h"
 
 #include <stop_token>
@@ -14,22 +15,28 @@ struct BenchmarkPlan {
     int decodeTokens = 64;
     int depthTokens = 0;  // in the cache before either starts
     int repeats = 3;
+    int sequences = 1;          // that decode side by side; they share the whole pages of the depth
+    bool timesKernels = false;  // in one more run of each part, which the speeds leave out
 };
 
 // Speeds are medians of the repeats.
 struct BenchmarkResult {
     std::optional<double> prefillTokensPerSecond;
-    std::optional<double> decodeTokensPerSecond;
+    std::optional<double> decodeTokensPerSecond;     // of all sequences together
     std::optional<double> decodeGigabytesPerSecond;  // weights, keys and values read
     double memoryGigabytesPerSecond = 0;
     std::int64_t computedTokens = 0;  // timed or not
     std::optional<Fault> fault;       // the speeds are then missing
+
+    // For the whole prompt and for all decoding steps, the slowest kernel first. The CPU has none.
+    std::vector<KernelTime> prefillKernels;
+    std::vector<KernelTime> decodeKernels;
 };
 
 // The context that the plan needs. Throws an Error for a plan that makes no sense.
 int contextTokensFor(const BenchmarkPlan& plan);
 
-// Throws an Error or Cancelled.
+// The engine's `parallel` must allow the plan's sequences. Throws an Error or Cancelled.
 BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop);
 
 }  // namespace kvscope

@@ -43,6 +43,14 @@ OrderedJson traceJson(const StepRecord& record) {
     return line;
 }
 
+OrderedJson kernelTimesJson(const std::vector<KernelTime>& kernels) {
+    OrderedJson list = OrderedJson::array();
+    for (const KernelTime& kernel : kernels) {
+        list.push_back({{"name", kernel.name}, {"launches", kernel.launches}, {"seconds", kernel.seconds}});
+    }
+    return list;
+}
+
 }  // namespace
 
 std::string answerLine(const Answer& answer) {
@@ -78,7 +86,12 @@ std::string benchmarkLine(const ModelSummary& model, const BenchmarkPlan& plan, 
                    {"prefill_tps", orNull(result.prefillTokensPerSecond)},
                    {"decode_tps", orNull(result.decodeTokensPerSecond)},
                    {"decode_gbps", orNull(result.decodeGigabytesPerSecond)},
-                   {"memory_gbps", result.memoryGigabytesPerSecond}});
+                   {"memory_gbps", result.memoryGigabytesPerSecond},
+                   {"sequences", plan.sequences},
+                   {"weight_types", model.weightTypes},
+                   {"weight_bytes", model.weightBytes},
+                   {"prefill_kernels", kernelTimesJson(result.prefillKernels)},
+                   {"decode_kernels", kernelTimesJson(result.decodeKernels)}});
 }
 
 std::string labLine(const LabResult& result) {

@@ -7,6 +7,7 @@ add_dependencies(kvscope_test_shell kvscope-cli)
 
 kvscope_test(cli_test SOURCES cli_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_batch_test SOURCES batch_test.cpp LIBRARIES kvscope_test_shell)
+kvscope_test(cli_bench_test SOURCES bench_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_faults_test SOURCES faults_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_placement_test SOURCES placement_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_selftest_test SOURCES selftest_test.cpp LIBRARIES kvscope_test_shell)

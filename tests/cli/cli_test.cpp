@@ -156,13 +156,6 @@ private Q_SLOTS:
         QCOMPARE(findInvalidUtf8(result.output), std::nullopt);
     }
 
-    void benchReportsEveryFigure() {
-        const Json figures = run(R"(cli bench -m "$GEMMA" -p 20 -n 8 --depth 40 --repeats 1 --json)").json();
-        for (const char* key : {"prefill_tps", "decode_tps", "decode_gbps", "memory_gbps"}) {
-            QVERIFY2(figures.contains(key) && figures[key].is_number() && figures[key] > 0, key);
-        }
-    }
-
     void badInputIsNamedWithExitCodeTwo_data() {
         QTest::addColumn<QString>("arguments");
         QTest::addColumn<QString>("named");

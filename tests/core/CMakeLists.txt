@@ -24,6 +24,7 @@ kvscope_test(page_tables_test SOURCES cache/page_tables_test.cpp LIBRARIES kvsco
 kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_core)
 kvscope_test(report_test SOURCES report/report_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(model_test SOURCES model/model_test.cpp LIBRARIES kvscope_model_support)
+kvscope_test(synthetic_test SOURCES model/synthetic_test.cpp LIBRARIES kvscope_model_support)
 
 kvscope_test(reuse_test SOURCES decode/reuse_test.cpp LIBRARIES kvscope_model_support)
 

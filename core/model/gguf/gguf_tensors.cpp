@@ -108,6 +108,10 @@ WeightType weightTypeOf(const std::string& name, const GgufTensor& tensor, const
                 source, printableName(name), typeName, supported);
 }
 
+std::uint32_t ggmlNumberOf(WeightType type) {
+    return static_cast<std::uint32_t>(std::ranges::find(typeNames, factsOf(type).name) - typeNames.begin());
+}
+
 std::string weightTypeNameOf(const GgufHeader& header) {
     const double mix = header.number("general.file_type", -1, -1, 1e10);
     for (const auto& [number, name] : mixNames) {

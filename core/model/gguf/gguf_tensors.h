@@ -9,6 +9,9 @@ namespace kvscope {
 // Throws an Error that names the tensor and its type if that cannot be run, or if a row is not whole blocks.
 WeightType weightTypeOf(const std::string& name, const GgufTensor& tensor, const std::string& source);
 
+// GGML's number for a type that GGUF has.
+std::uint32_t ggmlNumberOf(WeightType type);
+
 // What the file's maker calls its mix of types ("Q4_K_M"), or else the type of most of its weights.
 std::string weightTypeNameOf(const GgufHeader& header);
 

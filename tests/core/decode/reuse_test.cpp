@@ -114,6 +114,17 @@ private Q_SLOTS:
         QCOMPARE(result.computedTokens, warmUp + 96 + 3 * repeat);
     }
 
+    void aBenchmarksSequencesShareTheirDepthAndASecondPlanReusesNothing() {
+        const BenchmarkPlan plan{
+            .promptTokens = 0, .decodeTokens = 4, .depthTokens = 100, .repeats = 2, .sequences = 8};
+        const auto engine = loadEngine(modelPath("gemma3"));
+        const int warmUp = 1 + 1;
+        const int repeat = 1 + 8 * (1 + 4);
+        for (int run = 0; run < 2; ++run) {
+            QCOMPARE(runBenchmark(*engine, plan, {}).computedTokens, warmUp + 96 + 2 * repeat);
+        }
+    }
+
     void withTheCacheOffNothingIsReused() {
         const auto engine = loadEngine(modelPath("llama"), {.cache = CacheMode::Off});
         QCOMPARE(reuseOf(*engine, Tokens(33, 7)), "0");

@@ -1,0 +1,121 @@
+// `bench`.
+#include "commands.h"
+#include "console.h"
+#include "engine_io.h"
+#include "error.h"
+#include "files.h"
+#include "model/synthetic_gguf.h"
+#include "platform/interrupt.h"
+#include "report/json_lines.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace kvscope {
+namespace {
+
+// The first depth goes with every number of sequences, and each further depth with the first number.
+std::vector<BenchmarkPlan> plansOf(const BenchArguments& bench) {
+    std::vector<BenchmarkPlan> plans;
+    const auto add = [&](int depthTokens, int sequences) -> BenchmarkPlan& {
+        BenchmarkPlan& plan = plans.emplace_back(bench.plan);
+        plan.depthTokens = depthTokens;
+        plan.sequences = sequences;
+        return plan;
+    };
+    add(bench.depths[0], bench.sequenceCounts[0]);
+    for (const int sequences : bench.sequenceCounts | std::views::drop(1)) {
+        add(bench.depths[0], sequences).promptTokens = 0;  // the first plan has timed this prompt
+    }
+    for (const int depthTokens : bench.depths | std::views::drop(1)) {
+        add(depthTokens, bench.sequenceCounts[0]);
+    }
+    return plans;
+}
+
+std::string kernelTable(const std::vector<KernelTime>& kernels) {
+    double totalSeconds = 0;
+    for (const KernelTime& kernel : kernels) {
+        totalSeconds += kernel.seconds;
+    }
+    std::string table;
+    for (const KernelTime& kernel : kernels) {
+        table += fmt::format("  {:<32} {:7} launches {:10.3f} ms {:5.1f}%\n", kernel.name, kernel.launches,
+                             kernel.seconds * 1e3, totalSeconds > 0 ? 100 * kernel.seconds / totalSeconds : 0);
+    }
+    return table;
+}
+
+std::string benchmarkTable(const ModelSummary& model, const BenchmarkPlan& plan, const BenchmarkResult& result) {
+    std::string table =
+        fmt::format("{} on {} ({}), at depth {}{}\n", model.name, model.deviceName, model.deviceDetail,
+                    plan.depthTokens, plan.sequences > 1 ? fmt::format(", with {} sequences", plan.sequences) : "");
+    if (result.prefillTokensPerSecond) {
+        table +=
+            fmt::format("prompt {:6} tokens {:9.1f} tokens/s\n", plan.promptTokens, *result.prefillTokensPerSecond);
+        table += kernelTable(result.prefillKernels);
+    }
+    if (result.decodeTokensPerSecond) {
+        table += fmt::format("decode {:6} tokens {:9.1f} tokens/s, reading {:.1f} of {:.1f} GB/s\n", plan.decodeTokens,
+                             *result.decodeTokensPerSecond, *result.decodeGigabytesPerSecond,
+                             result.memoryGigabytesPerSecond);
+        table += kernelTable(result.decodeKernels);
+    }
+    return table;
+}
+
+void saveSyntheticModel(const BenchArguments& bench, const std::stop_token& stop) {
+    if (bench.configFile) {
+        AtomicFile file(*bench.configFile);
+        file.write(syntheticModelConfig(*bench.syntheticModel));
+        file.commit();
+    }
+    if (bench.ggufFile) {
+        writeSyntheticGguf(makeSyntheticModel(*bench.syntheticModel, {bench.weightMix, true}), *bench.ggufFile, stop);
+    }
+}
+
+Model modelToMeasure(const Arguments& arguments, const std::stop_token& stop) {
+    if (!arguments.bench.syntheticModel) {
+        return openModelOf(arguments, ModelParts::Tokenizer, stop);
+    }
+    const bool staysOnGpu = arguments.engine.split.empty() && arguments.engine.device.starts_with("cuda");
+    return makeSyntheticModel(*arguments.bench.syntheticModel,
+                              {.mix = arguments.bench.weightMix, .sharesMatrices = staysOnGpu});
+}
+
+}  // namespace
+
+ExitCode runBench(const Arguments& arguments) {
+    const BenchArguments& bench = arguments.bench;
+    if (arguments.model.empty() && !bench.syntheticModel) {
+        throw Error("The model is missing. Give -m MODEL, or --synthetic with one of {}.", syntheticModelNames());
+    }
+    const InterruptScope interrupt;
+    if (bench.configFile || bench.ggufFile) {
+        saveSyntheticModel(bench, interrupt.token());
+        return ExitCode::Done;
+    }
+    const std::vector<BenchmarkPlan> plans = plansOf(bench);
+    EngineOptions options = arguments.engine;
+    int neededContext = 0;
+    for (const BenchmarkPlan& plan : plans) {
+        neededContext = std::max(neededContext, contextTokensFor(plan));
+        options.parallel = std::max(options.parallel, plan.sequences);
+    }
+    Model model = modelToMeasure(arguments, interrupt.token());
+    if (options.contextTokens == 0) {
+        options.contextTokens = std::min(neededContext, model.spec.maxContextTokens);
+    }
+    const auto engine = startEngine(std::move(model), options, interrupt.token());
+    for (const BenchmarkPlan& plan : plans) {
+        const BenchmarkResult result = runBenchmark(*engine, plan, interrupt.token());
+        if (result.fault) {
+            return reportFault(*result.fault);
+        }
+        printResult((arguments.json ? benchmarkLine : benchmarkTable)(engine->summary(), plan, result));
+    }
+    return ExitCode::Done;
+}
+
+}  // namespace kvscope
