@@ -124,7 +124,8 @@ has_nvidia_gpu() {
 # provide_nvcc REQUIRED: sets `nvcc` to the one to build with, or to nothing. It downloads one if this machine has none
 # that will do, and one is required (true) or there is a GPU for it.
 provide_nvcc() {
-    local required=$1 downloaded=$cache/cuda/bin/nvcc candidate
+    local required=$1 downloaded=$cache/cuda/bin/nvcc candidate tried=
+    # shellcheck disable=SC2034 # the caller reads it
     nvcc=
     if [[ -n ${KVSCOPE_NVCC:-} ]]; then
         try_nvcc "$(command -v "$KVSCOPE_NVCC" || echo "$KVSCOPE_NVCC")" || fail "Correct KVSCOPE_NVCC, or unset it."
@@ -133,9 +134,10 @@ provide_nvcc() {
     # The downloaded one comes first, so that a build folder does not change its compiler after ./dev gpu-kit.
     for candidate in "$(has_downloaded_nvcc && echo "$downloaded")" "$(command -v nvcc)" \
         "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc"; do
-        if [[ -x $candidate ]] && try_nvcc "$candidate"; then
+        if [[ -x $candidate && ! $candidate -ef $tried ]] && try_nvcc "$candidate"; then
             return
         fi
+        tried=$candidate
     done
     if ! { $required || has_nvidia_gpu; } || { ! has_downloaded_nvcc && download_nvcc && try_nvcc "$downloaded"; }; then
         return 0

@@ -1,6 +1,7 @@
 """unpack_conda.py LIST FOLDER: downloads the conda-forge packages that LIST pins, and unpacks them into FOLDER."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -22,3 +23,4 @@ async def unpack(pins: Path, folder: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(unpack(Path(sys.argv[1]), Path(sys.argv[2])))
+    os._exit(0)  # rattler's threads may crash a Python that shuts down in the usual way just after a download
