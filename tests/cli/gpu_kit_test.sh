@@ -16,7 +16,8 @@ mv gpu-kit "a kit"
 
 # The kit gets bash and these parts of coreutils, and whatever a case puts into tools/.
 mkdir -p base tools tmp driver site/nvidia/cu13/lib
-for name in bash cat cut date dirname env head mkdir mktemp mv nproc readlink rm sleep sort stat tail tee timeout tr; do
+for name in bash cat cut date dirname env head mkdir mkfifo mktemp mv nproc readlink rm sleep sort stat tail tee \
+    timeout tr; do
     ln -s "$(type -P $name)" base/
 done
 ln -s "$(type -P tar)" "$(type -P gzip)" tools/

@@ -31,10 +31,11 @@ remember() {
 # watch_over LIMIT: kills the check's processes after LIMIT milliseconds, or as soon as run.sh itself has been killed.
 # SIGKILL ends the check's shell even if a program of its is stuck in the driver, so nothing waits for such a one.
 watch_over() {
-    if timeout --foreground "$1e-3" tail --pid=$$ --sleep-interval=0.2 --follow /dev/null; then
-        rm -rf "$work"
-    else
+    read -r -t "$(printf %.3f "$1e-3")" -u "$lifeline"
+    if (($? > 128)); then
         : >"$work/stopped"
+    else
+        rm -rf "$work"
     fi
     kill -KILL 0
 }
@@ -42,6 +43,7 @@ watch_over() {
 # perform NAME LIMIT: the body of a check's process.
 perform() {
     local words
+    exec {lifeline_holder}>&-
     watch_over "$2" >/dev/null 2>&1 &
     disown
     export XDG_STATE_HOME=$logs/state/${1/\//-} # KVScope's log, and the captures of faults
@@ -97,8 +99,12 @@ interrupted() {
 
 run_checks() {
     local index name step='' step_end now limit
-    local run_end=$((run_start + budget * 990)) # a hundredth is kept for the last report
+    local run_end=$((run_start + budget * 990 - 1000)) # the rest is kept for the last report
     : >"$work/facts.sh"
+    # Only run.sh holds this pipe open for writing, so its reader comes to the end when run.sh dies.
+    mkfifo "$work/lifeline" || refuse "Cannot make a pipe in $work. Set TMPDIR to a local folder."
+    # shellcheck disable=SC2094 # both ends are wanted
+    exec {lifeline_holder}<>"$work/lifeline" {lifeline}<"$work/lifeline"
     trap 'interrupted 129' HUP
     trap 'interrupted 130' INT
     trap 'interrupted 143' TERM
