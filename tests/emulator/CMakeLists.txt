@@ -20,7 +20,7 @@ elseif(NOT KVSCOPE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 set_source_files_properties(kernels_on_host.cpp planted_kernels.cpp PROPERTIES COMPILE_OPTIONS "${kernelOptions}")
 set_source_files_properties(planted_kernels.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(access_checks.cpp arena.cpp cublas_api.cpp grid.cpp half_floats.cpp
+set_source_files_properties(access_checks.cpp arena.cpp cublas_api.cpp grid.cpp half_floats.cpp tensor_cores.cpp
     PROPERTIES COMPILE_OPTIONS "-O2;-fno-strict-aliasing;-fno-sanitize=all")
 
 get_target_property(nvccFolder kvscope_cuda BINARY_DIR)
@@ -33,7 +33,7 @@ add_custom_command(
 
 add_library(kvscope_emulated_driver SHARED
     access_checks.cpp arena.cpp compiled_kernels.cpp device_api.cpp event_api.cpp grid.cpp half_floats.cpp image.cpp
-    kernels_on_host.cpp launch_api.cpp machine.cpp)
+    kernels_on_host.cpp launch_api.cpp machine.cpp tensor_cores.cpp)
 target_link_libraries(kvscope_emulated_driver PUBLIC kvscope_emulator_settings PRIVATE Boost::context)
 target_compile_options(kvscope_emulated_driver PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(kvscope_emulated_driver PRIVATE LINKER:-Bsymbolic-functions)
@@ -77,3 +77,5 @@ if(NOT KVSCOPE_SANITIZE)
         COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/toolkit/bin
             -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_toolkit_test.cmake)
 endif()
+kvscope_test(emulator_tensor_cores_test
+    SOURCES tensor_cores_test.cpp LIBRARIES kvscope_emulated_driver nlohmann_json::nlohmann_json)

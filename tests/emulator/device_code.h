@@ -20,6 +20,7 @@
 #define __launch_bounds__(...)
 #define KVSCOPE_UNROLL
 #define KVSCOPE_UNROLL_BY_4
+#define KVSCOPE_DO_NOT_UNROLL
 
 namespace kvscope::emulator {
 
@@ -31,6 +32,18 @@ namespace kvscope::emulator {
 void blockBarrier(std::source_location site);
 void warpBarrier(unsigned mask, std::source_location site);
 std::uint64_t shuffleXor(unsigned mask, std::uint64_t bits, int distance, std::source_location site);
+
+// Waits for all 32 lanes, and then calls `compute` once with the operands of each. As on a GPU, it orders no memory.
+void computeAsWarp(void* operands, void (*compute)(void* const* everyLanesOperands), std::source_location site);
+
+// An asynchronous copy that its thread has started and not yet waited for.
+struct HeldCopy {
+    void* destination = nullptr;
+    uint4 data{};
+};
+
+void holdCopy(HeldCopy copy);
+HeldCopy takeCopy();  // with no destination if the thread has none left
 
 // Lets the warp's other lanes run, as a GPU may at any time.
 void yieldToOtherLanes();
@@ -130,6 +143,19 @@ inline std::uint32_t __float_as_uint(float value) {
     return __builtin_bit_cast(std::uint32_t, value);
 }
 
+template <typename Value>
+Value __ldg(const Value* address) {
+    if constexpr (std::is_class_v<Value>) {
+        return __builtin_bit_cast(Value, *reinterpret_cast<const volatile kvscope::emulator::BitsOf<Value>*>(address));
+    } else {
+        return *address;
+    }
+}
+
+inline float __fdividef(float dividend, float divisor) {
+    return dividend / divisor;
+}
+
 inline float rsqrtf(float value) {
     return 1 / sqrtf(value);
 }
@@ -182,6 +208,17 @@ inline constexpr float byteBias = 0x1p23F;
 
 inline float biasedByte(std::uint32_t word, int byte) {
     return byteBias + static_cast<float>(byteOf(word, byte));
+}
+
+inline constexpr float smallByteBias = 128;
+
+// As on a GPU, a byte of 128 or more spills into the exponent.
+inline float biasedSmallByte(std::uint32_t word, int byte) {
+    return __uint_as_float(__float_as_uint(smallByteBias) | byteOf(word, byte) << 16);
+}
+
+inline float fastExp2(float exponent) {
+    return exponent < -126 ? 0 : exp2f(exponent);
 }
 
 [[gnu::const]] float halfToFloat(std::uint16_t bits);

@@ -20,6 +20,7 @@ constexpr unsigned warpLanes = 32;
 constexpr std::size_t stackBytes = std::size_t{256} << 10;  // a sanitizer's report is written on it
 constexpr std::size_t sharedArenaBytes = std::size_t{16} << 20;
 constexpr unsigned maxSharedObjects = 64;
+constexpr unsigned maxHeldCopies = 32;
 
 struct Thread {
     Fiber fiber;
@@ -32,6 +33,8 @@ struct Thread {
     unsigned sourceLane = 0;
     std::uint64_t offered = 0;
     std::uint64_t received = 0;
+    HeldCopy copies[maxHeldCopies];
+    unsigned heldCopies = 0;
 };
 
 // A barrier alternates between two orderings, or a thread that had run on to the next would publish its later writes.
@@ -120,6 +123,7 @@ void threadMain(Fiber::Transfer transfer) {
     self.fiber.arrive(transfer);
     for (;;) {
         processor->blockStart.acquire();
+        self.heldCopies = 0;
         processor->kernel(processor->stacks.data());
         ++processor->finishedThreads;
         suspend(self);
@@ -306,6 +310,30 @@ void warpBarrier(unsigned mask, std::source_location site) {
 // As on a GPU, it orders no memory.
 std::uint64_t shuffleXor(unsigned mask, std::uint64_t bits, int distance, std::source_location site) {
     return meetLanes(mask, bits, running->lane ^ distance, site);
+}
+
+void computeAsWarp(void* operands, void (*compute)(void* const*), std::source_location site) {
+    const Thread& self = *running;
+    const bool comesLast = (processor->warps[self.warp].atWarpOperation | 1U << self.lane) == ~0U;
+    meetLanes(~0U, reinterpret_cast<std::uintptr_t>(operands), self.lane, site);
+    if (comesLast) {  // no other lane has run on yet
+        void* everyLane[warpLanes];
+        for (unsigned lane = 0; lane < warpLanes; ++lane) {
+            everyLane[lane] = reinterpret_cast<void*>((&self - self.lane)[lane].offered);
+        }
+        compute(everyLane);
+    }
+}
+
+void holdCopy(HeldCopy copy) {
+    if (running->heldCopies == maxHeldCopies) {
+        failKernel(CUDA_ERROR_NOT_SUPPORTED, "the emulator holds only %u copies for a thread", maxHeldCopies);
+    }
+    running->copies[running->heldCopies++] = copy;
+}
+
+HeldCopy takeCopy() {
+    return running->heldCopies > 0 ? running->copies[--running->heldCopies] : HeldCopy{};
 }
 
 void yieldToOtherLanes() {

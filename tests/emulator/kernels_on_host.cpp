@@ -1,6 +1,6 @@
 // The product's kernels, compiled as host C++.
 #include "control.h"
-#include "device_code.h"
+#include "tensor_code.h"
 
 #include "cuda/gpu/kernels.cu"
 
