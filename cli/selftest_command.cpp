@@ -3,6 +3,7 @@
 #include "console.h"
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_device.h"
+#include "cuda/gpu_presence.h"
 #include "diagnose/gpu_verdicts.h"
 #include "platform/interrupt.h"
 #include "report/environment.h"
@@ -29,6 +30,10 @@ std::string selfTestTable(const SelfTestReport& report) {
     }
     table += fmt::format("\n{} of {} checks passed on {}.\n",
                          std::ranges::count_if(report.checks, &SelfTestCheck::passed), report.checks.size(), device.id);
+    if (report.faultyKernels.any()) {
+        table += fmt::format("Every check passes without {}, so this GPU is used that way from now on.\n",
+                             nameOf(report.faultyKernels));
+    }
     if (report.failure) {
         table +=
             fmt::format("FAILED: {} cut the test short. {}\n", nameOf(report.failure->kind), report.failure->what());
@@ -63,7 +68,9 @@ std::unique_ptr<Device> startNamedDevice(const EngineOptions& options) {
 // Every GPU that starts, or else the CPU.
 bool testWhatAutoWouldUse(const Arguments& arguments, const std::stop_token& stop) {
     std::vector<GpuListing> gpus = listGpus();
-    gpus.resize(std::max<std::size_t>(gpus.size(), 1));  // starting the one that is not there says why
+    if (gpus.empty() && hasNvidiaGpu()) {
+        gpus.emplace_back();  // starting the one that cannot be used says why
+    }
     std::optional<bool> passed;
     for (const GpuListing& listing : gpus) {
         std::unique_ptr<Device> gpu;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arguments.h"
+#include "fast_kernels.h"
 
 #include <functional>
 #include <memory>
@@ -41,6 +42,9 @@ struct DeviceDescription {
     int cacheRunElements = 1;
 
     std::string advice;  // what the user could install to make it faster, in whole sentences; or empty
+
+    FastKernels fastKernels;     // that it uses
+    FastKernels avoidedKernels;  // that it would use, but for Device::avoidKernels
 };
 
 // The largest work that will be asked of a device, so that it can set its scratch memory aside once.
@@ -70,6 +74,9 @@ public:
 
     virtual const DeviceDescription& description() const = 0;
     virtual std::uint64_t freeBytes() = 0;
+
+    // From the next `prepare` on, it does without these fast kernels, and uses all the others that it has.
+    virtual void avoidKernels(FastKernels /*kernels*/) {}
 
     // Call it before any operation. It forgets the graphs that `repeat` has kept.
     virtual void prepare(const WorkLimits& limits) = 0;

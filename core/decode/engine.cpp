@@ -3,6 +3,7 @@
 #include "cuda/gpu_presence.h"
 #include "decode/recording.h"
 #include "decode/scheduler.h"
+#include "diagnose/gpu_verdicts.h"
 #include "error.h"
 #include "log.h"
 #include "units.h"
@@ -51,6 +52,9 @@ void describePlacement(const Placement& placement, ModelSummary& summary) {
         addToList(summary.deviceDetail, " + ", description.detail);
         if (!description.advice.empty()) {
             summary.deviceAdvice = description.advice;
+        }
+        if (description.avoidedKernels.any()) {
+            addToList(summary.placement, " ", describeFallback(description, description.avoidedKernels));
         }
         summary.layerDevices.resize(layers.end, description.id);
     }

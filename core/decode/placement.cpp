@@ -40,7 +40,7 @@ Placement placeAsNamed(const ModelSpec& spec, const std::vector<LayerShare>& sha
         if (share.layers > 0) {
             const auto ordinal = gpuOrdinalOf(share.device);
             placement.parts.push_back(
-                {ordinal ? makeCudaDevice(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads),
+                {ordinal ? startNamedGpu(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads),
                  {first, first + share.layers}});
             first += share.layers;
         }

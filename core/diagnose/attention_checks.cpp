@@ -22,6 +22,7 @@ struct AttentionCase {
     std::vector<AttentionChunk> chunks;
     bool normed = false;
     bool longRope = false;
+    float queryGain = 1;  // the queries are this much larger, and the scores' scale this much smaller
 };
 
 using PlanSpoiler = std::function<void(StepPlan&)>;
@@ -34,13 +35,16 @@ public:
                 static_cast<int>(trial.chunks.size()), std::ranges::max(trial.chunks, {}, &AttentionChunk::end).end()),
           rig_(rig), case_(trial), shape_(trial.shape), queryNorm_(rig.norm(shape_.headDim, trial.normed)),
           keyNorm_(rig.norm(shape_.headDim, trial.normed)),
-          scale_(1.5F / std::sqrt(static_cast<float>(shape_.headDim))) {
+          scale_(1.5F / std::sqrt(static_cast<float>(shape_.headDim)) / trial.queryGain) {
         for (int element = 0; element < shape_.headDim; element += 2) {
             frequencies_.push_back(std::pow(100.0F, -static_cast<float>(element) / static_cast<float>(shape_.headDim)));
         }
         for (const AttentionChunk& chunk : trial.chunks) {
             const auto sequence = static_cast<int>(qkv_.size());
             qkv_.push_back(rig.random(static_cast<std::size_t>(chunk.end()) * shape_.qkvWidth()));
+            for (int index = 0; index < std::ssize(qkv_.back()); ++index) {
+                qkv_.back()[index] *= index % shape_.qkvWidth() < width() ? trial.queryGain : 1;
+            }
             for (int first = 0; first < chunk.cachedTokens; first += quickLimits.tokens) {
                 const int count = std::min(quickLimits.tokens, chunk.cachedTokens - first);
                 StepPlan plan;
@@ -161,6 +165,10 @@ std::vector<KernelCheck> attentionChecks() {
         attentionCheck("prompt, heads of 256", {{1, 1, 256}, {{0, 18}}}, true),
         attentionCheck("heads of 256", {{2, 1, 256, 16}, {{3, 18}, {33, 1}}, true}),
         attentionCheck("odd heads", {{7, 1, 22}, {{20, 17}, {5, 1}}}),
+        attentionCheck("odd heads of 70", {{2, 1, 70}, {{3, 17}}}),
+        attentionCheck("odd heads of 130", {{2, 1, 130}, {{3, 17}}}),
+        attentionCheck("prompt, deep", {{4, 1, 128}, {{600, 20}}}),
+        attentionCheck("queries past fp16", {{2, 1, 32}, {{5, 17}, {20, 1}}, false, false, 1e9F}),
         attentionCheck("cap, interleaved, LongRoPE", {{2, 2, 96, 0, true, 2}, {{10, 17}, {20, 1}}, false, true}),
         cacheGuardCheck("cache_overflow", {CacheOverflow, Operation::CacheWrite, testLayer, 20, 20, 20},
                         [](TestCache&, StepPlan& plan) { plan.sequences[0].slotLimit = 20; }),

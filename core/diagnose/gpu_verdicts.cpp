@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::string_view passedVerdict = "Verdict: passed\n";
 constexpr std::string_view failedVerdict = "Verdict: failed\n";  // the check's sentence follows
+constexpr std::string_view fallbackVerdict = "Verdict: passed without the fast kernels ";  // their bits follow
 constexpr std::uint64_t maxVerdictBytes = 1 << 16;
 
 // All that a verdict depends on. The libraries are told by their files, since not every system gives their versions.
@@ -54,6 +55,28 @@ std::string knownVerdictOf(const DeviceDescription& gpu) {
     }
 }
 
+std::string fallbackVerdictOf(FastKernels faulty) {
+    return fmt::format("{}{}\n", fallbackVerdict, faulty.to_string());
+}
+
+// None unless that is a whole verdict which names some.
+FastKernels faultyKernelsOf(const std::string& verdict) {
+    for (unsigned bits = 1; bits < 1U << FastKernelCount; ++bits) {
+        if (verdict == fallbackVerdictOf(bits)) {
+            return bits;
+        }
+    }
+    return {};
+}
+
+std::string verdictOf(const SelfTestReport& report) {
+    if (report.faultyKernels.any()) {
+        return fallbackVerdictOf(report.faultyKernels);
+    }
+    const SelfTestCheck* failed = report.firstFailedCheck();
+    return failed != nullptr ? std::string(failedVerdict) + describe(*failed) : std::string(passedVerdict);
+}
+
 [[noreturn]] void refuseGpu(const DeviceDescription& gpu, std::string_view when, std::string_view finding) {
     const Environment environment = currentEnvironment();
     throw FailedSelfTest(
@@ -69,8 +92,7 @@ std::string knownVerdictOf(const DeviceDescription& gpu) {
 }  // namespace
 
 void rememberVerdict(const SelfTestReport& report) {
-    const SelfTestCheck* failed = report.firstFailedCheck();
-    if (report.failure && failed == nullptr) {
+    if (report.failure && report.firstFailedCheck() == nullptr) {
         return;
     }
     const std::string identity = identityOf(report.device);
@@ -78,8 +100,7 @@ void rememberVerdict(const SelfTestReport& report) {
     std::error_code reportedByTheWrite;
     create_directories(path.parent_path(), reportedByTheWrite);
     AtomicFile file(path);
-    file.write(identity + std::string(failed != nullptr ? failedVerdict : passedVerdict) +
-               (failed != nullptr ? describe(*failed) : ""));
+    file.write(identity + verdictOf(report));
     file.commit();
 }
 
@@ -87,7 +108,8 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
                                        const ProgressCallback& onProgress, const std::stop_token& stop) {
     std::unique_ptr<Device> gpu = makeCudaDevice(ordinal, cublasFolder);
     const std::string verdict = knownVerdictOf(gpu->description());
-    if (verdict == passedVerdict) {
+    if (const FastKernels faulty = faultyKernelsOf(verdict); faulty.any() || verdict == passedVerdict) {
+        gpu->avoidKernels(faulty);
         return gpu;
     }
     if (verdict.starts_with(failedVerdict)) {
@@ -101,16 +123,38 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
     } catch (const Error& error) {
         logWarning(fmt::format("The self-test will run again next time. {}", error.what()));
     }
-    if (const SelfTestCheck* failed = report.firstFailedCheck()) {
+    if (const SelfTestCheck* failed = report.firstFailedCheck(); failed != nullptr && report.faultyKernels.none()) {
         refuseGpu(report.device, "its", describe(*failed));
     }
     if (report.failure && report.failure->kind == FaultKind::DeviceLost) {
         throw DeviceFailure(*report.failure);
     }
     // A GPU that is too full for the test says nothing of its kernels, and is left to the memory budget.
-    logInfo(report.failure ? fmt::format("The quick self-test is put off. {}", report.failure->what())
-                           : fmt::format("{} passed the quick self-test", report.device.id));
-    return makeCudaDevice(ordinal, cublasFolder);
+    if (report.failure) {
+        logInfo(fmt::format("The quick self-test is put off. {}", report.failure->what()));
+    } else if (report.passed()) {
+        logInfo(fmt::format("{} passed the quick self-test", report.device.id));
+    } else {
+        logError(fmt::format("{} {}", describeFallback(report.device, report.faultyKernels),
+                             describe(*report.firstFailedCheck())));
+    }
+    gpu = makeCudaDevice(ordinal, cublasFolder);
+    gpu->avoidKernels(report.faultyKernels);
+    return gpu;
+}
+
+std::unique_ptr<Device> startNamedGpu(int ordinal, const std::filesystem::path& cublasFolder) {
+    std::unique_ptr<Device> gpu = makeCudaDevice(ordinal, cublasFolder);
+    gpu->avoidKernels(faultyKernelsOf(knownVerdictOf(gpu->description())));
+    return gpu;
+}
+
+std::string describeFallback(const DeviceDescription& gpu, FastKernels faulty) {
+    const bool onlyCublas = faulty == FastKernels().set(CublasProducts);
+    return fmt::format(
+        "{0} ({1}) gave wrong results with {2} in its self-test, so it uses {3} kernels instead. Please put "
+        "the table of `kvscope-cli selftest --device {0}` in a bug report.",
+        gpu.id, gpu.name, nameOf(faulty), onlyCublas ? "KVScope's own" : "slower fp32");
 }
 
 }  // namespace kvscope

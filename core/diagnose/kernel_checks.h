@@ -17,7 +17,7 @@ inline constexpr double floatTolerance = 2e-5;          // fp32 sums in another 
 inline constexpr double roundedInputTolerance = 1e-4;   // the CPU's 16-bit activations, for quantised weights
 inline constexpr double softmaxTolerance = 1e-4;        // a sum of exponentials over a whole vocabulary
 inline constexpr double halfCacheTolerance = 3e-3;      // fp16 keys and values
-inline constexpr double bfloatProductTolerance = 8e-3;  // both factors of a GPU's prompt products
+inline constexpr double bfloatProductTolerance = 8e-3;  // both factors of a product on tensor cores
 
 struct KernelCheck {
     std::string name;
@@ -26,7 +26,7 @@ struct KernelCheck {
     bool quick = false;                         // part of the quick form, and within quickLimits
 };
 
-inline constexpr WorkLimits quickLimits{.tokens = 24,
+inline constexpr WorkLimits quickLimits{.tokens = 72,
                                         .sequences = 8,
                                         .columns = 256,
                                         .heads = 4,
@@ -44,7 +44,7 @@ inline constexpr WorkLimits fullLimits{.tokens = 160,
                                        .contextTokens = 1024,
                                        .adapterRank = 16};
 
-std::vector<KernelCheck> productChecks(bool onCpu);
+std::vector<KernelCheck> productChecks(const DeviceDescription& device);
 std::vector<KernelCheck> attentionChecks();
 std::vector<KernelCheck> tokenChecks();  // the embedding, the choice of rows, and sampling
 

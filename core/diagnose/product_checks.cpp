@@ -1,4 +1,5 @@
 // Matrix products in every weight type, and what is fused into them.
+#include "cuda/kernel_table.h"
 #include "diagnose/kernel_checks.h"
 
 #include <fmt/core.h>
@@ -11,7 +12,8 @@ namespace {
 
 using enum WeightType;
 
-constexpr int promptRows = 11;  // more than a GPU's decoding kernels take
+constexpr int promptRows = 11;  // more than a GPU's matrix-vector kernels take
+constexpr int cublasRows = gpu::tensorTileRows + 6;
 
 struct ProductCase {
     enum class Norm { None, Rms, Layer };
@@ -25,6 +27,7 @@ struct ProductCase {
     int adapterRank = 0;
     float softCap = 0;
     bool inGraph = false;
+    float inputDeviation = 1;
 };
 
 // A graph is replayed on new input, so that one which is not run again, or has kept its input, is off.
@@ -39,7 +42,7 @@ double fusedProductError(DeviceRig& rig, const ProductCase& shape, const std::ve
 
     double worst = 0;
     for (int run = 0; run < (shape.inGraph ? 2 : 1); ++run) {
-        const Floats values = rig.random(inputs);
+        const Floats values = rig.random(inputs, shape.inputDeviation);
         rig.device().upload(input, std::as_bytes(std::span(values)));
         shape.inGraph ? rig.device().repeat(reinterpret_cast<std::uintptr_t>(input), project) : project();
         Floats expected = referenceProject(referenceNorm(values, norm), linears);
@@ -69,13 +72,13 @@ double productError(DeviceRig& rig, const ProductCase& shape) {
     return worst;
 }
 
-double gateError(DeviceRig& rig, int tokens, Activation activation, bool gated) {
+double gateError(DeviceRig& rig, int tokens, Activation activation, bool gated, WeightType type = BF16) {
     constexpr int rows = 37;
-    constexpr int columns = 72;
-    const Floats input = rig.random(std::size_t{columns} * tokens);
+    const int columns = isQuantised(type) ? 2 * factsOf(type).blockWeights : 72;
+    const Floats input = rig.random(static_cast<std::size_t>(columns) * tokens);
     const TestNorm norm = rig.norm(columns);
-    const TestLinear gate = rig.linear(rows, columns, BF16, !gated);
-    const TestLinear up = gated ? rig.linear(rows, columns, BF16, false) : TestLinear{};
+    const TestLinear gate = rig.linear(rows, columns, type, !gated);
+    const TestLinear up = gated ? rig.linear(rows, columns, type, false) : TestLinear{};
     const Floats normed = referenceNorm(input, norm);
     Floats expected = referenceProject(normed, {gate});
     const Floats factors = gated ? referenceProject(normed, {up}) : Floats(expected.size(), 1);
@@ -127,44 +130,59 @@ std::vector<WeightType> everyWeightType() {
 
 class ProductCheckList {
 public:
-    explicit ProductCheckList(bool onCpu) : onCpu_(onCpu) {}
+    explicit ProductCheckList(const DeviceDescription& device) : device_(device) {}
 
-    double allowedFor(bool quantised, bool prompt) const {
-        if (onCpu_) {
+    // The most tokens whose products a GPU computes with a matrix-vector kernel.
+    int mostDecodedTokens(bool quantised) const {
+        return quantised && device_.fastKernels[TensorProducts] ? gpu::maxQuantisedMatvecRows : gpu::maxMatvecRows;
+    }
+
+    double allowedFor(bool quantised, int tokens) const {
+        if (device_.id == "cpu") {
             return quantised ? roundedInputTolerance : floatTolerance;
         }
-        return prompt ? bfloatProductTolerance : floatTolerance;
+        const bool onTensorCores = device_.fastKernels[TensorProducts] && tokens > mostDecodedTokens(quantised);
+        return onTensorCores ? bfloatProductTolerance : floatTolerance;
     }
 
     void add(std::string name, const ProductCase& shape, bool quick = false) {
-        const bool prompt = !shape.inGraph && std::ranges::max(shape.tokenCounts) >= promptRows;
-        checks.push_back({std::move(name), allowedFor(std::ranges::any_of(shape.types, isQuantised), prompt),
+        const bool quantised = std::ranges::any_of(shape.types, isQuantised);
+        // Rows of other widths are never multiplied on tensor cores.
+        const int tokens = shape.columns % 8 == 0 ? std::ranges::max(shape.tokenCounts) : 1;
+        checks.push_back({std::move(name), allowedFor(quantised, tokens),
                           [shape](DeviceRig& rig) { return productError(rig, shape); }, quick});
     }
 
     std::vector<KernelCheck> checks;
 
 private:
-    bool onCpu_;
+    const DeviceDescription& device_;
 };
 
 // Awkward shapes and fused operations, at a number of tokens that has kernels of its own.
 void addChecksAt(ProductCheckList& list, const char* use, int tokens) {
+    using Norm = ProductCase::Norm;
     const bool prompt = tokens >= promptRows;
     const auto named = [use](const char* subject) { return fmt::format("{}, {}", subject, use); };
-    list.add(named("odd widths"), {{F32, F16, BF16}, {tokens}, 23, 131, ProductCase::Norm::None});
+    list.add(named("odd widths"), {{F32, F16, BF16}, {tokens}, 23, 131, Norm::None}, prompt);
     list.add(named("wide BF16 rows"), {{BF16, BF16}, {tokens}, 17, fullLimits.columns});
     list.add(named("wide quantised rows"), {{Q8_0, Q4_K}, {tokens}, 17, fullLimits.columns});
     list.add(named("tall matrix"), {{Q4_0}, {tokens}, prompt ? 4109 : 523, 32});
-    list.add(named("layer norm, bias and cap"), {{F16, Q5_0}, {tokens}, 19, 96, ProductCase::Norm::Layer, true, 0, 2});
+    list.add(named("layer norm, bias and cap"), {{F16, Q5_0}, {tokens}, 19, 96, Norm::Layer, true, 0, 2});
     list.add(named("adapters"), {.types = {BF16, Q4_0, F32}, .tokenCounts = {tokens}, .adapterRank = 12});
+    list.add(named("inputs past fp16"),
+             {.types = {Q8_0, Q4_K, Q6_K, F16}, .tokenCounts = {tokens}, .norm = Norm::None, .inputDeviation = 1e9F});
 
-    const auto add = [&](const char* subject, bool quick, std::function<double(DeviceRig&)> measure) {
-        list.checks.push_back({named(subject), list.allowedFor(false, prompt), std::move(measure), quick});
+    const auto add = [&](const char* subject, bool quick, std::function<double(DeviceRig&)> measure,
+                         bool quantised = false) {
+        list.checks.push_back({named(subject), list.allowedFor(quantised, tokens), std::move(measure), quick});
     };
     add("SiLU gate", tokens == 1 || prompt,
         [=](DeviceRig& rig) { return gateError(rig, tokens, Activation::Silu, true); });
     add("other gates", false, [=](DeviceRig& rig) { return everyGateError(rig, tokens); });
+    add(
+        "quantised gate", false, [=](DeviceRig& rig) { return gateError(rig, tokens, Activation::Silu, true, Q4_K); },
+        true);
     add("residual sum", tokens == 1, [=](DeviceRig& rig) { return residualError(rig, tokens, false); });
     add("post-norm", tokens == 1, [=](DeviceRig& rig) { return residualError(rig, tokens, true); });
     add("guard: non_finite", false, [=](DeviceRig& rig) { return residualError(rig, tokens, false, true); });
@@ -172,26 +190,35 @@ void addChecksAt(ProductCheckList& list, const char* use, int tokens) {
 
 }  // namespace
 
-std::vector<KernelCheck> productChecks(bool onCpu) {
-    ProductCheckList list(onCpu);
+std::vector<KernelCheck> productChecks(const DeviceDescription& device) {
+    std::vector<WeightType> commonTypes = everyWeightType();
+    std::erase_if(commonTypes, std::not_fn(gpu::isCommonQuantisation));
+
+    ProductCheckList list(device);
     list.add("all weight types, one token", {everyWeightType(), {1}}, true);
-    list.add("fused products, batch", {.types = {BF16, Q8_0, Q4_K}, .tokenCounts = {3, 8}, .biased = true}, true);
-    list.add("fused products, prompt", {.types = {BF16, Q4_K}, .tokenCounts = {promptRows}, .softCap = 2}, true);
+    list.add("common quantised types, decoding", {commonTypes, {1, gpu::maxQuantisedMatvecRows}}, true);
+    list.add("fused products, batch", {.types = {BF16, Q8_0, Q4_K}, .tokenCounts = {3}, .biased = true}, true);
+    list.add("unquantised types, batch", {.types = {F32, F16, BF16}, .tokenCounts = {8}, .biased = true}, true);
+    list.add("fused products, prompt", {.types = everyWeightType(), .tokenCounts = {promptRows}, .softCap = 2}, true);
     list.add("graph replay", {.types = {Q6_K}, .tokenCounts = {promptRows}, .inGraph = true}, true);
+    list.add("BF16, long prompt", {{BF16, BF16}, {cublasRows}, 24, 64}, true);
 
     for (const WeightType type : everyWeightType()) {
         const int block = std::max(factsOf(type).blockWeights, 8);
         const int columns = (520 + block - 1) / block * block;  // an odd number of blocks
-        list.add(fmt::format("{}, decoding", factsOf(type).name), {{type}, {1, 3, 8}, 21, columns});
+        list.add(fmt::format("{}, decoding", factsOf(type).name),
+                 {{type}, {1, 3, list.mostDecodedTokens(isQuantised(type))}, 21, columns});
         list.add(fmt::format("{}, prompt", factsOf(type).name), {{type}, {promptRows}, 21, columns});
     }
     list.add("all weight types, in a graph",
              {.types = everyWeightType(), .tokenCounts = {promptRows}, .inGraph = true});
 
     addChecksAt(list, "decoding", 1);
+    addChecksAt(list, "pair", 2);
     addChecksAt(list, "batch", 5);
     addChecksAt(list, "prompt", promptRows);
-    list.add("many tokens", {{BF16, Q8_0}, {fullLimits.tokens - 3}, 70, 64});
+    list.add("many tokens", {{BF16, Q8_0}, {33, fullLimits.tokens - 3}, 70, 160});
+    list.add("many tokens, in a graph", {.types = {BF16}, .tokenCounts = {cublasRows}, .inGraph = true});
     return std::move(list.checks);
 }
 

@@ -49,13 +49,61 @@ double memoryError(selftest::DeviceRig& rig) {
     return 0;
 }
 
-std::vector<selftest::KernelCheck> everyKernelCheck(bool onCpu) {
+std::vector<selftest::KernelCheck> everyKernelCheck(const DeviceDescription& device) {
     std::vector<selftest::KernelCheck> checks{{"memory and copies", selftest::exactTolerance, memoryError}};
-    for (const auto& more : {selftest::productChecks(onCpu), selftest::attentionChecks(), selftest::tokenChecks()}) {
+    for (const auto& more : {selftest::productChecks(device), selftest::attentionChecks(), selftest::tokenChecks()}) {
         checks.insert(checks.end(), more.begin(), more.end());
     }
     return checks;
 }
+
+// Runs the kernel checks of one extent on one device.
+struct KernelTrial {
+    // `only`, unless it is empty, names the one check to run.
+    SelfTestReport run(const std::string& only = {}) const {
+        const bool quick = extent == SelfTestExtent::Quick;
+        SelfTestReport report{device.description()};
+        for (const selftest::KernelCheck& check : everyKernelCheck(report.device)) {
+            if ((quick && !check.quick) || (!only.empty() && check.name != only)) {
+                continue;
+            }
+            announceCheck(report, check.name, onProgress, stop);
+            const auto measure = [&] {
+                device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // and forget the graphs
+                selftest::DeviceRig rig(device);
+                return check.measure(rig);
+            };
+            recordCheck(report, check.name, check.allowed, measure);
+            if (report.failure || (quick && !report.passed())) {
+                break;
+            }
+        }
+        return report;
+    }
+
+    // Avoids one more fast kernel, or else all of them, so that `check` passes, and then runs every check again. Gives
+    // the last failed attempt if there is no such choice.
+    SelfTestReport runAgainPassing(const std::string& check) const {
+        const FastKernels avoided = device.description().avoidedKernels;
+        const FastKernels used = device.description().fastKernels;
+        SelfTestReport attempt;
+        for (int kernel = 0; kernel <= FastKernelCount; ++kernel) {
+            if (kernel == FastKernelCount || used[kernel]) {
+                device.avoidKernels(avoided | (kernel == FastKernelCount ? used : FastKernels().set(kernel)));
+                attempt = run(check);
+                if (attempt.passed() || attempt.failure) {
+                    break;
+                }
+            }
+        }
+        return attempt.passed() ? run() : attempt;
+    }
+
+    Device& device;
+    SelfTestExtent extent;
+    const ProgressCallback& onProgress;
+    const std::stop_token& stop;
+};
 
 }  // namespace
 
@@ -66,23 +114,14 @@ const SelfTestCheck* SelfTestReport::firstFailedCheck() const {
 
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress,
                            const std::stop_token& stop) {
-    const bool quick = extent == SelfTestExtent::Quick;
-    SelfTestReport report{device.description()};
-    for (const selftest::KernelCheck& check : everyKernelCheck(report.device.id == "cpu")) {
-        if (quick && !check.quick) {
-            continue;
-        }
-        announceCheck(report, check.name, onProgress, stop);
-        const auto measure = [&] {
-            device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // and forget the graphs
-            selftest::DeviceRig rig(device);
-            return check.measure(rig);
-        };
-        recordCheck(report, check.name, check.allowed, measure);
-        if (report.failure || (quick && !report.passed())) {
-            break;
-        }
+    const KernelTrial trial{device, extent, onProgress, stop};
+    SelfTestReport report = trial.run();
+    SelfTestReport latest = report;
+    while (!latest.passed() && !latest.failure && device.description().fastKernels.any()) {
+        latest = trial.runAgainPassing(latest.firstFailedCheck()->name);
     }
+    report.failure = latest.failure;
+    report.faultyKernels = latest.passed() ? device.description().avoidedKernels : FastKernels();
     return report;
 }
 
@@ -90,10 +129,14 @@ SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& 
                            const ProgressCallback& onProgress, const std::stop_token& stop) {
     SelfTestReport report = testKernels(*device, SelfTestExtent::Full, onProgress, stop);
     device.reset();
-    for (const selftest::ModelCheck& check : selftest::syntheticModelChecks(report.device.id, options, stop)) {
+    const FastKernels avoided = report.faultyKernels;
+    for (const selftest::ModelCheck& check : selftest::syntheticModelChecks(report.device.id, avoided, options, stop)) {
         if (!report.failure) {
             announceCheck(report, check.name, onProgress, stop);
             recordCheck(report, check.name, check.allowed, check.measure);
+            if (report.failure || !report.checks.back().passed()) {
+                report.faultyKernels.reset();
+            }
         }
     }
     return report;

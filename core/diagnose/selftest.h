@@ -25,6 +25,9 @@ struct SelfTestReport {
     std::vector<SelfTestCheck> checks;
     std::optional<DeviceFailure> failure;  // it was lost or ran out of memory, and the remaining checks did not run
 
+    // If a check failed: the fast kernels without which every check passes. None if that does not help.
+    FastKernels faultyKernels;
+
     const SelfTestCheck* firstFailedCheck() const;
     bool passed() const { return !failure && firstFailedCheck() == nullptr; }
 };
@@ -34,7 +37,8 @@ enum class SelfTestExtent {
     Full,
 };
 
-// Single operations. The device keeps scratch memory afterwards. Throws Cancelled.
+// Single operations. After a wrong result it tries the device without each fast kernel, to find `faultyKernels`. The
+// device keeps scratch memory afterwards, and may still avoid some kernels. Throws Cancelled.
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress = {},
                            const std::stop_token& stop = {});
 

@@ -21,8 +21,8 @@ using FeedSchedule = std::vector<std::vector<int>>;
 // The model on one device, and some sequences whose tokens follow from their number and position.
 class TrialModel {
 public:
-    TrialModel(const EngineOptions& options, std::size_t sequences, std::stop_token stop)
-        : model_(makeSyntheticModel("tiny")), decoder_(place(options), model_), sequences_(sequences),
+    TrialModel(const EngineOptions& options, FastKernels avoided, std::size_t sequences, std::stop_token stop)
+        : model_(makeSyntheticModel("tiny")), decoder_(place(options, avoided), model_), sequences_(sequences),
           stop_(std::move(stop)) {
         std::ranges::generate(sequences_, [this] { return decoder_.makeSequence(); });
     }
@@ -69,9 +69,11 @@ public:
     }
 
 private:
-    Placement place(const EngineOptions& options) const {
+    Placement place(const EngineOptions& options, FastKernels avoided) const {
         try {
-            return placeModel(model_, options, trialCache);
+            Placement placement = placeModel(model_, options, trialCache);
+            placement.parts.front().device->avoidKernels(avoided);  // whatever an earlier verdict says
+            return placement;
         } catch (const Error& error) {  // it did start a moment ago
             throw DeviceFailure(FaultKind::DeviceLost, error.what());
         }
@@ -83,9 +85,10 @@ private:
     std::stop_token stop_;
 };
 
-double scheduleError(const EngineOptions& options, const FeedSchedule& schedule, const std::stop_token& stop) {
-    TrialModel tested(options, schedule.front().size(), stop);
-    TrialModel reference({.device = "cpu", .threads = 1}, schedule.front().size(), stop);
+double scheduleError(const EngineOptions& options, FastKernels avoided, const FeedSchedule& schedule,
+                     const std::stop_token& stop) {
+    TrialModel tested(options, avoided, schedule.front().size(), stop);
+    TrialModel reference({.device = "cpu", .threads = 1}, {}, schedule.front().size(), stop);
     double worst = 0;
     for (const std::vector<int>& counts : schedule) {
         const Floats logits = tested.step(counts);
@@ -96,15 +99,15 @@ double scheduleError(const EngineOptions& options, const FeedSchedule& schedule,
 
 }  // namespace
 
-std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, const EngineOptions& given,
-                                             const std::stop_token& stop) {
+std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, FastKernels avoided,
+                                             const EngineOptions& given, const std::stop_token& stop) {
     const EngineOptions options{.device = deviceId,
                                 .threads = given.threads,
                                 .chunkTokens = trialCache.contextTokens,
                                 .cublasFolder = given.cublasFolder};
     const auto check = [&](const char* name, double allowedOnGpu, const FeedSchedule& schedule) {
         return ModelCheck{name, deviceId == "cpu" ? exactTolerance : allowedOnGpu,
-                          [=] { return scheduleError(options, schedule, stop); }};
+                          [=] { return scheduleError(options, avoided, schedule, stop); }};
     };
     // Each goes past the model's window, and into a second page.
     return {check("model, decoding", modelDecodingTolerance, {{7}, {7}, {1}, {1}, {1}, {1}, {1}}),

@@ -17,7 +17,7 @@ struct ModelCheck {
 };
 
 // Each starts the device for itself.
-std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, const EngineOptions& given,
-                                             const std::stop_token& stop);
+std::vector<ModelCheck> syntheticModelChecks(const std::string& deviceId, FastKernels avoided,
+                                             const EngineOptions& given, const std::stop_token& stop);
 
 }  // namespace kvscope::selftest

@@ -135,13 +135,15 @@ std::string selfTestLine(const SelfTestReport& report) {
                           {"message", check.passed() ? OrderedJson() : OrderedJson(describe(check))}});
     }
     const auto& failure = report.failure;
-    return toLine({{"device", report.device.id},
-                   {"device_name", report.device.name},
-                   {"device_detail", report.device.detail},
-                   {"ok", report.passed()},
-                   {"cut_short", failure ? OrderedJson{{"kind", nameOf(failure->kind)}, {"message", failure->what()}}
-                                         : OrderedJson()},
-                   {"checks", std::move(checks)}});
+    return toLine(
+        {{"device", report.device.id},
+         {"device_name", report.device.name},
+         {"device_detail", report.device.detail},
+         {"ok", report.passed()},
+         {"passes_without", report.faultyKernels.any() ? OrderedJson(nameOf(report.faultyKernels)) : OrderedJson()},
+         {"cut_short",
+          failure ? OrderedJson{{"kind", nameOf(failure->kind)}, {"message", failure->what()}} : OrderedJson()},
+         {"checks", std::move(checks)}});
 }
 
 std::string comparisonLine(const Comparison& comparison) {

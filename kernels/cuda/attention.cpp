@@ -1,6 +1,7 @@
 #include "cuda/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 
 namespace kvscope::cuda {
@@ -16,20 +17,26 @@ struct AttentionKernel {
     gpu::KernelId id;
     int blockRows;  // pairs of a token and a query head
     int headDim;    // that it computes, padding included
+    int gain = 1;   // its arithmetic's speed against fp32
 };
+
+#define KVSCOPE_KERNEL(name) kernel::name, gpu::KernelId::name
+constexpr std::array<AttentionKernel, 3> tileKernels{{{KVSCOPE_KERNEL(attendTile64), gpu::attentionTileRows, 64},
+                                                      {KVSCOPE_KERNEL(attendTile128), gpu::attentionTileRows, 128},
+                                                      {KVSCOPE_KERNEL(attendTile256), gpu::attentionTileRows, 256}}};
+constexpr std::array<AttentionKernel, 3> tensorKernels{
+    {{KVSCOPE_KERNEL(attendTensor64), gpu::tensorAttentionRows, 64, gpu::tensorCoreGain},
+     {KVSCOPE_KERNEL(attendTensor128), gpu::tensorAttentionRows, 128, gpu::tensorCoreGain},
+     {KVSCOPE_KERNEL(attendTensor256), gpu::tensorAttentionRows, 256, gpu::tensorCoreGain}}};
+#undef KVSCOPE_KERNEL
 
 AttentionKernel splitKernelFor(int headDim) {
     return {kernel::attendSplit, gpu::KernelId::attendSplit, gpu::attentionBlockHeads, headDim};
 }
 
-AttentionKernel tileKernelFor(int headDim) {
-    if (headDim <= 64) {
-        return {kernel::attendTile64, gpu::KernelId::attendTile64, gpu::attentionTileRows, 64};
-    }
-    if (headDim <= 128) {
-        return {kernel::attendTile128, gpu::KernelId::attendTile128, gpu::attentionTileRows, 128};
-    }
-    return {kernel::attendTile256, gpu::KernelId::attendTile256, gpu::attentionTileRows, maxHeadDim};
+AttentionKernel tileKernelFor(int headDim, bool hasTensorCores) {
+    const auto& kernels = hasTensorCores && headDim % 8 == 0 ? tensorKernels : tileKernels;
+    return *std::ranges::lower_bound(kernels, headDim, {}, &AttentionKernel::headDim);
 }
 
 // A few blocks more would wait for a second wave, and double the time.
@@ -48,7 +55,7 @@ int pagesSpannedBy(int slots) {
 // Splits never make more than one wave, so the parts stop growing with the context.
 std::uint64_t mostParts(const GpuProperties& gpu, const WorkLimits& limits) {
     int waveRows = 0;
-    for (const AttentionKernel& kernel : {splitKernelFor(limits.headDim), tileKernelFor(1)}) {
+    for (const AttentionKernel& kernel : {splitKernelFor(limits.headDim), tileKernels[0], tensorKernels[0]}) {
         waveRows = std::max(waveRows, blocksInOneWave(gpu, kernel) * kernel.blockRows);
     }
     const auto rows = static_cast<std::uint64_t>(limits.tokens) * limits.heads;
@@ -65,8 +72,9 @@ std::uint64_t partValueBytes(const GpuProperties& gpu, const WorkLimits& limits)
 
 }  // namespace
 
-Attention::Attention(Context& context, const WorkLimits& limits)
-    : context_(context), limits_(limits), parts_(context.allocate(partBytes(context.properties(), limits))),
+Attention::Attention(Context& context, bool usesTensorCores, const WorkLimits& limits)
+    : context_(context), usesTensorCores_(usesTensorCores), limits_(limits),
+      parts_(context.allocate(partBytes(context.properties(), limits))),
       partValues_(context.allocate(partValueBytes(context.properties(), limits))) {}
 
 std::uint64_t Attention::scratchBytes(const GpuProperties& gpu, const WorkLimits& limits) {
@@ -79,7 +87,8 @@ void Attention::attend(const AttendArguments& arguments) {
     const GpuProperties& properties = context_.properties();
     assert(cache.headDim <= limits_.headDim);
     const bool tiled = step.tokenCount - step.sequenceCount >= leastTiledTokens;
-    const AttentionKernel chosen = tiled ? tileKernelFor(cache.headDim) : splitKernelFor(cache.headDim);
+    const AttentionKernel chosen =
+        tiled ? tileKernelFor(cache.headDim, usesTensorCores_) : splitKernelFor(cache.headDim);
     const int groupHeads = arguments.heads / cache.kvHeads;
     const auto gridFor = [&](int tokens) {
         return tiled
@@ -93,7 +102,7 @@ void Attention::attend(const AttendArguments& arguments) {
     const int pages = pagesSpannedBy(std::min(window + blockTokens, limits_.contextTokens));
     const std::int64_t blockWork = std::int64_t{2} * chosen.blockRows * chosen.headDim * pages * pageTokens;
     int launchTokens = step.tokenCount;
-    while (launchTokens > 1 && blocksOf(launchTokens) * blockWork > mostLaunchWork(properties)) {
+    while (launchTokens > 1 && blocksOf(launchTokens) * blockWork > chosen.gain * mostLaunchWork(properties)) {
         launchTokens = divideRoundingUp(launchTokens, 2);
     }
 

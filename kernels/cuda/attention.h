@@ -9,7 +9,7 @@ namespace kvscope::cuda {
 class Attention {
 public:
     // `context` must outlive this.
-    Attention(Context& context, const WorkLimits& limits);
+    Attention(Context& context, bool usesTensorCores, const WorkLimits& limits);
 
     static std::uint64_t scratchBytes(const GpuProperties& gpu, const WorkLimits& limits);
 
@@ -17,6 +17,7 @@ public:
 
 private:
     Context& context_;
+    bool usesTensorCores_;
     WorkLimits limits_;
     Buffer parts_;
     Buffer partValues_;

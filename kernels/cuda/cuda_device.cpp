@@ -5,6 +5,7 @@
 #include "cuda/upload_planes.h"
 #include "error.h"
 #include "log.h"
+#include "platform/system.h"
 
 #include <algorithm>
 #include <array>
@@ -36,6 +37,14 @@ std::array<std::uint64_t, 2> bufferSizes(const WorkLimits& limits) {
     return {slices * limits.sequences * sizeof(gpu::SliceSummary), limits.sequences * sizeof(gpu::SamplerState)};
 }
 
+bool wantsFastKernels() {
+    const std::string setting = environmentVariable("KVSCOPE_FAST_KERNELS").value_or("on");
+    if (setting != "on" && setting != "off") {
+        throw Error("KVSCOPE_FAST_KERNELS is {}. Set it to on or off.", setting);
+    }
+    return setting == "on";
+}
+
 class CudaDevice final : public Device {
 public:
     CudaDevice(int ordinal, const std::filesystem::path& cublasFolder) : context_(ordinal) {
@@ -53,6 +62,25 @@ public:
         if (const std::string& digest = context_.kernelFileDigest(); !digest.empty()) {
             description_.detail += ", KVSCOPE_KERNELS " + digest;
         }
+        if (wantsFastKernels()) {
+            const bool hasTensorCores = properties.architecture >= gpu::firstTensorArchitecture;
+            description_.fastKernels.set(CublasProducts, cublas_ != nullptr).set(QuantisedMatvec);
+            description_.fastKernels.set(TensorProducts, hasTensorCores).set(TensorAttention, hasTensorCores);
+        } else {
+            description_.detail += ", KVSCOPE_FAST_KERNELS=off";
+            description_.advice.clear();
+        }
+        fullDetail_ = description_.detail;
+    }
+
+    void avoidKernels(FastKernels kernels) override {
+        const FastKernels available = description_.fastKernels | description_.avoidedKernels;
+        description_.fastKernels = available & ~kernels;
+        description_.avoidedKernels = available & kernels;
+        description_.detail = fullDetail_;
+        if (description_.avoidedKernels.any()) {
+            description_.detail += ", without " + nameOf(description_.avoidedKernels);
+        }
     }
 
     const DeviceDescription& description() const override { return description_; }
@@ -63,13 +91,17 @@ public:
         context_.forgetGraphs();
         scratch_.reset();
         const auto [summaries, states] = bufferSizes(limits);
-        scratch_.emplace(Scratch{
-            limits, {context_, cublas_.get(), limits}, {context_, limits}, allocate(summaries), allocate(states)});
+        const FastKernels fast = description_.fastKernels;
+        scratch_.emplace(Scratch{limits,
+                                 {context_, cublas_.get(), fast, limits},
+                                 {context_, fast[TensorAttention], limits},
+                                 allocate(summaries),
+                                 allocate(states)});
     }
 
     std::uint64_t scratchBytes(const WorkLimits& limits) const override {
-        std::uint64_t total = cuda::Products::scratchBytes(limits, cublas_ != nullptr) +
-                              cuda::Attention::scratchBytes(context_.properties(), limits);
+        std::uint64_t total =
+            cuda::Products::scratchBytes(limits) + cuda::Attention::scratchBytes(context_.properties(), limits);
         for (const std::uint64_t bytes : bufferSizes(limits)) {
             total += cuda::takenBytes(bytes);
         }
@@ -183,6 +215,7 @@ private:
     cuda::Context context_;
     std::unique_ptr<cuda::Cublas> cublas_;
     DeviceDescription description_;
+    std::string fullDetail_;  // the description's, with no kernel avoided
     std::optional<Scratch> scratch_;
 };
 

@@ -7,6 +7,10 @@ namespace kvscope::gpu {
 
 using Bits64 = unsigned long long;  // the type that CUDA's 64-bit atomics take
 
+// Ampere is the first with asynchronous copies and bf16 tensor cores. Below it, the kernels that use them are empty.
+inline constexpr int firstTensorArchitecture = 80;
+inline constexpr int tensorCoreGain = 4;  // the weakest of them do 256 multiply-adds a cycle, against 64 in fp32
+
 inline constexpr int warpLanes = 32;
 inline constexpr int blockWarps = 4;
 inline constexpr int blockThreads = blockWarps * warpLanes;  // of every kernel
@@ -24,40 +28,23 @@ struct StageRowsArguments {
     std::uint16_t* bfloats = nullptr;
 };
 
-inline constexpr int convertedBlockWeights = 32 * blockThreads;
+// The most input rows of a matrix-vector kernel. Each row costs it about two instructions for every weight, and
+// quantised weights arrive so fast that from five rows on they are better served by tensor cores, where there are any.
+inline constexpr int maxMatvecRows = 8;
+inline constexpr int maxQuantisedMatvecRows = 4;
 
-// A block per convertedBlockWeights of some whole rows.
-struct ConvertWeightsArguments {
-    Matrix weight;
-    std::int64_t first = 0;  // in weights, as is the count
-    std::int32_t count = 0;
-    std::uint16_t* bfloats = nullptr;
-};
-
-// Adds the bias (if there is one) and applies the soft cap. A thread per column in x, a row in y.
-struct FinishProductArguments {
-    float* output = nullptr;
-    std::int32_t outputStride = 0;
-    std::int32_t columns = 0;
-    const float* bias = nullptr;
-    float softCap = 0;
-};
-
-// gate = activation(gate) * up, where a null `up` is 1. A thread per column in x, a row in y.
-struct ApplyGateArguments {
-    float* gate = nullptr;
-    const float* up = nullptr;
-    std::int32_t columns = 0;
-    Activation activation = Activation::Silu;
-};
-
-inline constexpr int maxMatvecRows = 8;    // of the input
 inline constexpr int matvecBlockRows = 8;  // of the weights
 inline constexpr int gateBlockRows = matvecBlockRows / 2;
 
-// Whether an unquantised matrix can be read 16 bytes at a time.
+// Whether a matrix can be read 16 bytes at a time. A quantised one always can.
 KVSCOPE_PORTABLE bool hasAlignedRows(const Matrix& matrix) {
     return matrix.columns % 8 == 0 && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+}
+
+// The quantised types that have loops of their own. Nearly every weight of the usual GGUF files is in one of them.
+KVSCOPE_PORTABLE constexpr bool isCommonQuantisation(WeightType type) {
+    return type == WeightType::Q8_0 || type == WeightType::Q4_0 || type == WeightType::Q5_0 ||
+           type == WeightType::Q4_K || type == WeightType::Q5_K || type == WeightType::Q6_K;
 }
 
 enum class Epilogue : std::int32_t {
@@ -67,9 +54,15 @@ enum class Epilogue : std::int32_t {
     Add,       // added to the output, and guarded against non-finite results
 };
 
-// A block per matvecBlockRows rows of one linear, or under Epilogue::Gate per gateBlockRows rows of both. The
-// kernels are named for the input rows that they take; matvecBfloat takes one, and only BF16 with hasAlignedRows.
-struct MatvecArguments {
+// A product with all that follows it: adapters, biases, and the epilogue.
+//
+// The matrix-vector kernels do all of it. They have a block per matvecBlockRows rows of one linear, or under
+// Epilogue::Gate per gateBlockRows rows of both, and are named for the most input rows that they take.
+//   matvec takes anything.
+//   matvecBfloat takes one row, and only BF16 with hasAlignedRows.
+//   matvecQuantised takes only isCommonQuantisation types, one type under Epilogue::Gate, and no layer norm. Its input
+//     and the norm's scales must be aligned to 16 bytes.
+struct FusedProductArguments {
     ProjectArguments product;
     std::int32_t outputStride = 0;
     const float* lowRank = nullptr;  // [rows, lowRankStride]: what the adapters' `down` matrices gave, side by side
@@ -79,6 +72,30 @@ struct MatvecArguments {
     Step step;  // this and what follows serve the guard of Epilogue::Add
     Operation operation = Operation::AttentionOutput;
     std::int32_t layer = 0;
+};
+
+// Adds up the splits of a product of many rows, and applies the biases and the epilogue. A thread per output column in
+// x, a row in y.
+struct FinishProductArguments {
+    FusedProductArguments fused;
+    const float* sums = nullptr;  // [splits, rows, sumStride]: the linears' results side by side, adapters included
+    std::int32_t sumStride = 0;
+    std::int32_t splits = 1;
+};
+
+inline constexpr int tensorTileRows = 64;       // of the input
+inline constexpr int tensorTileOutputs = 128;   // weight rows
+inline constexpr int tensorStageColumns = 128;  // multiplied between two barriers
+
+// A block per tile of the input's rows in x, per tensorTileOutputs rows of one matrix in y, from firstTile on, and per
+// split of the columns in z. A split needs at least one stage, and every matrix needs hasAlignedRows.
+struct TensorProductArguments {
+    const std::uint16_t* input = nullptr;  // [rows, columns], bf16
+    std::int32_t rows = 0;
+    Matrix weights[maxFusedLinears];  // unused ones have no rows
+    float* sums = nullptr;            // [splits, rows, sumStride]: the matrices' results side by side
+    std::int32_t sumStride = 0;
+    std::int32_t firstTile = 0;
 };
 
 inline constexpr int matmulTile = 64;
@@ -104,12 +121,15 @@ struct AttentionPart {
     AttendedRange range;
 };
 
-inline constexpr int attentionTileRows = 32;  // pairs of a token and a query head that do so in a prompt
+// The pairs of a token and a query head that share one reading of a KV head in a prompt.
+inline constexpr int attentionTileRows = 32;
+inline constexpr int tensorAttentionRows = 64;
 
 // Attention for some of a step's tokens, with a split of the context in z.
 //   attendSplit: a token in x, up to attentionBlockHeads heads in y.
 //   attendTile, for heads up to the size in its name: a KV head in y. In x, a tile for each attentionTileRows rows of
 //     a KV head and one more for each sequence, which must be numbered in the order of their tokens.
+//   attendTensor: the same with tiles of tensorAttentionRows, for heads whose size is a multiple of 8.
 // mergeSplits follows if there are several splits: a token in x, a head in y, mergedBlockElements of it in z.
 struct SplitAttentionArguments {
     AttendArguments attend;
@@ -188,19 +208,23 @@ struct ReadMemoryArguments {
     KERNEL(selectLastRows, SelectLastArguments)                                                                        \
     KERNEL(stageRows, gpu::StageRowsArguments)                                                                         \
     KERNEL(addRows, AddProjectionArguments)                                                                            \
-    KERNEL(convertWeights, gpu::ConvertWeightsArguments)                                                               \
     KERNEL(finishProduct, gpu::FinishProductArguments)                                                                 \
-    KERNEL(applyGate, gpu::ApplyGateArguments)                                                                         \
-    KERNEL(matvecBfloat, gpu::MatvecArguments)                                                                         \
-    KERNEL(matvec1, gpu::MatvecArguments)                                                                              \
-    KERNEL(matvec4, gpu::MatvecArguments)                                                                              \
-    KERNEL(matvec8, gpu::MatvecArguments)                                                                              \
+    KERNEL(matvecBfloat, gpu::FusedProductArguments)                                                                   \
+    KERNEL(matvec1, gpu::FusedProductArguments)                                                                        \
+    KERNEL(matvec4, gpu::FusedProductArguments)                                                                        \
+    KERNEL(matvec8, gpu::FusedProductArguments)                                                                        \
+    KERNEL(matvecQuantised1, gpu::FusedProductArguments)                                                               \
+    KERNEL(matvecQuantised4, gpu::FusedProductArguments)                                                               \
     KERNEL(matmul, gpu::MatmulArguments)                                                                               \
+    KERNEL(tensorProduct, gpu::TensorProductArguments)                                                                 \
     KERNEL(rotateAndStoreHeads, RotateAndStoreArguments)                                                               \
     KERNEL(attendSplit, gpu::SplitAttentionArguments)                                                                  \
     KERNEL(attendTile64, gpu::SplitAttentionArguments)                                                                 \
     KERNEL(attendTile128, gpu::SplitAttentionArguments)                                                                \
     KERNEL(attendTile256, gpu::SplitAttentionArguments)                                                                \
+    KERNEL(attendTensor64, gpu::SplitAttentionArguments)                                                               \
+    KERNEL(attendTensor128, gpu::SplitAttentionArguments)                                                              \
+    KERNEL(attendTensor256, gpu::SplitAttentionArguments)                                                              \
     KERNEL(mergeSplits, gpu::SplitAttentionArguments)                                                                  \
     KERNEL(scanLogits, gpu::SamplingArguments)                                                                         \
     KERNEL(summariseLogits, gpu::SamplingArguments)                                                                    \
@@ -220,9 +244,13 @@ enum class KernelId : std::int32_t { KVSCOPE_FOR_EACH_KERNEL(KVSCOPE_ENUMERATOR)
 KVSCOPE_PORTABLE constexpr int residentBlocks(KernelId kernel) {
     switch (kernel) {
     case KernelId::matvecBfloat:
+    case KernelId::matvecQuantised1:
     case KernelId::matvec1: return 4;  // they wait for memory, so they need the most loads in flight
     case KernelId::matvec8:
-    case KernelId::attendTile256: return 2;  // most GPUs have shared memory for no more
+    case KernelId::tensorProduct:
+    case KernelId::attendTile256:
+    case KernelId::attendTensor128:
+    case KernelId::attendTensor256: return 2;  // their sums and operands need more than 168 registers
     default: return 3;
     }
 }

@@ -12,6 +12,7 @@ namespace kvscope::gpu {
 inline constexpr int groupWeights = 32;
 inline constexpr int groupWords = 8;  // of a group's codes at a byte each; word k has the weights 4k to 4k + 3
 inline constexpr std::uint32_t eachByte = 0x01010101U;
+inline constexpr std::int64_t maxMatrixGroups = std::int64_t{1} << 29;  // 17 billion weights
 
 // A weight is (code - zeroCode) * factor + offset, or a table's value for the code * factor. The factor and the offset
 // come from the block's scale and the group's sub-scales.

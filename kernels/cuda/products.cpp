@@ -6,10 +6,6 @@
 namespace kvscope::cuda {
 namespace {
 
-constexpr std::int64_t maxPanelBytes = std::int64_t{32} << 20;
-constexpr int maxPanelRows = 4096;
-constexpr int tensorCoreGain = 4;  // the weakest that take bf16 do 256 multiply-adds a cycle, against 64
-
 int outputsOf(const ProjectArguments& product) {
     int outputs = 0;
     for (const Linear& linear : product.linears) {
@@ -18,7 +14,7 @@ int outputsOf(const ProjectArguments& product) {
     return outputs;
 }
 
-int blocksOf(const gpu::MatvecArguments& arguments) {
+int blocksOf(const gpu::FusedProductArguments& arguments) {
     if (arguments.epilogue == gpu::Epilogue::Gate) {
         return gpu::divideRoundingUp(arguments.product.linears[0].weight.rows, gpu::gateBlockRows);
     }
@@ -35,122 +31,106 @@ int evenShare(int count, std::int64_t most) {
         count, gpu::divideRoundingUp(count, static_cast<int>(std::clamp<std::int64_t>(most, 1, count))));
 }
 
+// Whether every linear that is in use passes the test.
+template <typename Test>
+bool allLinears(const ProjectArguments& product, Test test) {
+    return std::ranges::all_of(product.linears,
+                               [&](const Linear& linear) { return linear.weight.rows == 0 || test(linear); });
+}
+
+bool isAlignedBfloat(const Linear& linear) {
+    return linear.weight.type == WeightType::BF16 && gpu::hasAlignedRows(linear.weight);
+}
+
+bool suitsQuantisedMatvec(const gpu::FusedProductArguments& fused) {
+    const ProjectArguments& product = fused.product;
+    const auto isAligned = [](const float* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; };
+    const bool mixesTypesInAWarp =
+        fused.epilogue == gpu::Epilogue::Gate && product.linears[0].weight.type != product.linears[1].weight.type;
+    return product.rows <= gpu::maxQuantisedMatvecRows && product.norm.bias == nullptr && !mixesTypesInAWarp &&
+           isAligned(product.input) && isAligned(product.norm.scale) &&
+           allLinears(product, [](const Linear& linear) { return gpu::isCommonQuantisation(linear.weight.type); });
+}
+
+gpu::TensorProductArguments tensorProductOf(const ProjectArguments& product, const std::uint16_t* input, float* sums) {
+    gpu::TensorProductArguments tensor{
+        .input = input, .rows = product.rows, .sums = sums, .sumStride = outputsOf(product)};
+    std::ranges::transform(product.linears, tensor.weights, &Linear::weight);
+    return tensor;
+}
+
+int outputTilesOf(const gpu::TensorProductArguments& product) {
+    int tiles = 0;
+    for (const Matrix& weight : product.weights) {
+        tiles += gpu::divideRoundingUp(weight.rows, gpu::tensorTileOutputs);
+    }
+    return tiles;
+}
+
 std::uint64_t activationBytes(const WorkLimits& limits) {
     return sizeof(float) * limits.tokens * limits.columns;
+}
+
+std::uint64_t sumBytes(const WorkLimits& limits) {
+    return 2 * activationBytes(limits);
 }
 
 std::uint64_t lowRankBytes(const WorkLimits& limits) {
     return sizeof(float) * std::max(limits.tokens, gpu::maxMatvecRows * maxFusedLinears) * limits.adapterRank;
 }
 
-std::int64_t panelBytes(const WorkLimits& limits) {
-    const std::int64_t rowBytes = weightBytes(WeightType::BF16, limits.columns);
-    return std::max(rowBytes, std::min(maxPanelRows * rowBytes, maxPanelBytes));
-}
-
 }  // namespace
 
-Products::Products(Context& context, Cublas* cublas, const WorkLimits& limits)
-    : context_(context), cublas_(cublas), limits_(limits), stagedInput_(context.allocate(activationBytes(limits))),
-      upResults_(context.allocate(activationBytes(limits))), lowRank_(context.allocate(lowRankBytes(limits))),
-      weightPanel_(cublas != nullptr ? context.allocate(panelBytes(limits)) : nullptr) {}
+Products::Products(Context& context, Cublas* cublas, FastKernels fast, const WorkLimits& limits)
+    : context_(context), cublas_(cublas), fast_(fast), limits_(limits),
+      stagedInput_(context.allocate(activationBytes(limits))), sums_(context.allocate(sumBytes(limits))),
+      lowRank_(context.allocate(lowRankBytes(limits))) {}
 
-std::uint64_t Products::scratchBytes(const WorkLimits& limits, bool hasCublas) {
-    return 2 * takenBytes(activationBytes(limits)) + takenBytes(lowRankBytes(limits)) +
-           (hasCublas ? takenBytes(panelBytes(limits)) : 0);
+std::uint64_t Products::scratchBytes(const WorkLimits& limits) {
+    return takenBytes(activationBytes(limits)) + takenBytes(sumBytes(limits)) + takenBytes(lowRankBytes(limits));
 }
 
 void Products::project(const ProjectArguments& arguments) {
-    const int outputs = outputsOf(arguments);
-    const int rows = arguments.rows;
-    if (rows <= gpu::maxMatvecRows) {
-        matvec({.product = arguments, .outputStride = outputs});
-        return;
-    }
-
-    // cuBLAS stays out of graphs, so that decoding keeps fp32 activations at every batch size.
-    bool useCublas = cublas_ != nullptr && !context_.isCapturing();
-    const int columns = arguments.linears[0].weight.columns;
-    const float* input = arguments.input;
-    assert(sizeof(float) * rows * columns <= activationBytes(limits_));
-    const auto stage = [&] {
-        if (useCublas) {
-            context_.launch(kernel::stageRows, {rows},
-                            {input, columns, arguments.norm, nullptr, addressOf<std::uint16_t>(stagedInput_)});
-        } else if (arguments.norm.scale != nullptr) {
-            context_.launch(kernel::stageRows, {rows},
-                            {input, columns, arguments.norm, addressOf<float>(stagedInput_)});
-            input = addressOf<float>(stagedInput_);
-        }
-    };
-    stage();
-    const auto multiply = [&](const Matrix& weight, float* output, int outputStride) {
-        if (useCublas && !multiplyWithCublas({input, rows, weight, output, outputStride})) {
-            useCublas = false;
-            stage();
-        }
-        if (!useCublas) {
-            multiplyInTiles({input, rows, weight, output, outputStride});
-        }
-    };
-
-    float* output = arguments.output;
-    for (const auto& [weight, bias, adapter] : arguments.linears) {
-        if (weight.rows == 0) {
-            continue;
-        }
-        multiply(weight, output, outputs);
-        if (const int rank = adapter.down.rows; rank > 0) {
-            assert(sizeof(float) * rows * rank <= lowRankBytes(limits_));
-            multiply(adapter.down, addressOf<float>(lowRank_), rank);
-            multiplyInTiles({addressOf<float>(lowRank_), rows, adapter.up, output, outputs, adapter.scale, true});
-        }
-        if (bias != nullptr || arguments.softCap != 0) {
-            context_.launch(kernel::finishProduct, {blocksFor(weight.rows), rows},
-                            {output, outputs, weight.rows, bias, arguments.softCap});
-        }
-        output += weight.rows;
-    }
+    run({.product = arguments, .outputStride = outputsOf(arguments)});
 }
 
 void Products::addProjection(const AddProjectionArguments& arguments) {
     const int rows = arguments.step.tokenCount;
-    if (rows <= gpu::maxMatvecRows && arguments.postNorm.scale == nullptr) {
-        matvec({.product = {arguments.input, rows, {}, {arguments.linear}, arguments.hidden},
-                .outputStride = arguments.linear.weight.rows,
-                .epilogue = gpu::Epilogue::Add,
-                .step = arguments.step,
-                .operation = arguments.operation,
-                .layer = arguments.layer});
+    if (arguments.postNorm.scale != nullptr) {
+        project({arguments.input, rows, {}, {arguments.linear}, arguments.scratch});
+        context_.launch(kernel::addRows, {rows}, arguments);
         return;
     }
-    project({arguments.input, rows, {}, {arguments.linear}, arguments.scratch});
-    context_.launch(kernel::addRows, {rows}, arguments);
+    run({.product = {arguments.input, rows, {}, {arguments.linear}, arguments.hidden},
+         .outputStride = arguments.linear.weight.rows,
+         .epilogue = gpu::Epilogue::Add,
+         .step = arguments.step,
+         .operation = arguments.operation,
+         .layer = arguments.layer});
 }
 
 void Products::gate(const GateArguments& arguments) {
-    const int rows = arguments.rows;
-    const int outputs = arguments.gate.weight.rows;
-    const bool gated = arguments.up.weight.rows > 0;
-    if (rows <= gpu::maxMatvecRows) {
-        matvec({.product = {arguments.input, rows, arguments.norm, {arguments.gate, arguments.up}, arguments.output},
-                .outputStride = outputs,
-                .epilogue = gated ? gpu::Epilogue::Gate : gpu::Epilogue::Activate,
-                .activation = arguments.activation});
-        return;
-    }
-    project({arguments.input, rows, arguments.norm, {arguments.gate}, arguments.output});
-    float* up = gated ? addressOf<float>(upResults_) : nullptr;
-    if (gated) {
-        assert(sizeof(float) * rows * outputs <= activationBytes(limits_));  // they are the next matrix's columns
-        project({arguments.input, rows, arguments.norm, {arguments.up}, up});
-    }
-    context_.launch(kernel::applyGate, {blocksFor(outputs), rows},
-                    {arguments.output, up, outputs, arguments.activation});
+    run({.product = {arguments.input, arguments.rows, arguments.norm, {arguments.gate, arguments.up}, arguments.output},
+         .outputStride = arguments.gate.weight.rows,
+         .epilogue = arguments.up.weight.rows > 0 ? gpu::Epilogue::Gate : gpu::Epilogue::Activate,
+         .activation = arguments.activation});
 }
 
-void Products::matvec(gpu::MatvecArguments arguments) {
-    const ProjectArguments& product = arguments.product;
+void Products::run(const gpu::FusedProductArguments& fused) {
+    const ProjectArguments& product = fused.product;
+    const bool plain = allLinears(product, [](const Linear& linear) { return !isQuantised(linear.weight.type); });
+    const int mostRows = plain || !suitsTensorCores(product) ? gpu::maxMatvecRows : gpu::maxQuantisedMatvecRows;
+    product.rows <= mostRows ? matvec(fused) : multiplyManyRows(fused);
+}
+
+bool Products::suitsTensorCores(const ProjectArguments& product) const {
+    return fast_[TensorProducts] && allLinears(product, [](const Linear& linear) {
+               return gpu::hasAlignedRows(linear.weight) && gpu::hasAlignedRows(linear.adapter.down);
+           });
+}
+
+void Products::matvec(gpu::FusedProductArguments fused) {
+    const ProjectArguments& product = fused.product;
     ProjectArguments downs{product.input, product.rows, product.norm, {}, addressOf<float>(lowRank_)};
     Linear* next = downs.linears;
     for (const Linear& linear : product.linears) {
@@ -161,21 +141,81 @@ void Products::matvec(gpu::MatvecArguments arguments) {
     if (const int ranks = outputsOf(downs); ranks > 0) {
         assert(sizeof(float) * product.rows * ranks <= lowRankBytes(limits_));
         launchMatvec({.product = downs, .outputStride = ranks});
-        arguments.lowRank = downs.output;
-        arguments.lowRankStride = ranks;
+        fused.lowRank = downs.output;
+        fused.lowRankStride = ranks;
     }
-    launchMatvec(arguments);
+    launchMatvec(fused);
 }
 
-void Products::launchMatvec(const gpu::MatvecArguments& arguments) {
-    const int rows = arguments.product.rows;
-    const bool allBfloat = std::ranges::all_of(arguments.product.linears, [](const Linear& linear) {
-        return linear.weight.rows == 0 ||
-               (linear.weight.type == WeightType::BF16 && gpu::hasAlignedRows(linear.weight));
-    });
-    const auto single = allBfloat ? kernel::matvecBfloat : kernel::matvec1;
-    const auto narrowest = rows == 1 ? single : rows <= 4 ? kernel::matvec4 : kernel::matvec8;
-    context_.launch(narrowest, {blocksOf(arguments)}, arguments);
+void Products::launchMatvec(const gpu::FusedProductArguments& fused) {
+    const int rows = fused.product.rows;
+    auto chosen = rows == 1 ? kernel::matvec1 : rows <= 4 ? kernel::matvec4 : kernel::matvec8;
+    if (fast_[QuantisedMatvec] && suitsQuantisedMatvec(fused)) {
+        chosen = rows == 1 ? kernel::matvecQuantised1 : kernel::matvecQuantised4;
+    } else if (rows == 1 && allLinears(fused.product, isAlignedBfloat)) {
+        chosen = kernel::matvecBfloat;
+    }
+    context_.launch(chosen, {blocksOf(fused)}, fused);
+}
+
+void Products::multiplyManyRows(const gpu::FusedProductArguments& fused) {
+    const ProjectArguments& product = fused.product;
+    const int rows = product.rows;
+    const int columns = product.linears[0].weight.columns;
+    const int outputs = outputsOf(product);
+    const bool onTensorCores = suitsTensorCores(product);
+    // cuBLAS is for BF16 weights, which it needs no pass to convert, and for more than one tile of rows, where the wait
+    // is no longer for memory. It stays out of graphs, where a call that it declines could spoil the whole capture.
+    const bool triesCublas = onTensorCores && fast_[CublasProducts] && rows > gpu::tensorTileRows &&
+                             !context_.isCapturing() && allLinears(product, isAlignedBfloat);
+    const int splits = onTensorCores && !triesCublas ? splitsFor(product) : 1;
+    const bool inPlace = fused.epilogue == gpu::Epilogue::Store && splits == 1;
+    float* const sums = inPlace ? product.output : addressOf<float>(sums_);
+    assert(sizeof(float) * rows * columns <= activationBytes(limits_));
+    assert(inPlace || sizeof(float) * splits * rows * outputs <= sumBytes(limits_));
+
+    const float* floats = product.input;
+    auto* const bfloats = addressOf<std::uint16_t>(stagedInput_);
+    if (onTensorCores) {
+        context_.launch(kernel::stageRows, {rows}, {product.input, columns, product.norm, nullptr, bfloats});
+        const gpu::TensorProductArguments tensor = tensorProductOf(product, bfloats, sums);
+        if (!triesCublas || !multiplyWithCublas(tensor)) {
+            multiplyOnTensorCores(tensor, splits);
+        }
+    } else if (product.norm.scale != nullptr) {
+        context_.launch(kernel::stageRows, {rows}, {floats, columns, product.norm, addressOf<float>(stagedInput_)});
+        floats = addressOf<float>(stagedInput_);
+    }
+
+    float* linearSums = sums;
+    for (const auto& [weight, bias, adapter] : product.linears) {
+        if (weight.rows > 0 && !onTensorCores) {
+            multiplyInTiles({floats, rows, weight, linearSums, outputs});
+        }
+        if (const int rank = adapter.down.rows; rank > 0) {
+            auto* const lowRank = addressOf<float>(lowRank_);
+            assert(sizeof(float) * rows * rank <= lowRankBytes(limits_));
+            onTensorCores ? multiplyOnTensorCores({bfloats, rows, {adapter.down}, lowRank, rank}, 1)
+                          : multiplyInTiles({floats, rows, adapter.down, lowRank, rank});
+            multiplyInTiles({lowRank, rows, adapter.up, linearSums, outputs, adapter.scale, true});
+        }
+        linearSums += weight.rows;
+    }
+
+    if (!inPlace || product.softCap != 0 ||
+        !allLinears(product, [](const Linear& linear) { return linear.bias == nullptr; })) {
+        context_.launch(kernel::finishProduct, {blocksFor(fused.outputStride), rows}, {fused, sums, outputs, splits});
+    }
+}
+
+// A product with too few tiles to fill the chip is split along its columns, as far as the scratch memory allows.
+int Products::splitsFor(const ProjectArguments& product) const {
+    const gpu::TensorProductArguments tensor = tensorProductOf(product, nullptr, nullptr);
+    const int tiles = outputTilesOf(tensor) * gpu::divideRoundingUp(product.rows, gpu::tensorTileRows);
+    const int wave = context_.properties().multiprocessors * gpu::residentBlocks(gpu::KernelId::tensorProduct);
+    const int stages = gpu::divideRoundingUp(tensor.weights[0].columns, gpu::tensorStageColumns);
+    const std::uint64_t fitting = sumBytes(limits_) / (sizeof(float) * product.rows * tensor.sumStride);
+    return std::max(static_cast<int>(std::min<std::uint64_t>(fitting, std::min(wave / tiles, stages))), 1);
 }
 
 void Products::multiplyInTiles(const gpu::MatmulArguments& product) {
@@ -199,32 +239,36 @@ void Products::multiplyInTiles(const gpu::MatmulArguments& product) {
     }
 }
 
-// The input is the one that has been staged as bf16.
-bool Products::multiplyWithCublas(const gpu::MatmulArguments& product) {
-    const Matrix& weight = product.weight;
-    const bool converts = weight.type != WeightType::BF16;
-    const std::int64_t rowBytes = weightBytes(WeightType::BF16, weight.columns);
-    std::int64_t fittingRows = tensorCoreGain * mostLaunchWork(context_.properties()) / product.rows / weight.columns;
-    if (converts) {
-        fittingRows = std::min(fittingRows, panelBytes(limits_) / rowBytes);
+void Products::multiplyOnTensorCores(gpu::TensorProductArguments product, int splits) {
+    const int rowTiles = gpu::divideRoundingUp(product.rows, gpu::tensorTileRows);
+    const int outputTiles = outputTilesOf(product);
+    const std::int64_t outputTileWork =
+        std::int64_t{rowTiles} * gpu::tensorTileRows * gpu::tensorTileOutputs * product.weights[0].columns;
+    const int across =
+        evenShare(outputTiles, gpu::tensorCoreGain * mostLaunchWork(context_.properties()) / outputTileWork);
+    for (; product.firstTile < outputTiles; product.firstTile += across) {
+        context_.launch(kernel::tensorProduct, {rowTiles, std::min(across, outputTiles - product.firstTile), splits},
+                        product);
     }
-    // Whole groups of 8 rows keep each panel's output as aligned as the first, which cuBLAS's fastest kernels need.
-    const auto panelRows = static_cast<int>(std::clamp<std::int64_t>(fittingRows / 8 * 8, 1, weight.rows));
-    auto* panel = addressOf<std::uint16_t>(weightPanel_);
-    for (int firstRow = 0; firstRow < weight.rows; firstRow += panelRows) {
-        const int outputs = std::min(panelRows, weight.rows - firstRow);
-        const void* bfloats = panel;
-        if (converts) {
-            const int count = outputs * weight.columns;
-            context_.launch(kernel::convertWeights, {gpu::divideRoundingUp(count, gpu::convertedBlockWeights)},
-                            {weight, std::int64_t{firstRow} * weight.columns, count, panel});
-        } else {
-            bfloats = static_cast<const std::byte*>(weight.data) + firstRow * rowBytes;
+}
+
+// False if cuBLAS declined some part of the product.
+bool Products::multiplyWithCublas(const gpu::TensorProductArguments& product) {
+    const int columns = product.weights[0].columns;
+    const std::int64_t fittingRows =
+        gpu::tensorCoreGain * mostLaunchWork(context_.properties()) / product.rows / columns;
+    float* sums = product.sums;
+    for (const Matrix& weight : product.weights) {
+        // Whole groups of 8 rows keep each call's output as aligned as the first, which cuBLAS's fastest kernels need.
+        const auto callRows = static_cast<int>(std::clamp<std::int64_t>(fittingRows / 8 * 8, 1, INT32_MAX / 2));
+        for (int firstRow = 0; firstRow < weight.rows; firstRow += callRows) {
+            const void* rows = static_cast<const std::uint16_t*>(weight.data) + std::int64_t{firstRow} * columns;
+            if (!cublas_->multiply({product.input, rows, product.rows, columns,
+                                    std::min(callRows, weight.rows - firstRow), sums + firstRow, product.sumStride})) {
+                return false;
+            }
         }
-        if (!cublas_->multiply({stagedInput_.get(), bfloats, product.rows, weight.columns, outputs,
-                                product.output + firstRow, product.outputStride})) {
-            return false;
-        }
+        sums += weight.rows;
     }
     return true;
 }

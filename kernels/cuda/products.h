@@ -1,7 +1,7 @@
 // Chooses the kernels for the operations that multiply by weights.
 //
-// Up to 8 rows take one fused matrix-vector kernel, after one more if there are adapters. More rows are normed into
-// scratch memory, multiplied by cuBLAS or by the tiled kernel, and finished in a pass over the result.
+// A few rows take one fused matrix-vector kernel, after one more if there are adapters. More rows are normed into
+// scratch memory, multiplied on tensor cores, by cuBLAS or in fp32 tiles, and finished in a pass over the result.
 #pragma once
 
 #include "cuda/cublas.h"
@@ -10,28 +10,35 @@ namespace kvscope::cuda {
 
 class Products {
 public:
-    // `cublas` may be null. Both must outlive this.
-    Products(Context& context, Cublas* cublas, const WorkLimits& limits);
+    // `context` and `cublas` must outlive this. `cublas` may be null unless it is among the `fast` kernels to use.
+    Products(Context& context, Cublas* cublas, FastKernels fast, const WorkLimits& limits);
 
-    static std::uint64_t scratchBytes(const WorkLimits& limits, bool hasCublas);
+    static std::uint64_t scratchBytes(const WorkLimits& limits);
 
     void project(const ProjectArguments& arguments);
     void addProjection(const AddProjectionArguments& arguments);
     void gate(const GateArguments& arguments);
 
 private:
-    void matvec(gpu::MatvecArguments arguments);
-    void launchMatvec(const gpu::MatvecArguments& arguments);
+    void run(const gpu::FusedProductArguments& fused);
+    bool suitsTensorCores(const ProjectArguments& product) const;
+
+    void matvec(gpu::FusedProductArguments fused);
+    void launchMatvec(const gpu::FusedProductArguments& fused);
+
+    void multiplyManyRows(const gpu::FusedProductArguments& fused);
+    int splitsFor(const ProjectArguments& product) const;
     void multiplyInTiles(const gpu::MatmulArguments& product);
-    bool multiplyWithCublas(const gpu::MatmulArguments& product);
+    void multiplyOnTensorCores(gpu::TensorProductArguments product, int splits);
+    bool multiplyWithCublas(const gpu::TensorProductArguments& product);
 
     Context& context_;
     Cublas* cublas_;
+    FastKernels fast_;
     WorkLimits limits_;
     Buffer stagedInput_;  // [tokens, columns], as fp32 or bf16
-    Buffer upResults_;    // [tokens, columns]
+    Buffer sums_;         // [tokens, 2 * columns] for a gate, or the splits of a smaller product
     Buffer lowRank_;      // [tokens, rank], or a matrix-vector kernel's rows of three ranks each
-    Buffer weightPanel_;  // some rows of a matrix of another type, as bf16
 };
 
 }  // namespace kvscope::cuda

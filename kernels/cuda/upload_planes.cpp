@@ -1,6 +1,7 @@
 #include "cuda/upload_planes.h"
 
 #include "cuda/planes.h"
+#include "error.h"
 
 #include <algorithm>
 #include <array>
@@ -195,6 +196,10 @@ constexpr auto sorters = sortersOf(std::make_integer_sequence<int, weightTypeCou
 void uploadPlanes(Context& context, const Matrix& destination, std::int32_t firstRow, std::span<const std::byte> rows) {
     const gpu::Packing packing = gpu::packingOf(destination.type);
     const std::int64_t rowGroups = destination.columns / gpu::groupWeights;
+    if (destination.rows * rowGroups > gpu::maxMatrixGroups) {
+        throw Error("A quantised matrix of {} by {} weights is too large for a GPU, which takes at most {}.",
+                    destination.rows, destination.columns, gpu::maxMatrixGroups * gpu::groupWeights);
+    }
     const auto batchBytes = static_cast<std::size_t>(weightBytes(destination.type, batchGroups * gpu::groupWeights));
     auto* matrix = static_cast<std::byte*>(const_cast<void*>(destination.data));
     std::vector<std::byte> planes(std::min(rows.size(), batchBytes));

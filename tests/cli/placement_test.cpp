@@ -55,7 +55,7 @@ private Q_SLOTS:
         const auto generate = [this](const std::string& variables, const std::string& options) {
             return run(fmt::format("unset CUDA_HOME CUDA_PATH; export LD_LIBRARY_PATH=$PWD/driver {}; "
                                    R"(KVSCOPE_EMU_STATS=s.json cli generate -m "$LLAMA" --device cuda -n 1 {} )"
-                                   "--tokens 1,2,3,4,5,6,7,8,9,10,11,12 >/dev/null && cat s.json",
+                                   "--tokens $(seq -s , 70) >/dev/null && cat s.json",
                                    variables, options));
         };
         QCOMPARE(generate("", "").json()["gemms"], 0);

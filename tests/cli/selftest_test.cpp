@@ -1,5 +1,6 @@
 // `selftest`, and the quick form that `--device auto` runs on a GPU that is new to it.
 #include "cli/shell.h"
+#include "cuda/gpu_presence.h"
 #include "cuda/kernel_table.h"
 
 #include <fmt/core.h>
@@ -18,6 +19,10 @@ class SelfTestCommandTest : public QObject, Shell {
 
     static bool fellBack(const Run& result) { return result.errors.find("Running on the CPU") != std::string::npos; }
 
+    static bool avoidsAKernel(const Run& result) {
+        return result.errors.find("gave wrong results with") != std::string::npos;
+    }
+
     // So short an answer has no use for the tiled product.
     bool testedItself(const std::string& variables = "", const std::string& options = "") const {
         const Run result = runCounted(variables + " " + generate + options);
@@ -31,10 +36,17 @@ private Q_SLOTS:
     void theCpuPassesAndGetsATable() {
         const Run result = run("cli selftest");
         QVERIFY2(result.exitCode == 0, result.output.c_str());
-        VERIFY_CONTAINS(result.errors, "cuda:0 is not tested. ");
+        QCOMPARE(result.errors.find("cuda:0 is not tested. ") != std::string::npos, hasNvidiaGpu());
         for (const char* part : {"worst error", "allowed", "\nIQ4_XS, prompt ", "\nmodel, batch ", " passed on cpu."}) {
             VERIFY_CONTAINS(result.output, part);
         }
+    }
+
+    void aGpuThatCannotStartIsNamedBeforeTheCpuIsTested() {
+        REQUIRE_EMULATOR();
+        const Run result = runEmulated("KVSCOPE_EMU_ARCHITECTURE=61 cli selftest");
+        VERIFY_CONTAINS(result.errors, "cuda:0 is not tested. ");
+        VERIFY_CONTAINS(result.output, " passed on cpu.");
     }
 
     void aNamedDeviceThatCannotStartIsBadInput() {
@@ -87,12 +99,48 @@ private Q_SLOTS:
         QVERIFY(!fellBack(runCounted(std::string(generate) + "-n 0")));
         const Json kernels = counts()["kernels_by_name"];
         const int launches = counts()["kernels"][0].get<int>();
-        QVERIFY2(launches > 20 && launches <= 50, std::to_string(launches).c_str());
+        QVERIFY2(launches > 20 && launches <= 80, std::to_string(launches).c_str());
         for (const auto& kernel : kernels.items()) {
             const Run result =
                 runEmulated(fmt::format("rm -r state; KVSCOPE_EMU_SPOIL_KERNEL={} {}", kernel.key(), generate));
-            QVERIFY2(result.exitCode == 0 && fellBack(result), kernel.key().c_str());
+            QVERIFY2(result.exitCode == 0 && (fellBack(result) || avoidsAKernel(result)), kernel.key().c_str());
         }
+    }
+
+    void aFastKernelThatFailsGivesWayToFp32AndTheGpuIsStillUsed_data() {
+        QTest::addColumn<QString>("name");
+        QTest::newRow("tensorProduct") << "tensor-core products";
+        QTest::newRow("attendTensor64") << "tensor-core attention";
+        QTest::newRow("matvecQuantised1") << "quantised matrix-vector products";
+    }
+    void aFastKernelThatFailsGivesWayToFp32AndTheGpuIsStillUsed() {
+        REQUIRE_EMULATOR();
+        QFETCH(QString, name);
+        const std::string kernel = QTest::currentDataTag();
+        const std::string answer = fmt::format(R"(cli generate -m "{}" --tokens $(seq -s , 20) -n 3 --temp 0 --json )",
+                                               fixturePath("models/gguf/llama-q4_0.gguf").string());
+        const Json expected = run(answer + "--device cpu").json()["tokens"];
+        QVERIFY(!avoidsAKernel(runCounted(answer + "--device cuda")));
+        QVERIFY(counts()["kernels_by_name"].contains(kernel));
+
+        // The first run tests the GPU, and the others remember. Naming the GPU does not bring the kernel back.
+        for (int turn = 0; const char* options : {"", "", "--device cuda"}) {
+            const Run result = runCounted(fmt::format("KVSCOPE_EMU_SPOIL_KERNEL={} {}{}", kernel, answer, options));
+            VERIFY_CONTAINS(result.errors, "cuda:0 (Emulated GPU) gave wrong results with " + name.toStdString() +
+                                               " in its self-test, so it uses slower fp32 kernels instead.");
+            QVERIFY(!fellBack(result) && counts()["graph_launches"] > 0);
+            QCOMPARE(result.json()["tokens"], expected);
+            QCOMPARE(counts()["kernels_by_name"].contains(kernel), turn++ == 0);
+        }
+    }
+
+    void theCommandNamesTheKernelThatAGpuMustDoWithout() {
+        REQUIRE_EMULATOR();
+        const Run result = runEmulated("KVSCOPE_EMU_SPOIL_KERNEL=attendTensor128 cli selftest --json");
+        QCOMPARE(result.exitCode, 3);
+        QCOMPARE(result.json()["ok"], false);
+        QCOMPARE(result.json()["passes_without"], "tensor-core attention");
+        QVERIFY(avoidsAKernel(runEmulated(generate)));
     }
 
     void autoTestsAGpuOnceUntilSomethingChanges() {

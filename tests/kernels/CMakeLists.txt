@@ -18,7 +18,8 @@ if(TARGET kvscope_emulator)
     kvscope_test(cuda_device_test SOURCES cuda_device_test.cpp LIBRARIES kvscope_kernel_rig)
     kvscope_test(cuda_gpus_test SOURCES cuda_gpus_test.cpp LIBRARIES kvscope_kernel_rig)
     kvscope_test(cuda_loads_test SOURCES cuda_loads_test.cpp LIBRARIES kvscope_kernel_rig)
-    kvscope_test(cuda_paths_test SOURCES cuda_paths_test.cpp LIBRARIES kvscope_kernel_rig)
+    kvscope_test(cuda_attention_test SOURCES cuda_attention_test.cpp LIBRARIES kvscope_kernel_rig)
+    kvscope_test(cuda_products_test SOURCES cuda_products_test.cpp LIBRARIES kvscope_kernel_rig)
     kvscope_test(cuda_start_test SOURCES cuda_start_test.cpp LIBRARIES kvscope_kernel_rig kvscope_test_images)
     kvscope_test(cuda_timer_test SOURCES cuda_timer_test.cpp LIBRARIES kvscope_kernel_rig)
     kvscope_test(cuda_memory_test SOURCES cuda_memory_test.cpp LIBRARIES kvscope_model_support kvscope_kernel_rig)
@@ -27,11 +28,15 @@ endif()
 
 # Sanitizers change nothing that nvcc makes.
 if(TARGET kvscope_emulator AND NOT KVSCOPE_SANITIZE)
-    get_target_property(nvccFolder kvscope_cuda BINARY_DIR)
-    foreach(architecture 75 86 90 120)
+    foreach(architecture 86 90 120)  # cuda_device_test checks those of the build itself
         add_test(NAME cuda_spills_sm_${architecture}
             COMMAND ${CMAKE_COMMAND} -DARCHITECTURE=${architecture} -DNVCC=${KVSCOPE_NVCC}
-                -DKERNELS=${PROJECT_SOURCE_DIR}/kernels -DBUILT_LOG=${nvccFolder}/ptxas.log
-                -DCUBIN=kernels_sm_${architecture}.cubin -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_spills_test.cmake)
+                -DKERNELS=${PROJECT_SOURCE_DIR}/kernels -DCUBIN=kernels_sm_${architecture}.cubin
+                -P ${CMAKE_CURRENT_SOURCE_DIR}/cuda_spills_test.cmake)
     endforeach()
+    kvscope_test(cuda_instructions_test SOURCES cuda_instructions_test.cpp LIBRARIES kvscope_device)
+    target_compile_definitions(cuda_instructions_test PRIVATE KVSCOPE_NVDISASM="${KVSCOPE_NVDISASM}"
+        KVSCOPE_HOPPER_CUBIN="${CMAKE_CURRENT_BINARY_DIR}/kernels_sm_90.cubin")
+    set_tests_properties(cuda_spills_sm_90 PROPERTIES FIXTURES_SETUP hopperCubin)
+    set_tests_properties(cuda_instructions_test PROPERTIES FIXTURES_REQUIRED hopperCubin)
 endif()

@@ -101,7 +101,7 @@ class AttentionTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
-    void initTestCase_data() { addBackendRows(false); }
+    void initTestCase_data() { addBackendRows(true); }
     void init() { skipUnlessBuilt(); }
     void cleanup() { QCOMPARE(Rig::violations(), 0U); }
 

@@ -6,12 +6,13 @@
 
 namespace kvscope::test {
 
-inline void addBackendRows(bool withCublas) {
+// `hasFastKernels` is for operations that a GPU can run in two ways.
+inline void addBackendRows(bool hasFastKernels) {
     QTest::addColumn<int>("backendIndex");
     QTest::newRow("cpu") << static_cast<int>(Backend::Cpu);
-    QTest::newRow("cuda") << static_cast<int>(Backend::Cuda);
-    if (withCublas) {
-        QTest::newRow("cublas") << static_cast<int>(Backend::CudaWithCublas);
+    QTest::newRow("cuda") << static_cast<int>(Backend::CudaWithCublas);
+    if (hasFastKernels) {
+        QTest::newRow("cuda in fp32") << static_cast<int>(Backend::CudaFp32);
     }
 }
 
@@ -32,13 +33,13 @@ inline Step stepOf(Rig& rig, int tokens) {
     return rig.step(plan);
 }
 
-inline bool usesCublas(int rows) {
-    return currentBackend() == Backend::CudaWithCublas && rows > 8;
+inline bool usesTensorCores(int rows, bool quantised = false) {
+    return currentBackend() >= Backend::Cuda && rows > (quantised ? 4 : 8);
 }
 
-// cuBLAS takes its inputs in bf16, and the CPU rounds them to 16 bits for quantised weights.
+// Tensor cores take their inputs in bf16, and the CPU rounds them to 16 bits for quantised weights.
 inline double toleranceFor(int rows, bool quantised = false) {
-    if (usesCublas(rows)) {
+    if (usesTensorCores(rows, quantised)) {
         return 1e-2;
     }
     return quantised && currentBackend() == Backend::Cpu ? 1e-4 : 1e-5;

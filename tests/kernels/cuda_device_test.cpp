@@ -143,11 +143,19 @@ LaunchWork workOf(const emulator::TracedLaunch& launch) {
         const double elements = gpu::matmulTile * argumentOf<gpu::MatmulArguments>(launch).weight.columns;
         return {elements * gpu::matmulTile, 2 * elements * sizeof(float)};
     }
+    if (launch.kernel == "tensorProduct") {
+        const double columns =
+            1.0 * argumentOf<gpu::TensorProductArguments>(launch).weights[0].columns / launch.grid[2];
+        return {columns * gpu::tensorTileOutputs * gpu::tensorTileRows / gpu::tensorCoreGain,
+                columns * (gpu::tensorTileOutputs + gpu::tensorTileRows) * sizeof(std::uint16_t)};
+    }
     if (launch.kernel.starts_with("attend")) {
         const LayerCache cache = argumentOf<AttendArguments>(launch).cache;
-        const int seen = cache.windowTokens > 0 ? cache.windowTokens + gpu::attentionTileRows : contextTokens;
+        const int seen = cache.windowTokens > 0 ? cache.windowTokens + gpu::tensorAttentionRows : contextTokens;
         const double elements = 2.0 * cache.headDim * (1.0 * seen / launch.grid[2] + gpu::blockWarps * pageTokens);
-        const int rows = launch.kernel == "attendSplit" ? gpu::attentionBlockHeads : gpu::attentionTileRows;
+        const int rows = launch.kernel == "attendSplit"            ? gpu::attentionBlockHeads
+                         : launch.kernel.starts_with("attendTile") ? gpu::attentionTileRows
+                                                                   : gpu::tensorAttentionRows / gpu::tensorCoreGain;
         return {elements * rows, elements * sizeof(std::uint16_t)};
     }
     if (launch.kernel == "readMemory") {
@@ -234,7 +242,8 @@ private Q_SLOTS:
                 }
                 QCOMPARE(statistics().gemms, gemmsBefore);
                 model.runStep(chunkTokens, 1, chunkTokens);
-                QCOMPARE(statistics().gemms > gemmsBefore, std::string_view(cublas) != "off");
+                QCOMPARE(statistics().gemms > gemmsBefore,
+                         std::string_view(cublas) != "off" && mix.some == WeightType::BF16);
             }
         }
     }
@@ -242,10 +251,11 @@ private Q_SLOTS:
     void aDecodedTokenIsOneGraphLaunchAndOneSynchronisation() {
         qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
         qputenv("KVSCOPE_EMU_MEMORY_MB", "24000");
+        qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "132");  // a smaller GPU cuts the attention of 64 full contexts up
         for (const auto& [shape, mix] : realModels) {
             const auto device = makeCudaDevice(0);
             HollowModel model(*device, shape, mix);
-            for (const int sequences : {1, 8}) {
+            for (const int sequences : {1, 4, 8, 9, 64}) {
                 model.runStep(sequences, sequences, sequences);
                 const emulator::Statistics before = statistics();
                 model.runStep(sequences, sequences, sequences);
@@ -254,8 +264,12 @@ private Q_SLOTS:
                 QCOMPARE(after.synchronisations - before.synchronisations, 1U);
                 QCOMPARE(after.graphsBuilt, before.graphsBuilt);
                 QCOMPARE(after.allocations, before.allocations);
-                const int outsideLayers = 12;  // the embedding, the last rows, the logits, and nine to sample
-                const int layerKernels = (shape.postNorms ? 9 : 7) + (mix.adapterRank > 0 ? 4 : 0);
+                // The embedding, the last rows, the logits, and nine to sample. On tensor cores, a product may have a
+                // kernel before it and one after it, and each of a layer's seven adapters has two.
+                const bool onTensorCores = sequences > (isQuantised(mix.most) ? 4 : 8);
+                const int outsideLayers = onTensorCores ? 14 : 12;
+                const int adapterKernels = mix.adapterRank == 0 ? 0 : onTensorCores ? 14 : 4;
+                const int layerKernels = (shape.postNorms ? 9 : 7) + (onTensorCores ? 8 : 0) + adapterKernels;
                 QCOMPARE_LE(static_cast<int>(after.kernels[0] - before.kernels[0]),
                             shape.layers * layerKernels + outsideLayers);
             }
@@ -288,6 +302,27 @@ private Q_SLOTS:
         }
     }
 
+    void everyBatchAboveTheMatrixVectorKernelsFillsTheChipWithTensorCores() {
+        constexpr unsigned multiprocessors = 132;
+        qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
+        qputenv("KVSCOPE_EMU_MEMORY_MB", "24000");
+        qputenv("KVSCOPE_EMU_MULTIPROCESSORS", QByteArray::number(multiprocessors));
+        qputenv("KVSCOPE_CUBLAS", "off");
+        const auto device = makeCudaDevice(0);
+        HollowModel model(*device, llama3With8B, {WeightType::Q4_K, WeightType::Q6_K});
+        for (const auto& [tokens, sequences] : {std::pair{5, 5}, {9, 9}, {16, 16}, {64, 64}, {chunkTokens, 1}}) {
+            int products = 0;
+            for (const auto& launch : emulator::trace([&] { model.runStep(tokens, sequences, 64); }).launches) {
+                QVERIFY(launch.kernel != "matmul" && !launch.kernel.starts_with("matvec"));
+                if (launch.kernel == "tensorProduct") {
+                    QCOMPARE_GT(launch.grid[0] * launch.grid[1] * launch.grid[2], multiprocessors);
+                    ++products;
+                }
+            }
+            QCOMPARE(products, 4 * llama3With8B.layers + 1);
+        }
+    }
+
     // With what prepare takes pinned above, this is all the memory that attention has.
     void scratchDoesNotGrowWithTheContext() {
         qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
@@ -307,7 +342,7 @@ private Q_SLOTS:
     }
 
     // On a GTX 1650, the weakest GPU that can run this, at a tenth of its arithmetic and half of its 128 GB/s. It has
-    // no cuBLAS, so those products are held to the weakest tensor cores that take bf16, which are four times as fast.
+    // no tensor cores that take bf16, so their work is held to the weakest that do, which are four times as fast.
     void noLaunchTakesAQuarterOfTheWatchdogsTwoSeconds() {
         constexpr int multiprocessors = 14;
         constexpr double multiplyAddsPerSecond = 64 * 1.4e9 / 10;  // of one multiprocessor
@@ -316,9 +351,9 @@ private Q_SLOTS:
         qputenv("KVSCOPE_EMU_MEMORY_MB", "24000");
         qputenv("KVSCOPE_EMU_MULTIPROCESSORS", QByteArray::number(multiprocessors));
         for (const ModelShape& shape : {gemma3With1B, llama3With8B, gemma3With27B}) {
-            for (const char* cublas : {"off", KVSCOPE_EMULATED_CUBLAS}) {
-                qputenv("KVSCOPE_CUBLAS", cublas);
+            for (const FastKernels avoided : {FastKernels().set(), FastKernels().set(CublasProducts), FastKernels()}) {
                 const auto device = makeCudaDevice(0);
+                device->avoidKernels(avoided);
                 HollowModel model(*device, shape, {});
                 const emulator::Trace trace = emulator::trace([&] {
                     model.runStep(8, 8, 8);
@@ -350,8 +385,8 @@ private Q_SLOTS:
         constexpr int outputs = 200;
         qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
         qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "1");
-        qputenv("KVSCOPE_CUBLAS", "off");
         const auto device = makeCudaDevice(0);
+        device->avoidKernels(FastKernels().set());
         device->prepare({rows, 1, columns, 1, 2, 1, 1});
         const Buffer memory = device->allocate(sizeof(float) * rows * columns);
         auto* floats = addressOf<float>(memory);

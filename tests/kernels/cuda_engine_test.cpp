@@ -1,13 +1,12 @@
 // What a decoded token asks of the driver, counted around the whole engine.
-#include "arena.h"
 #include "cuda/kernel_table.h"
 #include "kernels/cuda_test.h"
+#include "kernels/hollow_tensors.h"
 #include "support/model_support.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 using namespace kvscope;
@@ -16,22 +15,6 @@ using emulator::Statistics;
 using emulator::statistics;
 
 namespace {
-
-// BF16 zeros that take no memory.
-class HollowTensors final : public TensorSource {
-public:
-    bool contains(const std::string& /*name*/) const override { return false; }
-
-    Tensor get(const std::string& name, const Shape& shape) override {
-        const std::int64_t bytes = weightBytes(WeightType::BF16, shape.size() == 1 ? shape[0] : shape[0] * shape[1]);
-        const std::size_t offset = offsets_.try_emplace(name, offsets_.size() * 64).first->second;
-        return {WeightType::BF16, std::span(zeros_.data() + offset, bytes)};
-    }
-
-private:
-    emulator::Mapping zeros_{std::size_t{2} << 30};
-    std::map<std::string, std::size_t> offsets_;  // tensors at one address would count as tied
-};
 
 // For the emulator's launch-only mode.
 std::unique_ptr<Engine> hollowEngine(const QByteArray& config) {
@@ -118,7 +101,7 @@ void verifyWeightsPassOnce(Engine& engine, int batch) {
     std::uint64_t bytes = 0;
     for (const auto& launch : emulator::trace([&] { engine.step(feeds, Sampling::Draw); }).launches) {
         if (launch.kernel.starts_with("matvec")) {
-            for (const Linear& linear : argumentOf<gpu::MatvecArguments>(launch).product.linears) {
+            for (const Linear& linear : argumentOf<gpu::FusedProductArguments>(launch).product.linears) {
                 const Matrix& weight = linear.weight;
                 QVERIFY(weight.rows == 0 || matrices.insert(weight.data).second);
                 bytes += weightBytes(weight.type, std::int64_t{weight.rows} * weight.columns);

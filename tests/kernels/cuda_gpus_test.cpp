@@ -2,6 +2,7 @@
 #include "kernels/cuda_test.h"
 
 #include <array>
+#include <bit>
 #include <thread>
 
 using namespace kvscope;
@@ -11,7 +12,7 @@ using emulator::statistics;
 namespace {
 
 constexpr int width = 8;
-constexpr int promptRows = 9;
+constexpr int promptRows = 65;
 constexpr WorkLimits stageLimits{promptRows, 1, width, 1, 2, 1, 1};
 
 // A GPU's part of a split model: it multiplies rows by `factor`, in a graph for one row and with cuBLAS for a prompt.
@@ -19,11 +20,11 @@ class Stage {
 public:
     Stage(int ordinal, float factor) : device_(makeCudaDevice(ordinal)) {
         device_->prepare(stageLimits);
-        std::vector<float> diagonal(std::size_t{width} * width);
+        std::vector<std::uint16_t> diagonal(std::size_t{width} * width);
         for (std::size_t index = 0; index < diagonal.size(); index += width + 1) {
-            diagonal[index] = factor;
+            diagonal[index] = std::bit_cast<std::uint32_t>(factor) >> 16;
         }
-        weights_ = device_->allocate(sizeof(float) * diagonal.size());
+        weights_ = device_->allocate(sizeof(std::uint16_t) * diagonal.size());
         device_->uploadRows(matrix(), 0, std::as_bytes(std::span(diagonal)));
         input_ = device_->allocate(sizeof(float) * promptRows * width);
         output_ = device_->allocate(sizeof(float) * promptRows * width);
@@ -40,7 +41,7 @@ public:
     }
 
 private:
-    Matrix matrix() const { return {weights_.get(), WeightType::F32, width, width}; }
+    Matrix matrix() const { return {weights_.get(), WeightType::BF16, width, width}; }
 
     std::unique_ptr<Device> device_;
     Buffer weights_;

@@ -116,7 +116,7 @@ private Q_SLOTS:
         const Norm norm = rig.norm(columns).onDevice;
         const float* input = rig.put(rig.random(8 * columns));
         auto* output = rig.reserve<float>(8 * outputs);
-        for (const int rows : {1, 3, 8}) {
+        for (const int rows : {1, 3, isQuantised(linear.weight.type) ? gpu::maxQuantisedMatvecRows : 8}) {
             verifyStreamed(traceOf(rig, [&] { rig.device().project({input, rows, norm, {linear}, output}); }),
                            linear.weight);
         }
@@ -130,7 +130,7 @@ private Q_SLOTS:
         const float* input = rig.put(rig.random(8 * columns));
         float* output = rig.put(Floats(8 * 3 * outputs));
         for (const auto& [rows, other] :
-             {std::pair{1, WeightType::BF16}, {1, WeightType::Q6_K}, {8, WeightType::Q4_K}}) {
+             {std::pair{1, WeightType::BF16}, {1, WeightType::Q6_K}, {4, WeightType::Q4_K}, {8, WeightType::F16}}) {
             std::array<Linear, 6> linears;
             for (std::size_t index = 0; index < linears.size(); ++index) {
                 linears[index] = rig.linear(outputs, columns, index % 2 == 0 ? other : WeightType::BF16, true).onDevice;
@@ -145,6 +145,23 @@ private Q_SLOTS:
             for (const Linear& linear : linears) {
                 verifyStreamed(trace, linear.weight);
             }
+        }
+    }
+
+    // Only a row's last piece is read again, by the loads that run ahead of the last stage.
+    void aTileOfRowsSharesOneReadingOfTheWeights() {
+        constexpr int columns = 512;
+        qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "1");
+        Rig rig(Backend::Cuda);
+        for (const auto& [type, bitsPerWeight] : {std::pair{WeightType::BF16, 16}, {WeightType::Q4_K, 4}}) {
+            const Linear linear = rig.linear(2 * gpu::tensorTileOutputs, columns, type, false).onDevice;
+            const ProjectArguments product{
+                rig.put(rig.random(64 * columns)), 64, {}, {linear}, rig.reserve<float>(64 * 256)};
+            const std::size_t rowBytes = columns * bitsPerWeight / 8;
+            const Reads reads(traceOf(rig, [&] { rig.device().project(product); }), linear.weight.data, 256 * rowBytes);
+            QVERIFY(reads.widths == std::set<std::size_t>{16});
+            QCOMPARE(static_cast<std::size_t>(std::ranges::count(reads.timesRead, 1)), 256 * (rowBytes - 16));
+            QCOMPARE(std::ranges::count(reads.timesRead, 0), 0);
         }
     }
 
@@ -186,7 +203,7 @@ private Q_SLOTS:
                          page + cache.shape.offsetBytes + pageTagBytes, pageBytes);
         };
         readsOf(0, 16);
-        for (const auto& [tokens, times] : {std::pair{1, 1}, {32, 4}}) {
+        for (const auto& [tokens, times] : {std::pair{1, 1}, {32, 2}}) {
             const Reads reads = readsOf(16, tokens);
             QVERIFY(reads.timesRead == std::vector(pageBytes, times));
             QVERIFY(reads.widths == std::set<std::size_t>{16});

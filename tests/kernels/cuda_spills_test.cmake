@@ -1,15 +1,12 @@
-# Run with -P: fails if ptxas spills registers in any kernel of KERNELS/cuda/gpu/kernels.cu for sm_ARCHITECTURE. It reads
-# the report in BUILT_LOG if the program was built for that GPU, and otherwise has NVCC compile the kernels into CUBIN.
+# Run with -P: has NVCC compile KERNELS/cuda/gpu/kernels.cu into CUBIN for sm_ARCHITECTURE, and fails if ptxas spills
+# registers in any kernel.
 
-file(READ ${BUILT_LOG} log)
+execute_process(
+    COMMAND ${NVCC} --cubin -std=c++20 -I${KERNELS} -Xptxas=-v -arch=sm_${ARCHITECTURE} -o ${CUBIN}
+        ${KERNELS}/cuda/gpu/kernels.cu
+    OUTPUT_VARIABLE log ERROR_VARIABLE log)
+
 set(report "Compiling entry function '([A-Za-z0-9_]+)' for 'sm_${ARCHITECTURE}'\n[^\n]*\n([^\n]*)")
-if(NOT log MATCHES "${report}")
-    execute_process(
-        COMMAND ${NVCC} --cubin -std=c++20 -I${KERNELS} -Xptxas=-v -arch=sm_${ARCHITECTURE} -o ${CUBIN}
-            ${KERNELS}/cuda/gpu/kernels.cu
-        OUTPUT_VARIABLE log ERROR_VARIABLE log)
-endif()
-
 string(REGEX MATCHALL "${report}" reports "${log}")
 file(STRINGS ${KERNELS}/cuda/kernel_table.h kernels REGEX "^ +KERNEL\\(")
 string(REGEX MATCHALL "KERNEL\\(" kernels "${kernels}")

@@ -156,13 +156,9 @@ private Q_SLOTS:
                                   output});
             VERIFY_CLOSE(rig.get(output, expected.size()), expected, outputs + 9, toleranceFor(rows));
         }
-        QCOMPARE(Rig::gemms(), usesCublas(rows) ? 6U : 0U);
     }
 
-    void projectConvertsAMatrixLargerThanItsScratch() {
-        if (currentBackend() != Backend::CudaWithCublas) {
-            QSKIP("Only cuBLAS has weights converted.");
-        }
+    void projectWritesMoreOutputsThanItsScratchHolds() {
         Rig rig(currentBackend());
         rig.device().prepare({.tokens = 9, .sequences = 1, .columns = 8, .heads = 1, .headDim = 2, .vocabulary = 1});
         const TestLinear linear = rig.linear(4100, 8, WeightType::F16, true);
@@ -170,8 +166,7 @@ private Q_SLOTS:
         auto* output = rig.reserve<float>(9 * 4100);
         rig.device().project({rig.put(input), 9, {}, {linear.onDevice}, output});
         const Floats actual = rig.get(output, 9 * 4100);
-        VERIFY_CLOSE(actual, referenceProject(input, {linear}), 4100, 1e-2);
-        QCOMPARE(Rig::gemms(), 2U);
+        VERIFY_CLOSE(actual, referenceProject(input, {linear}), 4100, toleranceFor(9));
     }
 
     void projectReadsRowsAtAnyAddress() {
@@ -315,7 +310,8 @@ private Q_SLOTS:
             const Floats values = rig.random(std::size_t{24} * rows);
             rig.device().upload(input, std::as_bytes(std::span(values)));
             rig.device().repeat(rows, [&] { rig.device().project({input, rows, {}, {linear.onDevice}, output}); });
-            VERIFY_CLOSE(rig.get(output, std::size_t{20} * rows), referenceProject(values, {linear}), 20, 1e-5);
+            VERIFY_CLOSE(rig.get(output, std::size_t{20} * rows), referenceProject(values, {linear}), 20,
+                         toleranceFor(rows));
         }
     }
 };

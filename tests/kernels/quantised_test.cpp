@@ -49,9 +49,17 @@ Floats exactInput(Rig& rig, int tokens, int columns) {
     return input;
 }
 
-// cuBLAS rounds the weights as well, and the CPU holds NF4's and FP4's values in 16 bits.
+// Tensor cores round the weights as well, and the CPU holds NF4's and FP4's values in 16 bits.
 double exactTolerance(int tokens, WeightType type) {
-    return currentBackend() == Backend::Cpu && type >= WeightType::NF4 ? 1e-4 : toleranceFor(tokens);
+    if (currentBackend() == Backend::Cpu) {
+        return type >= WeightType::NF4 ? 1e-4 : toleranceFor(tokens);
+    }
+    return toleranceFor(tokens, true);
+}
+
+// As many of `tokens` as are multiplied without being rounded to bf16.
+int mostExactTokens(int tokens) {
+    return usesTensorCores(tokens, true) ? 4 : tokens;
 }
 
 Floats projected(Rig& rig, const Floats& input, const std::vector<TestLinear>& linears, const Norm& norm = {}) {
@@ -144,8 +152,8 @@ private Q_SLOTS:
         // In FP4 the two codes of 0x7F cancel, which leaves no size to hold an error against. Its largest code is 3.
         for (const std::uint8_t filler : {0x00, type == WeightType::FP4 ? 0x33 : 0x7F, 0x80, 0xFF}) {
             const TestLinear linear = rig.filledLinear(16, 256, type, filler);
-            for (const int tokens : {1, 2, 5}) {
-                const Floats input(std::size_t{256} * tokens, tokens == 5 ? -127 : 127);
+            for (const int tokens : {1, 2, mostExactTokens(5)}) {
+                const Floats input(std::size_t{256} * tokens, tokens > 2 ? -127 : 127);
                 const Floats expected = referenceProject(input, {linear});
                 onEveryTarget([&] { VERIFY_CLOSE(projected(rig, input, {linear}), expected, 16, 1e-4); });
             }
@@ -193,7 +201,7 @@ private Q_SLOTS:
     void outliersLeaveTheirNeighboursPrecise() {
         Rig rig(currentBackend());
         const TestLinear linear = rig.linear(35, 256, currentType(), false);
-        for (const int tokens : {1, 7}) {
+        for (const int tokens : {1, mostExactTokens(7)}) {
             Floats input = rig.random(std::size_t{256} * tokens);
             const Floats expected = referenceProject(input, {linear});
             Floats outliers(input.size());

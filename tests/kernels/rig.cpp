@@ -65,6 +65,7 @@ std::uint64_t Rig::gemms() {
 #endif
 
 Rig::Rig(Backend backend, int cpuThreads) : OwnedDevice{makeDevice(backend, cpuThreads)}, DeviceRig(*owned) {
+    owned->avoidKernels(backend == Backend::CudaFp32 ? FastKernels().set() : FastKernels());
     owned->prepare(limits);
 }
 

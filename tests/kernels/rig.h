@@ -7,7 +7,8 @@ namespace kvscope::test {
 
 using namespace selftest;
 
-enum class Backend { Cpu, Cuda, CudaWithCublas };
+// CudaFp32 is a GPU that avoids every fast kernel.
+enum class Backend { Cpu, CudaFp32, Cuda, CudaWithCublas };
 
 bool isBuilt(Backend backend);
 

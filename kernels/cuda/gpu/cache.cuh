@@ -13,13 +13,18 @@ inline constexpr int runElements = 8;
 
 enum class CacheSide { Keys, Values };
 
-// Where a run starts among one KV head's keys or values.
+// Where a run starts among one KV head's keys or values, unless it is a short last one.
+inline __device__ int wholeRunOffset(CacheSide side, int wholeRuns, int slotInPage, int run) {
+    return (side == CacheSide::Keys ? run * pageTokens + slotInPage : slotInPage * wholeRuns + run) * runElements;
+}
+
+// The same for any run.
 inline __device__ int runOffset(CacheSide side, int headDim, int slotInPage, int run) {
     const int wholeRuns = headDim / runElements;
     if (run == wholeRuns) {
         return wholeRuns * runElements * pageTokens + slotInPage * (headDim % runElements);
     }
-    return (side == CacheSide::Keys ? run * pageTokens + slotInPage : slotInPage * wholeRuns + run) * runElements;
+    return wholeRunOffset(side, wholeRuns, slotInPage, run);
 }
 
 inline __device__ std::uint16_t* headOf(const LayerPage& page, CacheSide side, int kvHead, int headDim) {

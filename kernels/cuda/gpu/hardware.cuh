@@ -11,6 +11,7 @@
 
 #define KVSCOPE_UNROLL _Pragma("unroll")
 #define KVSCOPE_UNROLL_BY_4 _Pragma("unroll 4")
+#define KVSCOPE_DO_NOT_UNROLL _Pragma("unroll 1")
 
 namespace kvscope::gpu {
 
@@ -32,10 +33,11 @@ __device__ void storeVector(void* address, Vector vector) {
     *static_cast<Vector*>(address) = vector;
 }
 
-// A load of global memory that this kernel never writes and reads once: it leaves L1 to the activations.
+// A load of global memory that this kernel never writes and reads once: it leaves L1 to the activations. L2 fetches
+// the whole line of 128 bytes, since a later load always wants the rest.
 inline __device__ uint4 loadStreaming(const void* address) {
     uint4 bits;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
                  : "l"(__cvta_generic_to_global(address)));
     return bits;
@@ -61,6 +63,21 @@ inline constexpr float byteBias = 0x1p23F;
 
 inline __device__ float biasedByte(std::uint32_t word, int byte) {
     return __uint_as_float(__byte_perm(word, __float_as_uint(byteBias), 0x7650 + byte));
+}
+
+// smallByteBias + a byte that is below 128. This bias is so small that a sum of products can carry it and lose it
+// later.
+inline constexpr float smallByteBias = 128;
+
+inline __device__ float biasedSmallByte(std::uint32_t word, int byte) {
+    return __uint_as_float(__byte_perm(word, __float_as_uint(smallByteBias), 0x7044 + (byte << 8)));
+}
+
+// One instruction, accurate to about 22 bits. Results below 2^-126 become zero.
+inline __device__ float fastExp2(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
 }
 
 inline __device__ float halfToFloat(std::uint16_t bits) {

@@ -3,7 +3,10 @@
 #include "matmul.cuh"
 #include "matvec.cuh"
 #include "prompt_attention.cuh"
+#include "quantised_matvec.cuh"
 #include "sampling.cuh"
+#include "tensor_attention.cuh"
+#include "tensor_product.cuh"
 
 // __grid_constant__ lets a kernel index and point into its argument without each thread copying it.
 #define KVSCOPE_ENTRY_POINT(name, Arguments)                                                                           \

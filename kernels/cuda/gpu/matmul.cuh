@@ -1,4 +1,4 @@
-// The product of prompts without cuBLAS: fp32 tiles in shared memory, and 8 x 4 results in each thread's registers.
+// The product of many rows without tensor cores: fp32 tiles in shared memory, and 8 x 4 results in each thread.
 #pragma once
 
 #include "formats.cuh"

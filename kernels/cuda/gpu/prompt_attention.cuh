@@ -1,11 +1,11 @@
-// The attention of prompts: a tile of queries shares each page of keys and values through shared memory.
+// The attention of prompts in fp32: a tile of queries shares each page of keys and values through shared memory.
 //
-// A sequence's queries of one KV head are its rows, token after token, and a block takes 32 of them over one split of
-// the context. A team of 16 lanes holds four rows and their results in registers, each lane every 16th quad of
-// elements. A lane also stands for one slot of the page: it meets that slot's guards, and weighs its scores.
+// A block takes a tile of 32 rows over one split of the context. A team of 16 lanes holds four rows and their results
+// in registers, each lane every 16th quad of elements. A lane also stands for one slot of the page: it meets that
+// slot's guards, and weighs its scores.
 #pragma once
 
-#include "attention_parts.cuh"
+#include "query_tile.cuh"
 
 namespace kvscope::gpu {
 
@@ -27,49 +27,6 @@ struct TileShared {
     float values[pageTokens][HeadDim + quadElements];
     float weights[blockThreads][teamQueries];  // [team, slot, query]
     SlotRange visible[attentionTileRows];
-};
-
-// A block's rows.
-class QueryTile {
-public:
-    // Every sequence starts a tile, at a place that follows from its first token alone. Some places stay empty.
-    explicit __device__ QueryTile(const SplitAttentionArguments& arguments)
-        : groupHeads_(arguments.attend.heads / arguments.attend.cache.kvHeads) {
-        const Step& step = arguments.attend.step;
-        const int endToken = arguments.firstToken + arguments.tokenCount;
-        const int firstSequence = step.tokens[arguments.firstToken].sequence;
-        const auto firstTokenOf = [&](int index) {
-            return greater(step.sequences[index].firstToken, arguments.firstToken);
-        };
-        const auto placeOf = [&](int index) {
-            return (firstTokenOf(index) - arguments.firstToken) * groupHeads_ / attentionTileRows + index -
-                   firstSequence;
-        };
-        int found = firstSequence;
-        for (int highest = step.tokens[endToken - 1].sequence; found < highest;) {
-            const int middle = (found + highest + 1) / 2;
-            if (placeOf(middle) <= blockX()) {
-                found = middle;
-            } else {
-                highest = middle - 1;
-            }
-        }
-        sequence_ = &step.sequences[found];
-        firstRow_ = firstTokenOf(found) * groupHeads_ + (blockX() - placeOf(found)) * attentionTileRows;
-        const int endRow = lesser(sequence_->firstToken + sequence_->tokenCount, endToken) * groupHeads_;
-        rows_ = lesser(endRow - firstRow_, attentionTileRows);
-    }
-
-    __device__ const StepSequence& sequence() const { return *sequence_; }
-    __device__ int rows() const { return rows_; }  // not positive in an empty place
-    __device__ int tokenOf(int row) const { return (firstRow_ + row) / groupHeads_; }
-    __device__ int headOf(int row) const { return blockY() * groupHeads_ + (firstRow_ + row) % groupHeads_; }
-
-private:
-    int groupHeads_;
-    const StepSequence* sequence_;
-    int firstRow_;
-    int rows_;
 };
 
 // The teams take the runs of the lane's slot in turn.
@@ -240,47 +197,10 @@ private:
     float sums_[teamQueries] = {};  // over this lane's slots
 };
 
-// Meets the guards of the lane's slots again for each token, so that a sound step keeps no faults in its registers.
-inline __device__ void reportRefusals(KernelId kernel, const AttendArguments& attend, const QueryTile& tile,
-                                      const SlotRange* visible, const DealtPages& pages) {
-    for (int row = teamInBlock() * teamQueries; row < lesser((teamInBlock() + 1) * teamQueries, tile.rows()); ++row) {
-        if (tile.headOf(row) != 0) {  // every head meets the same guards
-            continue;
-        }
-        ThreadFaults faults;
-        for (int page = pages.firstOf(blockZ()); page < pages.endOf(blockZ()); ++page) {
-            const int slot = page * pageTokens + laneSlot();
-            FaultSite refusal{FaultKind::None, Operation::Attention};
-            if (includes(visible[row], slot) &&
-                findFilledPage(attend.cache, tile.sequence(), slot, refusal).tags == nullptr) {
-                faults.note(refusal.kind, refusal.index, refusal.limit);
-            }
-        }
-        faults.report(kernel, attend.step, tile.tokenOf(row), Operation::Attention, attend.cache.layer);
-    }
-}
-
-// Fills `visible`, and returns a range that covers them all.
-inline __device__ SlotRange findTileSlots(const AttendArguments& attend, const QueryTile& tile,
-                                          SlotRange (&visible)[attentionTileRows]) {
-    if (const int row = threadInBlock(); row < attentionTileRows) {
-        visible[row] =
-            row < tile.rows() ? findVisibleSlots(attend, attend.step.tokens[tile.tokenOf(row)]) : SlotRange{};
-    }
-    __syncthreads();
-    SlotRange all{INT32_MAX, noValue};
-    for (const SlotRange& slots : visible) {
-        if (slots.first <= slots.last) {
-            all = {lesser(all.first, slots.first), greater(all.last, slots.last)};
-        }
-    }
-    return all.last == noValue ? SlotRange{} : all;
-}
-
 template <int HeadDim>
 __device__ void attendTile(KernelId kernel, const SplitAttentionArguments& arguments) {
     const AttendArguments& attend = arguments.attend;
-    const QueryTile tile(arguments);
+    const QueryTile tile(arguments, attentionTileRows);
     if (tile.rows() <= 0) {
         return;
     }
@@ -315,7 +235,11 @@ __device__ void attendTile(KernelId kernel, const SplitAttentionArguments& argum
         team.finish(arguments, tile, attended);
     }
     if (refused) {
-        reportRefusals(kernel, attend, tile, shared.visible, pages);
+        const ThreadSlots slots{pages.firstOf(blockZ()) * pageTokens + laneSlot(), pages.endOf(blockZ()) * pageTokens,
+                                pageTokens};
+        for (int row = teamInBlock() * teamQueries; row < (teamInBlock() + 1) * teamQueries; ++row) {
+            reportRefusals(kernel, attend, tile, row, shared.visible[row], slots);
+        }
     }
 }
 

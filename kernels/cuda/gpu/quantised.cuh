@@ -1,6 +1,7 @@
 // Decodes a group of 32 quantised weights from the planes of planes.h.
 //
-// The type is a run-time value, on which whole warps branch alike. One copy of this code per kernel serves every type.
+// In QuantisedFormat the type is a run-time value, on which whole warps branch alike, so one copy of the code serves
+// every type. CommonFormat fixes the type at compile time, and the compiler then keeps only that type's instructions.
 #pragma once
 
 #include "cuda/planes.h"
@@ -27,6 +28,15 @@ KVSCOPE_PORTABLE constexpr CodeTables makeCodeTables() {
 // In global memory, where L1 serves a warp's 32 different codes at once. Constant memory would take them in turns.
 __device__ const CodeTables codeTables = makeCodeTables();
 
+inline __device__ unsigned groupOfElement(std::int64_t element) {
+    return static_cast<unsigned>(static_cast<std::uint64_t>(element) / groupWeights);
+}
+
+struct HalfScales {
+    float factors[2];
+    float offsets[2];
+};
+
 class QuantisedFormat {
 public:
     static constexpr int width = groupWeights;
@@ -41,45 +51,85 @@ public:
         std::uint32_t scale;
     };
 
-    explicit __device__ QuantisedFormat(const Matrix& matrix)
-        : data_(static_cast<const std::byte*>(matrix.data)), type_(matrix.type), packing_(packingOf(matrix.type)),
-          groups_(std::int64_t{matrix.rows} * (matrix.columns / groupWeights)) {}
+    // Where a group's fields lie.
+    struct Place {
+        const std::byte* planes[PlaneCount];
+        int subScaleShift;
+    };
 
-    __device__ Packed load(std::int64_t element) const {
-        const auto group = static_cast<std::int64_t>(static_cast<std::uint64_t>(element) / groupWeights);
-        Packed packed{};
+    // A group's codes at a byte each, with the scales for its first 16 weights and for its last 16.
+    struct Group {
+        std::uint32_t codes[groupWords];
+        HalfScales scales;
+    };
+
+    explicit __device__ QuantisedFormat(const Matrix& matrix) : QuantisedFormat(matrix, matrix.type) {}
+
+    // With an index of 32 bits, each plane's address takes one instruction. That is the reason for maxMatrixGroups.
+    __device__ Place placeOf(unsigned group) const {
+        Place place;
+        KVSCOPE_UNROLL
+        for (int plane = 0; plane < PlaneCount; ++plane) {
+            place.planes[plane] = data_ + planeStart(packing_, plane, groups_);
+        }
+        const unsigned subScalePair = group * (packing_.subScaleBits / 2U);  // of bits
+        place.subScaleShift = static_cast<int>(subScalePair % 4 * 2);
+        place.planes[SubScales] += subScalePair / 4;
+        place.planes[Scales] += std::uint64_t{group >> packing_.blockShift} * packing_.scaleBytes;
+        KVSCOPE_UNROLL
+        for (int plane = 0; plane < SubScales; ++plane) {
+            place.planes[plane] += group * planeBytes(packing_, plane, 1);
+        }
+        return place;
+    }
+
+    // `groups` is a multiple of 8, and so a whole number of blocks. If it is a constant, a load needs no new address.
+    __device__ Place placeAfter(Place place, int groups) const {
+        KVSCOPE_UNROLL
+        for (int plane = 0; plane < PlaneCount; ++plane) {
+            place.planes[plane] += planeBytes(packing_, plane, groups);
+        }
+        return place;
+    }
+
+    __device__ Packed load(std::int64_t element) const { return load(placeOf(groupOfElement(element))); }
+
+    __device__ Packed load(const Place& place) const {
+        Packed packed{.subScaleShift = place.subScaleShift};
         if (has(LowNibbles)) {
-            packed.lowNibbles = loadStreaming(plane<uint4>(LowNibbles) + group);
+            packed.lowNibbles = loadStreaming(place.planes[LowNibbles]);
         }
         if (has(HighNibbles)) {
-            packed.highBits = loadStreaming(plane<uint4>(HighNibbles) + group);
+            packed.highBits = loadStreaming(place.planes[HighNibbles]);
         } else if (has(BitPairs)) {
-            const auto pairs = loadVector<uint2>(plane<uint2>(BitPairs) + group);
+            const auto pairs = loadField<uint2>(place.planes[BitPairs]);
             packed.highBits = {pairs.x, pairs.y, 0, 0};
         }
         if (has(SingleBits)) {
-            packed.singleBits = plane<std::uint32_t>(SingleBits)[group];
+            packed.singleBits = loadField<std::uint32_t>(place.planes[SingleBits]);
         }
-        if (packing_.subScaleBits > 0) {  // two bytes cover any group's, and the plane of scales follows the last
-            const std::int64_t firstBit = group * packing_.subScaleBits;
-            const std::uint8_t* bytes = plane<std::uint8_t>(SubScales) + (firstBit >> 3);
-            packed.subScaleBytes[0] = bytes[0];
-            packed.subScaleBytes[1] = bytes[1];
-            packed.subScaleShift = static_cast<int>(firstBit & 7);
+        if (packing_.subScaleBits == 16) {
+            packed.subScaleBytes[0] = loadField<std::uint16_t>(place.planes[SubScales]);
+        } else if (packing_.subScaleBits > 0) {  // two bytes cover a group's, and the plane of scales follows the last
+            packed.subScaleBytes[0] = loadField<std::uint8_t>(place.planes[SubScales]);
+            packed.subScaleBytes[1] = loadField<std::uint8_t>(place.planes[SubScales] + 1);
         }
-        const std::int64_t block = group >> packing_.blockShift;
-        packed.scale =
-            packing_.scaleBytes == 4 ? plane<std::uint32_t>(Scales)[block] : plane<std::uint16_t>(Scales)[block];
+        packed.scale = packing_.scaleBytes == 4 ? loadField<std::uint32_t>(place.planes[Scales])
+                                                : loadField<std::uint16_t>(place.planes[Scales]);
         return packed;
     }
 
+    __device__ Group groupOf(const Packed& packed) const {
+        Group group{{}, scalesOf(packed)};
+        addPiece<LowNibbles, 4>(packed.lowNibbles, group.codes);
+        addPiece<HighNibbles, 4>(packed.highBits, group.codes);
+        addPiece<BitPairs, 2>(packed.highBits, group.codes);
+        addPiece<SingleBits, 1>({packed.singleBits, 0, 0, 0}, group.codes);
+        return group;
+    }
+
     __device__ void unpack(const Packed& packed, float* values) const {
-        std::uint32_t codes[groupWords] = {};
-        addPiece<LowNibbles, 4>(packed.lowNibbles, codes);
-        addPiece<HighNibbles, 4>(packed.highBits, codes);
-        addPiece<BitPairs, 2>(packed.highBits, codes);
-        addPiece<SingleBits, 1>({packed.singleBits, 0, 0, 0}, codes);
-        const HalfScales scales = scalesOf(packed);
+        const auto [codes, scales] = groupOf(packed);
         if (type_ >= WeightType::IQ4_NL) {
             const std::uint32_t table = eachByte * (type_ == WeightType::NF4 ? 16 : type_ == WeightType::FP4 ? 32 : 0);
             KVSCOPE_UNROLL
@@ -95,18 +145,17 @@ public:
         }
     }
 
-private:
-    // For the first 16 weights of a group, and for the last.
-    struct HalfScales {
-        float factors[2];
-        float offsets[2];
-    };
+protected:
+    __device__ QuantisedFormat(const Matrix& matrix, WeightType type)
+        : data_(static_cast<const std::byte*>(matrix.data)), type_(type), packing_(packingOf(type)),
+          groups_(static_cast<unsigned>(matrix.rows) * (static_cast<unsigned>(matrix.columns) / groupWeights)) {}
 
+private:
     __device__ bool has(Plane codePlane) const { return pieceOf(packing_.codeBits, codePlane).bits > 0; }
 
-    template <typename Element>
-    __device__ const Element* plane(Plane which) const {
-        return reinterpret_cast<const Element*>(data_ + planeStart(packing_, which, groups_));
+    template <typename Field>
+    static __device__ Field loadField(const std::byte* address) {
+        return __ldg(reinterpret_cast<const Field*>(address));
     }
 
     template <Plane CodePlane, int Bits>
@@ -127,7 +176,7 @@ private:
         const float factor = halfToFloat(static_cast<std::uint16_t>(packed.scale));
         const float offset = halfToFloat(static_cast<std::uint16_t>(packed.scale >> 16));
         const std::uint32_t subScales =
-            (packed.subScaleBytes[0] | packed.subScaleBytes[1] << 8) >> packed.subScaleShift;
+            (packed.subScaleBytes[0] + packed.subScaleBytes[1] * 256) >> packed.subScaleShift;
         const auto field = [subScales](int from, int bits) {
             return static_cast<float>(subScales >> from & ((1U << bits) - 1));
         };
@@ -152,7 +201,52 @@ private:
     const std::byte* data_;
     WeightType type_;
     Packing packing_;
-    std::int64_t groups_;
+    unsigned groups_;
 };
+
+// A weight is (biasedCode - codeBias) * factor + offset. Leaving the bias in a code saves an instruction for each
+// weight, since a kernel can take it off once for the whole group.
+template <WeightType Type>
+class CommonFormat : public QuantisedFormat {
+public:
+    static_assert(isCommonQuantisation(Type));
+    static constexpr int codeBits = packingOf(Type).codeBits;
+    static constexpr bool hasSmallCodes = codeBits < 8;
+    static constexpr float codeBias = hasSmallCodes ? smallByteBias + packingOf(Type).zeroCode : 0;
+    static constexpr int scaledRuns = Type == WeightType::Q6_K ? 2 : 1;  // parts of a group with scales of their own
+    static constexpr int runWeights = width / scaledRuns;
+
+    explicit __device__ CommonFormat(const Matrix& matrix) : QuantisedFormat(matrix, Type) {}
+
+    static __device__ float biasedCode(const Group& group, int weight) {
+        constexpr float zero = byteBias + packingOf(Type).zeroCode;
+        const std::uint32_t word = group.codes[weight / 4];
+        return hasSmallCodes ? biasedSmallByte(word, weight % 4) : biasedByte(word, weight % 4) - zero;
+    }
+
+    // A weight can be off by 2^-16 of its factor, so this suits only values that will be rounded to 16 bits.
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): formats are chosen at compile time
+    __device__ void unpack(const Packed& packed, float* values) const {
+        const Group group = groupOf(packed);
+        KVSCOPE_UNROLL
+        for (int i = 0; i < width; ++i) {
+            const float factor = group.scales.factors[i / runWeights];
+            values[i] = biasedCode(group, i) * factor + (group.scales.offsets[i / runWeights] - codeBias * factor);
+        }
+    }
+};
+
+// Calls `action` with the matrix's CommonFormat. The matrix must have one.
+template <typename Action>
+__device__ void withCommonFormat(const Matrix& matrix, Action action) {
+    switch (matrix.type) {
+    case WeightType::Q4_0: action(CommonFormat<WeightType::Q4_0>(matrix)); break;
+    case WeightType::Q5_0: action(CommonFormat<WeightType::Q5_0>(matrix)); break;
+    case WeightType::Q4_K: action(CommonFormat<WeightType::Q4_K>(matrix)); break;
+    case WeightType::Q5_K: action(CommonFormat<WeightType::Q5_K>(matrix)); break;
+    case WeightType::Q6_K: action(CommonFormat<WeightType::Q6_K>(matrix)); break;
+    default: action(CommonFormat<WeightType::Q8_0>(matrix));
+    }
+}
 
 }  // namespace kvscope::gpu

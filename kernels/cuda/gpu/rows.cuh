@@ -1,4 +1,4 @@
-// Kernels that pass once over rows: the embedding, norms, residual sums, biases, gates and conversions.
+// Kernels that pass once over rows: the embedding, norms and residual sums.
 #pragma once
 
 #include "formats.cuh"
@@ -149,55 +149,6 @@ inline __device__ void addRows(const AddProjectionArguments& arguments) {
         }
     });
     faults.report(KernelId::addRows, arguments.step, blockX(), arguments.operation, arguments.layer);
-}
-
-// In 16-byte stores, if there are enough values.
-template <int Count>
-__device__ void storeBfloats(const float (&values)[Count], std::uint16_t* output) {
-    if constexpr (Count % 8 == 0) {
-        const auto pair = [&](int i) {
-            return floatToBfloat(values[i]) | std::uint32_t{floatToBfloat(values[i + 1])} << 16;
-        };
-        KVSCOPE_UNROLL
-        for (int i = 0; i < Count; i += 8) {
-            storeVector(output + i, uint4{pair(i), pair(i + 2), pair(i + 4), pair(i + 6)});
-        }
-    } else {
-        KVSCOPE_UNROLL
-        for (int i = 0; i < Count; ++i) {
-            output[i] = floatToBfloat(values[i]);
-        }
-    }
-}
-
-inline __device__ void convertWeights(const ConvertWeightsArguments& arguments) {
-    const int first = blockX() * convertedBlockWeights;
-    const int end = lesser(first + convertedBlockWeights, arguments.count);
-    MatrixReader(arguments.weight).withFormat([&]<typename Format>(const Format& format) {
-        constexpr int width = Format::width;
-        for (int index = first + threadInBlock() * width; index < end; index += blockThreads * width) {
-            float values[width];
-            format.unpack(format.load(arguments.first + index), values);
-            storeBfloats(values, arguments.bfloats + index);
-        }
-    });
-}
-
-inline __device__ void finishProduct(const FinishProductArguments& arguments) {
-    const int column = blockX() * blockThreads + threadInBlock();
-    if (column < arguments.columns) {
-        float& result = rowOf(arguments.output, blockY(), arguments.outputStride)[column];
-        result = softCapped(arguments.bias != nullptr ? result + arguments.bias[column] : result, arguments.softCap);
-    }
-}
-
-inline __device__ void applyGate(const ApplyGateArguments& arguments) {
-    const int column = blockX() * blockThreads + threadInBlock();
-    if (column < arguments.columns) {
-        float& gate = rowOf(arguments.gate, blockY(), arguments.columns)[column];
-        gate = activate(arguments.activation, gate) *
-               (arguments.up != nullptr ? rowOf(arguments.up, blockY(), arguments.columns)[column] : 1);
-    }
 }
 
 inline __device__ void readMemory(const ReadMemoryArguments& arguments) {

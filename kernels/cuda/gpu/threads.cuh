@@ -9,7 +9,7 @@ namespace kvscope::gpu {
 inline constexpr unsigned allLanes = 0xFFFFFFFFU;
 
 inline __device__ int threadInBlock() {
-    return static_cast<int>(threadIdx.x);
+    return static_cast<int>(threadIdx.x % blockThreads);  // tells the compiler its range, which shortens each division
 }
 
 inline __device__ int laneInWarp() {
@@ -18,6 +18,18 @@ inline __device__ int laneInWarp() {
 
 inline __device__ int warpInBlock() {
     return threadInBlock() / warpLanes;
+}
+
+// Tensor cores deal a fragment of a matrix to a warp's quads of four lanes, a row to each.
+inline constexpr int quadLanes = 4;
+inline constexpr int fragmentRows = warpLanes / quadLanes;
+
+inline __device__ int quadInWarp() {
+    return laneInWarp() / quadLanes;
+}
+
+inline __device__ int laneInQuad() {
+    return laneInWarp() % quadLanes;
 }
 
 inline __device__ int blockX() {

@@ -117,8 +117,8 @@ private Q_SLOTS:
         for (const SelfTestCheck& check : report.checks) {
             failed += check.passed() ? "" : check.name + "; ";
         }
-        QCOMPARE(failed, "all weight types, one token; Q5_K, decoding; Q5_K, prompt; all weight types, in a graph; "
-                         "embedding, all weight types; ");
+        QCOMPARE(failed, "all weight types, one token; common quantised types, decoding; fused products, prompt; "
+                         "Q5_K, decoding; Q5_K, prompt; all weight types, in a graph; embedding, all weight types; ");
     }
 
     void itStopsAtTheNextCheck() {

@@ -1,5 +1,4 @@
-// The paths that depend on the GPU's size or on a step's shape: tiles, splits, and work cut into several launches.
-#include "cuda/context.h"
+// Attention's paths that depend on the GPU's size or on a step's shape: tiles, splits, and several launches.
 #include "kernels/backend_test.h"
 #include "kernels/cuda_test.h"
 
@@ -11,6 +10,10 @@ using namespace kvscope;
 using namespace kvscope::test;
 
 namespace {
+
+std::uint64_t launchesOf(const std::string& kernel) {
+    return emulator::statistics().kernelsByName[kernel];
+}
 
 struct Chunk {
     int first = 0;
@@ -34,8 +37,8 @@ Attended attendOn(Backend backend, const AttentionCase& trial) {
     const AttentionShape& shape = trial.shape;
     const auto sequences = static_cast<int>(trial.chunks.size());
     Rig rig(backend);
-    rig.device().prepare({200, sequences, 8, shape.heads, shape.headDim, 1, trial.contextTokens});
-    TestCache cache(rig, shape.kvHeads, shape.headDim, shape.windowTokens, sequences, 160);
+    rig.device().prepare({300, sequences, 8, shape.heads, shape.headDim, 1, trial.contextTokens});
+    TestCache cache(rig, shape.kvHeads, shape.headDim, shape.windowTokens, sequences, 304);
     const auto store = [&](const StepPlan& plan) {
         float* qkv = rig.put(rig.random(plan.tokens.size() * shape.qkvWidth()));
         const RotateAndStoreArguments arguments{rig.step(plan), cache.onDevice(rig), qkv, shape.heads};
@@ -68,26 +71,35 @@ Attended attendOn(Backend backend, const AttentionCase& trial) {
 }
 
 // The CPU, which has no tiles or splits of this kind, is held to a plain loop by the attention test.
+// Tensor cores round queries and weights to fp16, as the cache does keys and values.
 Attended verifyAgainstCpu(const AttentionCase& trial) {
     const Attended expected = attendOn(Backend::Cpu, trial);
-    Attended actual = attendOn(Backend::Cuda, trial);
+    Attended actual = attendOn(currentBackend(), trial);
+    const bool rounds =
+        launchesOf("attendTensor64") + launchesOf("attendTensor128") + launchesOf("attendTensor256") > 0;
     [&] {
         QCOMPARE(QString::fromStdString(actual.guards), QString::fromStdString(expected.guards));
-        VERIFY_CLOSE(actual.output, expected.output, trial.shape.headDim, 1e-4);
+        VERIFY_CLOSE(actual.output, expected.output, trial.shape.headDim, rounds ? 1e-3 : 1e-4);
     }();
     return actual;
 }
 
-std::uint64_t launchesOf(const std::string& kernel) {
-    return emulator::statistics().kernelsByName[kernel];
+// The kernel for prompts with heads of up to this size, if that is a multiple of 8.
+std::string tileKernel(int headDim) {
+    return fmt::format("attend{}{}", currentBackend() == Backend::Cuda ? "Tensor" : "Tile", headDim);
 }
 
 }  // namespace
 
-class CudaPathsTest : public QObject {
+class CudaAttentionTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void initTestCase_data() {
+        QTest::addColumn<int>("backendIndex");
+        QTest::newRow("tensor cores") << static_cast<int>(Backend::Cuda);
+        QTest::newRow("fp32") << static_cast<int>(Backend::CudaFp32);
+    }
     void init() { resetEmulator(); }
     void cleanup() { QCOMPARE(Rig::violations(), 0U); }
 
@@ -95,7 +107,10 @@ private Q_SLOTS:
         const std::vector<Chunk> chunks{{90, 1}, {3, 19}, {0, 1}, {40, 8}, {17, 1}};
         for (const int multiprocessors : {1, 24}) {
             qputenv("KVSCOPE_EMU_MULTIPROCESSORS", QByteArray::number(multiprocessors));
-            for (const auto& [shape, kernel] : {std::pair{AttentionShape{8, 2, 64}, "attendTile64"},
+            for (const auto& [shape, kernel] : {std::pair{AttentionShape{8, 2, 64}, tileKernel(64)},
+                                                {{7, 1, 72, 21}, tileKernel(128)},
+                                                {{2, 2, 136, 0, false, 1.5F}, tileKernel(256)},
+                                                {{70, 1, 8, 3}, tileKernel(64)},
                                                 {{7, 1, 70, 21}, "attendTile128"},
                                                 {{2, 2, 130, 0, false, 1.5F}, "attendTile256"},
                                                 {{35, 1, 6, 3}, "attendTile64"}}) {
@@ -112,7 +127,7 @@ private Q_SLOTS:
                 const Attended result = verifyAgainstCpu({{3, 1, 8, window}, {{40, 25}, {7, 12}}, 512, spoil});
                 VERIFY_CONTAINS(result.guards, fault);
                 VERIFY_CONTAINS(result.guards, "; none, slots 0 to 18;");
-                QCOMPARE(launchesOf("attendTile64"), 1U);
+                QCOMPARE(launchesOf(tileKernel(64)), 1U);
             }
         };
         verify("stale_page in attention, layer 2, position 40",
@@ -131,16 +146,32 @@ private Q_SLOTS:
 
     void aTileCountsAFailedGuardOnceForEachTokenAndSlot() {
         const auto freeAPage = [](TestCache& cache, StepPlan&) { ++cache.pages[cache.tables[0][0].page].generation; };
-        QCOMPARE(attendOn(Backend::Cuda, {{6, 2, 8}, {{20, 25}}, 512, freeAPage}).hits, 25U * pageTokens);
+        QCOMPARE(attendOn(currentBackend(), {{6, 2, 8}, {{20, 25}}, 512, freeAPage}).hits, 25U * pageTokens);
     }
 
     // Launches are cut for the longest context that the device is prepared for, however short this one is.
     void attentionInSeveralLaunchesMatchesTheCpu() {
         qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "4");
-        verifyAgainstCpu({{3, 1, 8}, {{9, 1}, {20, 45}, {70, 1}, {2, 30}}, 1 << 18});
-        QCOMPARE_GT(launchesOf("attendTile64"), 2U);
+        verifyAgainstCpu({{3, 1, 8}, {{9, 1}, {20, 45}, {70, 1}, {2, 30}}, 1 << 20});
+        QCOMPARE_GT(launchesOf(tileKernel(64)), 2U);
         verifyAgainstCpu({{3, 1, 8}, {{9, 1}, {120, 2}, {70, 1}, {2, 1}}, 1 << 25});
         QCOMPARE_GT(launchesOf("attendSplit"), 2U);
+    }
+
+    // The guards are checked 128 slots at a time, and these fail in the first and in the last of three such turns.
+    void guardsHoldAllThroughALongContext() {
+        qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "1");
+        const auto freePages = [](TestCache& cache, StepPlan&) {
+            for (const int block : {0, 17}) {
+                ++cache.pages[cache.tables[0][block].page].generation;
+            }
+        };
+        for (const int headDim : {8, 136}) {
+            const Attended result = verifyAgainstCpu({{2, 2, headDim}, {{290, 10}}, 512, freePages});
+            VERIFY_CONTAINS(result.guards, "stale_page in attention, layer 2, position 290");
+            VERIFY_CONTAINS(result.guards, "slots 16 to 299");
+            QCOMPARE(result.hits, 10U * 2 * pageTokens);
+        }
     }
 
     void manySplitsMergeToTheCpusResult() {
@@ -149,60 +180,7 @@ private Q_SLOTS:
             verifyAgainstCpu({{2, 1, 40}, {{140, 12}}, contextTokens});
         }
     }
-
-    // A product that needs this is too large to run here. The device's test follows its launches.
-    void theTiledProductCanStartAtALaterOutput() {
-        Rig rig(Backend::Cuda);
-        const TestLinear linear = rig.linear(70, 32, WeightType::Q8_0, false);
-        const Floats input = rig.random(32);
-        const gpu::MatmulArguments part{rig.put(input), 1, linear.onDevice.weight, rig.put(Floats(70)), 70, 1,
-                                        false,          64};
-        rig.get(part.output, 1);
-        cuda::Context context(0);
-        context.launch(cuda::kernel::matmul, {1, 1}, part);
-        context.synchronise();
-        Floats expected = referenceProject(input, {linear});
-        std::fill_n(expected.begin(), 64, 0);
-        VERIFY_CLOSE(rig.get(part.output, 70), expected, 70, 1e-5);
-    }
-
-    void aProductInSeveralCallsOfCublasTakesEachRowOfWeights() {
-        constexpr int rows = 1024;
-        constexpr int columns = 1024;
-        constexpr int outputs = 4100;
-        qputenv("KVSCOPE_EMU_MULTIPROCESSORS", "1");
-        Rig rig(Backend::CudaWithCublas);
-        rig.device().prepare({rows, 1, columns, 1, 2, 1, 1});
-        std::vector<std::uint16_t> weights(std::size_t{outputs} * columns);
-        Floats expected(outputs);
-        for (const std::size_t row : {1, 4095, 4096, 4099}) {
-            weights[row * columns] = 0x4000;
-            expected[row] = 2;
-        }
-        const Matrix matrix{rig.put(weights), WeightType::BF16, outputs, columns};
-        auto* output = rig.reserve<float>(std::size_t{rows} * outputs);
-        rig.device().project({rig.put(Floats(std::size_t{rows} * columns, 1)), rows, {}, {{matrix}}, output});
-        QCOMPARE(rig.get(output + std::ptrdiff_t{rows - 1} * outputs, outputs), expected);
-        QCOMPARE(Rig::gemms(), 2U);
-    }
-
-    // Its warps take two spans of 256 columns at a time, of which the second may be missing or short.
-    void theBfloatProductIsRightAtEveryWidth() {
-        Rig rig(Backend::Cuda);
-        for (const int columns : {8, 576, 1024, 1152, 2048, 2056, 3336}) {
-            const std::vector linears{rig.linear(11, columns, WeightType::BF16, true),
-                                      rig.linear(5, columns, WeightType::BF16, false)};
-            const Floats input = rig.random(columns);
-            for (const TestNorm& norm : {TestNorm{}, rig.norm(columns), rig.layerNorm(columns)}) {
-                auto* output = rig.reserve<float>(16);
-                rig.device().project(
-                    {rig.put(input), 1, norm.onDevice, {linears[0].onDevice, linears[1].onDevice}, output});
-                VERIFY_CLOSE(rig.get(output, 16), referenceProject(referenceNorm(input, norm), linears), 16, 1e-5);
-            }
-        }
-        QCOMPARE(launchesOf("matvecBfloat"), 21U);
-    }
 };
 
-QTEST_APPLESS_MAIN(CudaPathsTest)
-#include "cuda_paths_test.moc"
+QTEST_APPLESS_MAIN(CudaAttentionTest)
+#include "cuda_attention_test.moc"

@@ -1,0 +1,57 @@
+// What follows a product: a soft cap, an activation, a gate or a residual sum, and the kernel that applies them to the
+// products of many rows.
+#pragma once
+
+#include "rows.cuh"
+
+namespace kvscope::gpu {
+
+// Writes one element of the output. `resultOf(0)` gives its linear's result, and under a gate `resultOf(1)` gives the
+// second linear's.
+template <typename ResultOf>
+__device__ void writeResult(KernelId kernel, const FusedProductArguments& arguments, int row, int column,
+                            ResultOf resultOf) {
+    const float result = resultOf(0);
+    float& output = rowOf(arguments.product.output, row, arguments.outputStride)[column];
+    switch (arguments.epilogue) {
+    case Epilogue::Store: output = softCapped(result, arguments.product.softCap); break;
+    case Epilogue::Activate: output = activate(arguments.activation, result); break;
+    case Epilogue::Gate: output = activate(arguments.activation, result) * resultOf(1); break;
+    case Epilogue::Add:
+        output += result;
+        if (!isFinite(output)) {
+            ThreadFaults faults;
+            faults.note(FaultKind::NonFinite, column);
+            faults.report(kernel, arguments.step, row, arguments.operation, arguments.layer);
+        }
+    }
+}
+
+// The bias of a column of the linears' results, which lie side by side.
+inline __device__ float biasAt(const Linear* linear, int column) {
+    for (; column >= linear->weight.rows; ++linear) {
+        column -= linear->weight.rows;
+    }
+    return linear->bias != nullptr ? linear->bias[column] : 0;
+}
+
+// The splits are added in their order, so a result does not depend on which block finished first.
+inline __device__ void finishProduct(const FinishProductArguments& arguments) {
+    const FusedProductArguments& fused = arguments.fused;
+    const int column = blockX() * blockThreads + threadInBlock();
+    if (column >= fused.outputStride) {
+        return;
+    }
+    writeResult(KernelId::finishProduct, fused, blockY(), column, [&](int linear) {
+        const int sumColumn = linear * fused.outputStride + column;
+        const float* first = rowOf(arguments.sums, blockY(), arguments.sumStride) + sumColumn;
+        const std::int64_t splitStride = std::int64_t{fused.product.rows} * arguments.sumStride;
+        float sum = biasAt(fused.product.linears, sumColumn);
+        forEachLoaded<8>(
+            0, arguments.splits, 1, [&](int split) { return *rowOf(first, split, splitStride); },
+            [&](int, float part) { sum += part; });
+        return sum;
+    });
+}
+
+}  // namespace kvscope::gpu
