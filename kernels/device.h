@@ -57,6 +57,8 @@ struct WorkLimits {
     std::int32_t vocabulary = 0;
     std::int32_t contextTokens = 0;
     std::int32_t adapterRank = 0;
+    std::int32_t splits =
+        INT32_MAX;  // of one sum, to fill a GPU. With 1, small work takes the long loops of large work.
 };
 
 // The time that a device spent in one kernel.

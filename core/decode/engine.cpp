@@ -54,7 +54,7 @@ void describePlacement(const Placement& placement, ModelSummary& summary) {
             summary.deviceAdvice = description.advice;
         }
         if (description.avoidedKernels.any()) {
-            addToList(summary.placement, " ", describeFallback(description, description.avoidedKernels));
+            addToList(summary.placement, " ", describeFallback(description));
         }
         summary.layerDevices.resize(layers.end, description.id);
     }

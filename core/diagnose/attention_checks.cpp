@@ -23,6 +23,7 @@ struct AttentionCase {
     bool normed = false;
     bool longRope = false;
     float queryGain = 1;  // the queries are this much larger, and the scores' scale this much smaller
+    bool unsplit = false;
 };
 
 using PlanSpoiler = std::function<void(StepPlan&)>;
@@ -129,21 +130,30 @@ private:
 };
 
 KernelCheck attentionCheck(const char* name, const AttentionCase& trial, bool quick = false) {
-    return {fmt::format("attention, {}", name), halfCacheTolerance,
-            [trial](DeviceRig& rig) { return AttentionTrial(rig, trial).error(); }, quick};
+    const auto measure = [trial](DeviceRig& rig) {
+        if (trial.unsplit) {
+            rig.device().prepare(unsplitLimits);
+        }
+        return AttentionTrial(rig, trial).error();
+    };
+    const bool isPrompt = std::ranges::max(trial.chunks, {}, &AttentionChunk::newTokens).newTokens > 1;
+    return {fmt::format("attention, {}", name), halfCacheTolerance, measure, quick,
+            FastKernels().set(TensorAttention, isPrompt)};
 }
 
 // The first of two sequences makes the mistake at position 20. The step is then run again without it.
 KernelCheck cacheGuardCheck(const char* name, const FaultSite& expected,
                             const std::function<void(TestCache&, StepPlan&)>& spoil, int tokens = 1) {
-    return {fmt::format("guard: {}", name), halfCacheTolerance, [=](DeviceRig& rig) {
+    return {fmt::format("guard: {}", name), halfCacheTolerance,
+            [=](DeviceRig& rig) {
                 const AttentionCase pair{{.heads = 2, .kvHeads = 1, .headDim = 16}, {{20, tokens}, {23, 1}}};
                 AttentionTrial trial(rig, pair);
                 const std::vector<PageEntry> pages = trial.cache.pages;
                 requireFaults(rig, trial.run([&](StepPlan& plan) { spoil(trial.cache, plan); }).step, {expected});
                 trial.cache.pages = pages;
                 return trial.error();
-            }};
+            },
+            false, FastKernels().set(TensorAttention, tokens > 1)};
 }
 
 }  // namespace
@@ -168,6 +178,8 @@ std::vector<KernelCheck> attentionChecks() {
         attentionCheck("odd heads of 70", {{2, 1, 70}, {{3, 17}}}),
         attentionCheck("odd heads of 130", {{2, 1, 130}, {{3, 17}}}),
         attentionCheck("prompt, deep", {{4, 1, 128}, {{600, 20}}}),
+        attentionCheck("prompt, unsplit", {.shape = {4, 1, 128}, .chunks = {{270, 16}}, .unsplit = true}, true),
+        attentionCheck("heads of 256, unsplit", {.shape = {2, 1, 256}, .chunks = {{270, 16}}, .unsplit = true}),
         attentionCheck("queries past fp16", {{2, 1, 32}, {{5, 17}, {20, 1}}, false, false, 1e9F}),
         attentionCheck("cap, interleaved, LongRoPE", {{2, 2, 96, 0, true, 2}, {{10, 17}, {20, 1}}, false, true}),
         cacheGuardCheck("cache_overflow", {CacheOverflow, Operation::CacheWrite, testLayer, 20, 20, 20},

@@ -13,7 +13,9 @@ namespace {
 
 constexpr std::string_view passedVerdict = "Verdict: passed\n";
 constexpr std::string_view failedVerdict = "Verdict: failed\n";  // the check's sentence follows
-constexpr std::string_view fallbackVerdict = "Verdict: passed without the fast kernels ";  // their bits follow
+// The bits of some fast kernels follow these two.
+constexpr std::string_view fallbackVerdict = "Verdict: passed without the fast kernels ";
+constexpr std::string_view crashVerdict = "Verdict: to be tested again without the fast kernels ";
 constexpr std::uint64_t maxVerdictBytes = 1 << 16;
 
 // All that a verdict depends on. The libraries are told by their files, since not every system gives their versions.
@@ -55,26 +57,32 @@ std::string knownVerdictOf(const DeviceDescription& gpu) {
     }
 }
 
-std::string fallbackVerdictOf(FastKernels faulty) {
-    return fmt::format("{}{}\n", fallbackVerdict, faulty.to_string());
+std::string verdictWith(std::string_view kind, FastKernels kernels) {
+    return fmt::format("{}{}\n", kind, kernels.to_string());
 }
 
-// None unless that is a whole verdict which names some.
-FastKernels faultyKernelsOf(const std::string& verdict) {
+// None unless that is a whole verdict of this kind.
+FastKernels kernelsOf(const std::string& verdict, std::string_view kind) {
     for (unsigned bits = 1; bits < 1U << FastKernelCount; ++bits) {
-        if (verdict == fallbackVerdictOf(bits)) {
+        if (verdict == verdictWith(kind, bits)) {
             return bits;
         }
     }
     return {};
 }
 
+// Empty if the test was cut short before it showed anything.
 std::string verdictOf(const SelfTestReport& report) {
     if (report.faultyKernels.any()) {
-        return fallbackVerdictOf(report.faultyKernels);
+        return verdictWith(fallbackVerdict, report.faultyKernels);
     }
-    const SelfTestCheck* failed = report.firstFailedCheck();
-    return failed != nullptr ? std::string(failedVerdict) + describe(*failed) : std::string(passedVerdict);
+    if (report.crashedKernels.any()) {
+        return verdictWith(crashVerdict, report.crashedKernels);
+    }
+    if (const SelfTestCheck* failed = report.firstFailedCheck()) {
+        return std::string(failedVerdict) + describe(*failed);
+    }
+    return report.failure ? "" : std::string(passedVerdict);
 }
 
 [[noreturn]] void refuseGpu(const DeviceDescription& gpu, std::string_view when, std::string_view finding) {
@@ -92,7 +100,8 @@ std::string verdictOf(const SelfTestReport& report) {
 }  // namespace
 
 void rememberVerdict(const SelfTestReport& report) {
-    if (report.failure && report.firstFailedCheck() == nullptr) {
+    const std::string verdict = verdictOf(report);
+    if (verdict.empty()) {
         return;
     }
     const std::string identity = identityOf(report.device);
@@ -100,7 +109,7 @@ void rememberVerdict(const SelfTestReport& report) {
     std::error_code reportedByTheWrite;
     create_directories(path.parent_path(), reportedByTheWrite);
     AtomicFile file(path);
-    file.write(identity + verdictOf(report));
+    file.write(identity + verdict);
     file.commit();
 }
 
@@ -108,7 +117,7 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
                                        const ProgressCallback& onProgress, const std::stop_token& stop) {
     std::unique_ptr<Device> gpu = makeCudaDevice(ordinal, cublasFolder);
     const std::string verdict = knownVerdictOf(gpu->description());
-    if (const FastKernels faulty = faultyKernelsOf(verdict); faulty.any() || verdict == passedVerdict) {
+    if (const FastKernels faulty = kernelsOf(verdict, fallbackVerdict); faulty.any() || verdict == passedVerdict) {
         gpu->avoidKernels(faulty);
         return gpu;
     }
@@ -116,45 +125,46 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
         refuseGpu(gpu->description(), "an earlier", verdict.substr(failedVerdict.size()));
     }
 
-    const SelfTestReport report = testKernels(*gpu, SelfTestExtent::Quick, onProgress, stop);
+    const DeviceDescription whole = gpu->description();  // which the verdict is filed under
+    gpu->avoidKernels(kernelsOf(verdict, crashVerdict));
+    SelfTestReport report = testKernels(*gpu, SelfTestExtent::Quick, onProgress, stop);
+    report.device = whole;
     gpu.reset();  // and with it whatever the driver and cuBLAS took for the test
     try {
         rememberVerdict(report);
     } catch (const Error& error) {
         logWarning(fmt::format("The self-test will run again next time. {}", error.what()));
     }
-    if (const SelfTestCheck* failed = report.firstFailedCheck(); failed != nullptr && report.faultyKernels.none()) {
+    const SelfTestCheck* failed = report.firstFailedCheck();
+    if (failed != nullptr && report.faultyKernels.none() && report.crashedKernels.none()) {
         refuseGpu(report.device, "its", describe(*failed));
     }
     if (report.failure && report.failure->kind == FaultKind::DeviceLost) {
         throw DeviceFailure(*report.failure);
     }
-    // A GPU that is too full for the test says nothing of its kernels, and is left to the memory budget.
-    if (report.failure) {
-        logInfo(fmt::format("The quick self-test is put off. {}", report.failure->what()));
-    } else if (report.passed()) {
-        logInfo(fmt::format("{} passed the quick self-test", report.device.id));
-    } else {
-        logError(fmt::format("{} {}", describeFallback(report.device, report.faultyKernels),
-                             describe(*report.firstFailedCheck())));
+    if (failed != nullptr) {
+        logError(describe(*failed));
     }
+    // A GPU that is too full for the test says nothing of its kernels, and is left to the memory budget.
+    logInfo(report.failure ? fmt::format("The quick self-test is put off. {}", report.failure->what())
+                           : fmt::format("{} has had the quick self-test", report.device.id));
     gpu = makeCudaDevice(ordinal, cublasFolder);
-    gpu->avoidKernels(report.faultyKernels);
+    gpu->avoidKernels(report.faultyKernels | kernelsOf(verdict, crashVerdict));
     return gpu;
 }
 
 std::unique_ptr<Device> startNamedGpu(int ordinal, const std::filesystem::path& cublasFolder) {
     std::unique_ptr<Device> gpu = makeCudaDevice(ordinal, cublasFolder);
-    gpu->avoidKernels(faultyKernelsOf(knownVerdictOf(gpu->description())));
+    const std::string verdict = knownVerdictOf(gpu->description());
+    gpu->avoidKernels(kernelsOf(verdict, fallbackVerdict) | kernelsOf(verdict, crashVerdict));
     return gpu;
 }
 
-std::string describeFallback(const DeviceDescription& gpu, FastKernels faulty) {
-    const bool onlyCublas = faulty == FastKernels().set(CublasProducts);
-    return fmt::format(
-        "{0} ({1}) gave wrong results with {2} in its self-test, so it uses {3} kernels instead. Please put "
-        "the table of `kvscope-cli selftest --device {0}` in a bug report.",
-        gpu.id, gpu.name, nameOf(faulty), onlyCublas ? "KVScope's own" : "slower fp32");
+std::string describeFallback(const DeviceDescription& gpu) {
+    const bool onlyCublas = gpu.avoidedKernels == FastKernels().set(CublasProducts);
+    return fmt::format("{0} ({1}) failed its self-test with {2}, so it uses {3} kernels instead. Run `kvscope-cli "
+                       "selftest --device {0}` to test it again, and put the table in a bug report if it still fails.",
+                       gpu.id, gpu.name, nameOf(gpu.avoidedKernels), onlyCublas ? "KVScope's own" : "slower fp32");
 }
 
 }  // namespace kvscope

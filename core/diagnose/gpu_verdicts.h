@@ -17,8 +17,8 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
 // Starts a GPU that the user has named, with no test. It still avoids the fast kernels that are known to fail on it.
 std::unique_ptr<Device> startNamedGpu(int ordinal, const std::filesystem::path& cublasFolder);
 
-// Tells the user, in whole sentences, that the GPU does without these kernels.
-std::string describeFallback(const DeviceDescription& gpu, FastKernels faulty);
+// Tells the user, in whole sentences, that the GPU does without its `avoidedKernels`.
+std::string describeFallback(const DeviceDescription& gpu);
 
 // Its message is the user's report: the check, how far off it is, the environment, and what to do.
 class FailedSelfTest : public Error {
@@ -26,7 +26,7 @@ public:
     using Error::Error;
 };
 
-// For a GPU of this process. A test that was cut short with no wrong result is no verdict. Throws an Error if the
+// For a GPU of this process. A test that was cut short with nothing to blame is no verdict. Throws an Error if the
 // state folder cannot be written.
 void rememberVerdict(const SelfTestReport& report);
 

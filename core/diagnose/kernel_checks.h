@@ -24,6 +24,7 @@ struct KernelCheck {
     double allowed = exactTolerance;
     std::function<double(DeviceRig&)> measure;  // gives the worst error, or throws Mismatch
     bool quick = false;                         // part of the quick form, and within quickLimits
+    FastKernels suspects;                       // those that it may launch, and that are blamed first if it fails
 };
 
 inline constexpr WorkLimits quickLimits{.tokens = 72,
@@ -43,6 +44,16 @@ inline constexpr WorkLimits fullLimits{.tokens = 160,
                                        .vocabulary = 70001,
                                        .contextTokens = 1024,
                                        .adapterRank = 16};
+
+// A large GPU splits small work until each block makes one turn of its loop. Under these limits a block makes them all.
+inline constexpr WorkLimits unsplitLimits{.tokens = 72,
+                                          .sequences = 1,
+                                          .columns = 512,
+                                          .heads = 4,
+                                          .headDim = maxHeadDim,
+                                          .vocabulary = 1,
+                                          .contextTokens = 512,
+                                          .splits = 1};
 
 std::vector<KernelCheck> productChecks(const DeviceDescription& device);
 std::vector<KernelCheck> attentionChecks();

@@ -28,6 +28,7 @@ struct ProductCase {
     float softCap = 0;
     bool inGraph = false;
     float inputDeviation = 1;
+    bool unsplit = false;
 };
 
 // A graph is replayed on new input, so that one which is not run again, or has kept its input, is off.
@@ -55,6 +56,9 @@ double fusedProductError(DeviceRig& rig, const ProductCase& shape, const std::ve
 }
 
 double productError(DeviceRig& rig, const ProductCase& shape) {
+    if (shape.unsplit) {
+        rig.device().prepare(unsplitLimits);
+    }
     const TestNorm norm = shape.norm == ProductCase::Norm::Layer
                               ? rig.layerNorm(shape.columns)
                               : rig.norm(shape.columns, shape.norm == ProductCase::Norm::Rms);
@@ -137,20 +141,24 @@ public:
         return quantised && device_.fastKernels[TensorProducts] ? gpu::maxQuantisedMatvecRows : gpu::maxMatvecRows;
     }
 
-    double allowedFor(bool quantised, int tokens) const {
+    void add(std::string name, std::function<double(DeviceRig&)> measure, bool quantised, int tokens, bool quick) {
+        KernelCheck& check =
+            checks.emplace_back(KernelCheck{std::move(name), floatTolerance, std::move(measure), quick});
         if (device_.id == "cpu") {
-            return quantised ? roundedInputTolerance : floatTolerance;
+            check.allowed = quantised ? roundedInputTolerance : floatTolerance;
+        } else if (device_.fastKernels[TensorProducts] && tokens > mostDecodedTokens(quantised)) {
+            check.allowed = bfloatProductTolerance;
+            check.suspects.set(TensorProducts).set(CublasProducts, !quantised && tokens > gpu::tensorTileRows);
+        } else {
+            check.suspects.set(QuantisedMatvec, quantised);
         }
-        const bool onTensorCores = device_.fastKernels[TensorProducts] && tokens > mostDecodedTokens(quantised);
-        return onTensorCores ? bfloatProductTolerance : floatTolerance;
     }
 
     void add(std::string name, const ProductCase& shape, bool quick = false) {
         const bool quantised = std::ranges::any_of(shape.types, isQuantised);
         // Rows of other widths are never multiplied on tensor cores.
         const int tokens = shape.columns % 8 == 0 ? std::ranges::max(shape.tokenCounts) : 1;
-        checks.push_back({std::move(name), allowedFor(quantised, tokens),
-                          [shape](DeviceRig& rig) { return productError(rig, shape); }, quick});
+        add(std::move(name), [shape](DeviceRig& rig) { return productError(rig, shape); }, quantised, tokens, quick);
     }
 
     std::vector<KernelCheck> checks;
@@ -175,7 +183,7 @@ void addChecksAt(ProductCheckList& list, const char* use, int tokens) {
 
     const auto add = [&](const char* subject, bool quick, std::function<double(DeviceRig&)> measure,
                          bool quantised = false) {
-        list.checks.push_back({named(subject), list.allowedFor(quantised, tokens), std::move(measure), quick});
+        list.add(named(subject), std::move(measure), quantised, tokens, quick);
     };
     add("SiLU gate", tokens == 1 || prompt,
         [=](DeviceRig& rig) { return gateError(rig, tokens, Activation::Silu, true); });
@@ -202,6 +210,8 @@ std::vector<KernelCheck> productChecks(const DeviceDescription& device) {
     list.add("fused products, prompt", {.types = everyWeightType(), .tokenCounts = {promptRows}, .softCap = 2}, true);
     list.add("graph replay", {.types = {Q6_K}, .tokenCounts = {promptRows}, .inGraph = true}, true);
     list.add("BF16, long prompt", {{BF16, BF16}, {cublasRows}, 24, 64}, true);
+    list.add("long prompt, unsplit",
+             {.types = {Q4_K, Q6_K, BF16}, .tokenCounts = {cublasRows}, .columns = 512, .unsplit = true}, true);
 
     for (const WeightType type : everyWeightType()) {
         const int block = std::max(factsOf(type).blockWeights, 8);
@@ -212,6 +222,9 @@ std::vector<KernelCheck> productChecks(const DeviceDescription& device) {
     }
     list.add("all weight types, in a graph",
              {.types = everyWeightType(), .tokenCounts = {promptRows}, .inGraph = true});
+
+    list.add("all weight types, unsplit",
+             {.types = everyWeightType(), .tokenCounts = {33}, .columns = 512, .unsplit = true});
 
     addChecksAt(list, "decoding", 1);
     addChecksAt(list, "pair", 2);

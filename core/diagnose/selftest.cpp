@@ -49,6 +49,10 @@ double memoryError(selftest::DeviceRig& rig) {
     return 0;
 }
 
+bool ranOutOfMemory(const SelfTestReport& report) {
+    return report.failure && report.failure->kind == FaultKind::OutOfMemory;
+}
+
 std::vector<selftest::KernelCheck> everyKernelCheck(const DeviceDescription& device) {
     std::vector<selftest::KernelCheck> checks{{"memory and copies", selftest::exactTolerance, memoryError}};
     for (const auto& more : {selftest::productChecks(device), selftest::attentionChecks(), selftest::tokenChecks()}) {
@@ -57,53 +61,38 @@ std::vector<selftest::KernelCheck> everyKernelCheck(const DeviceDescription& dev
     return checks;
 }
 
-// Runs the kernel checks of one extent on one device.
 struct KernelTrial {
-    // `only`, unless it is empty, names the one check to run.
-    SelfTestReport run(const std::string& only = {}) const {
-        const bool quick = extent == SelfTestExtent::Quick;
-        SelfTestReport report{device.description()};
-        for (const selftest::KernelCheck& check : everyKernelCheck(report.device)) {
-            if ((quick && !check.quick) || (!only.empty() && check.name != only)) {
-                continue;
-            }
-            announceCheck(report, check.name, onProgress, stop);
-            const auto measure = [&] {
-                device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // and forget the graphs
-                selftest::DeviceRig rig(device);
-                return check.measure(rig);
-            };
-            recordCheck(report, check.name, check.allowed, measure);
-            if (report.failure || (quick && !report.passed())) {
-                break;
-            }
-        }
-        return report;
-    }
-
-    // Avoids one more fast kernel, or else all of them, so that `check` passes, and then runs every check again. Gives
-    // the last failed attempt if there is no such choice.
-    SelfTestReport runAgainPassing(const std::string& check) const {
-        const FastKernels avoided = device.description().avoidedKernels;
-        const FastKernels used = device.description().fastKernels;
-        SelfTestReport attempt;
-        for (int kernel = 0; kernel <= FastKernelCount; ++kernel) {
-            if (kernel == FastKernelCount || used[kernel]) {
-                device.avoidKernels(avoided | (kernel == FastKernelCount ? used : FastKernels().set(kernel)));
-                attempt = run(check);
-                if (attempt.passed() || attempt.failure) {
-                    break;
-                }
-            }
-        }
-        return attempt.passed() ? run() : attempt;
-    }
-
-    Device& device;
-    SelfTestExtent extent;
-    const ProgressCallback& onProgress;
-    const std::stop_token& stop;
+    SelfTestReport report;
+    FastKernels blamed;  // the first suspect of the first check that failed or lost the device, if it has one in use
 };
+
+KernelTrial runKernelChecks(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress,
+                            const std::stop_token& stop) {
+    const bool quick = extent == SelfTestExtent::Quick;
+    KernelTrial trial{{device.description()}};
+    SelfTestReport& report = trial.report;
+    for (const selftest::KernelCheck& check : everyKernelCheck(report.device)) {
+        if (quick && !check.quick) {
+            continue;
+        }
+        announceCheck(report, check.name, onProgress, stop);
+        const auto measure = [&] {
+            device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // and forget the graphs
+            selftest::DeviceRig rig(device);
+            return check.measure(rig);
+        };
+        const bool passedSoFar = report.passed();
+        recordCheck(report, check.name, check.allowed, measure);
+        if (passedSoFar && !report.passed() && !ranOutOfMemory(report)) {
+            const unsigned long suspects = (check.suspects & report.device.fastKernels).to_ulong();
+            trial.blamed = suspects & ~(suspects - 1);
+        }
+        if (report.failure || (quick && !report.passed())) {
+            break;
+        }
+    }
+    return trial;
+}
 
 }  // namespace
 
@@ -114,14 +103,18 @@ const SelfTestCheck* SelfTestReport::firstFailedCheck() const {
 
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress,
                            const std::stop_token& stop) {
-    const KernelTrial trial{device, extent, onProgress, stop};
-    SelfTestReport report = trial.run();
-    SelfTestReport latest = report;
-    while (!latest.passed() && !latest.failure && device.description().fastKernels.any()) {
-        latest = trial.runAgainPassing(latest.firstFailedCheck()->name);
+    KernelTrial trial = runKernelChecks(device, extent, onProgress, stop);
+    SelfTestReport report = trial.report;
+    while (trial.blamed.any() && !trial.report.failure) {
+        device.avoidKernels(device.description().avoidedKernels | trial.blamed);
+        trial = runKernelChecks(device, extent, onProgress, stop);
     }
-    report.failure = latest.failure;
-    report.faultyKernels = latest.passed() ? device.description().avoidedKernels : FastKernels();
+    report.failure = trial.report.failure;
+    if (trial.report.passed()) {
+        report.faultyKernels = device.description().avoidedKernels;
+    } else if (trial.blamed.any()) {
+        report.crashedKernels = device.description().avoidedKernels | trial.blamed;
+    }
     return report;
 }
 
@@ -134,7 +127,7 @@ SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& 
         if (!report.failure) {
             announceCheck(report, check.name, onProgress, stop);
             recordCheck(report, check.name, check.allowed, check.measure);
-            if (report.failure || !report.checks.back().passed()) {
+            if (report.failure ? !ranOutOfMemory(report) : !report.checks.back().passed()) {
                 report.faultyKernels.reset();
             }
         }

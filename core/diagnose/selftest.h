@@ -28,6 +28,9 @@ struct SelfTestReport {
     // If a check failed: the fast kernels without which every check passes. None if that does not help.
     FastKernels faultyKernels;
 
+    // If the device was lost under a fast kernel: those that a new process should try to do without.
+    FastKernels crashedKernels;
+
     const SelfTestCheck* firstFailedCheck() const;
     bool passed() const { return !failure && firstFailedCheck() == nullptr; }
 };
@@ -37,8 +40,8 @@ enum class SelfTestExtent {
     Full,
 };
 
-// Single operations. After a wrong result it tries the device without each fast kernel, to find `faultyKernels`. The
-// device keeps scratch memory afterwards, and may still avoid some kernels. Throws Cancelled.
+// Single operations. After a wrong result it starts again without the fast kernel that the check may have launched, to
+// find `faultyKernels`. The device keeps scratch memory afterwards, and may avoid more kernels. Throws Cancelled.
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress = {},
                            const std::stop_token& stop = {});
 

@@ -110,7 +110,7 @@ void Attention::attend(const AttendArguments& arguments) {
         const int tokens = std::min(launchTokens, step.tokenCount - firstToken);
         Grid grid = gridFor(tokens);
         grid.z = std::clamp(static_cast<int>(blocksInOneWave(properties, chosen) / blocksOf(tokens)), 1,
-                            mostSplitsFor(pages));
+                            std::min(mostSplitsFor(pages), limits_.splits));
         assert(grid.z == 1 || std::uint64_t{1} * tokens * arguments.heads * grid.z <= mostParts(properties, limits_));
         const gpu::SplitAttentionArguments split{arguments,
                                                  firstToken,

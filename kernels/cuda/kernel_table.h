@@ -74,8 +74,8 @@ struct FusedProductArguments {
     std::int32_t layer = 0;
 };
 
-// Adds up the splits of a product of many rows, and applies the biases and the epilogue. A thread per output column in
-// x, a row in y.
+// Adds up the splits of a product of many rows, and applies the biases and the epilogue. A row in x, a thread per
+// output column in y.
 struct FinishProductArguments {
     FusedProductArguments fused;
     const float* sums = nullptr;  // [splits, rows, sumStride]: the linears' results side by side, adapters included

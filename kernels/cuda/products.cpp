@@ -204,7 +204,7 @@ void Products::multiplyManyRows(const gpu::FusedProductArguments& fused) {
 
     if (!inPlace || product.softCap != 0 ||
         !allLinears(product, [](const Linear& linear) { return linear.bias == nullptr; })) {
-        context_.launch(kernel::finishProduct, {blocksFor(fused.outputStride), rows}, {fused, sums, outputs, splits});
+        context_.launch(kernel::finishProduct, {rows, blocksFor(fused.outputStride)}, {fused, sums, outputs, splits});
     }
 }
 
@@ -215,7 +215,8 @@ int Products::splitsFor(const ProjectArguments& product) const {
     const int wave = context_.properties().multiprocessors * gpu::residentBlocks(gpu::KernelId::tensorProduct);
     const int stages = gpu::divideRoundingUp(tensor.weights[0].columns, gpu::tensorStageColumns);
     const std::uint64_t fitting = sumBytes(limits_) / (sizeof(float) * product.rows * tensor.sumStride);
-    return std::max(static_cast<int>(std::min<std::uint64_t>(fitting, std::min(wave / tiles, stages))), 1);
+    return std::max(
+        static_cast<int>(std::min<std::uint64_t>(fitting, std::min({wave / tiles, stages, limits_.splits}))), 1);
 }
 
 void Products::multiplyInTiles(const gpu::MatmulArguments& product) {

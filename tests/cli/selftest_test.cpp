@@ -20,7 +20,7 @@ class SelfTestCommandTest : public QObject, Shell {
     static bool fellBack(const Run& result) { return result.errors.find("Running on the CPU") != std::string::npos; }
 
     static bool avoidsAKernel(const Run& result) {
-        return result.errors.find("gave wrong results with") != std::string::npos;
+        return result.errors.find("failed its self-test with") != std::string::npos;
     }
 
     // So short an answer has no use for the tiled product.
@@ -80,7 +80,7 @@ private Q_SLOTS:
         QVERIFY(counts()["kernels"][0] > 0 && !testedItself());
     }
 
-    void aWrongResultOrALossFailsTheCommandAndOnlyTheFirstIsRemembered() {
+    void aWrongResultOrALossFailsTheCommandAndOnlyTheFirstRulesTheGpuOut() {
         REQUIRE_EMULATOR();
         const Run lost = runEmulated("KVSCOPE_EMU_FAIL_AT_LAUNCH=7 cli selftest --device cuda --json");
         QCOMPARE(lost.exitCode, 3);
@@ -88,10 +88,10 @@ private Q_SLOTS:
         QVERIFY(testedItself());
 
         // The loss keeps this run short.
-        const Run wrong = runEmulated("KVSCOPE_EMU_SPOIL_KERNEL=matvec4 KVSCOPE_EMU_FAIL_AT_LAUNCH=30 cli selftest");
+        const Run wrong = runEmulated("KVSCOPE_EMU_SPOIL_KERNEL=matvec8 KVSCOPE_EMU_FAIL_AT_LAUNCH=30 cli selftest");
         QCOMPARE(wrong.exitCode, 3);
         VERIFY_CONTAINS(wrong.output, "  FAILED\n");
-        VERIFY_CONTAINS(runEmulated(generate).errors, R"("fused products, batch")");
+        VERIFY_CONTAINS(runEmulated(generate).errors, R"("unquantised types, batch")");
     }
 
     void theQuickFormIsShortAndNoticesEachOfItsKernelsGoingWrong() {
@@ -99,7 +99,7 @@ private Q_SLOTS:
         QVERIFY(!fellBack(runCounted(std::string(generate) + "-n 0")));
         const Json kernels = counts()["kernels_by_name"];
         const int launches = counts()["kernels"][0].get<int>();
-        QVERIFY2(launches > 20 && launches <= 80, std::to_string(launches).c_str());
+        QVERIFY2(launches > 20 && launches <= 90, std::to_string(launches).c_str());
         for (const auto& kernel : kernels.items()) {
             const Run result =
                 runEmulated(fmt::format("rm -r state; KVSCOPE_EMU_SPOIL_KERNEL={} {}", kernel.key(), generate));
@@ -126,11 +126,24 @@ private Q_SLOTS:
         // The first run tests the GPU, and the others remember. Naming the GPU does not bring the kernel back.
         for (int turn = 0; const char* options : {"", "", "--device cuda"}) {
             const Run result = runCounted(fmt::format("KVSCOPE_EMU_SPOIL_KERNEL={} {}{}", kernel, answer, options));
-            VERIFY_CONTAINS(result.errors, "cuda:0 (Emulated GPU) gave wrong results with " + name.toStdString() +
-                                               " in its self-test, so it uses slower fp32 kernels instead.");
+            VERIFY_CONTAINS(result.errors, "cuda:0 (Emulated GPU) failed its self-test with " + name.toStdString() +
+                                               ", so it uses slower fp32 kernels instead.");
             QVERIFY(!fellBack(result) && counts()["graph_launches"] > 0);
             QCOMPARE(result.json()["tokens"], expected);
             QCOMPARE(counts()["kernels_by_name"].contains(kernel), turn++ == 0);
+        }
+    }
+
+    void aGpuThatIsLostUnderAFastKernelIsNextTriedWithoutIt() {
+        REQUIRE_EMULATOR();
+        const Run lost = runCounted(std::string("KVSCOPE_EMU_FAIL_AT_LAUNCH=7 ") + generate);
+        QCOMPARE(lost.json()["recovered_fault"]["kind"], "device_lost");
+        QCOMPARE(counts()["kernels_by_name"]["matvecQuantised1"], 1);  // the launch that failed
+        for (const bool testsItself : {true, false}) {
+            const Run result = runCounted(generate);
+            VERIFY_CONTAINS(result.errors, "failed its self-test with quantised matrix-vector products");
+            QVERIFY(!fellBack(result) && !counts()["kernels_by_name"].contains("matvecQuantised1"));
+            QCOMPARE(counts()["kernels_by_name"].contains("matmul"), testsItself);
         }
     }
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -172,6 +173,28 @@ private Q_SLOTS:
             VERIFY_CONTAINS(result.guards, "slots 16 to 299");
             QCOMPARE(result.hits, 10U * 2 * pageTokens);
         }
+    }
+
+    // Each later key has 2^-27 of the first key's weight, and only the later keys have values.
+    void tinyWeightsStillCount() {
+        constexpr int tokens = 20;
+        constexpr int headDim = 8;
+        Rig rig(currentBackend());
+        const TestCache cache(rig, 1, headDim, 0, 1, tokens);
+        Floats qkv(std::size_t{tokens} * 3 * headDim);
+        for (std::size_t token = 0; token < tokens; ++token) {
+            qkv[token * 3 * headDim] = 1;
+            qkv[(token * 3 + 1) * headDim] = token == 0 ? 27 : 0;
+            qkv[(token * 3 + 2) * headDim] = token == 0 ? 0 : 0x1p15F;
+        }
+        StepPlan plan;
+        cache.addChunk(rig, plan, 0, 0, tokens);
+        float* onDevice = rig.put(qkv);
+        const AttendArguments attend{
+            rig.step(plan), cache.onDevice(rig), onDevice, 1, std::log(2.0F), rig.reserve<float>(tokens * headDim)};
+        rig.device().rotateAndStore({attend.step, attend.cache, onDevice, 1});
+        rig.device().attend(attend);
+        VERIFY_CLOSE(rig.get(attend.output + (tokens - 1) * headDim, 1), Floats{(tokens - 1) * 0x1p-12F}, 1, 1e-3);
     }
 
     void manySplitsMergeToTheCpusResult() {

@@ -111,6 +111,9 @@ private Q_SLOTS:
                 verifyProduct(rig, 17, 1056, {WeightType::Q4_0, WeightType::F16}, bfloatTolerance, 130);
             QCOMPARE(launches.at(1).grid, (std::array{1U, 4U, splits}));
             QCOMPARE(launches.size(), splits == 1 ? 2U : 3U);
+            rig.device().prepare(
+                {.tokens = 17, .sequences = 1, .columns = 1056, .heads = 1, .headDim = 2, .splits = 1});
+            QCOMPARE(verifyProduct(rig, 17, 1056, {WeightType::Q4_0}, bfloatTolerance).at(1).grid[2], 1U);
         }
     }
 

@@ -38,13 +38,13 @@ inline __device__ float biasAt(const Linear* linear, int column) {
 // The splits are added in their order, so a result does not depend on which block finished first.
 inline __device__ void finishProduct(const FinishProductArguments& arguments) {
     const FusedProductArguments& fused = arguments.fused;
-    const int column = blockX() * blockThreads + threadInBlock();
+    const int column = blockY() * blockThreads + threadInBlock();
     if (column >= fused.outputStride) {
         return;
     }
-    writeResult(KernelId::finishProduct, fused, blockY(), column, [&](int linear) {
+    writeResult(KernelId::finishProduct, fused, blockX(), column, [&](int linear) {
         const int sumColumn = linear * fused.outputStride + column;
-        const float* first = rowOf(arguments.sums, blockY(), arguments.sumStride) + sumColumn;
+        const float* first = rowOf(arguments.sums, blockX(), arguments.sumStride) + sumColumn;
         const std::int64_t splitStride = std::int64_t{fused.product.rows} * arguments.sumStride;
         float sum = biasAt(fused.product.linears, sumColumn);
         forEachLoaded<8>(

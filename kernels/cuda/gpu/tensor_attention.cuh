@@ -14,6 +14,10 @@ inline constexpr int warpQueries = tensorAttentionRows / blockWarps;
 inline constexpr int checkedSlots = blockThreads;
 inline constexpr float log2OfE = 1.4426950408889634F;  // scores are kept as exponents of 2
 
+// Weights are at most 1, and are multiplied by this before they become fp16. Otherwise the many tiny weights of a long
+// context would round to zero.
+inline constexpr float weightGain = 0x1p15F;
+
 // What the guards found for checkedSlots slots in a row.
 struct CheckedSlots {
     const std::uint16_t* keys[checkedSlots];  // the KV head's in that slot's page; null if the slot is not to be read
@@ -126,13 +130,14 @@ public:
         for (int half = 0; half < 2; ++half) {
             const AttentionPart part{maxima_[half] / log2OfE, warpSum(sums_[half], quadLanes), attended};
             if (const int row = tileRowOf(half); row < tile.rows()) {
-                const auto [values, factor] =
+                const HeadTarget target =
                     finishSplit(arguments, tile.tokenOf(row), tile.headOf(row), part, laneInQuad() == 0);
+                const float factor = target.factor / weightGain;
                 KVSCOPE_UNROLL
                 for (int run = 0; run < runs; ++run) {
                     if (elementOf(run) < arguments.attend.cache.headDim) {
                         const float* mixed = rowOf(mixed_[run], half, 2);
-                        storeVector(values + elementOf(run), float2{mixed[0] * factor, mixed[1] * factor});
+                        storeVector(target.values + elementOf(run), float2{mixed[0] * factor, mixed[1] * factor});
                     }
                 }
             }
@@ -209,8 +214,8 @@ private:
         for (int fragment = 0; fragment < fragments; fragment += 2) {
             const float(&first)[4] = weights[fragment];
             const float(&second)[4] = weights[fragment + 1];
-            const uint4 halves{packHalves(first[0], first[1]), packHalves(first[2], first[3]),
-                               packHalves(second[0], second[1]), packHalves(second[2], second[3])};
+            const auto pack = [](const float* pair) { return packHalves(pair[0] * weightGain, pair[1] * weightGain); };
+            const uint4 halves{pack(first), pack(first + 2), pack(second), pack(second + 2)};
             KVSCOPE_UNROLL
             for (int run = 0; run < runs; run += 2) {
                 const uint4 values =

@@ -118,7 +118,8 @@ private Q_SLOTS:
             failed += check.passed() ? "" : check.name + "; ";
         }
         QCOMPARE(failed, "all weight types, one token; common quantised types, decoding; fused products, prompt; "
-                         "Q5_K, decoding; Q5_K, prompt; all weight types, in a graph; embedding, all weight types; ");
+                         "Q5_K, decoding; Q5_K, prompt; all weight types, in a graph; all weight types, unsplit; "
+                         "embedding, all weight types; ");
     }
 
     void itStopsAtTheNextCheck() {
