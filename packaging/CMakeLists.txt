@@ -27,7 +27,8 @@ else()
 endif()
 
 install(TARGETS kvscope kvscope-cli DESTINATION ${programFolder})
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md DESTINATION ${manualFolder})
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/CONTRIBUTING.md
+    DESTINATION ${manualFolder})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${manualFolder})
 
 get_target_property(xgrammarHeaders XGrammar::XGrammar INTERFACE_INCLUDE_DIRECTORIES)
