@@ -114,11 +114,12 @@ private Q_SLOTS:
         QCOMPARE(fit(2, 64), "8192: cuda:0 cuda:0 cuda:0 cuda:0\n");
         VERIFY_CONTAINS(fit(2, 10), "4096: cuda:0 cuda:0 cuda:0 cuda:0\n");
         const std::string partly = fit(1, 7);
-        for (const char* part : {"4096: cpu cpu cpu cuda:0\n", "a context of 4096 tokens, not 8192",
-                                 "3 layers on cpu and 1 layer on cuda:0", "384.0 KiB is left to the desktop"}) {
+        for (const char* part : {"4096: cpu cpu cuda:0 cuda:0\n", "a context of 4096 tokens, not 8192",
+                                 "2 layers on cpu and 2 layers on cuda:0", "384.0 KiB is left to the desktop"}) {
             VERIFY_CONTAINS(partly, part);
         }
-        VERIFY_CONTAINS(fit(2, 7), "cpu cuda:1 cuda:");
+        VERIFY_CONTAINS(fit(2, 7), "4096: cuda:1 cuda:1 cuda:0 cuda:0\n");
+        VERIFY_CONTAINS(fit(2, 7, "--ctx 6144"), "cpu cuda:1 cuda:");
         VERIFY_CONTAINS(fit(1, 9, "--ctx 8192"), "8192: cpu cpu cuda:0 cuda:0\n");
         VERIFY_CONTAINS(fit(1, 6), "8192: cpu cpu cpu cpu\nRunning on the CPU.");
     }
