@@ -13,6 +13,12 @@ struct GenerationConfig {
     std::vector<TokenId> endTokens;  // those of both files
     SamplerSettings sampler;         // greedy where the model asks for that or, as Transformers has it, says nothing
     bool choosesSampling = false;    // whether it says
+
+    std::vector<TokenId> suppressedTokens;   // never sampled
+    std::vector<TokenId> suppressedAtStart;  // never sampled as an answer's first token
+    int penaltyRangeTokens = 0;              // the repeat penalty counts only this many latest tokens; 0 counts all
+    std::vector<std::string> stopStrings;    // they end every answer, beside the user's own
+    std::string systemPrompt;                // for a conversation that has no system message of its own
 };
 
 struct ModelConfig {

@@ -20,6 +20,7 @@ struct Model {
     std::string source;       // its hub id, or its absolute path: what opens it again, without the adapter
     std::string adapterName;  // empty if there is none
     std::string adapterSource;
+    std::vector<std::string> notes;  // what the user should know about how it was read, in whole sentences
 };
 
 struct ModelOptions {
