@@ -19,24 +19,6 @@ kvscope_core_library(kvscope_core
     cache/page_pool.cpp
     cache/page_tables.cpp
     cache/prefix_index.cpp
-    decode/benchmark.cpp
-    decode/chat_history.cpp
-    decode/decoder.cpp
-    decode/engine.cpp
-    decode/forward_pass.cpp
-    decode/generation.cpp
-    decode/kv_cache.cpp
-    decode/memory_budget.cpp
-    decode/options.cpp
-    decode/placement.cpp
-    decode/prompt.cpp
-    decode/recording.cpp
-    decode/scheduler.cpp
-    decode/sequence.cpp
-    decode/sequence_store.cpp
-    decode/step_block.cpp
-    decode/token_sources.cpp
-    decode/worker.cpp
     diagnose/attention_checks.cpp
     diagnose/compare.cpp
     diagnose/doctor.cpp
@@ -50,31 +32,13 @@ kvscope_core_library(kvscope_core
     diagnose/replay.cpp
     diagnose/selftest.cpp
     diagnose/synthetic_checks.cpp
-    diagnose/token_checks.cpp
-    model/assembler.cpp
-    model/config.cpp
-    model/families.cpp
-    model/rope_config.cpp
-    model/spec.cpp
-    model/synthetic.cpp
-    model/synthetic_gguf.cpp
-    model/weights.cpp
-    report/bug_report.cpp
-    report/cache_miss.cpp
-    report/capture_reader.cpp
-    report/capture_writer.cpp
-    report/environment.cpp
-    report/fault.cpp
-    report/json_lines.cpp
-    report/json_values.cpp
-    report/npy.cpp
-    report/prompt_layout.cpp
-    text/batch_line.cpp
-    text/line_reader.cpp
-    text/token_list.cpp)
+    diagnose/token_checks.cpp)
 target_link_libraries(kvscope_core
     PUBLIC kvscope_chat kvscope_cpu kvscope_cuda kvscope_grammar kvscope_hub kvscope_support kvscope_tokenizer
     PRIVATE kvscope_cuda_digest kvscope_device_rig)
+add_subdirectory(decode)
+add_subdirectory(report)
+add_subdirectory(text)
 add_subdirectory(model)
 add_subdirectory(model/gguf)
 add_subdirectory(library)

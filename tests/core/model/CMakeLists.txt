@@ -1,0 +1,2 @@
+kvscope_test(model_test SOURCES model_test.cpp LIBRARIES kvscope_model_support)
+kvscope_test(synthetic_test SOURCES synthetic_test.cpp LIBRARIES kvscope_model_support)

@@ -1,0 +1,1 @@
+kvscope_test(report_test SOURCES report_test.cpp LIBRARIES kvscope_model_support)
