@@ -106,7 +106,8 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
                 .fingerprint = fmt::format("{:016x}", model_.weights.fingerprint),
                 .vocabulary = model_.spec.vocabulary,
                 .adapterName = model_.adapterName,
-                .adapterSource = model_.adapterSource};
+                .adapterSource = model_.adapterSource,
+                .notes = model_.notes};
     for (const LayerSpec& layer : model_.spec.layers) {
         summary_.layerWindows.push_back(layer.windowTokens);
     }

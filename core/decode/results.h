@@ -33,6 +33,7 @@ struct ModelSummary {
     std::vector<std::string> layerDevices;  // per layer: "cpu", "cuda:0"
     std::string placement;                  // which GPUs `auto` left out, and what it did to fit; or empty
     std::string deviceAdvice;               // what could be installed to make a device faster; or empty
+    std::vector<std::string> notes;         // what a user should know about how the model's files were read
 };
 
 // It comes before an answer's first step, and again after each shift of its context.
@@ -64,6 +65,9 @@ struct Answer {
     int sequence = 0;                     // its request's number
     std::optional<CacheMiss> cacheMiss;
     bool incomplete = false;  // it ended before its schema or regular expression was satisfied
+
+    // It is finished, but breaks a keyword of its schema that the grammar cannot enforce: a sentence that says which.
+    std::optional<std::string> violation;
 };
 
 }  // namespace kvscope

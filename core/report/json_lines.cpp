@@ -17,6 +17,7 @@ OrderedJson answerJson(const Answer& answer) {
             {"error", orNull(answer.error)},
             {"recovered_fault", toJson(answer.recoveredFault)},
             {"incomplete", answer.incomplete},
+            {"violation", orNull(answer.violation)},
             {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()}};
 }
 
