@@ -19,6 +19,18 @@ std::string lastSystemError() {
     return std::generic_category().message(errno);
 }
 
+std::FILE* openPrivately(const std::filesystem::path& path) {
+    if (std::FILE* file = createPrivateFile(path); file != nullptr || errno != EEXIST) {
+        return file;
+    }
+    // The file is emptied and not replaced, because it may be a redirected /dev/stderr, or followed by `tail -f`.
+    std::FILE* file = openFile(path, "wb");
+    if (file != nullptr && fileSizeOf(path)) {
+        restrictToOwner(path);
+    }
+    return file;
+}
+
 }  // namespace
 
 std::filesystem::path pathFromUtf8(std::string_view text) {
@@ -54,9 +66,17 @@ std::string readTextFile(const std::filesystem::path& path, std::uint64_t limitB
     return decodeText(std::move(bytes), encoding, toUtf8(path));
 }
 
+void makePrivateFolder(const std::filesystem::path& folder) {
+    std::error_code ignored;
+    std::filesystem::create_directories(folder, ignored);
+    if (std::filesystem::is_directory(folder, ignored)) {
+        restrictToOwner(folder);
+    }
+}
+
 OutputFile::OutputFile(std::filesystem::path path, FileAccess access)
     : path_(std::move(path)),
-      file_(access == FileAccess::OwnerOnly ? createPrivateFile(path_) : openFile(path_, "wb"), std::fclose) {
+      file_(access == FileAccess::OwnerOnly ? openPrivately(path_) : openFile(path_, "wb"), std::fclose) {
     require(file_ != nullptr);
 }
 

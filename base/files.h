@@ -21,9 +21,15 @@ std::string readFile(const std::filesystem::path& path, std::uint64_t limitBytes
 // The file as valid UTF-8, whether it was saved as UTF-8 (with or without a byte-order mark) or as UTF-16.
 std::string readTextFile(const std::filesystem::path& path, std::uint64_t limitBytes);
 
+// OwnerOnly is for whatever holds a prompt or a secret. It also applies to a file that is written over, but leaves a
+// pipe or a device as it is.
 enum class FileAccess { Usual, OwnerOnly };
 
-// A file being written, on which no failed write goes unnoticed.
+// Makes a folder that only its owner can open, with any missing folders above it, or restricts the one that is there.
+// A failure is left for the first write into the folder to report.
+void makePrivateFolder(const std::filesystem::path& folder);
+
+// A file being written, in place of any that was there, on which no failed write goes unnoticed.
 class OutputFile {
 public:
     explicit OutputFile(std::filesystem::path path, FileAccess access = FileAccess::Usual);

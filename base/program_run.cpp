@@ -46,6 +46,7 @@ std::string tailOf(const fs::path& logFile) {
 }  // namespace
 
 ProgramRun::ProgramRun(const std::string& program) {
+    surviveFileSizeLimit();
     std::string problem;
     try {
         const fs::path folder = stateFolder() / "running" / program;

@@ -7,10 +7,13 @@
 
 namespace kvscope {
 
-// While one exists, the first Ctrl-C triggers its token rather than ending the process; a second one ends it.
+// AnyRequestToEnd adds a closed terminal and a request to terminate. Windows sends those to a window as messages.
+enum class Interrupts { CtrlC, AnyRequestToEnd };
+
+// While one exists, the first interrupt triggers its token rather than ending the process; a second one ends it.
 class InterruptScope {
 public:
-    InterruptScope();
+    explicit InterruptScope(Interrupts caught = Interrupts::CtrlC);
     ~InterruptScope();
 
     std::stop_token token() const;
@@ -25,5 +28,8 @@ void removeOnTermination(const std::filesystem::path& file);
 
 // Makes a write to a closed pipe fail like any other write, instead of ending the process.
 void surviveClosedPipes();
+
+// The same for a write beyond the limit that `ulimit -f` sets.
+void surviveFileSizeLimit();
 
 }  // namespace kvscope

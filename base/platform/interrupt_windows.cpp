@@ -43,7 +43,7 @@ struct InterruptScope::State {
     std::stop_source* previous = nullptr;
 };
 
-InterruptScope::InterruptScope() : state_(std::make_unique<State>()) {
+InterruptScope::InterruptScope(Interrupts /*caught*/) : state_(std::make_unique<State>()) {
     const std::lock_guard lock(consoleWishes().mutex);
     state_->previous = std::exchange(consoleWishes().interrupt, &state_->source);
 }
@@ -63,5 +63,7 @@ void removeOnTermination(const std::filesystem::path& file) {
 }
 
 void surviveClosedPipes() {}  // Windows has no SIGPIPE
+
+void surviveFileSizeLimit() {}  // Windows has no such limit
 
 }  // namespace kvscope

@@ -21,6 +21,7 @@
 #include <climits>
 #include <csignal>
 #include <fstream>
+#include <map>
 #include <set>
 #include <thread>
 #include <vector>
@@ -110,6 +111,12 @@ std::FILE* openFile(const std::filesystem::path& path, const char* mode) {
 std::FILE* createPrivateFile(const std::filesystem::path& path) {
     const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     return descriptor < 0 ? nullptr : fdopen(descriptor, "wb");
+}
+
+void restrictToOwner(const std::filesystem::path& path) {
+    if (struct stat status{}; stat(path.c_str(), &status) == 0 && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+        chmod(path.c_str(), status.st_mode & S_IRWXU);
+    }
 }
 
 std::uint64_t availableMemoryBytes() {
@@ -229,16 +236,24 @@ std::vector<std::filesystem::path> loadedLibraries() {
 struct InterruptScope::State {
     std::stop_source source;
     std::atomic<bool> leaving = false;
-    struct sigaction previous{};
+    std::map<int, struct sigaction> previous;  // by signal
     std::thread watcher;
 };
 
-InterruptScope::InterruptScope() : state_(std::make_unique<State>()) {
+InterruptScope::InterruptScope(Interrupts caught) : state_(std::make_unique<State>()) {
     sem_init(&interruptSemaphore, 0, 0);
     struct sigaction action{};
     action.sa_handler = onInterrupt;
     action.sa_flags = SA_RESTART;
-    sigaction(SIGINT, &action, &state_->previous);
+    sigaction(SIGINT, &action, &state_->previous[SIGINT]);
+    if (caught == Interrupts::AnyRequestToEnd) {
+        for (const int signal : {SIGTERM, SIGHUP}) {
+            struct sigaction& previous = state_->previous[signal];
+            if (sigaction(signal, nullptr, &previous) == 0 && previous.sa_handler != SIG_IGN) {  // as under nohup
+                sigaction(signal, &action, nullptr);
+            }
+        }
+    }
     state_->watcher = std::thread([state = state_.get()] {
         // Tools such as timeout(1) signal a process twice in one go, which is no second Ctrl-C.
         constexpr std::chrono::milliseconds sameKeyPress(500);
@@ -258,7 +273,9 @@ InterruptScope::InterruptScope() : state_(std::make_unique<State>()) {
 }
 
 InterruptScope::~InterruptScope() {
-    sigaction(SIGINT, &state_->previous, nullptr);
+    for (const auto& [signal, action] : state_->previous) {
+        sigaction(signal, &action, nullptr);
+    }
     state_->leaving = true;
     sem_post(&interruptSemaphore);
     state_->watcher.join();
@@ -281,6 +298,10 @@ void removeOnTermination(const std::filesystem::path& file) {
 
 void surviveClosedPipes() {
     std::signal(SIGPIPE, SIG_IGN);
+}
+
+void surviveFileSizeLimit() {
+    std::signal(SIGXFSZ, SIG_IGN);
 }
 
 }  // namespace kvscope

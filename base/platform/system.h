@@ -31,6 +31,9 @@ std::FILE* openFile(const std::filesystem::path& path, const char* mode);
 // Makes a new file for writing, which at no moment can be opened by anyone but its owner. It fails as openFile does.
 std::FILE* createPrivateFile(const std::filesystem::path& path);
 
+// Takes a file or folder away from everyone but its owner, where the file system has permissions and we may set them.
+void restrictToOwner(const std::filesystem::path& path);
+
 // RAM that can be taken without swapping, within the cgroup's limit.
 std::uint64_t availableMemoryBytes();
 

@@ -25,8 +25,8 @@ DWORD_PTR allowedProcessors() {
     return allowed;
 }
 
-// In SDDL: this user may do everything, and nothing is inherited from the folder. It names the user and not "the
-// owner", since an elevated program's files belong to the administrators.
+// In SDDL: this user may do everything, also to what is made in a folder, and nothing is inherited from above. It names
+// the user and not "the owner", since an elevated program's files belong to the administrators.
 std::wstring ownerOnlyRule() {
     struct {
         TOKEN_USER token;
@@ -36,10 +36,18 @@ std::wstring ownerOnlyRule() {
     wchar_t* id = nullptr;
     if (GetTokenInformation(GetCurrentProcessToken(), TokenUser, &user, sizeof user, &bytes) == 0 ||
         ConvertSidToStringSidW(user.token.User.Sid, &id) == 0) {
-        return L"D:P(A;;FA;;;OW)";
+        return L"D:P(A;OICI;FA;;;OW)";
     }
     const std::unique_ptr<void, decltype(&LocalFree)> owner(id, LocalFree);
-    return L"D:P(A;;FA;;;" + std::wstring(id) + L")";
+    return L"D:P(A;OICI;FA;;;" + std::wstring(id) + L")";
+}
+
+// Null, with the last error set, on failure.
+std::unique_ptr<void, decltype(&LocalFree)> ownerOnlyDescriptor() {
+    PSECURITY_DESCRIPTOR descriptor = nullptr;
+    ConvertStringSecurityDescriptorToSecurityDescriptorW(ownerOnlyRule().c_str(), SDDL_REVISION_1, &descriptor,
+                                                         nullptr);
+    return {descriptor, LocalFree};
 }
 
 }  // namespace
@@ -78,13 +86,18 @@ std::FILE* openFile(const std::filesystem::path& path, const char* mode) {
 }
 
 std::FILE* createPrivateFile(const std::filesystem::path& path) {
-    SECURITY_ATTRIBUTES security{.nLength = sizeof security};
-    if (ConvertStringSecurityDescriptorToSecurityDescriptorW(ownerOnlyRule().c_str(), SDDL_REVISION_1,
-                                                             &security.lpSecurityDescriptor, nullptr) == 0) {
+    const auto descriptor = ownerOnlyDescriptor();
+    if (!descriptor) {
         return streamOf(nullptr, "wb");
     }
-    const std::unique_ptr<void, decltype(&LocalFree)> descriptor(security.lpSecurityDescriptor, LocalFree);
+    SECURITY_ATTRIBUTES security{.nLength = sizeof security, .lpSecurityDescriptor = descriptor.get()};
     return streamOf(openHandle(path, GENERIC_WRITE, CREATE_NEW, FILE_ATTRIBUTE_NORMAL, &security), "wb");
+}
+
+void restrictToOwner(const std::filesystem::path& path) {
+    if (const auto descriptor = ownerOnlyDescriptor()) {
+        SetFileSecurityW(path.c_str(), DACL_SECURITY_INFORMATION, descriptor.get());
+    }
 }
 
 std::uint64_t availableMemoryBytes() {

@@ -109,7 +109,8 @@ private Q_SLOTS:
         file.commit();
         QCOMPARE(textOf(path), "new");
         QCOMPARE(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
-        VERIFY_CONTAINS(errorOf([&] { OutputFile(path, FileAccess::OwnerOnly); }), "File exists");
+        OutputFile(path, FileAccess::OwnerOnly).write("x");
+        QCOMPARE(textOf(path), "x");
     }
 
     void aLockExcludesOthersUntilItsHolderLetsGo() {
