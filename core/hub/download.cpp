@@ -45,7 +45,7 @@ public:
     Download(const Settings& settings, const DownloadRequest& request)
         : request_(request), cache_(settings, request.name.id),
           remote_(settings, request.name.id, request.revision, [this] { report(); }),
-          commit_(isSha1(request.revision) ? request.revision : "") {}
+          commit_(isDigest(request.revision) ? request.revision : "") {}
 
     fs::path run() {
         findFiles();
@@ -87,13 +87,34 @@ private:
             requireRegularFile(copy);
             return readTextFile(copy, maxJsonFileBytes);
         };
-        const auto lacking = askForModelFiles(request_.needed, {has, fetchNow});
+        const auto list = [&](const std::string& folder) {
+            return folder.empty() ? listRepository().value_or(Listing()) : listIfPossible(folder);
+        };
+        const auto lacking = askForModelFiles(request_.needed, {has, fetchNow, list});
         const bool showsAFile = !files_.empty();
         if (lacking && !findGguf()) {
-            if (!showsAFile && !isListed_) {
+            if (!showsAFile && !listing_) {
                 throw remote_.notFound();
             }
             throw lackOf(request_.name.id, *lacking);
+        }
+    }
+
+    const std::optional<Listing>& listRepository() {
+        if (!listing_) {
+            progress_.activity = "Looking for the files of " + request_.name.id;
+            retrying("the list of files", [&] { listing_ = remote_.list(); });
+        }
+        return listing_;
+    }
+
+    // For files that the model runs without: a mirror whose listing is broken must still serve the model.
+    Listing listIfPossible(const std::string& folder) {
+        try {
+            return remote_.list(folder).value_or(Listing());
+        } catch (const Error& error) {
+            logWarning(fmt::format("Cannot list {} of {}: {}", folder, request_.name.id, error.what()));
+            return {};
         }
     }
 
@@ -104,10 +125,7 @@ private:
         if (hasGgufExtension(name.choice) && lookUpParts(name.choice)) {
             return true;
         }
-        progress_.activity = "Looking for the files of " + name.id;
-        std::optional<Listing> listing;
-        retrying("the list of files", [&] { listing = remote_.list(); });
-        isListed_ = listing.has_value();
+        const std::optional<Listing>& listing = listRepository();
         if (request_.needed == ModelFiles::Adapter && name.choice.empty()) {
             return false;
         }
@@ -307,7 +325,9 @@ private:
         for (const RemoteFile& file : files_) {
             cache_.addToSnapshot(commit, file.name, localCopy(file).value_or(blobOf(file)));
         }
-        cache_.setMainBranch(commit);
+        if (request_.revision == "main") {
+            cache_.setMainBranch(commit);
+        }
         if (fetchesWeights()) {
             cache_.noteFinished(ggufFile_);
         }
@@ -328,7 +348,11 @@ private:
     void report() {
         progress_.doneBytes = counting_ ? finishedBytes_ + fileBytes_ : 0;
         if (request_.onProgress) {
-            request_.onProgress(progress_);
+            Progress shown = progress_;
+            if (const auto seconds = remote_.currentPause().count(); seconds > 0) {
+                shown.activity = fmt::format("Waiting {} s, as the server asks", seconds);
+            }
+            request_.onProgress(shown);
         }
         throwIfCancelled(request_.stop);
     }
@@ -339,9 +363,9 @@ private:
     std::string commit_;  // empty when the server names none
     std::vector<RemoteFile> files_;
     std::set<std::string> absent_;
-    std::string ggufFile_;         // the first part, if the model is a GGUF one
-    bool isListed_ = false;        // the server has shown that the repository exists
-    std::set<std::string> stale_;  // files whose copy in the cache, if any, is not to be trusted
+    std::string ggufFile_;            // the first part, if the model is a GGUF one
+    std::optional<Listing> listing_;  // with one, the server has shown that the repository exists
+    std::set<std::string> stale_;     // files whose copy in the cache, if any, is not to be trusted
     Progress progress_;
     bool counting_ = false;  // the shard index comes before the total is known, and is left out of it
     std::uint64_t finishedBytes_ = 0;

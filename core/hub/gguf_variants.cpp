@@ -70,7 +70,10 @@ bool holdsWords(const std::string& name, const std::string& words) {
 
 bool namesAModel(const std::string& name) {
     const std::string file = lowerCased(withoutFolders(name));
-    return hasGgufExtension(file) && !file.starts_with('.') && file.find("mmproj") == std::string::npos &&
+    constexpr std::array draftPrefixes{"mtp-", "eagle3-", "dflash-", "dspark-"};
+    const bool isDraft =
+        std::ranges::any_of(draftPrefixes, [&](const char* prefix) { return file.starts_with(prefix); });
+    return hasGgufExtension(file) && !file.starts_with('.') && !isDraft && file.find("mmproj") == std::string::npos &&
            (file.find("imatrix") == std::string::npos || !ggufTypeOf(name).empty());
 }
 

@@ -27,7 +27,7 @@ std::string ggufStemOf(const std::string& name);
 
 std::string ggufTypeOf(const std::string& name);
 
-// Smallest first. Vision projectors and importance matrices are no models.
+// Smallest first. Vision projectors, importance matrices and draft heads for speculative decoding are no models.
 std::vector<GgufVariant> ggufVariantsIn(const Listing& files);
 
 // Those whose type or whole name is `choice`, in any case.

@@ -2,7 +2,9 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <charconv>
+#include <ctime>
 
 namespace kvscope::hub {
 namespace {
@@ -18,6 +20,30 @@ std::string urlPart(CURLU* url, CURLUPart part, unsigned flags = 0) {
     curl_url_get(url, part, &text, flags);
     const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
     return text != nullptr ? text : "";
+}
+
+// The number after a key such as ";t=" in one item of a RateLimit header.
+std::optional<std::uint64_t> limitParameter(std::string_view item, std::string_view key) {
+    const std::size_t at = item.find(key);
+    item.remove_prefix(at == std::string_view::npos ? item.size() : at + key.size());
+    std::uint64_t number = 0;
+    const bool found = std::from_chars(item.data(), item.data() + item.size(), number).ec == std::errc();
+    return found ? std::optional(number) : std::nullopt;
+}
+
+// The header reads `"api";r=0;t=55, "pages";r=9;t=2`: for each limit, the requests that remain and the seconds until it
+// starts again. It comes with every answer, so only a limit that is used up counts.
+std::optional<std::uint64_t> secondsUntilLimitsReset(std::string limits) {
+    std::erase(limits, ' ');
+    std::optional<std::uint64_t> longest;
+    for (std::string_view rest = limits; !rest.empty();) {
+        const std::string_view item = rest.substr(0, rest.find(','));
+        if (limitParameter(item, ";r=") == 0U) {
+            longest = std::max(longest, limitParameter(item, ";t="));
+        }
+        rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    }
+    return longest;
 }
 
 NetworkError describeFailure(CURLcode code, const std::string& origin) {
@@ -102,6 +128,7 @@ public:
         if (!headersEnded_) {
             throw describeFailure(CURLE_GOT_NOTHING, request_.url.origin);
         }
+        response_.origin = request_.url.origin;
         return response_;
     }
 
@@ -199,6 +226,20 @@ std::optional<std::uint64_t> HttpResponse::numberHeader(const std::string& name)
     std::uint64_t number = 0;
     const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
     return failure == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<std::chrono::seconds> HttpResponse::requestedPause() const {
+    constexpr std::uint64_t oneYearSeconds = std::uint64_t{365} * 24 * 3600;
+    auto seconds = numberHeader("retry-after");
+    if (const std::time_t until = seconds ? -1 : curl_getdate(header("retry-after").c_str(), nullptr); until >= 0) {
+        // The server's own clock, where it shows it, since this machine's may be wrong.
+        const std::time_t sent = curl_getdate(header("date").c_str(), nullptr);
+        seconds = static_cast<std::uint64_t>(std::max<std::time_t>(0, until - (sent >= 0 ? sent : std::time(nullptr))));
+    }
+    if (const auto reset = secondsUntilLimitsReset(header("ratelimit"))) {
+        seconds = std::max(seconds.value_or(0), std::min(*reset, oneYearSeconds) + 1);  // it may be rounded down
+    }
+    return seconds ? std::optional(std::chrono::seconds(std::min(*seconds, oneYearSeconds))) : std::nullopt;
 }
 
 HttpClient::HttpClient(const Settings& settings, std::function<void()> onTick)

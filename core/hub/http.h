@@ -38,11 +38,15 @@ struct Url {
 
 struct HttpResponse {
     int status = 0;
+    std::string origin;                          // of the server that gave it
     std::map<std::string, std::string> headers;  // names in lower case
 
     // Empty when there is no such header.
     std::string header(const std::string& name) const;
     std::optional<std::uint64_t> numberHeader(const std::string& name) const;
+
+    // How long the server asks to be left alone, in its RateLimit or Retry-After header.
+    std::optional<std::chrono::seconds> requestedPause() const;
 };
 
 struct HttpRequest {

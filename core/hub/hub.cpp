@@ -6,7 +6,9 @@
 #include "hub/download.h"
 #include "hub/gguf_variants.h"
 #include "hub/model_cache.h"
+#include "hub/ollama_store.h"
 #include "log.h"
+#include "platform/paths.h"
 
 #include <algorithm>
 
@@ -25,7 +27,7 @@ fs::path modelIn(const fs::path& folder, ModelFiles needed) {
     const auto variants = hub::ggufVariantsIn(files);
     const auto isWeights = [](const auto& file) { return hasExtension(file.first, {".safetensors", ".index.json"}); };
     const bool hasModel = files.contains("config.json") && std::ranges::any_of(files, isWeights);
-    const bool hasTokenizer = files.contains("tokenizer.json") || files.contains("tokenizer.model");
+    const bool hasTokenizer = !hub::askForTokenizer([&](const std::string& name) { return files.contains(name); });
     if (variants.empty() || hasModel || files.contains(hub::adapterConfigName) ||
         (needed == ModelFiles::Tokenizer && hasTokenizer)) {
         return folder;
@@ -37,18 +39,55 @@ fs::path modelIn(const fs::path& folder, ModelFiles needed) {
     return folder / pathFromUtf8(variants.front().file);
 }
 
+// What a folder named models--OWNER--NAME stands for. It is used as it is, wherever it lies, with no request.
+std::optional<fs::path> modelInCacheFolder(const fs::path& folder, ModelFiles needed) {
+    const auto id = hub::hubIdOfFolder(toUtf8(folder.filename()));
+    if (std::error_code ignored; !id || !fs::is_directory(folder / "snapshots", ignored)) {
+        return std::nullopt;
+    }
+    const hub::Settings settings{.cacheFolder = folder.parent_path()};
+    const hub::ModelCache cache(settings, *id);
+    if (const auto snapshot = cache.findSnapshot(needed)) {
+        return snapshot->folder;
+    }
+    std::vector<fs::path> choices;
+    for (const hub::GgufVariant& variant : cache.ggufVariants()) {
+        choices.push_back(cache.findGguf(variant.file).value_or(folder));
+    }
+    if (choices.empty()) {
+        // The reader of the snapshot will say what it lacks.
+        choices = cache.mainCommit().empty() ? cache.snapshotFolders()
+                                             : std::vector{cache.snapshotFolder(cache.mainCommit())};
+    }
+    if (std::error_code ignored; choices.empty() || !fs::exists(choices.front(), ignored)) {
+        throw Error("{} holds no finished download. Give the hub id {} to download the model.", toUtf8(folder), *id);
+    }
+    if (choices.size() > 1) {
+        std::string paths;
+        for (const fs::path& choice : choices) {
+            paths += (paths.empty() ? "" : ", ") + toUtf8(choice.lexically_relative(folder));
+        }
+        throw Error("{} holds several models or revisions. Give the path of one: {:.2000}.", toUtf8(folder), paths);
+    }
+    return choices.front();
+}
+
 // Links are not followed: in the hub cache they lead to nameless blobs.
 std::optional<fs::path> localModel(const std::string& model, ModelFiles needed) {
     fs::path path = hub::expandHome(model);
     std::error_code failure;
     const fs::file_status status = fs::status(path, failure);
     if (fs::is_directory(status)) {
-        return modelIn(path, needed);
+        const auto cached = modelInCacheFolder((absolutePath(path) / "").parent_path(), needed);
+        return cached ? *cached : modelIn(path, needed);
     }
     if (fs::exists(status)) {
         // Whoever reads it says what is wrong with a file that only has the name.
         if (hub::hasGgufExtension(model) || isGgufFile(path)) {
             return path;
+        }
+        if (const auto ollama = hub::findOllamaModel(path)) {
+            return ollama->blob;
         }
         return path.has_parent_path() ? path.parent_path() : ".";
     }
@@ -63,6 +102,7 @@ std::optional<fs::path> localModel(const std::string& model, ModelFiles needed) 
 void settle(hub::Settings settings, const hub::DownloadRequest& request) {
     constexpr std::chrono::milliseconds patience = std::chrono::seconds(5);
     settings.firstByteTimeout = std::min(settings.firstByteTimeout, patience);
+    settings.longestPause = {};
     try {
         hub::download(settings, request);
     } catch (const Error& error) {

@@ -18,8 +18,8 @@ enum class ModelFiles {
 };
 
 // The folder of a model or an adapter, or the GGUF file, for what a user typed: a path, a hub id, "ID:Q4_K_M" or an
-// address on the hub. A hub model that is whole in the cache needs no network; any other is downloaded. Throws an Error
-// or Cancelled.
+// address on the hub. The path may also be a model's folder in a hub cache, or one of Ollama's manifests. A hub model
+// that is whole in the cache needs no network; any other is downloaded. Throws an Error or Cancelled.
 std::filesystem::path locateModel(const std::string& model, ModelFiles needed, const ProgressCallback& onProgress = {},
                                   const std::stop_token& stop = {});
 

@@ -90,6 +90,10 @@ bool isSha256(std::string_view text) {
     return isHex(text, SHA256_DIGEST_SIZE);
 }
 
+bool isDigest(std::string_view text) {
+    return isSha1(text) || isSha256(text);
+}
+
 std::string sha1Of(std::string_view bytes) {
     return digest(nettle_sha1, {bytes}, [] {});
 }
@@ -97,11 +101,9 @@ std::string sha1Of(std::string_view bytes) {
 bool matchesHash(const std::filesystem::path& file, std::string_view hash, const std::function<void()>& onChunk) {
     const MappedFile mapped(file);
     const std::string_view bytes = textOf(mapped);
-    if (isSha256(hash)) {
-        return digest(nettle_sha256, {bytes}, onChunk) == hash;
-    }
+    const nettle_hash& algorithm = isSha256(hash) ? nettle_sha256 : nettle_sha1;
     const std::string gitHeader = fmt::format("blob {}{}", bytes.size(), '\0');
-    return digest(nettle_sha1, {gitHeader, bytes}, onChunk) == hash || digest(nettle_sha1, {bytes}, onChunk) == hash;
+    return digest(algorithm, {bytes}, onChunk) == hash || digest(algorithm, {gitHeader, bytes}, onChunk) == hash;
 }
 
 bool looksCutShort(const std::filesystem::path& file, std::string_view name) {

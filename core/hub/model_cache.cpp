@@ -62,7 +62,7 @@ UnfinishedDownload readUnfinished(const fs::path& noteFile, const fs::path& blob
         download.sizeBytes += std::min(file.at("size").get<std::uint64_t>(), largestFileBytes);
         const fs::path blob = blobFolder / blobName;
         const fs::path place = isFile(blob) ? blob : partialPathOf(blob);
-        if (const auto bytes = fileSizeOf(place); bytes && (isSha1(blobName) || isSha256(blobName))) {
+        if (const auto bytes = fileSizeOf(place); bytes && isDigest(blobName)) {
             download.files[file.at("name").get<std::string>()] = place;
             download.doneBytes += *bytes;
         }
@@ -106,7 +106,9 @@ std::optional<Snapshot> ModelCache::findSnapshot(ModelFiles needed) const {
             }
             return present;
         };
-        return askForModelFiles(needed, {has, textOf}) || lacksListedFile ? std::nullopt : std::optional(snapshot);
+        const auto list = [&](const std::string&) { return listFolder(snapshot.folder, 1); };
+        return askForModelFiles(needed, {has, textOf, list}) || lacksListedFile ? std::nullopt
+                                                                                : std::optional(snapshot);
     } catch (const Error&) {
         return std::nullopt;  // a damaged index, which downloading mends
     }
@@ -118,7 +120,7 @@ std::vector<fs::path> ModelCache::snapshotFolders() const {
     std::error_code failure;
     for (fs::directory_iterator entry(folder_ / "snapshots", failure), end; !failure && entry != end;
          entry.increment(failure)) {
-        if (const std::string commit = toUtf8(entry->path().filename()); isSha1(commit) && commit != main) {
+        if (const std::string commit = toUtf8(entry->path().filename()); isDigest(commit) && commit != main) {
             std::error_code ignored;
             dated.emplace_back(entry->last_write_time(ignored), entry->path());
         }
@@ -246,7 +248,7 @@ void ModelCache::noteChoice(const std::string& choice, const std::string& ggufFi
 
 std::string ModelCache::mainCommit() const {
     const std::string commit = shortText(folder_ / "refs" / "main");
-    return isSha1(commit) ? commit : "";
+    return isDigest(commit) ? commit : "";
 }
 
 fs::path ModelCache::noteFile(const char* kind, const std::string& key) const {

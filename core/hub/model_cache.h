@@ -34,6 +34,9 @@ public:
     // The snapshot of the main branch, unless it lacks a file that the model needs or is known to have.
     std::optional<Snapshot> findSnapshot(ModelFiles needed) const;
 
+    // Empty if the cache does not say.
+    std::string mainCommit() const;
+
     // The main branch's snapshot first, then the others from the newest.
     std::vector<std::filesystem::path> snapshotFolders() const;
 
@@ -62,7 +65,6 @@ public:
     void noteChoice(const std::string& choice, const std::string& ggufFile) const;
 
 private:
-    std::string mainCommit() const;
     std::filesystem::path noteFile(const char* kind, const std::string& key) const;
     std::filesystem::path absenceMarker(const std::string& commit, const std::string& name) const;
 

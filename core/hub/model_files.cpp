@@ -7,6 +7,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <charconv>
+
 namespace kvscope::hub {
 namespace {
 
@@ -31,8 +34,52 @@ std::set<std::string> shardsIn(const std::string& indexText) {
     return shards;
 }
 
-bool askForTokenizer(const FileSource& source) {
-    return source.has("tokenizer.json") || source.has("tokenizer.model");
+// The parts of a name such as model-00002-of-00003.safetensors.
+struct ShardName {
+    std::string start;   // "model-"
+    std::string number;  // "00002"
+    std::string end;     // "-of-00003.safetensors"
+    std::size_t count = 0;
+};
+
+std::optional<ShardName> parseShardName(const std::string& name) {
+    constexpr std::string_view separator = "-of-";
+    const std::size_t of = name.rfind(separator);
+    const std::size_t dash = name.find_last_not_of("0123456789", of - 1);
+    if (of == std::string::npos || dash >= of - 1 || name[dash] != '-' || name.find('/') != std::string::npos ||
+        name.starts_with('.') || name.starts_with("adapter_model")) {
+        return std::nullopt;
+    }
+    ShardName shard{name.substr(0, dash + 1), name.substr(dash + 1, of - dash - 1), name.substr(of)};
+    const char* rest = std::from_chars(&name[of + separator.size()], name.data() + name.size(), shard.count).ptr;
+    return shard.count > 0 && std::string_view(rest) == ".safetensors" ? std::optional(shard) : std::nullopt;
+}
+
+// The shards that the names of these files call for, up to and with the first that is not among them.
+std::set<std::string> shardsNamedBy(const Listing& files) {
+    std::optional<ShardName> series;
+    for (const auto& file : files) {
+        const auto shard = parseShardName(file.first);
+        if (shard && series && (shard->start != series->start || shard->end != series->end)) {
+            throw Error("{} and {} are shards of two checkpoints, and there is no {} to choose between them. Choose "
+                        "another copy of the model.",
+                        series->start + series->number + series->end, file.first, shardIndex);
+        }
+        series = series ? series : shard;
+    }
+    std::set<std::string> shards;
+    if (!series) {
+        return shards;
+    }
+    const bool startsAtZero = series->number.find_first_not_of('0') == std::string::npos;
+    for (std::size_t number = startsAtZero ? 0 : 1; shards.size() < series->count; ++number) {
+        const std::string name = fmt::format("{}{:0{}}{}", series->start, number, series->number.size(), series->end);
+        shards.insert(name);
+        if (!files.contains(name)) {
+            break;
+        }
+    }
+    return shards;
 }
 
 void askForSettings(const FileSource& source) {
@@ -40,23 +87,33 @@ void askForSettings(const FileSource& source) {
                                  "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {
         source.has(optional);
     }
+    // These two are chosen without the user's asking, so they must come even from a server with no listing.
+    const std::string templates = "additional_chat_templates";
+    source.has(templates + "/default.jinja");
+    source.has(templates + "/tool_use.jinja");
+    for (const auto& file : source.list(templates)) {
+        if (file.first.starts_with(templates + '/') && file.first.ends_with(".jinja")) {
+            source.has(file.first);
+        }
+    }
 }
 
 std::optional<std::string> askForWholeModel(ModelFiles needed, const FileSource& source) {
     if (!source.has("config.json") && needed == ModelFiles::All) {
         return "config.json";
     }
-    if (!askForTokenizer(source)) {
-        return "tokenizer.json or tokenizer.model";
+    if (auto lacking = askForTokenizer(source.has)) {
+        return lacking;
     }
     askForSettings(source);
     if (needed == ModelFiles::Tokenizer || source.has("model.safetensors")) {
         return std::nullopt;
     }
-    if (!source.has(shardIndex)) {
+    const auto shards = source.has(shardIndex) ? shardsIn(source.textOf(shardIndex)) : shardsNamedBy(source.list(""));
+    if (shards.empty()) {
         return fmt::format("model.safetensors or {}", shardIndex);
     }
-    for (const std::string& shard : shardsIn(source.textOf(shardIndex))) {
+    for (const std::string& shard : shards) {
         if (!source.has(shard)) {
             return shard;
         }
@@ -66,12 +123,24 @@ std::optional<std::string> askForWholeModel(ModelFiles needed, const FileSource&
 
 }  // namespace
 
+std::optional<std::string> askForTokenizer(const std::function<bool(const std::string& name)>& has) {
+    if (has("tokenizer.json") || has("tokenizer.model") || (has("vocab.json") && has("merges.txt"))) {
+        return std::nullopt;
+    }
+    return "tokenizer.json, tokenizer.model, or vocab.json with merges.txt";
+}
+
+bool hasModelWeights(const Listing& files) {
+    return files.contains("model.safetensors") || files.contains(shardIndex) ||
+           std::ranges::any_of(files, [](const auto& file) { return parseShardName(file.first).has_value(); });
+}
+
 std::optional<std::string> askForModelFiles(ModelFiles needed, const FileSource& source) {
     auto lacking = needed == ModelFiles::Adapter ? adapterConfigName : askForWholeModel(needed, source);
     if ((!lacking && source.has("config.json")) || !source.has(adapterConfigName)) {
         return lacking;
     }
-    askForTokenizer(source);
+    askForTokenizer(source.has);
     askForSettings(source);
     constexpr const char* weights = "adapter_model.safetensors";
     return needed == ModelFiles::Tokenizer || source.has(weights) ? std::nullopt : std::optional<std::string>(weights);

@@ -19,7 +19,15 @@ using Listing = std::map<std::string, std::uint64_t>;  // each file's size, by i
 struct FileSource {
     std::function<bool(const std::string& name)> has;
     std::function<std::string(const std::string& name)> textOf;  // a file that it has
+    // For the files whose names cannot be guessed: at least those in this folder ("" is the top), if it can tell.
+    std::function<Listing(const std::string& folder)> list;
 };
+
+// Returns what the source lacks for a tokenizer, having asked for the files of the first form that it has.
+std::optional<std::string> askForTokenizer(const std::function<bool(const std::string& name)>& has);
+
+// Whether any of these is a safetensors model's weights or their index, as opposed to an adapter's.
+bool hasModelWeights(const Listing& files);
 
 // Asks the source for each file of a safetensors model, else for each of an adapter, and for no other. Returns what it
 // lacks of those that are indispensable. Throws an Error for a shard index that is malformed or that points outside the

@@ -1,6 +1,5 @@
 #include "hub/remote_model.h"
 
-#include "hub/access_token.h"
 #include "hub/integrity.h"
 #include "support/json.h"
 
@@ -9,39 +8,9 @@
 namespace kvscope::hub {
 namespace {
 
-enum Status {
-    Ok = 200,
-    PartialContent = 206,
-    Unauthorized = 401,
-    Forbidden = 403,
-    NotFound = 404,
-    RequestTimeout = 408,
-    RangeNotSatisfiable = 416,
-    TooManyRequests = 429,
-    FirstServerError = 500,
-    NotImplemented = 501,
-};
-
-bool isRedirect(const HttpResponse& response) {
-    return response.status / 100 == 3 && !response.header("location").empty();
-}
-
-bool mayPass(int status) {
-    return status == RequestTimeout || status == TooManyRequests || status >= FirstServerError;
-}
-
 bool startsAt(const HttpResponse& response, std::uint64_t offset) {
     return response.status == PartialContent &&
            response.header("content-range").starts_with(fmt::format("bytes {}-", offset));
-}
-
-Url parseEndpoint(const std::string& endpoint) {
-    auto url = Url::parse(endpoint);
-    if (!url) {
-        throw Error("HF_ENDPOINT is no http or https address. Set it to one such as https://huggingface.co.");
-    }
-    url->text = endpoint;
-    return *url;
 }
 
 std::string percentEncoded(std::string_view path) {
@@ -61,7 +30,7 @@ std::string percentEncoded(std::string_view path) {
 std::string hashIn(std::string tag) {
     tag.erase(0, tag.starts_with("W/") ? 2 : 0);
     std::erase(tag, '"');
-    return isSha1(tag) || isSha256(tag) ? tag : "";
+    return isDigest(tag) ? tag : "";
 }
 
 RemoteFile describeFile(const std::string& name, const HttpResponse& response) {
@@ -71,7 +40,7 @@ RemoteFile describeFile(const std::string& name, const HttpResponse& response) {
         file.sizeBytes = length;
     }
     file.hash = hashIn(response.header("x-linked-etag"));
-    if (const std::string commit = response.header("x-repo-commit"); isSha1(commit)) {
+    if (const std::string commit = response.header("x-repo-commit"); isDigest(commit)) {
         file.commit = commit;
     }
     const std::string version = file.commit + response.header("etag") + response.header("last-modified");
@@ -114,15 +83,14 @@ std::string nextQueryIn(const std::string& links) {
 }  // namespace
 
 RemoteModel::RemoteModel(const Settings& settings, std::string hubId, std::string revision,
-                         std::function<void()> onTick)
-    : hubId_(std::move(hubId)), revision_(std::move(revision)), endpoint_(parseEndpoint(settings.endpoint)),
-      token_(readAccessToken().value), http_(settings, std::move(onTick)) {}
+                         const std::function<void()>& onTick)
+    : hubId_(std::move(hubId)), revision_(std::move(revision)), connection_(settings, onTick) {}
 
 std::optional<RemoteFile> RemoteModel::describe(const std::string& name) {
-    HttpResponse response;
+    HubResponse response;
     if (answersHead_.value_or(true)) {
         try {
-            response = send(pathOf(name), {.head = true});
+            response = connection_.send(pathOf(name), {.head = true});
         } catch (const NetworkError& error) {
             if (error.kind != NetworkError::Kind::Interrupted) {
                 throw;
@@ -132,13 +100,13 @@ std::optional<RemoteFile> RemoteModel::describe(const std::string& name) {
     // A server without HEAD may say so with any status, or by hanging up, so a refusal is tried again as a GET.
     if (response.status == Ok) {
         answersHead_ = true;
-    } else if (response.status != NotFound || answersHead_ != true) {
-        response = send(pathOf(name), {.wantsBody = [](const HttpResponse&) { return false; }});
+    } else if (response.status != NotFound || response.fromStorage || answersHead_ != true) {
+        response = connection_.send(pathOf(name), {.wantsBody = [](const HttpResponse&) { return false; }});
         if (response.status == Ok) {
             answersHead_ = false;
         }
     }
-    if (response.status == NotFound) {
+    if (response.status == NotFound && !response.fromStorage) {
         return std::nullopt;
     }
     if (response.status != Ok) {
@@ -148,7 +116,7 @@ std::optional<RemoteFile> RemoteModel::describe(const std::string& name) {
     if (file.hash.empty() && lowerCased(response.header("content-type")).starts_with("text/html")) {
         throw Error("{} sent a web page in place of {} of {}. Check HF_ENDPOINT, and whether this network asks you to "
                     "sign in.",
-                    endpoint_.origin, name, hubId_);
+                    connection_.origin(), name, hubId_);
     }
     return file;
 }
@@ -172,7 +140,7 @@ void RemoteModel::fetch(const std::string& name, std::uint64_t offset,
     if (offset > 0) {
         request.headers.push_back(fmt::format("Range: bytes={}-", offset));
     }
-    const HttpResponse response = send(pathOf(name), request);
+    const HubResponse response = connection_.send(pathOf(name), request);
     if (started) {
         return;
     }
@@ -198,23 +166,23 @@ std::string RemoteModel::read(const std::string& name, std::uint64_t offset, std
         bytes += piece.substr(skip, mostBytes - bytes.size());
         return bytes.size() < mostBytes;
     };
-    if (const HttpResponse response = send(pathOf(name), request); !started) {
+    if (const HubResponse response = connection_.send(pathOf(name), request); !started) {
         refuse(response);
     }
     return bytes;
 }
 
-std::optional<Listing> RemoteModel::list() {
+std::optional<Listing> RemoteModel::list(const std::string& folder) {
     constexpr int maxPages = 100;
     constexpr std::size_t maxPageBytes = 16 << 20;
     Listing listing;
     std::string query = "?recursive=true";
     for (int pages = 0; pages < maxPages && !query.empty(); ++pages) {
         std::string page;
-        const HttpResponse response =
-            send(fmt::format("api/models/{}/tree/{}{}", hubId_, revision_, query),
-                 {.wantsBody = [](const HttpResponse& head) { return head.status == Ok; },
-                  .onBody = [&](auto bytes) { return (page += bytes).size() < maxPageBytes; }});
+        const HubResponse response = connection_.send(
+            fmt::format("api/models/{}/tree/{}{}{}", hubId_, revision_, folder.empty() ? "" : "/" + folder, query),
+            {.wantsBody = [](const HttpResponse& head) { return head.status == Ok; },
+             .onBody = [&](auto bytes) { return (page += bytes).size() < maxPageBytes; }});
         const std::string code = response.header("x-error-code");
         if (code == "RepoNotFound" || code == "GatedRepo" ||
             (mayPass(response.status) && response.status != NotImplemented)) {
@@ -232,81 +200,68 @@ std::string RemoteModel::pathOf(const std::string& name) const {
     return fmt::format("{}/resolve/{}/{}", hubId_, revision_, percentEncoded(name));
 }
 
-// Follows redirects. The last response is given the hub's own account of the file, from wherever on the way it came.
-HttpResponse RemoteModel::send(const std::string& path, HttpRequest request) {
-    constexpr int maxRedirects = 10;
-    request.url = {fmt::format("{}/{}", endpoint_.text, path), endpoint_.origin};
-    request.headers.emplace_back("Accept-Encoding: identity");
-    const std::vector<std::string> publicHeaders = request.headers;
-    if (!token_.empty()) {
-        request.headers.push_back("Authorization: Bearer " + token_);
-    }
-    std::map<std::string, std::string> account;
-    for (int redirects = 0; redirects <= maxRedirects; ++redirects) {
-        HttpResponse response = http_.send(request);
-        for (const char* header : {"x-repo-commit", "x-linked-etag", "x-linked-size"}) {
-            account.insert(response.headers.extract(header));
-        }
-        if (!isRedirect(response)) {
-            // A storage host's tag can look like a hash of the file without being one.
-            if (request.url.origin == endpoint_.origin) {
-                account.emplace("x-linked-etag", response.header("etag"));
-            }
-            response.headers.merge(account);
-            return response;
-        }
-        const auto next = Url::parse(response.header("location"), request.url.text);
-        if (!next || (request.url.origin.starts_with("https:") && !next->origin.starts_with("https:"))) {
-            throw NetworkError(
-                NetworkError::Kind::Unreachable,
-                fmt::format("{} redirects to an address that is not safe to follow", request.url.origin));
-        }
-        request.url = *next;
-        if (request.url.origin != endpoint_.origin) {
-            request.headers = publicHeaders;
-        }
-    }
-    throw NetworkError(NetworkError::Kind::Unreachable,
-                       fmt::format("{} redirects in a circle; check HF_ENDPOINT", endpoint_.origin));
-}
-
-void RemoteModel::refuse(const HttpResponse& response) const {
+void RemoteModel::refuse(const HubResponse& response) const {
     const int status = response.status;
-    if (response.header("x-error-code") == "RepoNotFound") {
+    const std::string code = response.header("x-error-code");
+    if (code == "RepoNotFound") {
         throw notFound();
     }
-    if (response.header("x-error-code") == "GatedRepo") {
+    if (code == "GatedRepo") {
         throw AccessError(AccessError::Kind::Gated, fmt::format("{} is gated. {}", hubId_, accessAdvice()));
     }
-    if (status == Unauthorized || status == Forbidden) {
+    const std::string reason = connection_.reasonIn(response);
+    const std::string answer = fmt::format("HTTP {}{}", status, reason.empty() ? "" : ": \"" + reason + '"');
+    const bool fromHub = !response.fromStorage && response.origin == connection_.origin();
+    const bool isDisabled = reason == "Access to this resource is disabled.";  // the hub has no code for it
+    if (fromHub && !isDisabled && (status == Unauthorized || status == Forbidden)) {
         throw AccessError(
             AccessError::Kind::Gated,
-            fmt::format("{} refuses access to {} (HTTP {}): the model is gated or private, or its name is misspelt. {}",
-                        endpoint_.origin, hubId_, status, accessAdvice()));
+            fmt::format("{} refuses access to {} ({}): the model is gated or private, or its name is misspelt. {}",
+                        response.origin, hubId_, answer, accessAdvice()));
     }
-    throw NetworkError(mayPass(status) ? NetworkError::Kind::Interrupted : NetworkError::Kind::Unreachable,
-                       fmt::format("{} answered with HTTP {}", endpoint_.origin, status));
+    const char* advice = "";
+    if (status == PaymentRequired) {
+        advice = "; an allowance for downloads is used up";
+    } else if (!fromHub && status == Forbidden) {
+        advice = "; a proxy or a firewall may block that server";
+    }
+    throw NetworkError(
+        mayPass(status) ? NetworkError::Kind::Interrupted : NetworkError::Kind::Unreachable,
+        fmt::format("{}{} answered with {}{}", fromHub ? "" : "the content server ", response.origin, answer, advice));
 }
 
 AccessError RemoteModel::notFound() const {
     return {AccessError::Kind::Missing,
             fmt::format("{} was not found: it is no folder here, and no model on {}. Check the spelling. A private "
-                        "model needs an access token in HF_TOKEN that may read it.",
-                        hubId_, endpoint_.origin)};
+                        "model needs an access token in HF_TOKEN that may read it.{}",
+                        hubId_, connection_.origin(), tokenTrouble())};
 }
 
 AccessError RemoteModel::noListing(const std::string& choice) const {
     return {AccessError::Kind::Missing,
             fmt::format("{} was not found in {}, of which {} gives no list of files. Check the spelling, and give the "
                         "file's whole name, as in {}:model-Q4_K_M.gguf.",
-                        choice, hubId_, endpoint_.origin, hubId_)};
+                        choice, hubId_, connection_.origin(), hubId_)};
+}
+
+// A sentence with a space before it, or nothing.
+std::string RemoteModel::tokenTrouble() const {
+    switch (connection_.tokenState()) {
+    case HubConnection::TokenState::Withheld: return " No token was sent: unset HF_HUB_DISABLE_IMPLICIT_TOKEN.";
+    case HubConnection::TokenState::Rejected:
+        return " The present token was rejected, and may have expired: get a new one from "
+               "https://huggingface.co/settings/tokens.";
+    default: return "";
+    }
 }
 
 std::string RemoteModel::accessAdvice() const {
-    return fmt::format("Sign in at https://huggingface.co/{} and accept its terms, then {}", hubId_,
-                       token_.empty() ? "put a token from https://huggingface.co/settings/tokens in HF_TOKEN."
-                                      : "check that the token in HF_TOKEN, or the saved one, is that account's and "
-                                        "may read gated models.");
+    return fmt::format("Sign in at https://huggingface.co/{} and accept its terms, then {}{}", hubId_,
+                       connection_.tokenState() == HubConnection::TokenState::None
+                           ? "put a token from https://huggingface.co/settings/tokens in HF_TOKEN."
+                           : "check that the token in HF_TOKEN, or the saved one, is that account's and may read "
+                             "gated models.",
+                       tokenTrouble());
 }
 
 }  // namespace kvscope::hub

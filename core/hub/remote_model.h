@@ -1,7 +1,7 @@
-// One revision of a model on the hub or on a mirror. Only the choice of a GGUF file needs a listing.
+// One revision of a model on the hub or on a mirror. Most models need no listing.
 #pragma once
 
-#include "hub/http.h"
+#include "hub/hub_connection.h"
 #include "hub/model_files.h"
 
 namespace kvscope::hub {
@@ -23,7 +23,7 @@ struct RemoteFile {
     std::string name;
     std::optional<std::uint64_t> sizeBytes;
     std::string hash;       // a SHA-256, a SHA-1 or empty
-    std::string commit;     // a SHA-1 or empty
+    std::string commit;     // likewise
     std::string blobName;   // the hash, or else a digest of what the server does say; always safe as a file name
     bool versioned = true;  // whether the blob's name changes when the content does
 };
@@ -31,7 +31,7 @@ struct RemoteFile {
 // Its methods throw a NetworkError, an AccessError, or an Error for an answer that makes no sense.
 class RemoteModel {
 public:
-    RemoteModel(const Settings& settings, std::string hubId, std::string revision, std::function<void()> onTick);
+    RemoteModel(const Settings& settings, std::string hubId, std::string revision, const std::function<void()>& onTick);
 
     // Empty when there is no such file.
     std::optional<RemoteFile> describe(const std::string& name);
@@ -44,8 +44,11 @@ public:
     // Up to `mostBytes` of the file from `offset` on, which must lie inside it.
     std::string read(const std::string& name, std::uint64_t offset, std::size_t mostBytes);
 
-    // Empty when the server gives none. Names that would leave the model's folder are left out.
-    std::optional<Listing> list();
+    // The files in and below a folder of the repository. Empty when the server gives no list. Names that would leave
+    // the model's folder are left out.
+    std::optional<Listing> list(const std::string& folder = {});
+
+    std::chrono::seconds currentPause() const { return connection_.currentPause(); }
 
     // The errors for a model of which the server shows nothing, and for a GGUF file that takes a listing to find.
     AccessError notFound() const;
@@ -53,15 +56,13 @@ public:
 
 private:
     std::string pathOf(const std::string& name) const;
-    HttpResponse send(const std::string& path, HttpRequest request);
-    [[noreturn]] void refuse(const HttpResponse& response) const;
+    [[noreturn]] void refuse(const HubResponse& response) const;
+    std::string tokenTrouble() const;
     std::string accessAdvice() const;
 
     std::string hubId_;
     std::string revision_;
-    Url endpoint_;
-    std::string token_;
-    HttpClient http_;
+    HubConnection connection_;
     std::optional<bool> answersHead_;  // unknown until a file has been found
 };
 

@@ -19,9 +19,26 @@ std::optional<std::string> firstVariable(std::initializer_list<const char*> name
     return std::nullopt;
 }
 
+// Replaces $NAME and ${NAME}, which .env files and service units pass on as they are. Those that are not set stay.
+std::string withVariablesExpanded(std::string text) {
+    constexpr std::string_view nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    for (std::size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
+        const std::size_t braces = text[at + 1] == '{' ? 1 : 0;
+        const std::size_t start = at + 1 + braces;
+        const std::size_t end = std::min(text.find_first_not_of(nameCharacters, start), text.size());
+        const bool isName = end > start && (braces == 0 || text[end] == '}');
+        const auto value = isName ? environmentVariable(text.substr(start, end - start).c_str()) : std::nullopt;
+        if (value) {
+            text.replace(at, end + braces - at, *value);
+        }
+        at += value ? value->size() : 1;
+    }
+    return text;
+}
+
 std::filesystem::path pathVariable(std::initializer_list<const char*> names, const std::filesystem::path& fallback) {
     const auto value = firstVariable(names);
-    return value ? expandHome(*value) : fallback;
+    return value ? expandHome(withVariablesExpanded(*value)) : fallback;
 }
 
 std::filesystem::path huggingFaceHome() {
@@ -70,6 +87,7 @@ Settings settingsFromEnvironment() {
         .caFolder = environmentVariable("SSL_CERT_DIR").value_or(""),
         .offline = isSwitchedOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
         .useSymlinks = !isSwitchedOn({"HF_HUB_DISABLE_SYMLINKS"}),
+        .sendsToken = !isSwitchedOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}),
     };
     settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
     if (const auto timeout = environmentVariable("HF_HUB_DOWNLOAD_TIMEOUT")) {

@@ -98,7 +98,7 @@ LibraryEntry entryForFiles(const hub::Listing& files) {
     if (const auto whole = files.find("model.safetensors"); whole != files.end()) {
         return {.sizeBytes = whole->second};
     }
-    if (files.contains(hub::adapterConfigName) && !files.contains("model.safetensors.index.json")) {
+    if (files.contains(hub::adapterConfigName) && !hub::hasModelWeights(files)) {
         const auto weights = files.find(adapterWeightsName);
         return {.format = ModelFormat::Adapter, .sizeBytes = weights != files.end() ? weights->second : 0};
     }
@@ -144,8 +144,8 @@ std::optional<LibraryEntry> describeFolder(const fs::path& folder, const hub::Li
         namesAFamily = config.contains("model_type");
         readConfig(entry, config, toUtf8(folder / "config.json"));
         openSafetensors(folder);
-        if (!files.contains("tokenizer.json") && !files.contains("tokenizer.model")) {
-            throw hub::lackOf(toUtf8(folder), "tokenizer.json or tokenizer.model");
+        if (const auto lacking = hub::askForTokenizer([&](const std::string& name) { return files.contains(name); })) {
+            throw hub::lackOf(toUtf8(folder), *lacking);
         }
     });
     return namesAFamily ? std::optional(entry) : std::nullopt;

@@ -1,7 +1,7 @@
 // Searches the hub cache, Ollama's folders and plain ones for models.
 #include "files.h"
-#include "hub/ollama_store.h"
 #include "library/describe.h"
+#include "library/ollama_settings.h"
 #include "model/model_places.h"
 #include "platform/mapped_file.h"
 #include "platform/paths.h"
@@ -173,12 +173,20 @@ private:
     void addOllamaModels(const fs::path& store) {
         for (const hub::OllamaModel& model : hub::ollamaModelsIn(store)) {
             auto entry = describeGguf(model.blob, fileSizeOf(model.blob).value_or(0));
-            if (entry && model.hasAdapter) {
-                entry->support = Support::No;
-                entry->reason =
-                    "Ollama runs it with an adapter in GGUF format. KVScope reads adapters in PEFT's format.";
+            if (!entry) {
+                continue;
             }
-            add(std::move(entry), model.name);
+            entry->source = toUtf8(model.manifest);
+            if (entry->support == Support::Yes) {
+                judge(*entry, [&] {
+                    GenerationConfig generation;
+                    std::vector<std::string> notes;
+                    requirePlainOllamaWeights(model);
+                    applyOllamaSettings(model, generation, notes);
+                    requireOllamaChat(model, true);  // the user may bring a template
+                });
+            }
+            add(std::move(entry), model.name, model.setup);
         }
     }
 
@@ -217,9 +225,9 @@ private:
         }
     }
 
-    void add(std::optional<LibraryEntry> entry, const std::string& name) {
+    void add(std::optional<LibraryEntry> entry, const std::string& name, const hub::OllamaSetup& setup = {}) {
         throwIfCancelled(stop_);
-        if (!entry || (!entry->path.empty() && !added_.emplace(resolved(entry->path), entry->support).second)) {
+        if (!entry || (!entry->path.empty() && !added_.emplace(resolved(entry->path), setup).second)) {
             return;
         }
         entry->name = name;
@@ -231,7 +239,7 @@ private:
     std::stop_token stop_;
     fs::path root_;
     ModelOrigin origin_ = ModelOrigin::AddedFolder;
-    std::set<std::pair<fs::path, Support>> added_;  // one of Ollama's blobs may serve both with and without an adapter
+    std::set<std::pair<fs::path, hub::OllamaSetup>> added_;  // one of Ollama's blobs may serve several models
     DiskModels found_;
 };
 

@@ -115,7 +115,8 @@ private:
     }
 
     std::optional<std::string> askForFolder(const std::function<bool(const std::string&)>& has) {
-        return hub::askForModelFiles(ModelFiles::All, {has, [&](const std::string& name) { return textOf(name); }});
+        return hub::askForModelFiles(ModelFiles::All, {has, [&](const std::string& name) { return textOf(name); },
+                                                       [&](const std::string&) { return files_; }});
     }
 
     std::string textOf(const std::string& name) {
@@ -207,7 +208,8 @@ private:
 
 HubModel lookUpModel(const std::string& name, const std::stop_token& stop) {
     const hub::HubName hubName = hub::requireHubName(hub::trimmed(name));
-    const hub::Settings settings = hub::settingsFromEnvironment();
+    hub::Settings settings = hub::settingsFromEnvironment();
+    settings.longestPause = std::chrono::seconds(10);  // a look-up shows no progress to explain a longer one
     if (settings.offline) {
         throw Error("Cannot look up {} while HF_HUB_OFFLINE is set. Unset it.", hubName.id);
     }

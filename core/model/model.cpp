@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "library/ollama_settings.h"
 #include "model/adapter.h"
 #include "model/gguf/gguf_model.h"
 #include "model/safetensors.h"
@@ -9,7 +10,10 @@
 namespace kvscope {
 
 Model openUncheckedWeights(const ModelPlaces& places, const std::stop_token& stop) {
-    Model model{.name = displayNameOf(places.base), .source = places.source};
+    if (places.ollama) {
+        requirePlainOllamaWeights(*places.ollama);
+    }
+    Model model{.name = places.ollama ? places.ollama->name : displayNameOf(places.base), .source = places.source};
     std::error_code ignored;
     const auto format =
         std::filesystem::is_directory(places.base, ignored) ? BaseFormat::Safetensors : BaseFormat::Gguf;
@@ -42,10 +46,17 @@ std::optional<ChatTemplate> loadChatTemplate(const ModelPlaces& places, Template
         !std::filesystem::exists(places.adapter / "tokenizer_config.json", ignored)) {
         options.file = file;
     }
-    return ChatTemplate::load(options.file.empty() ? places.chatTemplate : places.tokenizer, options);
+    auto chatTemplate = ChatTemplate::load(options.file.empty() ? places.chatTemplate : places.tokenizer, options);
+    if (places.ollama) {
+        requireOllamaChat(*places.ollama, chatTemplate.has_value());
+    }
+    return chatTemplate;
 }
 
 void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, const TemplateOptions& templateOptions) {
+    if (parts >= ModelParts::Tokenizer && places.ollama) {
+        applyOllamaSettings(*places.ollama, model.generation, model.notes);
+    }
     if (parts >= ModelParts::Tokenizer && Tokenizer::existsIn(places.tokenizer)) {
         std::vector<TokenId>& endTokens = model.generation.endTokens;
         model.tokenizer = std::make_unique<Tokenizer>(places.tokenizer, endTokens);
@@ -55,13 +66,19 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
     }
     if (parts >= ModelParts::ChatTemplate) {
         if (std::error_code ignored; !model.tokenizer) {
-            throw Error(
-                "{} has {}.", toUtf8(places.tokenizer),
-                std::filesystem::is_directory(places.tokenizer, ignored)
-                    ? "neither tokenizer.json nor tokenizer.model. Copy the base model's tokenizer files into it"
-                    : "no vocabulary. Convert the model again, with its tokenizer");
+            throw Error("{} has {}.", toUtf8(places.tokenizer),
+                        std::filesystem::is_directory(places.tokenizer, ignored)
+                            ? "neither tokenizer.json nor tokenizer.model, nor vocab.json with merges.txt. Copy the "
+                              "base model's tokenizer files into it"
+                            : "no vocabulary. Convert the model again, with its tokenizer");
         }
         model.chatTemplate = loadChatTemplate(places, templateOptions);
+    }
+    if (model.chatTemplate) {
+        const bool isFilesOwn = templateOptions.file.empty() && places.chatTemplate == places.base;
+        if (auto note = places.ollama && isFilesOwn ? ollamaTemplateNote(*places.ollama) : std::nullopt) {
+            model.notes.push_back(std::move(*note));
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "hub/model_cache.h"
-#include "hub/ollama_store.h"
 #include "model/adapter_config.h"
 #include "platform/paths.h"
 #include "support/regular_file.h"
@@ -42,8 +41,7 @@ std::string sourceOf(const std::string& name, const fs::path& place) {
 
 // Weights beside an adapter are most often the merged model, which must not get the update a second time.
 bool isAdapterAlone(const fs::path& place) {
-    return isPresent(place / adapterConfigName) && !isPresent(place / "model.safetensors") &&
-           !isPresent(place / "model.safetensors.index.json");
+    return isPresent(place / adapterConfigName) && !hub::hasModelWeights(hub::listFolder(place, 0));
 }
 
 bool hasChatTemplate(const fs::path& folder) {
@@ -84,6 +82,7 @@ void locateBaseOfAdapter(ModelPlaces& places, ModelFiles needed, const ProgressC
             throw Error("{} has no config.json.", toUtf8(base));
         }
         places.base = base;
+        places.ollama = hub::findOllamaModel(hub::expandHome(resolved));
     } catch (const Error& error) {
         throw MissingBaseModel("{} is an adapter for {:.200}, which cannot be opened. {} ({:.600})",
                                places.adapterSource, name, remedy, error.what());
@@ -109,7 +108,7 @@ fs::path locateAdapter(const std::string& name, const ProgressCallback& onProgre
 
 std::string displayNameOf(const fs::path& place) {
     const fs::path path = withoutLastSlash(place);
-    const std::string name = isFolder(path) ? hubIdOfSnapshot(path) : hub::ollamaNameOf(path);
+    const std::string name = isFolder(path) ? hubIdOfSnapshot(path) : "";
     return name.empty() ? hub::ggufStemOf(toUtf8(path.filename())) : name;
 }
 
@@ -124,7 +123,9 @@ ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapte
     const fs::path place = locateModel(name, needed, onProgress, stop);
     if (!isAdapterAlone(place)) {
         places.base = place;
-        places.source = sourceOf(name, place);
+        places.ollama = hub::findOllamaModel(hub::expandHome(name));
+        // Ollama's manifest says more than the blob that it leads to.
+        places.source = sourceOf(name, places.ollama ? hub::expandHome(name) : place);
     } else if (adapter.empty()) {
         places.adapter = place;
         places.adapterSource = sourceOf(name, place);

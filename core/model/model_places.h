@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "hub/hub.h"
+#include "hub/ollama_store.h"
 
 namespace kvscope {
 
@@ -13,6 +14,7 @@ struct ModelPlaces {
     std::filesystem::path chatTemplate;
     std::string source;  // what opens the base again: its hub id, or its absolute path
     std::string adapterSource;
+    std::optional<hub::OllamaModel> ollama;  // if the base is one of Ollama's models
 };
 
 // An adapter was given alone, and the model that it was trained on cannot be found.
@@ -27,7 +29,7 @@ public:
 ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapter, ModelFiles needed,
                               const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
-// What to call the model or adapter at this path.
+// What to call the model or adapter at this path. One of Ollama's has its name in ModelPlaces::ollama instead.
 std::string displayNameOf(const std::filesystem::path& place);
 
 }  // namespace kvscope

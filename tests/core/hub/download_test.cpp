@@ -1,6 +1,7 @@
 // Downloads from servers that refuse, redirect, stall, hang up or send the wrong bytes.
 #include "core/hub/hub_fixture.h"
 #include "hub/access_token.h"
+#include "hub/http.h"
 #include "log.h"
 #include "platform/file_lock.h"
 
@@ -181,6 +182,131 @@ private Q_SLOTS:
         QVERIFY(!fs::exists(hub.modelFolder()));
     }
 
+    void anExpiredTokenDoesNotBlockAPublicModel() {
+        for (const char* model : {hubId, "acme/tiny:Q4_0"}) {
+            HubFixture hub;
+            auto files = neededFiles();
+            files["tiny-Q4_0.gguf"] = "GGUF";
+            hub.server.commit(files);
+            hub.home.write("token", "hf_expired");
+            hub.server.setQuirk([](const auto& request, auto& reply) {
+                if (request.headers.contains("authorization")) {
+                    reply = {401, {{"X-Error-Message", "Invalid credentials in Authorization header"}}};
+                }
+            });
+            QVERIFY(fs::exists(pullModel(model)));
+            const auto hasToken = [](const auto& request) { return request.headers.contains("authorization"); };
+            QCOMPARE(std::ranges::count_if(hub.server.takeRequests(), hasToken), 1);
+        }
+    }
+
+    void anExpiredTokenIsNamedWhereOneIsNeeded() {
+        for (const char* code : {"GatedRepo", "RepoNotFound"}) {
+            HubFixture hub;
+            qputenv("HF_TOKEN", "hf_expired");
+            hub.server.setQuirk([code](const auto& request, auto& reply) {
+                reply = {401, {{"X-Error-Code", request.headers.contains("authorization") ? "" : code}}};
+            });
+            VERIFY_CONTAINS(hub.failure(), "token was rejected, and may have expired");
+        }
+    }
+
+    void noTokenIsSentWhenImplicitTokensAreDisabled() {
+        HubFixture hub;
+        qputenv("HF_TOKEN", "hf_secret");
+        qputenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+        QVERIFY(filesIn(hub.locate()) == neededFiles());
+        for (const auto& request : hub.server.takeRequests()) {
+            QVERIFY(!request.headers.contains("authorization"));
+        }
+        hub.server.setQuirk([](const auto&, auto& reply) { reply = {401, {{"X-Error-Code", "GatedRepo"}}}; });
+        VERIFY_CONTAINS(errorOf([] { pullModel(hubId); }), "unset HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    }
+
+    void aRequestedPauseIsReadFromEitherHeader() {
+        const auto pauseFor = [](std::map<std::string, std::string> headers) {
+            const auto pause = hub::HttpResponse{.headers = std::move(headers)}.requestedPause();
+            return pause ? pause->count() : -1;
+        };
+        QCOMPARE(pauseFor({{"retry-after", "120"}}), 120);
+        QCOMPARE(
+            pauseFor({{"retry-after", "Wed, 21 Oct 2015 07:28:30 GMT"}, {"date", "Wed, 21 Oct 2015 07:28:00 GMT"}}),
+            30);
+        QCOMPARE(pauseFor({{"retry-after", "Wed, 21 Oct 2015 07:28:30 GMT"}}), 0);
+        QCOMPARE(pauseFor({{"ratelimit", R"("api";r=0;t=55)"}}), 56);
+        QCOMPARE(pauseFor({{"ratelimit", R"("api"; r=7; t=200, "resolvers"; r=0; t=9)"}}), 10);
+        QCOMPARE(pauseFor({{"ratelimit", R"("api";r=7;t=200)"}, {"retry-after", "3"}}), 3);
+        QCOMPARE(pauseFor({{"ratelimit", R"("api";r=7;t=200)"}, {"retry-after", "soon"}}), -1);
+        QCOMPARE(pauseFor({}), -1);
+    }
+
+    void aRateLimitIsWaitedOut() {
+        using Clock = std::chrono::steady_clock;
+        HubFixture hub;
+        hub.onWeights([reopening = std::optional<Clock::time_point>()](FakeHub::Reply& reply) mutable {
+            reopening = reopening.value_or(Clock::now() + std::chrono::seconds(1));
+            if (Clock::now() < *reopening) {
+                reply = {429, {{"Retry-After", "1"}}};
+            }
+        });
+        QVERIFY(filesIn(hub.locate()) == neededFiles());
+        QCOMPARE(hub.takeWeightsRanges().size(), 2);
+    }
+
+    void aPauseIsShownAndCanBeCancelled() {
+        HubFixture hub;
+        hub.server.setQuirk([](const auto&, auto& reply) { reply = {429, {{"RateLimit", R"("api";r=0;t=299)"}}}; });
+        QVERIFY(
+            isCancelledWhen([](const Progress& progress) { return progress.activity.starts_with("Waiting 300 s"); }));
+        QCOMPARE(hub.server.takeRequests().size(), 1);
+    }
+
+    void aPauseWithoutEndIsAnError() {
+        HubFixture hub;
+        for (const char* seconds : {"86400", "0"}) {
+            hub.server.setQuirk([seconds](const auto&, auto& reply) { reply = {429, {{"Retry-After", seconds}}}; });
+            VERIFY_CONTAINS(hub.failure(), fmt::format("HTTP 429, and asks for a pause of {} s", seconds));
+        }
+    }
+
+    void aCachedModelDoesNotWaitForARateLimit() {
+        HubFixture hub;
+        const fs::path folder = hub.locate();
+        fs::remove_all(hub.modelFolder() / ".no_exist");
+        hub.server.takeRequests();
+        hub.server.setQuirk([](const auto&, auto& reply) { reply = {429, {{"Retry-After", "1"}}}; });
+        QCOMPARE(hub.locate(), folder);
+        QCOMPARE(hub.server.takeRequests().size(), 1);
+    }
+
+    void aContentServersRefusalDoesNotCallTheModelGatedOrIncomplete() {
+        for (const int status : {402, 403, 404}) {
+            HubFixture hub;
+            FakeHub storage({});
+            storage.setQuirk([status](const auto&, auto& reply) { reply = {status}; });
+            hub.server.setQuirk([&](const auto& request, auto& reply) {
+                if (request.file == weightsName) {
+                    reply = {302, {{"Location", storage.url() + "/x"}, {"X-Linked-ETag", reply.headers["ETag"]}}};
+                }
+            });
+            const std::string message = hub.failure();
+            VERIFY_CONTAINS(message, fmt::format("the content server {} answered with HTTP {}", storage.url(), status));
+            QVERIFY2(message.find("gated") == std::string::npos, message.c_str());
+        }
+    }
+
+    void theHubsOwnReasonIsPassedOn() {
+        HubFixture hub;
+        qputenv("HF_TOKEN", "hf_secret");
+        const auto failureWith = [&](int status, const char* reason) {
+            hub.server.setQuirk([=](const auto&, auto& reply) { reply = {status, {{"X-Error-Message", reason}}}; });
+            return hub.failure();
+        };
+        VERIFY_CONTAINS(failureWith(402, "Over\x1B 1 TB"), R"(HTTP 402: "Over 1 TB"; an allowance for downloads)");
+        VERIFY_CONTAINS(failureWith(403, "Access to this resource is disabled."), "answered with HTTP 403: \"Access");
+        VERIFY_CONTAINS(failureWith(400, "hf_secret is odd"), "answered with HTTP 400.");
+    }
+
     void aSignInPageIsNotTakenForAFile() {
         HubFixture hub;
         hub.server.setQuirk([](const auto&, auto& reply) { reply = {200, {{"Content-Type", "text/html"}}, "<p>"}; });
@@ -226,7 +352,7 @@ private Q_SLOTS:
         });
         QVERIFY(filesIn(hub.locate()) == neededFiles());
         for (const auto& request : hub.server.takeRequests()) {
-            QCOMPARE(request.headers.contains("authorization"), request.path.starts_with("/acme/tiny/"));
+            QCOMPARE(request.headers.contains("authorization"), !request.path.starts_with("/acme/other/"));
         }
     }
 
@@ -322,6 +448,25 @@ private Q_SLOTS:
             });
             QVERIFY(filesIn(hub.locate()) == neededFiles());
         }
+    }
+
+    void aRepositoryInGitsSha256FormatIsCachedUnderItsOwnCommit() {
+        HubFixture hub;
+        const std::string commit(64, 'c');
+        hub.server.setQuirk([commit](const auto& request, auto& reply) {
+            reply.headers["X-Repo-Commit"] = commit;
+            if (reply.status == 200 && !request.isListing() && request.file != weightsName) {
+                const std::string blob = fmt::format("blob {}{}{}", reply.body.size(), '\0', reply.body);
+                reply.headers["ETag"] = FakeHub::hashOf(weightsName, blob);
+            }
+        });
+        const fs::path folder = hub.locate();
+        QCOMPARE(folder, hub.modelFolder() / "snapshots" / commit);
+        QVERIFY(filesIn(folder) == neededFiles());
+        QCOMPARE(readFile(hub.modelFolder() / "refs/main", 100), commit);
+        hub.server.takeRequests();
+        QCOMPARE(hub.locate(), folder);
+        QVERIFY(hub.server.takeRequests().empty());
     }
 
     void aCommitInMidDownloadIsNotMixedIn() {

@@ -140,6 +140,15 @@ private Q_SLOTS:
         QVERIFY(filesIn(pullModel(hubId)) == neededFiles());
     }
 
+    void draftHeadsAreNotTakenForTheModel() {
+        HubFixture hub;
+        hub.server.commit(repositoryOf({"tiny-MTP-Q8_0.gguf", "mtp-tiny-Q4_K_M.gguf", "eagle3-tiny-Q8_0.gguf",
+                                        "drafts/dflash-tiny-Q8_0.gguf", "dspark-tiny-BF16.gguf"}));
+        QCOMPARE(locate(hubId).filename(), "tiny-MTP-Q8_0.gguf");
+        QCOMPARE(locate("acme/tiny:Q8_0").filename(), "tiny-MTP-Q8_0.gguf");
+        VERIFY_CONTAINS(failureOf("acme/tiny:Q4_K_M"), "no GGUF file for Q4_K_M");
+    }
+
     void aCachedLongerNameDoesNotStandInForTheExactType() {
         HubFixture hub;
         hub.server.commit(usualRepository());

@@ -46,6 +46,98 @@ private Q_SLOTS:
         QVERIFY(filesIn(hub.locate()) == files);
     }
 
+    void aVocabularyAndMergesComeWhereThereIsNoOtherTokenizer() {
+        HubFixture hub;
+        auto files = neededFiles();
+        files["vocab.json"] = "{}";
+        files["merges.txt"] = "a b";
+        hub.server.commit(files);
+        QVERIFY(filesIn(hub.locate()) == neededFiles());
+
+        files.erase("tokenizer.json");
+        hub.server.commit(files);
+        QVERIFY(filesIn(pullModel(hubId)) == files);
+        QVERIFY(isOnThisComputer(hubId));
+
+        files.erase("merges.txt");
+        hub.server.commit(files);
+        VERIFY_CONTAINS(errorOf([] { pullModel(hubId); }), "vocab.json with merges.txt");
+    }
+
+    void shardsWithNoIndexAreFoundByTheirNames() {
+        HubFixture hub;
+        auto files = neededFiles();
+        files.erase(weightsName);
+        files["model-00001-of-00002.safetensors"] = weights(1);
+        files["model-00002-of-00002.safetensors"] = weights(2);
+        const auto expected = files;
+        files["checkpoint-5/model-00001-of-00003.safetensors"] = "unwanted";
+        hub.server.commit(files);
+        const fs::path folder = hub.locate();
+        QVERIFY(filesIn(folder) == expected);
+        QVERIFY(isOnThisComputer(hubId));
+        fs::remove(folder / "model-00002-of-00002.safetensors");
+        QVERIFY(!isOnThisComputer(hubId));
+
+        files.erase("model-00001-of-00002.safetensors");
+        hub.server.commit(files);
+        VERIFY_CONTAINS(hub.failure(), "has no model-00001-of-00002.safetensors");
+        files["model-00001-of-00001.safetensors"] = weights();
+        hub.server.commit(files);
+        VERIFY_CONTAINS(hub.failure(), "shards of two checkpoints");
+    }
+
+    void additionalChatTemplatesAreFetched() {
+        for (const int listingStatus : {200, 404, 500}) {
+            HubFixture hub;
+            auto files = neededFiles();
+            files["additional_chat_templates/tool_use.jinja"] = "{{ tools }}";
+            files["additional_chat_templates/rag.jinja"] = "{{ documents }}";
+            hub.server.commit(files);
+            hub.server.setQuirk([listingStatus](const auto& request, auto& reply) {
+                reply.status = request.isListing() ? listingStatus : reply.status;
+            });
+            if (listingStatus != 200) {
+                files.erase("additional_chat_templates/rag.jinja");
+            }
+            QVERIFY(filesIn(hub.locate()) == files);
+        }
+    }
+
+    void completingAnOlderSnapshotLeavesTheMainBranchAlone() {
+        HubFixture hub;
+        const fs::path folder = hub.locate();
+        const std::string newer(40, 'e');
+        hub.home.write("hub/models--acme--tiny/snapshots/" + newer + "/tiny-Q4_0.gguf", "GGUF");
+        hub.home.write("hub/models--acme--tiny/refs/main", newer);
+        fs::remove_all(hub.modelFolder() / ".no_exist");
+        QCOMPARE(hub.locate(), folder);
+        QVERIFY(fs::exists(hub.modelFolder() / ".no_exist"));
+        QCOMPARE(readFile(hub.modelFolder() / "refs/main", 100), newer);
+    }
+
+    void aModelsFolderInAnyCacheStandsForItsMainSnapshot() {
+        HubFixture hub;
+        const std::string first = toUtf8(hub.locate().filename());
+        hub.server.commit(neededFiles());
+        pullModel(hubId);
+        fs::rename(hub.home.path() / "hub", hub.home.path() / "copied");
+        hub.server.takeRequests();
+        const fs::path folder = hub.home.path() / "copied/models--acme--tiny";
+        const auto locateFolder = [&] { return locateModel(toUtf8(folder) + "/", ModelFiles::All); };
+        QCOMPARE(locateFolder(), folder / "snapshots" / hub.server.currentCommit());
+
+        fs::remove(folder / "refs/main");
+        VERIFY_CONTAINS(errorOf(locateFolder), "snapshots/" + first);
+        fs::remove_all(folder / "snapshots" / hub.server.currentCommit());
+        QCOMPARE(locateFolder(), folder / "snapshots" / first);
+        fs::remove_all(folder / "snapshots" / first);
+        VERIFY_CONTAINS(errorOf(locateFolder), "Give the hub id acme/tiny");
+        const fs::path gguf = hub.home.write(toUtf8(folder / "snapshots" / first / "tiny-Q8_0.gguf"), "GGUF");
+        QCOMPARE(locateFolder(), gguf);
+        QVERIFY(hub.server.takeRequests().empty());
+    }
+
     void anAdaptersRepositoryGivesItsFilesAlone() {
         HubFixture hub;
         const FakeHub::Files adapter{{"adapter_config.json", "{}"},
@@ -193,6 +285,8 @@ private Q_SLOTS:
         QCOMPARE(cacheFolder(), hub.home.path() / "xdg/huggingface/hub");
         qputenv("HF_HOME", "~/hf");
         QCOMPARE(cacheFolder(), hub.home.path() / "hf/hub");
+        qputenv("HF_HOME", "$HOME/a${XDG_CACHE_HOME}/$NOT_SET$");
+        QCOMPARE(cacheFolder(), hub.home.path() / "a~/xdg/$NOT_SET$/hub");
         qputenv("HF_HUB_CACHE", "~/модели 模型");
         QCOMPARE(cacheFolder(), hub.home.path() / pathFromUtf8("модели 模型"));
     }

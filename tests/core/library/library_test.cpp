@@ -76,6 +76,19 @@ private Q_SLOTS:
         }
     }
 
+    void aFolderWithNoIndexAndNoTokenizerJsonIsWhole() {
+        HubFixture hub;
+        auto files = modelFiles("llama");
+        files.erase("model.safetensors.index.json");
+        files.erase("tokenizer.json");
+        files["vocab.json"] = R"({"a": 0})";
+        files["merges.txt"] = "#version: 0.2\n";
+        hub.server.commit(files);
+        QCOMPARE(linesOf(lookUpModel(hubId).choices), QStringList{"acme/tiny|Safetensors|BF16|Llama|absent|yes"});
+        pullModel(hubId);
+        QCOMPARE(linesOf(entriesOf(hub)), QStringList{"acme/tiny|Safetensors|BF16|Llama|whole|yes"});
+    }
+
     void whatCannotBeRunSaysWhy() {
         const ScratchFolder root;
         const auto writeModelWithout = [&](const std::string& folder, const char* file) {
