@@ -6,6 +6,7 @@
 #include "model/adapter.h"
 #include "model/gguf/gguf_model.h"
 #include "model/safetensors.h"
+#include "model/turn_end.h"
 
 namespace kvscope {
 
@@ -75,6 +76,7 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
         model.chatTemplate = loadChatTemplate(places, templateOptions);
     }
     if (model.chatTemplate) {
+        addTurnEnd(*model.chatTemplate, *model.tokenizer, model.generation);
         const bool isFilesOwn = templateOptions.file.empty() && places.chatTemplate == places.base;
         if (auto note = places.ollama && isFilesOwn ? ollamaTemplateNote(*places.ollama) : std::nullopt) {
             model.notes.push_back(std::move(*note));

@@ -12,7 +12,7 @@ namespace kvscope {
 struct Model {
     std::string name;
     ModelSpec spec;
-    GenerationConfig generation;  // its end tokens include the tokenizer's
+    GenerationConfig generation;  // its end tokens include the tokenizer's and the chat template's
     std::unique_ptr<TensorSource> tensors;
     WeightFacts weights;
     std::unique_ptr<Tokenizer> tokenizer;  // null if it was not asked for, or the folder has none

@@ -1,0 +1,75 @@
+#include "model/turn_end.h"
+
+#include "error.h"
+
+#include <algorithm>
+
+namespace kvscope {
+namespace {
+
+constexpr std::string_view turnBlanks = " \t\r\n";
+
+// What the template writes between two words of the messages. Empty if it refuses them, or leaves one out.
+std::string writtenBetween(const ChatTemplate& chatTemplate, const std::vector<Message>& messages,
+                           std::string_view first, std::string_view second) {
+    try {
+        const std::string text = chatTemplate.render(messages).prompt.text;
+        const std::size_t start = text.find(first);
+        const std::size_t end = text.find(second, start);
+        return end == std::string::npos ? "" : text.substr(start + first.size(), end - start - first.size());
+    } catch (const Error&) {
+        return "";  // the user's own conversation will show what is wrong with it
+    }
+}
+
+std::string writtenAfterAnswer(const ChatTemplate& chatTemplate) {
+    return writtenBetween(chatTemplate, {{"user", "Hello"}, {"assistant", "SomeAnswer"}, {"user", "SomeQuestion"}},
+                          "SomeAnswer", "SomeQuestion");
+}
+
+// Some formats, such as gpt-oss's, close each part of a turn as they close the turn itself. Templates keep a turn's
+// reasoning while its tool call is open, so that is where to look for such a separator.
+std::string writtenInsideTurn(const ChatTemplate& chatTemplate) {
+    const Message call{"assistant", "", R"({"thinking": "SomeThought", "reasoning_content": "SomeThought",
+        "tool_calls": [{"id": "call00001", "type": "function", "function": {"name": "SomeTool", "arguments": {}}}]})"};
+    const Message result{"tool", "Done", R"({"tool_call_id": "call00001"})"};
+    return writtenBetween(chatTemplate, {{"user", "Hello"}, call, result}, "SomeThought", "SomeTool");
+}
+
+// The <tag> that the text starts with, after any blanks; or nothing.
+std::string_view leadingTagOf(std::string_view text) {
+    text.remove_prefix(std::min(text.find_first_not_of(turnBlanks), text.size()));
+    const std::size_t end = text.find('>');
+    return text.starts_with('<') && end < text.find_first_of(turnBlanks) ? text.substr(0, end + 1) : "";
+}
+
+}  // namespace
+
+void addTurnEnd(const ChatTemplate& chatTemplate, const Tokenizer& tokenizer, GenerationConfig& generation) {
+    const auto endsAnswers = [&](TokenId id) { return std::ranges::count(generation.endTokens, id) > 0; };
+    const std::string after = writtenAfterAnswer(chatTemplate);
+    const std::vector<TokenId> tokens = tokenizer.encodePrompt({after});
+    for (const TokenId id : tokens) {
+        if (endsAnswers(id)) {
+            return;
+        }
+        const std::string_view bytes = tokenizer.bytesOf(id);
+        if (bytes.find_first_not_of(turnBlanks) == std::string_view::npos) {
+            continue;
+        }
+        if (!tokenizer.isControl(id)) {
+            break;
+        }
+        if (writtenInsideTurn(chatTemplate).find(bytes) == std::string::npos) {
+            generation.endTokens.push_back(id);
+            return;
+        }
+    }
+    if (const std::string_view tag = leadingTagOf(after);
+        !tag.empty() && std::ranges::none_of(tokens, endsAnswers) &&
+        writtenInsideTurn(chatTemplate).find(tag) == std::string::npos) {
+        generation.stopStrings.emplace_back(tag);
+    }
+}
+
+}  // namespace kvscope
