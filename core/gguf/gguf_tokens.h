@@ -15,7 +15,10 @@ inline constexpr std::size_t maxGgufTokens = 1 << 22;
 // 4294967295 for that.
 std::optional<TokenId> ggufTokenWithRole(const GgufHeader& header, std::string_view role);
 
-// The ids of the end of a text, of a turn and of a message.
+// The ids that end a text, a turn, a message or the middle that a code model fills in.
 std::vector<TokenId> ggufEndTokens(const GgufHeader& header);
+
+// The ids that are never sampled.
+std::vector<TokenId> ggufSuppressedTokens(const GgufHeader& header);
 
 }  // namespace kvscope

@@ -40,10 +40,14 @@ def tokenizer_seeds() -> Iterator[bytes]:
         yield SEPARATOR.join([compact(tokenizer), *others])
     for file in FIXTURES.glob("tokenizers/*/tokenizer.model"):
         yield SEPARATOR.join([file.read_bytes(), *others])
+    tables = compact({"a": 0, "b": 1, "ab": 2, "Ġ": 3, "<|endoftext|>": 4}) + b"\n#version: 0.2\na b\n"
+    for name in ("GPT2Tokenizer", "Qwen2Tokenizer"):
+        yield SEPARATOR.join([tables, compact(json.loads(config) | {"tokenizer_class": name}), *others[1:]])
 
 
 def config_seeds() -> Iterator[bytes]:
-    generation = b'{"eos_token_id":[1,2],"do_sample":true,"temperature":0.6,"top_k":5,"top_p":0.9}'
+    sampling = {"eos_token_id": [1, 2], "do_sample": True, "temperature": 0.6, "top_k": 5, "top_p": 0.9}
+    generation = compact(sampling | {"suppress_tokens": [3], "bad_words_ids": [[4]], "stop_strings": ["a"]})
     for file in FIXTURES.glob("models/*/config.json"):
         yield compact(json.loads(file.read_bytes())) + SEPARATOR + generation
 

@@ -114,7 +114,11 @@ void useTextParts(const fs::path& place, std::string_view sample) {
 void fuzzTokenizer(std::string_view input, const Scratch& scratch) {
     const std::string_view definition = takePart(input);
     const bool isJson = definition.starts_with('{');
-    scratch.put("tokenizer.json", isJson ? definition : "");
+    const std::size_t vocabEnd = isJson ? definition.find("\n#version") : std::string_view::npos;
+    const bool isTables = vocabEnd != std::string_view::npos;  // a vocab.json, and then a merges.txt
+    scratch.put("vocab.json", isTables ? definition.substr(0, vocabEnd) : "");
+    scratch.put("merges.txt", isTables ? definition.substr(vocabEnd) : "");
+    scratch.put("tokenizer.json", isJson && !isTables ? definition : "");
     scratch.put("tokenizer.model", isJson ? "" : definition);
     for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
         scratch.put(name, takePart(input));

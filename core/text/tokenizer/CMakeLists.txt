@@ -19,6 +19,7 @@ kvscope_core_library(kvscope_tokenizer
     tokenizer_json.cpp
     tokenizer_settings.cpp
     traced_text.cpp
+    vocab_and_merges.cpp
     vocabulary.cpp)
 target_link_libraries(kvscope_tokenizer
     PRIVATE kvscope_gguf kvscope_support PkgConfig::Pcre2 PkgConfig::SentencePiece PkgConfig::Utf8Proc)

@@ -15,9 +15,7 @@ public:
     TableReader(std::string_view json, std::string_view source) : json_(json), source_(source) {}
 
     BpeTables read() {
-        if (peek() != '{') {
-            fail("a JSON object (this may be a Git LFS pointer or a web page)");
-        }
+        requireObject();
         forEachMember([&](std::string_view key) {
             if (key == "model" && peek() == '{') {
                 forEachMember([&](std::string_view modelKey) { readModelMember(modelKey); });
@@ -29,7 +27,22 @@ public:
         return std::move(tables_);
     }
 
+    BpeTables readVocabularyAlone() {
+        requireObject();
+        forEachMember([&](std::string_view spelling) { readToken(spelling); });
+        if (peek() != 0) {
+            fail("nothing after the vocabulary");
+        }
+        return std::move(tables_);
+    }
+
 private:
+    void requireObject() {
+        if (peek() != '{') {
+            fail("a JSON object (this may be a Git LFS pointer or a web page)");
+        }
+    }
+
     [[noreturn]] void fail(std::string_view expected) const {
         const auto line = std::ranges::count(json_.substr(0, offset_), '\n') + 1;
         if (offset_ >= json_.size()) {
@@ -213,6 +226,10 @@ private:
 
 BpeTables extractBpeTables(std::string_view json, std::string_view source) {
     return TableReader(json, source).read();
+}
+
+BpeTables extractVocabulary(std::string_view json, std::string_view source) {
+    return TableReader(json, source).readVocabularyAlone();
 }
 
 }  // namespace kvscope

@@ -17,4 +17,7 @@ struct BpeTables {
 // `json` must be valid UTF-8. Throws an Error that names `source` and the line.
 BpeTables extractBpeTables(std::string_view json, std::string_view source);
 
+// The same for a vocab.json, which is the vocabulary alone.
+BpeTables extractVocabulary(std::string_view json, std::string_view source);
+
 }  // namespace kvscope

@@ -22,7 +22,14 @@ bool isOneOf(std::string_view spelling, std::initializer_list<std::string_view> 
 // A file names one EOS at most, and often not the one with which its model ends a turn.
 bool endsTurn(std::string_view spelling) {
     return isOneOf(spelling, {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
-                              "<end_of_turn>", "<eos>", "<EOT>", "<|EOT|>", "<｜end▁of▁sentence｜>"});
+                              "<end_of_turn>", "<eos>", "<EOT>", "▁<EOT>", "<|EOT|>", "<|eot|>", "<end_of_utterance>",
+                              "<｜end▁of▁sentence｜>"});
+}
+
+// A code model that has filled in the middle of a file goes on with padding, another file or another repository.
+bool endsInfill(std::string_view spelling) {
+    return isOneOf(spelling, {"<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|file_sep|>", "<|repo_name|>", "<|fim_repo|>",
+                              "<fim-repo>", "<reponame>"});
 }
 
 // Older converters took these for ordinary tokens.
@@ -70,13 +77,13 @@ public:
                 continue;
             }
             const std::string content(vocabulary.spellingOf(id));
+            const bool ends = endsTurn(content) || endsInfill(content);
             definition.addedTokens.push_back({.id = id,
                                               .content = content,
                                               .spelling = hasScores_ ? "" : inByteLevelAlphabet(content),
-                                              .special = special || endsTurn(content),
+                                              .special = special || ends,
                                               .stripRight = stripsRight(content)});
-            if (endsTurn(content) && std::ranges::count(definition.endTokens, id) == 0 &&
-                vocabulary.find(content) == id) {
+            if (ends && std::ranges::count(definition.endTokens, id) == 0 && vocabulary.find(content) == id) {
                 definition.endTokens.push_back(id);
             }
         }
@@ -105,12 +112,15 @@ private:
             const auto type = known ? static_cast<PieceType>(static_cast<int>(number)) : PieceType::Normal;
             types_.push_back(marksTurn(spellings_[types_.size()]) ? PieceType::Control : type);
         }
+        std::vector<TokenId> named = ggufEndTokens(header_);
+        if (const auto begin = ggufTokenWithRole(header_, "bos")) {
+            named.push_back(*begin);
+        }
         // But a lone character, such as the "!" that some models name, is text all the same.
-        for (const char* role : {"bos", "eos", "eot", "eom"}) {
-            const auto id = ggufTokenWithRole(header_, role);
-            if (id && *id < std::ssize(types_) && types_[*id] != PieceType::Byte && spellings_[*id].size() > 1 &&
-                firstSequence(spellings_[*id]).length < spellings_[*id].size()) {
-                types_[*id] = PieceType::Control;
+        for (const TokenId id : named) {
+            if (id < std::ssize(types_) && types_[id] != PieceType::Byte && spellings_[id].size() > 1 &&
+                firstSequence(spellings_[id]).length < spellings_[id].size()) {
+                types_[id] = PieceType::Control;
             }
         }
     }

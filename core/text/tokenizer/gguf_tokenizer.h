@@ -8,7 +8,7 @@ namespace kvscope {
 
 bool hasGgufTokenizer(const GgufHeader& header);
 
-// Throws an Error that names a kind of tokenizer or pre-tokenizer that is not implemented. It reads no tokens.
+// Throws an Error that names a kind of tokenizer or pre-tokenizer that is not implemented. It builds no tokenizer.
 void requireKnownGgufTokenizer(const GgufHeader& header);
 
 TokenizerDefinition readGgufTokenizer(const GgufHeader& header);

@@ -49,7 +49,7 @@ class SentencePieceModel final : public PieceModel {
 public:
     SentencePieceModel(SentencePieceFile file, const TokenizerSettings& settings, const std::filesystem::path& path)
         : vocabulary_(vocabularyOf(file)) {
-        if (!settings.addPrefixSpace) {
+        if (!settings.addPrefixSpace.value_or(true)) {
             file.turnOffDummyPrefix();
         }
         dropsFirstSpace_ = file.addsDummyPrefix();

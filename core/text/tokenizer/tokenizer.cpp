@@ -9,8 +9,10 @@
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "text/tokenizer/sentencepiece_model.h"
 #include "text/tokenizer/tokenizer_json.h"
+#include "text/tokenizer/vocab_and_merges.h"
 #include "utf8.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace kvscope {
@@ -31,17 +33,69 @@ TokenizerDefinition readGgufDefinition(const std::filesystem::path& path) {
     return definition;
 }
 
+// Gives out the ids of the tokens that only the settings know.
+class TokenIds {
+public:
+    explicit TokenIds(const TokenizerDefinition& definition)
+        : vocabulary_(definition.model->vocabulary()), next_(vocabulary_.idLimit()) {
+        for (const AddedToken& token : definition.addedTokens) {
+            take(token.id);
+        }
+    }
+
+    bool isFree(TokenId id) const { return !vocabulary_.has(id) && !added_.contains(id); }
+    TokenId takeNext() { return take(next_); }
+
+    TokenId take(TokenId id) {
+        added_.add(id);
+        next_ = std::max(next_, id + 1);
+        return id;
+    }
+
+private:
+    const Vocabulary& vocabulary_;
+    TokenSet added_;
+    TokenId next_;
+};
+
+std::set<std::string> addedContentsOf(const TokenizerDefinition& definition) {
+    std::set<std::string> contents{""};  // no token is empty
+    for (const AddedToken& token : definition.addedTokens) {
+        contents.insert(token.content);
+    }
+    return contents;
+}
+
+// A token that only the settings list has its id in the vocabulary, or else the listed one. If that is another token's,
+// it goes after the last token, as in Transformers.
+TokenizerDefinition withListedTokens(TokenizerDefinition definition, const TokenizerSettings& settings) {
+    std::set<std::string> known = addedContentsOf(definition);
+    TokenIds ids(definition);
+    std::vector<AddedToken> listed = settings.addedTokens;
+    std::ranges::stable_sort(listed, {}, &AddedToken::id);
+    for (AddedToken& token : listed) {
+        if (known.insert(token.content).second) {
+            const auto id = definition.model->vocabulary().find(token.content);
+            token.id = id || ids.isFree(token.id) ? ids.take(id.value_or(token.id)) : ids.takeNext();
+            definition.addedTokens.push_back(std::move(token));
+        }
+    }
+    return definition;
+}
+
 TokenizerDefinition readFolderDefinition(const std::filesystem::path& folder, const TokenizerSettings& settings,
                                          std::span<const TokenId> stopTokens) {
     if (!Tokenizer::existsIn(folder)) {
-        throw Error("{} has neither a {} nor a {}. Copy the model's tokenizer files into it.", toUtf8(folder),
-                    jsonFileName, modelFileName);
+        throw Error("{} has neither a {} nor a {}, nor a vocab.json with its merges.txt. Copy the model's tokenizer "
+                    "files into it.",
+                    toUtf8(folder), jsonFileName, modelFileName);
     }
     if (!isPresent(folder / jsonFileName)) {
-        return readSentencePieceModel(folder / modelFileName, settings, stopTokens);
+        return isPresent(folder / modelFileName) ? readSentencePieceModel(folder / modelFileName, settings, stopTokens)
+                                                 : withListedTokens(readVocabAndMerges(folder, settings), settings);
     }
     try {
-        return readTokenizerJson(folder / jsonFileName);
+        return withListedTokens(readTokenizerJson(folder / jsonFileName), settings);
     } catch (const UnsupportedTokenizer& unsupported) {
         if (!isPresent(folder / modelFileName)) {
             throw;
@@ -55,15 +109,19 @@ TokenizerDefinition readFolderDefinition(const std::filesystem::path& folder, co
 }
 
 // A token that the settings call special is a template's to write even if only the vocabulary has it. But a lone byte,
-// such as the "!" with which some models pad, is text all the same.
+// such as the "!" with which some models pad, is text all the same. One that has no id anywhere goes after the last
+// token, as in Transformers.
 void addNamedTokens(TokenizerDefinition& definition, const TokenizerSettings& settings) {
-    std::set<std::string> missing = settings.specialTokens;
-    for (const AddedToken& token : definition.addedTokens) {
-        missing.erase(token.content);
-    }
-    for (const std::string& name : missing) {
+    std::set<std::string> known = addedContentsOf(definition);
+    TokenIds ids(definition);
+    for (const std::string& name : settings.namedTokens) {
+        if (!known.insert(name).second) {
+            continue;
+        }
         const auto id = definition.model->vocabulary().find(name);
-        if (id && definition.model->bytesOf(name).size() > 1) {
+        if (!id) {
+            definition.addedTokens.push_back({.id = ids.takeNext(), .content = name, .special = true});
+        } else if (definition.model->bytesOf(name).size() > 1) {
             definition.addedTokens.push_back({.id = *id, .content = name, .special = true, .promptOnly = true});
         }
     }
@@ -158,7 +216,7 @@ bool Tokenizer::existsIn(const std::filesystem::path& place) {
     if (isFile(place)) {
         return hasGgufTokenizer(openFirstGgufPart(place)->header);
     }
-    return isPresent(place / jsonFileName) || isPresent(place / modelFileName);
+    return isPresent(place / jsonFileName) || isPresent(place / modelFileName) || hasVocabAndMerges(place);
 }
 
 Tokenizer::Tokenizer(const std::filesystem::path& place, std::span<const TokenId> stopTokens)

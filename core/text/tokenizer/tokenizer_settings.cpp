@@ -27,21 +27,32 @@ TokenId parseId(const std::string& digits) {
 }
 
 void readTokenNames(const Json& file, TokenizerSettings& settings) {
+    const auto addName = [&settings](const Json& value) {
+        if (const std::string name = contentOf(value); !name.empty()) {
+            settings.specialTokens.insert(name);
+            settings.namedTokens.push_back(name);
+        }
+    };
+    for (const char* key :
+         {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+        addName(file.value(key, Json()));
+    }
     for (const auto& [key, value] : file.items()) {
         if (key.ends_with("_token")) {
-            settings.specialTokens.insert(contentOf(value));
-        } else if (key == "additional_special_tokens" || key == "extra_special_tokens") {
-            for (const Json& entry : value) {
-                settings.specialTokens.insert(contentOf(entry));
-            }
-        }
-        if (key == "bos_token" && settings.beginToken.empty()) {
-            settings.beginToken = contentOf(value);
-        } else if (key == "eos_token" && settings.endToken.empty()) {
-            settings.endToken = contentOf(value);
+            addName(value);
         }
     }
-    settings.specialTokens.erase("");
+    for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
+        for (const Json& entry : file.value(key, Json())) {
+            addName(entry);
+        }
+    }
+    if (settings.beginToken.empty()) {
+        settings.beginToken = contentOf(file.value("bos_token", Json()));
+    }
+    if (settings.endToken.empty()) {
+        settings.endToken = contentOf(file.value("eos_token", Json()));
+    }
 }
 
 std::optional<bool> readFlag(const Json& config, const char* key) {
@@ -57,8 +68,11 @@ std::optional<bool> readFlag(const Json& config, const char* key) {
 
 void readConfig(const Json& config, TokenizerSettings& settings) {
     readTokenNames(config, settings);
+    if (const Json name = config.value("tokenizer_class", Json()); name.is_string()) {
+        settings.className = name.get<std::string>();
+    }
     settings.addBeginToken = readFlag(config, "add_bos_token");
-    settings.addPrefixSpace = readFlag(config, "add_prefix_space").value_or(true);
+    settings.addPrefixSpace = readFlag(config, "add_prefix_space");
     settings.legacy = readFlag(config, "legacy").value_or(true);
     if (!config.contains("added_tokens_decoder")) {
         return;
@@ -72,9 +86,19 @@ void readConfig(const Json& config, TokenizerSettings& settings) {
     }
 }
 
+// This older file may be out of date, so it yields to what tokenizer_config.json says of a token or of an id.
 void readAddedTokenIds(const Json& file, TokenizerSettings& settings) {
-    for (const auto& [content, id] : file.items()) {
-        settings.addedTokens.push_back({.id = parseId(id.dump()), .content = content});
+    std::set<std::string> listedContents;
+    TokenSet listedIds;
+    for (const AddedToken& token : settings.addedTokens) {
+        listedContents.insert(token.content);
+        listedIds.add(token.id);
+    }
+    for (const auto& [content, value] : file.items()) {
+        if (const TokenId id = parseId(value.dump()); !listedIds.contains(id) && !listedContents.contains(content)) {
+            settings.addedTokens.push_back(
+                {.id = id, .content = content, .normalized = !settings.specialTokens.contains(content)});
+        }
     }
 }
 

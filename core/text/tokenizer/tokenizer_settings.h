@@ -10,12 +10,14 @@
 namespace kvscope {
 
 struct TokenizerSettings {
+    std::string className;   // in Transformers
     std::string beginToken;  // empty when none is named
     std::string endToken;
-    std::set<std::string> specialTokens;  // all that the files name or mark as special
+    std::set<std::string> specialTokens;   // all that the files name or mark as special
+    std::vector<std::string> namedTokens;  // those that they name, in the order in which Transformers adds them
     std::vector<AddedToken> addedTokens;
     std::optional<bool> addBeginToken;
-    bool addPrefixSpace = true;
+    std::optional<bool> addPrefixSpace;
     bool legacy = true;  // the prefix space also follows every special token
 };
 

@@ -152,6 +152,13 @@ private Q_SLOTS:
         QCOMPARE(render(file.text("tokenizer.chat_template", "{{ pad_token is defined }}")), "False");
     }
 
+    void aFilledInMiddleEndsOnItsKeysOrItsUsualNames() {
+        GgufBuilder file = scored({{"<|fim_middle|>", 0, Control}, {"<|file_sep|>", 0, UserDefined}, {"<next>"}});
+        const Tokenizer tokenizer = load(file.whole("tokenizer.ggml.fim_rep_token_id", 5));
+        QCOMPARE(tokenizer.endTokens(), Ids({2, 5, 4}));
+        QVERIFY(tokenizer.isControl(4) && tokenizer.isControl(5));
+    }
+
     void rowsThatOnlyPadTheTableHaveNoToken() {
         const Tokenizer tokenizer = load(scored({{"[PAD3]", 0, Unused}, {"[PAD]", 0, Control}, {"\xFF"}, {""}}));
         QVERIFY(!tokenizer.hasToken(3) && tokenizer.hasToken(4) && !tokenizer.hasToken(5) && !tokenizer.hasToken(6));
@@ -184,10 +191,44 @@ private Q_SLOTS:
         QCOMPARE(split("default", text), "11|1|1|aB|a|'|s|a");
         QCOMPARE(split("llama-bpe", "aa"), "aa");  // a word that is a token, though no merge leads to it
         QCOMPARE(split("dbrx", "aa"), "a|a");
+        QCOMPARE(split("bloom", "1111aBa's"), "1111|aB|a's");
+        QCOMPARE(split("viking", "1111aBa's"), "1|1|1|1|aB|a's");
+        QCOMPARE(split("falcon", text), "11|1|1|aB|a|'|s|a");
+        QCOMPARE(split("deepseek-v3", text), "11|1|1|aB|a|'s|a");
+    }
+
+    void anotherNameForAPreTokenizerGivesTheSameIds() {
+        const auto idsUnder = [](const char* splitting) {
+            return load(byteLevel(splitting, {"1", "11", "1111", "a", "B", "aB", "'", "s", "'s", "a's", "aa", "Ġ"},
+                                  {"1 1", "11 11", "a B", "' s", "a 's"}))
+                .encode("aa1111aBa's");
+        };
+        for (const auto& [known, others] : std::vector<std::pair<const char*, std::vector<const char*>>>{
+                 {"llama-bpe", {"falcon-h1", "midm-2.0", "lfm2", "glm4"}},
+                 {"dbrx", {"chatglm-bpe"}},
+                 {"qwen2", {"kormo", "hunyuan", "solar-open", "grok-2", "bailingmoe"}},
+                 {"gpt-4o", {"llama4", "kanana2", "minimax-m2"}},
+                 {"gpt-2", {"jais", "trillion", "exaone4", "gigachat", "a.x-4.0", "mellum"}},
+                 {"smollm", {"codeshell", "exaone", "minerva-7b"}}}) {
+            for (const char* other : others) {
+                QVERIFY2(idsUnder(other) == idsUnder(known), other);
+            }
+        }
+    }
+
+    void withoutTheKeyAVocabularyIsSplitAsItsFamilyDoes() {
+        const auto split = [](const char* architecture, const char* marker) {
+            GgufBuilder file = byteLevel("", {"1", "11", "a", "aa", marker}, {"1 1"}).remove("tokenizer.ggml.pre");
+            return showText(file.text("general.architecture", architecture), "aa11");
+        };
+        QCOMPARE(split("llama", "<|begin_of_text|>"), "aa|11");
+        QCOMPARE(split("llama", "<s>"), "a|a|11");
+        QCOMPARE(split("qwen3", "<s>"), "a|a|1|1");
     }
 
     void longRunsTakeLinearTime() {
-        for (const char* splitting : {"deepseek-llm", "deepseek-coder", "tekken", "gpt-4o", "default"}) {
+        for (const char* splitting : {"deepseek-llm", "deepseek-coder", "tekken", "gpt-4o", "default", "deepseek-v3",
+                                      "qwen35", "seed-coder", "viking", "falcon"}) {
             const Tokenizer tokenizer = load(byteLevel(splitting, {"Ġ", "A", "1"}, {}));
             QCOMPARE(std::ssize(tokenizer.encode(std::string(100'000, ' ') + "1" + std::string(100'000, 'A'))),
                      200'001);
@@ -195,8 +236,8 @@ private Q_SLOTS:
     }
 
     void whatCannotBeReadIsRefusedByName() {
-        VERIFY_CONTAINS(loadError(byteLevel("viking", {"a"}, {})),
-                        "tokenizer.ggml.pre is \"viking\", but KVScope needs a pre-tokenizer that it knows: llama-bpe");
+        VERIFY_CONTAINS(loadError(byteLevel("spiral", {"a"}, {})),
+                        "tokenizer.ggml.pre is \"spiral\", but KVScope needs a pre-tokenizer that it knows: llama-bpe");
         VERIFY_CONTAINS(loadError(scored({}).text("tokenizer.ggml.model", "bert")), "tokenizer.ggml.model is \"bert\"");
         VERIFY_CONTAINS(loadError(scored({}).numbers("tokenizer.ggml.scores", {0})), "tokenizer.ggml.scores is a list");
         VERIFY_CONTAINS(loadError(scored({}).remove("tokenizer.ggml.tokens")), "tokenizer.ggml.tokens is missing");

@@ -107,6 +107,17 @@ std::string assemble(const std::filesystem::path& folder, const Json& recipe) {
     return text;
 }
 
+// The tables of the llama3 fixture, as vocab.json and merges.txt.
+void writeTables(const test::ScratchFolder& folder, std::string_view lineEnd = "\n") {
+    const Json model = readJsonFile(fixture("llama3/tokenizer.json"))["model"];
+    std::string merges = fmt::format("#version: 0.2{}", lineEnd);
+    for (const Json& pair : model["merges"]) {
+        merges += fmt::format("{} {}{}", pair[0].get<std::string>(), pair[1].get<std::string>(), lineEnd);
+    }
+    folder.write("vocab.json", model["vocab"].dump());
+    folder.write("merges.txt", merges);
+}
+
 // The parts alternate between the template's text and a message's.
 MarkedText prompt(std::initializer_list<std::string_view> parts) {
     MarkedText marked;
@@ -174,10 +185,85 @@ private Q_SLOTS:
         }
         const Tokenizer tokenizer(folder.path());
         compareWithReference(tokenizer, entry["results"]);
+        if (path.filename() == "vocab.json") {
+            compareWithReference(Tokenizer(path.parent_path()), entry["results"]);
+        }
         if (path.parent_path().filename() == "llama3") {
             QCOMPARE(tokenizer.encode("歪"), (Ids{15722, 103}));
             QCOMPARE(tokenizer.labelOf(15722), "<0xE6><0xAD>");
         }
+    }
+
+    void foldersWithoutAWholeTokenizerJsonMatchTransformers_data() { addReferenceRows("expected_folders.json"); }
+
+    void foldersWithoutAWholeTokenizerJsonMatchTransformers() {
+        QFETCH(QByteArray, caseJson);
+        const Json entry = parseJson(caseJson.toStdString(), "case");
+        const test::ScratchFolder folder;
+        if (entry["tables"].get<bool>()) {
+            writeTables(folder);
+        } else {
+            folder.write("tokenizer.json", contentsOf(fixture("llama3/tokenizer.json")));
+        }
+        for (const auto& [name, content] : entry["files"].items()) {
+            folder.write(name, content.dump());
+        }
+        compareWithReference(Tokenizer(folder.path()), entry["results"]);
+    }
+
+    void aTokenThatOnlyTheConfigListsKeepsItsIdAndGivesAChatItsStructure() {
+        const Tokenizer tokenizer = patched(
+            "llama3", "{}",
+            R"({"eos_token": "<end>", "added_tokens_decoder": {"390": {"content": "<end>", "special": true}}})");
+        QCOMPARE(tokenizer.encode("<end>"), Ids{390});
+        QCOMPARE(tokenizer.endTokens(), Ids{390});
+        QCOMPARE(showPrompt(tokenizer, {"<end>", "<end>"}), "{<end>}<end>");
+    }
+
+    void anOutdatedAddedTokensFileYieldsToTheConfig() {
+        const test::ScratchFolder folder;
+        copyFixture("mistral", folder);
+        folder.write("added_tokens.json", R"({"<old>": 500, "<b>": 499})");
+        folder.write("tokenizer_config.json",
+                     R"({"added_tokens_decoder": {"500": {"content": "<a>"}, "501": {"content": "<b>"}}})");
+        QCOMPARE(Tokenizer(folder.path()).encode("<a><b>"), (Ids{500, 501}));
+    }
+
+    void gpt2sEndOfTextIsSpecialWithoutAnySettings() {
+        const test::ScratchFolder folder;
+        folder.write("config.json", R"({"model_type": "gpt2"})");
+        folder.write("vocab.json", Json{{"#", 0}, {"##", 1}, {"<|endoftext|>", 2}}.dump());
+        folder.write("merges.txt", "# #");
+        const Tokenizer tokenizer(folder.path());
+        QCOMPARE(tokenizer.encodeCompletion("##<|endoftext|>"), (Ids{1, 2}));
+        QCOMPARE(tokenizer.endTokens(), Ids{2});
+        QVERIFY(tokenizer.isControl(2));
+    }
+
+    void mergesAreReadWhateverEndsTheirLines() {
+        const test::ScratchFolder folder;
+        folder.write("config.json", R"({"model_type": "gpt2"})");
+        for (const char* lineEnd : {"\n", "\r\n", "\r", " \n\n"}) {
+            writeTables(folder, lineEnd);
+            QCOMPARE(Tokenizer(folder.path()).encode(" the cache"), Tokenizer(fixture("llama3")).encode(" the cache"));
+        }
+    }
+
+    void tablesThatCannotBeReadAreRefusedByName() {
+        const auto errorWith = [](const char* file, const char* content) {
+            const test::ScratchFolder folder;
+            writeTables(folder);
+            folder.write("tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})");
+            folder.write(file, content);
+            return test::errorOf([&] { Tokenizer{folder.path()}; });
+        };
+        VERIFY_CONTAINS(errorWith("tokenizer_config.json", "{}"), "tokenizer_class is missing");
+        VERIFY_CONTAINS(errorWith("tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})"),
+                        "tokenizer_class is \"CLIPTokenizer\"");
+        VERIFY_CONTAINS(errorWith("merges.txt", "#version: 0.2\r\nt h e"), "merges.txt is malformed: line 2");
+        VERIFY_CONTAINS(errorWith("merges.txt", ""), "merges.txt holds no merges");
+        VERIFY_CONTAINS(errorWith("vocab.json", "{}"), "merges.txt does not fit the vocab.json");
+        VERIFY_CONTAINS(errorWith("vocab.json", R"({"a": 0,)"), "vocab.json is cut short");
     }
 
     void completionStartsWithOneBosIfTheSettingsAskForIt() {
@@ -269,7 +355,7 @@ private Q_SLOTS:
         const Tokenizer tokenizer =
             patched("smollm", R"({"added_tokens": [{"content": "<x>!", "special": true}, {"content": "<x>"}]})");
         QCOMPARE(tokenizer.encodePrompt(prompt({"", "<x>!"})),
-                 (Ids{tokenizer.size() - 1, tokenizer.encode("!").at(0)}));
+                 (Ids{tokenizer.encode("<x>").at(0), tokenizer.encode("!").at(0)}));
     }
 
     void sentencePieceTakesAddedTokensFromTheConfigs() {
