@@ -5,6 +5,7 @@ target_sources(kvscope_core PRIVATE
     bitsandbytes.cpp
     config.cpp
     families.cpp
+    generation_config.cpp
     model.cpp
     model_places.cpp
     rope_config.cpp
@@ -14,4 +15,5 @@ target_sources(kvscope_core PRIVATE
     synthetic.cpp
     synthetic_gguf.cpp
     tensor_copies.cpp
+    weight_files.cpp
     weights.cpp)

@@ -97,7 +97,11 @@ public:
         const bool isReplaceable = isTable || (shape.size() == 1 && format_ == BaseFormat::Safetensors);
         if (const StoredTensor* saved = isReplaceable ? savedFor(name) : nullptr) {
             std::erase_if(unused_, [&](const auto& entry) { return entry.first == name || entry.second == saved; });
-            return floatsOf(*saved, shape);
+            const Tensor replacement = floatsOf(*saved, shape);
+            if (!isTable && base_->contains(name)) {
+                base_->get(name, shape);  // or the base would count its own as left over
+            }
+            return replacement;
         }
         return isTable ? baseTable(tied_ ? tableName_ : name, shape[0]) : base_->get(name, shape);
     }

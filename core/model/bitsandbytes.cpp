@@ -178,8 +178,11 @@ private:
 
 void requireBitsandbytes4Bit(const JsonSection& quantisation) {
     constexpr std::string_view remedy = "Use a GGUF, bitsandbytes 4-bit or unquantised version of the model";
-    if (quantisation.find("quant_method") == nullptr && quantisation.find("group_size") != nullptr) {
-        quantisation.refuse("group_size", fmt::format("a format other than MLX's. {}", remedy));
+    // Without a quant_method, a format is known by its own keys.
+    for (const auto& [key, format] : {std::pair{"desc_act", "GPTQ"}, {"zero_point", "AWQ"}, {"group_size", "MLX"}}) {
+        if (quantisation.find("quant_method") == nullptr && quantisation.find(key) != nullptr) {
+            quantisation.refuse(key, fmt::format("a format other than {}'s. {}", format, remedy));
+        }
     }
     if (quantisation.text("quant_method", "bitsandbytes") != "bitsandbytes") {
         quantisation.refuse("quant_method", fmt::format("bitsandbytes. {}", remedy));

@@ -5,8 +5,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 
 namespace kvscope {
 namespace {
@@ -19,7 +21,8 @@ Activation readActivation(const JsonSection& config, const char* key, const std:
     if (name == "silu" || name == "swish") {
         return Activation::Silu;
     }
-    if (name != "gelu_pytorch_tanh" && name != "gelu_new") {
+    constexpr std::array tanhForms{"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"};
+    if (std::ranges::count(tanhForms, name) == 0) {
         config.refuse(key, "silu or gelu_pytorch_tanh");
     }
     return Activation::GeluTanh;
@@ -28,6 +31,14 @@ Activation readActivation(const JsonSection& config, const char* key, const std:
 void requireFlag(const JsonSection& config, const char* key, bool needed, std::string_view reason) {
     if (config.flag(key, needed) != needed) {
         config.refuse(key, fmt::format("{}: {}", needed, reason));
+    }
+}
+
+// Transformers heeds these keys whatever the family.
+void requireCausalAlikeLayers(const JsonSection& config) {
+    requireFlag(config, "is_causal", true, "this model attends in both directions, and writes no text token by token");
+    if (const Json* overrides = config.find("per_layer_config"); overrides != nullptr && !overrides->empty()) {
+        config.refuse("per_layer_config", "the same settings in every layer");
     }
 }
 
@@ -65,38 +76,64 @@ ModelSpec readShapes(const JsonSection& config, ModelSpec spec) {
     return spec;
 }
 
-// Gives every layer the same rotation and window.
-void readAlikeLayers(const JsonSection& config, int windowTokens, ModelSpec& spec) {
-    const auto parameters = config.section(config.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
-    const RopeSpec rope = readRope(config, parameters, config.positive("rope_theta", 10000), spec);
-    std::fill(spec.layers.begin(), spec.layers.end(), LayerSpec{windowTokens, rope});
-    if (rope.kind == RopeSpec::Kind::Yarn) {  // users add it to a config to get this context, and change nothing else
-        const double stretched = std::min<double>(rope.factor * rope.originalContextTokens, maxConfigCount);
-        spec.maxContextTokens = std::max(spec.maxContextTokens, static_cast<int>(stretched));
-    }
-}
+// Which layers slide, where the config has no `layer_types` to say so.
+using SlidingRule = std::function<bool(int layer)>;
 
-// Puts `full` in place of the layers that `layer_types` calls full, or without that key, of those that `isFull` does.
-template <typename Rule>
-void markFullLayers(const JsonSection& config, const RopeSpec& full, ModelSpec& spec, const Rule& isFull) {
+void assignLayers(const JsonSection& config, const LayerSpec& sliding, const RopeSpec& full, const SlidingRule& slides,
+                  ModelSpec& spec) {
     const Json* types = config.find("layer_types");
-    const auto isKnown = [](const Json& type) { return type == "sliding_attention" || type == "full_attention"; };
+    const auto isKnown = [](const Json& type) {
+        return type == "sliding_attention" || type == "full_attention" || type == "attention";  // an older name
+    };
     if (types != nullptr && (!types->is_array() || types->size() != spec.layers.size() ||
                              !std::all_of(types->begin(), types->end(), isKnown))) {
         config.refuse("layer_types",
                       fmt::format("{} entries, each sliding_attention or full_attention", spec.layers.size()));
     }
     for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
-        if (types != nullptr ? (*types)[layer] == "full_attention" : isFull(layer)) {
-            spec.layers[layer] = {0, full};
+        const bool isSliding =
+            types != nullptr ? (*types)[layer] == "sliding_attention" : sliding.windowTokens > 0 && slides(layer);
+        if (isSliding && sliding.windowTokens == 0) {
+            config.refuse("layer_types", "full_attention in every layer, since no sliding_window is in use");
         }
+        spec.layers[layer] = isSliding ? sliding : LayerSpec{0, full};
     }
 }
 
-ModelSpec readLlamaLike(const JsonSection& config, ModelSpec defaults, int windowTokens) {
+bool noLayerSlides(int /*layer*/) {
+    return false;
+}
+
+bool everyLayerSlides(int /*layer*/) {
+    return true;
+}
+
+// Both types of layer have the same rotation, unless the config gives one for each.
+void readRotatingLayers(const JsonSection& config, int windowTokens, const SlidingRule& slides, ModelSpec& spec) {
+    const Json* scaling = config.find("rope_scaling");
+    const auto parameters =
+        config.section(scaling != nullptr && !scaling->empty() ? "rope_scaling" : "rope_parameters");
+    const auto ropeOf = [&](const char* layerType) {
+        const auto own = parameters ? parameters->section(layerType) : std::nullopt;
+        return readRope(config, own ? own : parameters, config.positive("rope_theta", 10000), spec);
+    };
+    const RopeSpec full = ropeOf("full_attention");
+    assignLayers(config, {windowTokens, ropeOf("sliding_attention")}, full, slides, spec);
+    if (full.kind == RopeSpec::Kind::Yarn) {  // users add it to a config to get this context, and change nothing else
+        const double stretched = std::min<double>(full.factor * full.originalContextTokens, maxConfigCount);
+        spec.maxContextTokens = std::max(spec.maxContextTokens, static_cast<int>(stretched));
+    }
+}
+
+// For the families that slide only where `layer_types` asks for it. Without that key, the window means nothing.
+int readOptionalWindow(const JsonSection& config) {
+    return config.find("layer_types") != nullptr ? config.whole("sliding_window", 0, 0, maxConfigCount) : 0;
+}
+
+ModelSpec readLlamaLike(const JsonSection& config, ModelSpec defaults, int windowTokens, const SlidingRule& slides) {
     ModelSpec spec = readShapes(config, std::move(defaults));
     spec.activation = readActivation(config, "hidden_act", "silu");
-    readAlikeLayers(config, windowTokens, spec);
+    readRotatingLayers(config, windowTokens, slides, spec);
     return spec;
 }
 
@@ -112,7 +149,8 @@ ModelSpec llamaDefaults(std::string family, int vocabulary, int feedForward, int
 }
 
 ModelSpec readLlama(const JsonSection& config) {
-    ModelSpec spec = readLlamaLike(config, llamaDefaults("Llama", 32000, 11008, 2048), 0);
+    ModelSpec spec =
+        readLlamaLike(config, llamaDefaults("Llama", 32000, 11008, 2048), readOptionalWindow(config), noLayerSlides);
     spec.attentionBias = spec.outputBias = config.flag("attention_bias", false);
     spec.feedForwardBias = config.flag("mlp_bias", false);
     return spec;
@@ -121,7 +159,7 @@ ModelSpec readLlama(const JsonSection& config) {
 ModelSpec readMistral(const JsonSection& config) {
     ModelSpec defaults = llamaDefaults("Mistral", 32000, 14336, 131072);
     defaults.kvHeads = 8;
-    return readLlamaLike(config, std::move(defaults), readWindow(config, 4096));
+    return readLlamaLike(config, std::move(defaults), readWindow(config, 4096), everyLayerSlides);
 }
 
 ModelSpec readPhi3(const JsonSection& config) {
@@ -129,7 +167,7 @@ ModelSpec readPhi3(const JsonSection& config) {
     defaults.hidden = 3072;
     defaults.normEpsilon = 1e-5F;
     defaults.layout = TensorLayout::Phi3;
-    return readLlamaLike(config, std::move(defaults), readWindow(config, 0));
+    return readLlamaLike(config, std::move(defaults), readWindow(config, 0), everyLayerSlides);
 }
 
 ModelSpec readQwen(const JsonSection& config, std::string family, int usualHeadDim) {
@@ -137,10 +175,8 @@ ModelSpec readQwen(const JsonSection& config, std::string family, int usualHeadD
     defaults.kvHeads = 32;
     defaults.headDim = usualHeadDim;
     const int windowTokens = config.flag("use_sliding_window", false) ? readWindow(config, 4096) : 0;
-    ModelSpec spec = readLlamaLike(config, std::move(defaults), windowTokens);
     const int fullLayers = config.whole("max_window_layers", 28, 0, maxConfigCount);
-    markFullLayers(config, RopeSpec(spec.layers[0].rope), spec, [&](int layer) { return layer < fullLayers; });
-    return spec;
+    return readLlamaLike(config, std::move(defaults), windowTokens, [=](int layer) { return layer >= fullLayers; });
 }
 
 ModelSpec readQwen2(const JsonSection& config) {
@@ -180,7 +216,7 @@ ModelSpec readGemma(const JsonSection& config) {
     // Its configs say "gelu", the exact form, but it was trained with the tanh form.
     spec.activation = config.text("hidden_act") == "gelu" ? Activation::GeluTanh
                                                           : readActivation(config, "hidden_act", "gelu_pytorch_tanh");
-    readAlikeLayers(config, 0, spec);
+    readRotatingLayers(config, readOptionalWindow(config), noLayerSlides, spec);
     return spec;
 }
 
@@ -204,8 +240,7 @@ ModelSpec readGemma2(const JsonSection& config) {
     ModelSpec spec = readLaterGemma(config, "Gemma 2", 256000, 8192);
     spec.attentionSoftCap = readSoftCap(config, "attn_logit_softcapping", 50);
     spec.logitSoftCap = readSoftCap(config, "final_logit_softcapping", 30);
-    readAlikeLayers(config, readWindow(config, 4096), spec);
-    markFullLayers(config, RopeSpec(spec.layers[0].rope), spec, [](int layer) { return layer % 2 == 1; });
+    readRotatingLayers(config, readWindow(config, 4096), [](int layer) { return layer % 2 == 0; }, spec);
     return spec;
 }
 
@@ -230,26 +265,36 @@ ModelSpec readGemma3Text(const JsonSection& config) {
     }
     const LayerSpec sliding{config.whole("sliding_window", 4096, 1, maxConfigCount),
                             readRope(config, slidingParameters, config.positive("rope_local_base_freq", 10000), spec)};
-    std::fill(spec.layers.begin(), spec.layers.end(), sliding);
-    markFullLayers(config, fullRope, spec, [&config](int layer) {
-        return (layer + 1) % config.whole("sliding_window_pattern", 6, 1, maxConfigCount) == 0;
-    });
+    const auto slides = [&config](int layer) {
+        return (layer + 1) % config.whole("sliding_window_pattern", 6, 1, maxConfigCount) != 0;
+    };
+    assignLayers(config, sliding, fullRope, slides, spec);
     return spec;
 }
 
 ModelSpec readGemma3(const JsonSection& config) {
     const Json defaults = Json::object();
-    return readGemma3Text(config.section("text_config").value_or(JsonSection(defaults, "text_config")));
+    const JsonSection text = config.section("text_config").value_or(JsonSection(defaults, "text_config"));
+    requireCausalAlikeLayers(text);
+    ModelSpec spec = readGemma3Text(text);
+    spec.tiedEmbeddings = config.flag("tie_word_embeddings", true);  // the head belongs to the outer model
+    return spec;
 }
 
 ModelSpec readGpt2(const JsonSection& config) {
     requireFlag(config, "scale_attn_by_inverse_layer_idx", false, "it scales every layer's attention alike");
     requireFlag(config, "add_cross_attention", false, "it runs no encoder");
+    // Transformers also takes the other families' names for the sizes, and prefers them.
+    const auto keyOf = [&config](const char* own, const char* common) {
+        return config.find(common) != nullptr ? common : own;
+    };
+    const char* headsKey = keyOf("n_head", "num_attention_heads");
     ModelSpec spec{.family = "GPT-2",
                    .vocabulary = config.whole("vocab_size", 50257, 1, maxConfigCount),
-                   .hidden = config.whole("n_embd", 768, 1, maxWidth / 4),
-                   .heads = config.whole("n_head", 12, 1, maxHeads),
-                   .maxContextTokens = config.whole("n_positions", 1024, 2, maxConfigCount),
+                   .hidden = config.whole(keyOf("n_embd", "hidden_size"), 768, 1, maxWidth / 4),
+                   .heads = config.whole(headsKey, 12, 1, maxHeads),
+                   .maxContextTokens =
+                       config.whole(keyOf("n_positions", "max_position_embeddings"), 1024, 2, maxConfigCount),
                    .activation = readActivation(config, "activation_function", "gelu_new"),
                    .normEpsilon = static_cast<float>(config.number("layer_norm_epsilon", 1e-5, 0, 1)),
                    .attentionBias = true,
@@ -264,12 +309,14 @@ ModelSpec readGpt2(const JsonSection& config) {
     spec.kvHeads = spec.heads;
     spec.headDim = spec.hidden / spec.heads;
     if (spec.hidden % (2 * spec.heads) != 0 || spec.headDim > maxHeadDim) {
-        config.refuse("n_head", fmt::format("heads of an even size up to {} that fill n_embd", maxHeadDim));
+        config.refuse(headsKey, fmt::format("heads of an even size up to {} that fill n_embd", maxHeadDim));
     }
     if (config.flag("scale_attn_weights", true)) {
         spec.attentionScale = 1 / std::sqrt(static_cast<float>(spec.headDim));
     }
-    spec.layers.assign(config.whole("n_layer", 12, 1, maxLayers), {.rope = {.kind = RopeSpec::Kind::None}});
+    spec.layers.resize(config.whole(keyOf("n_layer", "num_hidden_layers"), 12, 1, maxLayers));
+    const RopeSpec unrotated{.kind = RopeSpec::Kind::None};
+    assignLayers(config, {readOptionalWindow(config), unrotated}, unrotated, noLayerSlides, spec);
     return spec;
 }
 
@@ -282,8 +329,9 @@ constexpr std::array families{
     Family{"gemma", readGemma},     Family{"gemma2", readGemma2},
     Family{"gemma3", readGemma3},   Family{"gemma3_text", readGemma3Text},
     Family{"gpt2", readGpt2},       Family{"llama", readLlama},
-    Family{"mistral", readMistral}, Family{"phi3", readPhi3},
-    Family{"qwen2", readQwen2},     Family{"qwen3", readQwen3},
+    Family{"mistral", readMistral}, Family{"ministral", readMistral},
+    Family{"phi3", readPhi3},       Family{"qwen2", readQwen2},
+    Family{"qwen3", readQwen3},
 };
 
 }  // namespace
@@ -293,6 +341,7 @@ ModelSpec readFamily(const JsonSection& config) {
     std::vector<std::string_view> known;
     for (const Family& family : families) {
         if (family.modelType == type) {
+            requireCausalAlikeLayers(config);
             return family.read(config);
         }
         known.push_back(family.modelType);

@@ -5,58 +5,45 @@
 #include "model/bitsandbytes.h"
 #include "model/safetensors_file.h"
 #include "model/tensor_copies.h"
-#include "support/json.h"
-#include "support/regular_file.h"
+#include "model/weight_files.h"
 
-#include <nlohmann/json.hpp>
-
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <deque>
-#include <set>
 
 namespace kvscope {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::set<std::string> shardsListedIn(const fs::path& indexPath) {
-    const Json index = readJsonFile(indexPath);
-    const auto map = index.find("weight_map");
-    if (map == index.end() || !map->is_object()) {
-        throw Error("{} has no weight_map. Download the file again.", toUtf8(indexPath));
-    }
-    std::set<std::string> shards;
-    for (const Json& shard : *map) {
-        if (!shard.is_string() || shard.get_ref<const std::string&>().find_first_of("/\\:") != std::string::npos) {
-            throw Error("{} lists the shard {}, which is not the name of a file in its folder.", toUtf8(indexPath),
-                        shard.dump().substr(0, 200));
-        }
-        shards.insert(shard.get<std::string>());
-    }
-    for (const std::string& shard : shards) {
-        if (!isPresent(indexPath.parent_path() / pathFromUtf8(shard))) {
-            throw Error("{} is missing: it is one of the {} shards that {} lists. Download it into that folder.", shard,
-                        shards.size(), toUtf8(indexPath));
-        }
-    }
-    return shards;
+constexpr const char* storedHeadName = "lm_head.weight";
+
+// Buffers that older libraries saved, and heads that only training or drafting uses: none bears on the logits.
+bool isHarmlessLeftover(std::string_view name) {
+    const auto starts = [name](std::string_view start) { return name.starts_with(start); };
+    const auto ends = [name](std::string_view end) { return name.ends_with(end); };
+    return belongsToVisionTower(name) || name.find("rotary_emb") != std::string_view::npos ||
+           std::ranges::any_of(std::array{"v_head.", "multiple_choice_head.", "mtp."}, starts) ||
+           std::ranges::any_of(std::array{".attn.bias", ".attn.masked_bias", "position_ids", "._extra_state"}, ends);
 }
 
-std::set<std::string> weightFilesIn(const fs::path& folder) {
-    if (isPresent(folder / "model.safetensors")) {
-        return {"model.safetensors"};
+// What a wrapper such as DistributedDataParallel put before every name, up to and with its last dot.
+std::string_view commonPrefixOf(const std::deque<SafetensorsFile>& files) {
+    std::optional<std::string_view> common;
+    bool isWholeModel = false;  // the names of a lone module would lose that module too
+    for (const SafetensorsFile& file : files) {
+        for (const StoredTensor& tensor : file.tensors()) {
+            if (isHarmlessLeftover(tensor.name)) {  // it may be the wrapper's own
+                continue;
+            }
+            const std::string_view known = common.value_or(tensor.name);
+            common = known.substr(0, std::ranges::mismatch(known, tensor.name).in1 - known.begin());
+            isWholeModel =
+                isWholeModel || tensor.name.ends_with(".norm.weight") || tensor.name.ends_with(".ln_f.weight");
+        }
     }
-    if (isPresent(folder / "model.safetensors.index.json")) {
-        return shardsListedIn(folder / "model.safetensors.index.json");
-    }
-    if (isPresent(folder / "pytorch_model.bin") || isPresent(folder / "pytorch_model.bin.index.json")) {
-        throw Error("{} holds its weights as a PyTorch pickle (pytorch_model.bin), which can run code and is not "
-                    "read. Get the safetensors version, or save it again with Transformers.",
-                    toUtf8(folder));
-    }
-    throw Error("{} has neither model.safetensors nor model.safetensors.index.json. Download the model's weights "
-                "into it.",
-                toUtf8(folder));
+    return common && isWholeModel ? common->substr(0, common->rfind('.') + 1) : std::string_view();
 }
 
 // GPT-2's projections are Conv1D modules, whose weights are [inputs, outputs].
@@ -83,10 +70,15 @@ class Safetensors final : public TensorSource {
 public:
     Safetensors(const fs::path& folder, const std::stop_token& stop) : folder_(toUtf8(folder)), copies_(folder_, stop) {
         for (const std::string& file : weightFilesIn(folder)) {
-            for (const StoredTensor& tensor : files_.emplace_back(folder / pathFromUtf8(file)).tensors()) {
-                tensors_[withoutTextPrefix(tensor.name)] = tensor;
+            files_.emplace_back(folder / pathFromUtf8(file));
+        }
+        const std::string_view prefix = commonPrefixOf(files_);
+        for (const SafetensorsFile& file : files_) {
+            for (const StoredTensor& tensor : file.tensors()) {
+                add(withoutTextPrefix(tensor.name.substr(tensor.name.starts_with(prefix) ? prefix.size() : 0)), tensor);
             }
         }
+        findTable();
         copies_.requireRoomFor(bytesToCopy());
     }
 
@@ -97,9 +89,11 @@ public:
         if (found == tensors_.end()) {
             throw Error("The weights in {} have no tensor {}, which config.json calls for. Check that both belong to "
                         "the same model.",
-                        folder_, name);
+                        folder_, name == storedHeadName && headIsTable_ ? tableName_ : name);
         }
+        unused_.erase(name);
         if (isPacked4Bit(tensors_, name)) {  // GPT-2's were transposed before they were quantised
+            unused_.erase(unused_.lower_bound(name + '.'), unused_.lower_bound(name + '/'));  // its scales and state
             return repack4Bit(tensors_, name, shape, copies_);
         }
         const StoredTensor& stored = found->second;
@@ -115,6 +109,15 @@ public:
         });
     }
 
+    void requireNoneLeftOver() const override {
+        if (!unused_.empty()) {
+            const StoredTensor& tensor = tensors_.at(*unused_.begin());
+            throw Error("{} has the tensor {}, for which the model in config.json has no place, and the results would "
+                        "be wrong without it. Check that both belong to the same model, and that it writes text.",
+                        tensor.file, tensor.name);
+        }
+    }
+
     std::uint64_t copiedBytes() const override { return copies_.totalBytes(); }
 
     void requireIntact() const override {
@@ -124,6 +127,36 @@ public:
     }
 
 private:
+    void add(const std::string& name, const StoredTensor& tensor) {
+        if (name.ends_with(".qweight")) {
+            throw Error("{}: {} is quantised with GPTQ or AWQ, which KVScope does not run. Use a GGUF, bitsandbytes "
+                        "4-bit or unquantised version of the model.",
+                        tensor.file, tensor.name);
+        }
+        const auto [known, isNew] = tensors_.emplace(name, tensor);
+        if (isHarmlessLeftover(name)) {
+            return;
+        }
+        if (!isNew && !std::ranges::equal(known->second.bytes, tensor.bytes)) {
+            throw Error("{} in {} and {} in {} are the same weight with different values. Save the model again.",
+                        known->second.name, known->second.file, tensor.name, tensor.file);
+        }
+        unused_.insert(name);
+    }
+
+    // A model whose table and head are tied saves just one of them, which may be the head. If they are not tied, the
+    // head is asked for too, and the error then names the table.
+    void findTable() {
+        tableName_ = tensors_.contains("wpe.weight") ? "wte.weight" : "embed_tokens.weight";
+        headIsTable_ = !tensors_.contains(tableName_) && tensors_.contains(storedHeadName);
+        if (headIsTable_) {
+            tensors_[tableName_] = tensors_.extract(storedHeadName).mapped();
+        }
+        // An adapter may bring its own table and head.
+        unused_.erase(tableName_);
+        unused_.erase(storedHeadName);
+    }
+
     std::uint64_t bytesToCopy() const {
         std::uint64_t bytes = 0;
         for (const auto& [name, tensor] : tensors_) {
@@ -139,6 +172,9 @@ private:
     std::string folder_;
     std::deque<SafetensorsFile> files_;
     StoredTensors tensors_;
+    std::set<std::string> unused_;  // those that bear on the results, and have not been asked for
+    std::string tableName_;
+    bool headIsTable_ = false;
     TensorCopies copies_;
 };
 

@@ -9,8 +9,8 @@
 
 namespace kvscope {
 
-// Opens model.safetensors, or the shards that model.safetensors.index.json lists. A tensor that is not
-// stored as the kernels read it is copied when it is first asked for, which `stop` cancels.
+// Opens model.safetensors, or the folder's shards. A tensor that is not stored as the kernels read it is copied when it
+// is first asked for, which `stop` cancels.
 std::unique_ptr<TensorSource> openSafetensors(const std::filesystem::path& folder, const std::stop_token& stop = {});
 
 }  // namespace kvscope

@@ -8,6 +8,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace kvscope {
@@ -95,17 +97,26 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping_(p
 }
 
 std::string withoutTextPrefix(const std::string& name) {
-    for (const std::string_view prefix :
-         {"model.language_model.", "language_model.model.", "language_model.", "model.", "transformer."}) {
-        if (name.starts_with(prefix)) {
-            return name.substr(prefix.size());
+    // PyTorch's wrappers for compiling, sharding and checkpointing may be around any module.
+    std::string plain = name;
+    for (const std::string_view wrapper : {"_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."}) {
+        if (const std::size_t place = plain.find(wrapper); place != std::string::npos) {
+            plain.erase(place, wrapper.size());
         }
     }
-    return name;
+    for (const std::string_view prefix :
+         {"model.language_model.", "language_model.model.", "language_model.", "model.", "transformer."}) {
+        if (plain.starts_with(prefix)) {
+            return plain.substr(prefix.size());
+        }
+    }
+    return plain;
 }
 
 bool belongsToVisionTower(std::string_view name) {
-    return name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector.");
+    return std::ranges::any_of(
+        std::array{"vision_", "visual.", "multi_modal_projector.", "mm_projector.", "image_newline"},
+        [name](std::string_view start) { return name.starts_with(start); });
 }
 
 }  // namespace kvscope

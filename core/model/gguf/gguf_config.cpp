@@ -214,10 +214,14 @@ private:
     }
 
     void translateWindow(int windowTokens) {
+        if (has("attention.sliding_window_pattern")) {
+            translateLayerTypes(windowTokens, 1);
+            config_["use_sliding_window"] = true;
+        } else if (architecture_ != "llama" && architecture_ != "phi3") {
+            return;  // the file does not say which layers slide, and no engine slides them
+        }
         if (architecture_ == "llama") {
             config_["model_type"] = "mistral";
-        } else if (architecture_ != "phi3") {
-            return;  // the others' files do not say which layers slide, and no engine slides them
         }
         config_["sliding_window"] = windowTokens;
     }
@@ -236,7 +240,11 @@ private:
 
         const int windowTokens = whole("attention.sliding_window", isGemma2 ? 4096 : 0, 0);
         config_["sliding_window"] = std::max(windowTokens, 1);
-        for (const double slides : slidingPattern(isGemma2 ? 2 : 6)) {
+        translateLayerTypes(windowTokens, isGemma2 ? 2 : 6);
+    }
+
+    void translateLayerTypes(int windowTokens, int usualPeriod) {
+        for (const double slides : slidingPattern(usualPeriod)) {
             config_["layer_types"].push_back(slides != 0 && windowTokens > 0 ? "sliding_attention" : "full_attention");
         }
     }
@@ -252,9 +260,9 @@ private:
             }
             return slides;
         }
-        const int period = whole(name, usualPeriod);
+        const int period = whole(name, usualPeriod, 0);  // with 0, no layer is full
         for (int layer = 1; layer <= layers_; ++layer) {
-            slides.push_back(layer % period);
+            slides.push_back(period > 0 ? layer % period : 1);
         }
         return slides;
     }
@@ -301,6 +309,20 @@ GenerationConfig readGgufGeneration(const GgufHeader& header) {
                       .topK = std::max(0, static_cast<std::int32_t>(topK)),
                       .topP = setting("top_p", 1, 0, 1),
                       .minP = setting("min_p", 0, 0, 1)};
+    result.suppressedTokens = ggufSuppressedTokens(header);
+
+    // As in llama.cpp, the file's penalty counts 64 tokens unless it says otherwise; -1 counts all, and 0 none.
+    const int usualRange = header.contains(prefix + "penalty_repeat") ? 64 : -1;
+    const auto range = header.whole(prefix + "penalty_last_n", usualRange, -1, std::numeric_limits<int>::max());
+    result.penaltyRangeTokens = std::max(0, static_cast<int>(range));
+    if (range == 0) {
+        result.sampler.repeatPenalty = 1;
+    }
+    for (const char* name : {"mirostat", "xtc_probability"}) {
+        if (setting(name, 0, -1e30, 1e30) > 0) {
+            header.refuse(prefix + name, "0: it does not have that sampler. Set the key to 0 with gguf-set-metadata");
+        }
+    }
     return result;
 }
 

@@ -1,2 +1,3 @@
+kvscope_test(generation_config_test SOURCES generation_config_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(model_test SOURCES model_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(synthetic_test SOURCES synthetic_test.cpp LIBRARIES kvscope_model_support)

@@ -30,6 +30,23 @@ std::string describe(const ModelSpec& spec) {
     return text;
 }
 
+// Of the first tokens, against the fixture that the copy was made from.
+double errorAgainst(std::string_view fixture, const ModelCopy& copy) {
+    const Reference reference(fixture);
+    return worstRowError(logitsOf(*loadEngine(copy.path()), reference.firstTokens(5)), reference.logits);
+}
+
+void renameTensors(const ModelCopy& copy, const std::function<std::string(const std::string&)>& rename) {
+    copy.editHeader([&rename](Json& header) {
+        header.erase("__metadata__");
+        Json renamed;
+        for (const auto& [name, entry] : header.items()) {
+            renamed[rename(name)] = entry;
+        }
+        header = renamed;
+    });
+}
+
 // In the form that make_config_expected.py writes.
 Json resolvedValuesOf(const ModelSpec& spec) {
     Json values{{"sizes",
@@ -116,6 +133,14 @@ private Q_SLOTS:
         QTest::newRow("divisors") << R"("rope_scaling": {"type": "longrope", "short_factor": [1]})" << "64 positive";
         QTest::newRow("heads") << R"("model_type": "gpt2", "n_head": 7)" << "n_head is 7";
         QTest::newRow("layers") << R"("model_type": "gemma3_text", "layer_types": ["x"])" << "26 entries";
+        QTest::newRow("no window") << R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])"
+                                   << "no sliding_window is in use";
+        QTest::newRow("bidirectional") << R"("is_causal": false)" << "is_causal is false";
+        QTest::newRow("bidirectional text part")
+            << R"("model_type": "gemma3", "text_config": {"is_causal": false})" << "text_config: is_causal is false";
+        QTest::newRow("unlike layers") << R"("per_layer_config": {"1": {"rms_norm_eps": 0.1}})" << "per_layer_config";
+        QTest::newRow("early GPTQ") << R"("quantization_config": {"group_size": 128, "desc_act": true})" << "GPTQ";
+        QTest::newRow("early AWQ") << R"("quantization_config": {"group_size": 128, "zero_point": true})" << "AWQ";
     }
 
     void aBadConfigIsRefusedByKeyAndValue() {
@@ -128,7 +153,7 @@ private Q_SLOTS:
 
     void anotherFamilyIsRefusedWithThoseThatWork() {
         VERIFY_CONTAINS(errorOf([] { specOf(R"({"model_type": "mixtral"})"); }),
-                        "gemma, gemma2, gemma3, gemma3_text, gpt2, llama, mistral, phi3, qwen2, qwen3");
+                        "gemma, gemma2, gemma3, gemma3_text, gpt2, llama, mistral, ministral, phi3, qwen2, qwen3");
     }
 
     void qwenSlidesOnlyWhenItSaysSoAndThenFromMaxWindowLayersOn() {
@@ -136,6 +161,63 @@ private Q_SLOTS:
             R"({"model_type": "qwen2", "num_hidden_layers": 2, "sliding_window": 7, "max_window_layers": 1)";
         QCOMPARE(describe(specOf(common + "}")), "0/10000/1 0/10000/1 ");
         QCOMPARE(describe(specOf(common + R"(, "use_sliding_window": true})")), "0/10000/1 7/10000/1 ");
+    }
+
+    void layerTypesAreFollowedInEveryFamily() {
+        for (const std::string family :
+             {"llama", "mistral", "ministral", "phi3", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "gpt2"}) {
+            const Json config{{"model_type", family},
+                              {"num_hidden_layers", 2},
+                              {"sliding_window", 7},
+                              {"use_sliding_window", true},
+                              {"layer_types", Json::array({"full_attention", "sliding_attention"})}};
+            const ModelSpec spec = specOf(config.dump());
+            QCOMPARE(fmt::format("{} {} {}", family, spec.layers[0].windowTokens, spec.layers[1].windowTokens),
+                     family + " 0 7");
+        }
+    }
+
+    void aMistralWithMixedLayersMatchesTransformers() {
+        const std::vector<float> expected = readNpy(modelPath("mistral") / "reference_mixed_logits.npy");
+        const auto tokens = Reference("mistral").firstTokens(static_cast<int>(expected.size()) / fixtureVocabulary);
+        const ModelCopy copy("mistral");
+        const double allSliding = worstRowError(logitsOf(*loadEngine(copy.path()), tokens), expected);
+        copy.patch("config.json", R"({"layer_types": ["full_attention", "sliding_attention"]})");
+        const double mixed = worstRowError(logitsOf(*loadEngine(copy.path()), tokens), expected);
+        qInfo("error %.5f, and %.5f with a window in every layer", mixed, allSliding);
+        QVERIFY(mixed < tolerance());
+        QVERIFY(allSliding > 0.1);
+    }
+
+    void eachTypeOfLayerMayHaveItsOwnRotationInAnyFamily() {
+        QCOMPARE(describe(specOf(R"({"model_type": "gemma2", "num_hidden_layers": 2, "sliding_window": 7,
+            "rope_parameters": {"sliding_attention": {"rope_theta": 20}, "full_attention": {"rope_theta": 300}}})")),
+                 "7/20/1 0/300/1 ");
+    }
+
+    void anEmptyRopeScalingDoesNotHideTheRopeParameters() {
+        QCOMPARE(describe(specOf(R"({"model_type": "llama", "num_hidden_layers": 1, "rope_scaling": {},
+                                     "rope_parameters": {"rope_theta": 300}})")),
+                 "0/300/1 ");
+    }
+
+    void gpt2TakesTheOtherFamiliesNamesForItsSizes() {
+        const ModelSpec spec = specOf(R"({"model_type": "gpt2", "hidden_size": 96, "num_attention_heads": 3,
+                                          "num_hidden_layers": 5, "max_position_embeddings": 9})");
+        QCOMPARE(fmt::format("{} {} {} {}", spec.hidden, spec.heads, spec.layers.size(), spec.maxContextTokens),
+                 "96 3 5 9");
+    }
+
+    void gemma3sOuterConfigDecidesWhetherTheHeadIsTied() {
+        QVERIFY(specOf(R"({"model_type": "gemma3", "text_config": {"tie_word_embeddings": false}})").tiedEmbeddings);
+        QVERIFY(!specOf(R"({"model_type": "gemma3", "tie_word_embeddings": false})").tiedEmbeddings);
+    }
+
+    void everyNameOfTheTanhGeluIsRead() {
+        for (const std::string name : {"gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"}) {
+            QCOMPARE(specOf(Json{{"model_type", "gpt2"}, {"activation_function", name}}.dump()).activation,
+                     Activation::GeluTanh);
+        }
     }
 
     void nullTurnsOffWhatAbsenceLeavesAtItsDefault() {
@@ -192,27 +274,113 @@ private Q_SLOTS:
     }
 
     void textTensorsAreFoundUnderEveryPrefix() {
-        const Reference reference("gemma3-multimodal");
         for (const std::string prefix : {"model.", "model.language_model.", "language_model.model."}) {
             const ModelCopy copy("gemma3-multimodal");
-            copy.editHeader([&prefix](Json& header) {
+            renameTensors(copy, [&prefix](const std::string& name) {
                 constexpr std::string_view stored = "language_model.model.";
-                Json renamed;
-                for (const auto& [name, entry] : header.items()) {
-                    renamed[name.starts_with(stored) ? prefix + name.substr(stored.size()) : name] = entry;
-                }
-                header = renamed;
+                return name.starts_with(stored) ? prefix + name.substr(stored.size()) : name;
             });
-            QVERIFY(worstRowError(logitsOf(*loadEngine(copy.path()), reference.firstTokens(5)), reference.logits) <
-                    0.01);
+            QVERIFY(errorAgainst("gemma3-multimodal", copy) < 0.01);
         }
+    }
+
+    void aTrainingWrappersPrefixIsTakenOff() {
+        for (const char* fixture : {"mistral", "gpt2", "gemma3-multimodal"}) {
+            for (const std::string prefix : {"module.", "_orig_mod.", "base_model.model.", "student.net."}) {
+                const ModelCopy copy(fixture);
+                renameTensors(copy, [&prefix](const std::string& name) { return prefix + name; });
+                QVERIFY(errorAgainst(fixture, copy) < 0.01);
+            }
+        }
+    }
+
+    void aWrapperAroundEachLayerIsTakenOff() {
+        const ModelCopy copy("mistral");
+        renameTensors(copy, [](std::string name) {
+            const std::size_t layerEnd = std::string_view("model.layers.0.").size();
+            return name.starts_with("model.layers.") ? name.insert(layerEnd, "_checkpoint_wrapped_module.") : name;
+        });
+        QVERIFY(errorAgainst("mistral", copy) < 0.01);
     }
 
     void aTiedModelWithAHeadOfItsOwnUsesIt() {
         const ModelCopy copy("llama");
         copy.patch("config.json", R"({"tie_word_embeddings": true})");
-        const Reference reference("llama");
-        QVERIFY(worstRowError(logitsOf(*loadEngine(copy.path()), reference.firstTokens(5)), reference.logits) < 0.01);
+        QVERIFY(errorAgainst("llama", copy) < 0.01);
+    }
+
+    void aTiedTableMayBeSavedAsTheHeadAlone() {
+        for (const auto& [fixture, table] : {std::pair{"qwen2", "embed_tokens.weight"}, {"gpt2", "wte.weight"}}) {
+            const ModelCopy copy(fixture);
+            renameTensors(
+                copy, [end = table](const std::string& name) { return name.ends_with(end) ? "lm_head.weight" : name; });
+            QVERIFY(errorAgainst(fixture, copy) < 0.01);
+            copy.patch("config.json", R"({"tie_word_embeddings": false})");
+            VERIFY_CONTAINS(loadError(copy), std::string("no tensor ") + table);
+        }
+    }
+
+    void aTensorThatTheConfigLeavesUnusedIsRefusedByName() {
+        const ModelCopy shallow("mistral");
+        shallow.patch("config.json", R"({"num_hidden_layers": 1})");
+        VERIFY_CONTAINS(loadError(shallow), "has the tensor model.layers.1.input_layernorm.weight, for which");
+        const ModelCopy unbiased("llama-linear");
+        unbiased.patch("config.json", R"({"mlp_bias": false})");
+        VERIFY_CONTAINS(loadError(unbiased), "has the tensor model.layers.0.mlp.down_proj.bias, for which");
+        for (const std::string name : {"lm_head.bias", "score.weight", "model.layers.0.self_attn.q_norm.weight"}) {
+            const ModelCopy copy("qwen2");
+            copy.editHeader([&name](Json& header) { header[name] = header["model.norm.weight"]; });
+            VERIFY_CONTAINS(loadError(copy), "has the tensor " + name);
+        }
+    }
+
+    void leftoversThatDoNotBearOnTheLogitsAreSkipped() {
+        const ModelCopy copy("gpt2");
+        copy.editHeader([](Json& header) {
+            for (const char* name : {"transformer.h.0.attn.bias", "transformer.h.0.attn.masked_bias",
+                                     "model.layers.0.self_attn.rotary_emb.inv_freq", "v_head.summary.weight",
+                                     "model.vision_tower.patch.weight", "multi_modal_projector.norm.weight"}) {
+                header[name] = header["transformer.ln_f.weight"];
+            }
+        });
+        QVERIFY(errorAgainst("gpt2", copy) < 0.01);
+    }
+
+    void oneWeightUnderTwoNamesMustHaveOneValue() {
+        const ModelCopy copy("mistral");
+        copy.editHeader([](Json& header) { header["norm.weight"] = header["model.norm.weight"]; });
+        QVERIFY(errorAgainst("mistral", copy) < 0.01);
+        copy.editHeader([](Json& header) { header["norm.weight"] = header["model.layers.0.input_layernorm.weight"]; });
+        VERIFY_CONTAINS(loadError(copy), "the same weight with different values");
+    }
+
+    void shardsWithNoIndexAreFoundByTheirNames() {
+        const ModelCopy copy("llama");
+        std::filesystem::remove(copy.path() / "model.safetensors.index.json");
+        copy.write("._model-00001-of-00002.safetensors", "macOS's attributes");
+        QVERIFY(errorAgainst("llama", copy) < 0.01);
+        const auto stray = copy.write("model-00001-of-00003.safetensors", "");
+        VERIFY_CONTAINS(loadError(copy), "the shards of more than one checkpoint");
+        std::filesystem::remove(stray);
+        std::filesystem::remove(copy.path() / "model-00001-of-00002.safetensors");
+        VERIFY_CONTAINS(loadError(copy), "model-00001-of-00002.safetensors is missing: it is one of the 2 shards");
+    }
+
+    void gptqAndAwqAreNamedWithARemedyWhereverTheyShow() {
+        const std::string remedy = "Use a GGUF, bitsandbytes 4-bit or unquantised version";
+        const ModelCopy copy("mistral");
+        renameTensors(copy, [](const std::string& name) {
+            return name.ends_with("_proj.weight") ? name.substr(0, name.rfind('.')) + ".qweight" : name;
+        });
+        VERIFY_CONTAINS(loadError(copy), "qweight is quantised with GPTQ or AWQ");
+        VERIFY_CONTAINS(loadError(copy), remedy);
+        std::filesystem::rename(copy.path() / "model.safetensors", copy.path() / "gptq_model-4bit-128g.safetensors");
+        copy.write("quantize_config.json", "{}");
+        VERIFY_CONTAINS(loadError(copy), "is quantised with GPTQ, as its quantize_config.json shows");
+        VERIFY_CONTAINS(loadError(copy), remedy);
+        copy.patch("config.json", R"({"quantization_config": {"quant_method": "awq"}})");
+        VERIFY_CONTAINS(loadError(copy), R"(quant_method is "awq")");
+        VERIFY_CONTAINS(loadError(copy), remedy);
     }
 
     void aMissingTextTensorIsNamed() {

@@ -58,6 +58,11 @@ std::string openError(std::string_view bytes) {
     return errorOf([&] { open(folder.write("m.gguf", bytes)); });
 }
 
+GenerationConfig generationOf(const GgufBuilder& file) {
+    const ScratchFolder folder;
+    return openGguf(folder.write("m.gguf", file.bytes(1024))).config.generation;
+}
+
 std::string fixtureBytes(const char* name) {
     return readFile(modelPath("gguf") / name, 1 << 20);
 }
@@ -275,17 +280,54 @@ private Q_SLOTS:
         QCOMPARE(windowsOf(summaryOf(model("phi3").whole("phi3.attention.sliding_window", 0)).spec), std::vector({0}));
     }
 
+    void aPatternOfSlidingLayersIsFollowedInEveryRotatingFamily() {
+        for (const std::string name : {"llama", "phi3", "qwen2", "qwen3", "gemma"}) {
+            GgufBuilder file = model(name, 3).whole(name + ".attention.sliding_window", 9);
+            file.numbers(name + ".attention.sliding_window_pattern", {0, 1, 1});
+            QCOMPARE(windowsOf(summaryOf(file).spec), std::vector({0, 9, 9}));
+        }
+    }
+
+    void suppressedTokensAndFurtherEndTokensComeFromTheMetadata() {
+        GgufBuilder file = wholeLlama().texts("tokenizer.ggml.tokens", {"a", "b", "c", "d"});
+        file.whole("tokenizer.ggml.fim_sep_token_id", 3).whole("tokenizer.ggml.fim_mid_token_id", 0);
+        file.numbers("tokenizer.ggml.eos_token_ids", {1, 3}).numbers("tokenizer.ggml.suppress_tokens", {2, -1, 9, 0});
+        const GenerationConfig config = generationOf(file);
+        QCOMPARE(config.endTokens, std::vector<TokenId>({3, 1}));
+        QCOMPARE(config.suppressedTokens, std::vector<TokenId>({2, 0}));
+    }
+
+    void thePenaltysRangeIsLlamaCpps() {
+        QCOMPARE(generationOf(wholeLlama()).penaltyRangeTokens, 0);
+        GgufBuilder file = wholeLlama().number("general.sampling.penalty_repeat", 1.5F);
+        QCOMPARE(generationOf(file).penaltyRangeTokens, 64);
+        const auto penaltyWith = [&file](std::int32_t range) {
+            const GenerationConfig config =
+                generationOf(file.set("general.sampling.penalty_last_n", 5, GgufBuilder::bytesOf(range)));
+            return std::pair(config.sampler.repeatPenalty, config.penaltyRangeTokens);
+        };
+        QCOMPARE(penaltyWith(8), std::pair(1.5F, 8));
+        QCOMPARE(penaltyWith(-1), std::pair(1.5F, 0));
+        QCOMPARE(penaltyWith(0), std::pair(1.0F, 0));
+    }
+
+    void aSamplerThatIsNotImplementedIsRefusedByName() {
+        VERIFY_CONTAINS(errorOf([] { generationOf(wholeLlama().whole("general.sampling.mirostat", 2)); }),
+                        "general.sampling.mirostat is 2");
+        VERIFY_CONTAINS(errorOf([] { generationOf(wholeLlama().number("general.sampling.xtc_probability", 0.5F)); }),
+                        "general.sampling.xtc_probability is 0.5");
+    }
+
     void endTokensAndSamplingComeFromTheMetadata() {
         GgufBuilder file = wholeLlama();
         file.whole("tokenizer.ggml.eos_token_id", 1).whole("tokenizer.ggml.eot_token_id", 3);
         file.whole("tokenizer.ggml.eom_token_id", 4294967295);
-        const ScratchFolder folder;
-        const GenerationConfig silent = openGguf(folder.write("a", file.bytes(1024))).config.generation;
+        const GenerationConfig silent = generationOf(file);
         QCOMPARE(silent.endTokens, std::vector<TokenId>({1, 3}));
         QVERIFY(!silent.choosesSampling && silent.sampler.temperature == 0);
 
         file.number("general.sampling.temp", 0.6F).whole("general.sampling.top_k", 20);
-        const GenerationConfig chosen = openGguf(folder.write("b", file.bytes(1024))).config.generation;
+        const GenerationConfig chosen = generationOf(file);
         QVERIFY(chosen.choosesSampling);
         QCOMPARE(chosen.sampler.temperature, 0.6F);
         QCOMPARE(chosen.sampler.topK, 20);
