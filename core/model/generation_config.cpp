@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace kvscope {
@@ -24,7 +25,7 @@ void addEndTokens(const JsonSection& config, std::vector<TokenId>& tokens) {
         return;
     }
     for (const Json& id : value->is_array() ? *value : Json::array({*value})) {
-        if (!id.is_number_integer() || value->size() > maxEndTokens) {
+        if (!id.is_number() || id != std::floor(id.get<double>()) || value->size() > maxEndTokens) {
             config.refuse("eos_token_id", fmt::format("a token id or a list of at most {}", maxEndTokens));
         }
         if (id >= 0 && id < maxConfigCount &&

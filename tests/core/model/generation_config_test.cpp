@@ -54,6 +54,11 @@ private Q_SLOTS:
         QCOMPARE(config.suppressedAtStart, (Ids{2, 9}));
     }
 
+    void anEndTokenMayBeWrittenWithAPoint() {
+        QCOMPARE(generationOf(R"({"eos_token_id": [7.0, 9]})").endTokens, (Ids{2, 7, 9}));
+        VERIFY_CONTAINS(errorOf([] { generationOf(R"({"eos_token_id": 7.5})"); }), "eos_token_id is 7.5");
+    }
+
     void stopStringsAreOneOrAList() {
         QCOMPARE(generationOf(R"({"stop_strings": "Q:"})").stopStrings, std::vector<std::string>{"Q:"});
         QCOMPARE(generationOf(R"({"stop_strings": ["a", "b"]})").stopStrings, (std::vector<std::string>{"a", "b"}));

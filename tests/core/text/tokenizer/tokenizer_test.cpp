@@ -223,10 +223,10 @@ private Q_SLOTS:
     void anOutdatedAddedTokensFileYieldsToTheConfig() {
         const test::ScratchFolder folder;
         copyFixture("mistral", folder);
-        folder.write("added_tokens.json", R"({"<old>": 500, "<b>": 499})");
+        folder.write("added_tokens.json", R"({"<old>": 500, "<z>": 499})");
         folder.write("tokenizer_config.json",
-                     R"({"added_tokens_decoder": {"500": {"content": "<a>"}, "501": {"content": "<b>"}}})");
-        QCOMPARE(Tokenizer(folder.path()).encode("<a><b>"), (Ids{500, 501}));
+                     R"({"added_tokens_decoder": {"500": {"content": "<a>"}, "501": {"content": "<z>"}}})");
+        QCOMPARE(Tokenizer(folder.path()).encode("<a><z>"), (Ids{500, 501}));
     }
 
     void gpt2sEndOfTextIsSpecialWithoutAnySettings() {
