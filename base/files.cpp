@@ -99,6 +99,10 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, FileAccess access) : p
     namespace fs = std::filesystem;
     std::error_code error;
     if (const auto status = fs::status(path, error); !fs::exists(status) || fs::is_regular_file(status)) {
+        if (fs::exists(status) &&
+            (status.permissions() & (fs::perms::group_all | fs::perms::others_all)) == fs::perms::none) {
+            access = FileAccess::OwnerOnly;  // a private file stays private
+        }
         path_ = resolvedPath(path).value_or(path);  // a link stays a link
         partialPath_ = fs::path(path_).concat(fmt::format(".{:08x}.partial", std::random_device()()));
     }

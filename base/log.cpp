@@ -26,12 +26,16 @@ std::filesystem::path logFileOf(std::string_view program) {
 }
 
 void startLogFile(std::string_view program) {
+    spdlog::drop(loggerName);
+    const std::filesystem::path file = logFileOf(program);
+    if (std::error_code ignored; std::filesystem::is_fifo(file, ignored)) {
+        return;  // opening it would wait for a reader
+    }
     try {
-        spdlog::drop(loggerName);
-        const auto logger =
-            spdlog::rotating_logger_mt(loggerName, toUtf8(logFileOf(program)), rotateAtBytes, olderFilesKept);
+        const auto logger = spdlog::rotating_logger_mt(loggerName, toUtf8(file), rotateAtBytes, olderFilesKept);
         logger->flush_on(spdlog::level::info);
-        logger->set_error_handler([](const std::string&) {});  // a full disk must not spoil the terminal's output
+        // The log ends quietly at its first failure. After a failed rotation, spdlog has no file left to write to.
+        logger->set_error_handler([](const std::string&) { spdlog::drop(loggerName); });
         logger->info("KVScope {} started", KVSCOPE_VERSION);
     } catch (const spdlog::spdlog_ex&) {
         spdlog::drop(loggerName);

@@ -30,8 +30,19 @@ bool removeAbandonedMarkers(const fs::path& folder) {
     return found;
 }
 
+// Captures hold prompts, and an older KVScope, a copy or a backup may have left them readable by all.
+void makeStatePrivate() {
+    makePrivateFolder(stateFolder());
+    std::error_code error;
+    for (fs::directory_iterator entry(stateFolder() / "captures", error), end; entry != end; entry.increment(error)) {
+        if (entry->path().extension() == ".kvcap" && !entry->is_symlink(error)) {
+            restrictToOwner(entry->path());
+        }
+    }
+}
+
 std::string tailOf(const fs::path& logFile) {
-    std::string text = fs::exists(logFile) ? readFile(logFile, 64 << 20) : "";
+    std::string text = fileSizeOf(logFile) ? readFile(logFile, 64 << 20) : "";
     std::size_t start = text.size();
     for (int line = 0; line <= tailLines && start != std::string::npos; ++line) {
         start = start == 0 ? std::string::npos : text.rfind('\n', start - 1);
@@ -47,6 +58,7 @@ std::string tailOf(const fs::path& logFile) {
 
 ProgramRun::ProgramRun(const std::string& program) {
     surviveFileSizeLimit();
+    makeStatePrivate();
     std::string problem;
     try {
         const fs::path folder = stateFolder() / "running" / program;

@@ -1,6 +1,7 @@
 // terminal.h for Linux.
 #include "platform/terminal.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 namespace kvscope {
@@ -9,7 +10,15 @@ std::vector<std::string> programArguments(int count, const char* const* words) {
     return {words, words + count};
 }
 
-void prepareTerminal() {}
+// The number of a closed standard stream would go to the next file that is opened, such as the log, and the answer
+// would be written into that file. Each gets a descriptor that is open the wrong way, so that using it still fails.
+void prepareTerminal() {
+    for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+        if (fcntl(descriptor, F_GETFD) < 0) {
+            open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+        }
+    }
+}
 
 bool isTerminal(std::FILE* stream) {
     return isatty(fileno(stream)) != 0;
