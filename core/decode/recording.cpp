@@ -2,7 +2,7 @@
 
 #include "error.h"
 #include "log.h"
-#include "report/capture_file.h"
+#include "report/fault_captures.h"
 #include "text/tokenizer/text_stream.h"
 
 #include <fmt/chrono.h>
@@ -82,7 +82,7 @@ SharedCapture finishCapture(Capture capture, const Engine& engine) {
     addPieces(capture, engine.model());
     if (const auto& folder = engine.options().captureFolder; capture.fault && !folder.empty()) {
         try {
-            capture.file = saveFaultCapture(capture, folder);
+            capture.file = keepFaultCapture(capture, folder);
         } catch (const Error& error) {
             logError(fmt::format("The fault's capture was not saved. {}", error.what()));
         }

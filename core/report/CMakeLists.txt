@@ -5,6 +5,7 @@ target_sources(kvscope_core PRIVATE
     capture_writer.cpp
     environment.cpp
     fault.cpp
+    fault_captures.cpp
     json_lines.cpp
     json_values.cpp
     npy.cpp

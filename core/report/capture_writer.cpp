@@ -7,14 +7,11 @@
 #include "report/json_values.h"
 
 #include <algorithm>
-#include <random>
 
 namespace kvscope {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view faultPrefix = "fault-";
 
 OrderedJson sequenceJson(const CapturedSequence& sequence) {
     const SamplerSettings& sampler = sequence.sampler;
@@ -137,31 +134,10 @@ OrderedJson stepJson(const CapturedStep& step) {
     return {{"draws", step.draws}, {"feeds", std::move(feeds)}};
 }
 
-void removeOldest(const fs::path& folder, const fs::path& kept, const CaptureLimits& limits) {
-    std::error_code ignored;  // another process may be doing the same
-    std::vector<std::pair<fs::file_time_type, fs::path>> older;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-        if (entry.path() != kept && toUtf8(entry.path().filename()).starts_with(faultPrefix) &&
-            entry.path().extension() == ".kvcap") {
-            older.emplace_back(entry.last_write_time(ignored), entry.path());
-        }
-    }
-    std::sort(older.rbegin(), older.rend());
-    std::size_t files = 1;
-    std::uint64_t bytes = fs::file_size(kept, ignored);
-    for (const auto& [time, path] : older) {
-        const std::uint64_t size = fs::file_size(path, ignored);
-        bytes += ignored ? 0 : size;
-        if (++files > limits.files || bytes > limits.bytes) {
-            fs::remove(path, ignored);
-        }
-    }
-}
-
 }  // namespace
 
 void writeCapture(const Capture& capture, const fs::path& path) {
-    AtomicFile file(path);
+    AtomicFile file(path, FileAccess::OwnerOnly);
     file.write(toLine(headerJson(capture)));
     for (const CapturedStep& step : capture.steps) {
         file.write(toLine(stepJson(step)));
@@ -171,19 +147,6 @@ void writeCapture(const Capture& capture, const fs::path& path) {
 
 fs::path defaultCaptureFolder() {
     return stateFolder() / "captures";
-}
-
-fs::path saveFaultCapture(const Capture& capture, const fs::path& folder, const CaptureLimits& limits) {
-    std::error_code error;
-    if (fs::create_directories(folder, error)) {
-        fs::permissions(folder, fs::perms::owner_all, error);  // captures hold prompts
-    }
-    std::string time = capture.created;
-    std::erase_if(time, [](char character) { return character == '-' || character == ':'; });
-    auto path = folder / fmt::format("{}{}-{:08x}.kvcap", faultPrefix, time, std::random_device()());
-    writeCapture(capture, path);
-    removeOldest(folder, path, limits);
-    return path;
 }
 
 }  // namespace kvscope

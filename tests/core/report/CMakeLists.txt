@@ -1,1 +1,2 @@
 kvscope_test(report_test SOURCES report_test.cpp LIBRARIES kvscope_model_support)
+kvscope_test(privacy_test SOURCES privacy_test.cpp LIBRARIES kvscope_test_shell)

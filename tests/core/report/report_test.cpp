@@ -91,19 +91,6 @@ private Q_SLOTS:
         QCOMPARE(fileCount(folder.path()), 1);
     }
 
-    void faultCapturesStayWithinTheirCapAndSpareOtherFiles() {
-        const Capture capture = parseCapture(sampleText(), "sample");
-        const ScratchFolder folder;
-        folder.write("mine.kvcap", "");
-        for (int count = 0; count < 5; ++count) {
-            QVERIFY(exists(saveFaultCapture(capture, folder.path(), {.files = 3})));
-        }
-        QCOMPARE(fileCount(folder.path()), 4);
-        QVERIFY(exists(saveFaultCapture(capture, folder.path(), {.bytes = 2 * sampleText().size()})));
-        QCOMPARE(fileCount(folder.path()), 3);
-        QVERIFY(exists(folder.path() / "mine.kvcap"));
-    }
-
     void aBugReportHasNoPrivateTextUnlessAskedTo() {
         qputenv("HOME", "/home/someone");
         qputenv("HF_TOKEN", "hf_secret");
