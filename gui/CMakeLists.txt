@@ -24,11 +24,14 @@ add_library(kvscope_gui STATIC
     chat/composer.cpp
     chat/constraint_editor.cpp
     chat/conversation.cpp
+    chat/draft.h
+    chat/false_markup.cpp
     chat/highlights.cpp
     chat/markdown.cpp
     chat/message_editor.cpp
     chat/message_field.cpp
     chat/raw_view.cpp
+    chat/selection_source.cpp
     chat/text_marks.cpp
     chat/thought.cpp
     chat/transcript_accessible.cpp
@@ -47,6 +50,7 @@ add_library(kvscope_gui STATIC
     faults/faults_panel.cpp
     faults/recording.cpp
     history/branch_tree.cpp
+    history/conversation_captures.cpp
     history/conversation_export.cpp
     history/conversation_file.cpp
     history/conversation_list.cpp

@@ -3,6 +3,7 @@
 #include "faults/faults_panel.h"
 #include "files.h"
 #include "main_window.h"
+#include "platform/interrupt.h"
 #include "platform/terminal.h"
 #include "program_run.h"
 #include "report/capture_file.h"
@@ -130,6 +131,7 @@ void reportWhileStarting(QtMsgType type, const QMessageLogContext& /*context*/, 
 
 // Returns once the window and its model are gone: with the arguments for a restart, if the user wants one.
 std::optional<QStringList> showWindow(const Launch& launch, const std::optional<CrashReport>& earlierCrash) {
+    const InterruptScope interrupt(Interrupts::AnyRequestToEnd);
     std::optional<QStringList> restart;
     const Preferences preferences;
     applyTheme(launch.theme.value_or(preferences.theme()));
@@ -142,6 +144,16 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
         restart = arguments + QStringList{"--theme=" + launch.themeName};
         QApplication::exit();
     });
+    // A signal quits as the menu does. The callback runs on a thread of its own.
+    const std::stop_callback quitOnSignal(interrupt.token(), [&window] {
+        const auto quit = [&window] {
+            if (window.close()) {
+                QApplication::exit();
+            }
+        };
+        QMetaObject::invokeMethod(&window, quit, Qt::QueuedConnection);
+    });
+    QObject::connect(qApp, &QApplication::commitDataRequest, &window, [&window] { window.history().saveAndWait(); });
     startWindow(window, plan, preferences);
     window.show();
     if (launch.prompt.isEmpty() && !launch.start.hasCapture) {
@@ -190,6 +202,7 @@ void runApplication(int argc, char** argv, const Launch& launch) {
 
 int main(int argc, char** argv) {
     using namespace kvscope;
+    surviveFileSizeLimit();  // Qt writes its caches before there is a ProgramRun
     try {
         if (const std::optional<Launch> launch = readCommandLine(argc, argv)) {
             runApplication(argc, argv, *launch);

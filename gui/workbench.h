@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/answer_context.h"
+#include "chat/draft.h"
 #include "chat/highlights.h"
 #include "engine_bridge.h"
 #include "faults/fault_list.h"
@@ -54,6 +55,7 @@ public:
     const Conversation& conversation() const { return conversation_; }
     EngineBridge& bridge() { return bridge_; }
     Highlights& highlights() { return highlights_; }
+    Draft& draft() { return draft_; }
 
     // That of the latest load, which may have failed.
     const ModelChoice& requestedChoice() const { return requested_; }
@@ -111,7 +113,7 @@ public:
     void switchBranch(int turn, int offset);
 
     // For a saved conversation. An answer under way stops.
-    void replaceConversation(BranchTree tree, std::vector<Turn> turns);
+    void replaceConversation(BranchTree tree, std::vector<Turn> turns, const QString& draft = {});
     void replaceSettings(ChatSettings settings, std::optional<Constraint> constraint);
 
     // Has the model go on with `text` as it is, with no template, system prompt or earlier turn. It is added to the
@@ -225,6 +227,7 @@ Q_SIGNALS:
     void inspectedStepChanged();
 
     void faultChosen(int row);
+    void answerCaptured(const QString& fileName);  // a fault has left a capture with the conversation's text
     void recordingChanged();
     void fileJobsChanged();
     void commandFailed(const QString& message);  // a lab run, or the opening or saving of a capture
@@ -312,6 +315,7 @@ private:
     SharedCapture shownCapture_;
     Conversation recording_;
     Highlights highlights_;
+    Draft draft_;
     int fileJobs_ = 0;
     EngineBridge bridge_;
     Inspection* inspection_;

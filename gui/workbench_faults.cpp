@@ -55,6 +55,9 @@ void Workbench::noteEnding(const Answer& answer) {
 
 void Workbench::listFaults(const Answer& answer) {
     const auto list = [&](const SharedCapture& capture, const QString& outcome) {
+        if (!capture->file.empty()) {
+            Q_EMIT answerCaptured(QString::fromStdString(toUtf8(capture->file.filename())));
+        }
         const QString discarded = "That answer had been discarded already.";
         const bool isShown = conversation_.rowOfSequence(answer.sequence).has_value();
         const std::optional<int> row = faults_.rowOf(capture);  // a device fails for all candidates at once

@@ -118,13 +118,14 @@ void Workbench::newChat() {
     replaceConversation({}, {});
 }
 
-void Workbench::replaceConversation(BranchTree tree, std::vector<Turn> turns) {
+void Workbench::replaceConversation(BranchTree tree, std::vector<Turn> turns, const QString& draft) {
     abandonAnswer();
     closeRecording();
     chosenCandidate_.reset();
     Q_EMIT conversationEnding();
     firstLiveId_ = tree.nextId();
     conversation_.assign(std::move(tree), std::move(turns));
+    draft_.replace(draft);
     announcePath();
 }
 

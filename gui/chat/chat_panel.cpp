@@ -56,6 +56,15 @@ QString captionOf(const Capture& capture) {
     return QString("A recording of %1, made %2").arg(subject, shortened(capture.created, longest)) + batch + file;
 }
 
+QString placementAndNotesOf(const ModelSummary& model) {
+    QStringList lines{QString::fromStdString(model.placement)};
+    for (const std::string& note : model.notes) {
+        lines << QString::fromStdString(note);
+    }
+    lines.removeAll(QString());
+    return lines.join('\n');
+}
+
 }  // namespace
 
 ChatPanel::ChatPanel(Workbench& workbench, QWidget* downloads)
@@ -211,6 +220,7 @@ QWidget* ChatPanel::makeChat() {
     TranscriptView* transcript = makeTranscript("transcript", workbench_, *overlay_, workbench_.conversation());
     edits_ = new EditLink(workbench_, *transcript);
     connect(transcript, &TranscriptView::editOrphaned, composer_, &Composer::restore);
+    connect(transcript, &TranscriptView::unsentEditChanged, &workbench_.draft(), &Draft::setEdit);
     auto* candidates = new CandidateGrid(workbench_, *overlay_);
     connect(candidates, &CandidateGrid::kept, this, qOverload<>(&QWidget::setFocus));
     auto* chat = new QWidget;
@@ -262,7 +272,7 @@ void ChatPanel::refreshBanners() {
     const bool isLoading = workbench_.activity() == Activity::Loading;
     const bool showsFallback = model && !capture && workbench_.restartReason().isEmpty();
     fallback_->setMessage(showsFallback ? QString::fromStdString(model->deviceFallback) : QString());
-    placement_->setMessage(showsFallback ? QString::fromStdString(model->placement) : QString());
+    placement_->setMessage(showsFallback ? placementAndNotesOf(*model) : QString());
     deviceLost_->setMessage(workbench_.restartReason());
     recording_->setMessage(capture ? captionOf(*capture) : QString());
     weightsLost_->setMessage(workbench_.needsReload() && !isLoading

@@ -49,7 +49,16 @@ Composer::Composer(Workbench& workbench, QWidget* constraintToggle)
     layout->addLayout(spareRow_);
     layout->addLayout(buttons_);
 
-    connect(box_, &MessageField::textChanged, this, &Composer::refresh);
+    connect(box_, &MessageField::textChanged, this, [this] {
+        workbench_.draft().setMessage(box_->text());
+        refresh();
+    });
+    connect(&workbench.draft(), &Draft::replaced, this, [this] {
+        sendsWhenReady_ = false;  // the text that was waiting has left with its conversation
+        const QSignalBlocker notTyped(box_);
+        box_->setText(workbench_.draft().message());
+        refresh();
+    });
     connect(box_, &MessageField::submitted, this, [this](Qt::KeyboardModifiers modifiers) {
         submit(offersCompletion_ && modifiers.testFlag(Qt::ControlModifier));
     });

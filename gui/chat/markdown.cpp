@@ -1,5 +1,7 @@
 #include "chat/markdown.h"
 
+#include "chat/false_markup.h"
+
 #include <QStringList>
 #include <md4c.h>
 
@@ -27,10 +29,13 @@ QString decodeEntity(const QString& entity) {
     return entity;
 }
 
-// Receives md4c's callbacks. The text that they pass points into the source, which makes the offsets exact.
+// Receives md4c's callbacks. The text that they pass points into the masked source, which makes the offsets exact.
 class PassageBuilder {
 public:
-    explicit PassageBuilder(std::string_view source) : source_(source) {}
+    explicit PassageBuilder(std::string_view source) : source_(source), masked_(maskFalseMarkup(source)) {}
+
+    // What md4c is to read.
+    std::string_view masked() const { return masked_; }
 
     std::vector<Passage> take() { return std::move(passages_); }
 
@@ -98,9 +103,11 @@ public:
         } else if (type == MD_SPAN_IMG && step > 0) {
             append("image: ", Passage::noSource, {.address = true});
         } else if (type == MD_SPAN_IMG) {
-            appendAddress(static_cast<const MD_SPAN_IMG_DETAIL*>(detail)->src);
+            const auto* image = static_cast<const MD_SPAN_IMG_DETAIL*>(detail);
+            appendAddress(image->src, image->title);
         } else if (type == MD_SPAN_A && step < 0) {
-            appendAddress(static_cast<const MD_SPAN_A_DETAIL*>(detail)->href);
+            const auto* link = static_cast<const MD_SPAN_A_DETAIL*>(detail);
+            appendAddress(link->href, link->title);
         }
     }
 
@@ -112,15 +119,33 @@ public:
         } else if (type == MD_TEXT_NULLCHAR) {
             append(QChar(QChar::ReplacementCharacter), Passage::noSource, style);
         } else {
-            const QString text = textOf(bytes);
-            append(type == MD_TEXT_ENTITY ? decodeEntity(text) : text, offsetOf(bytes), style);
+            const int offset = offsetOf(bytes);
+            const QString text = unmasked(bytes, offset);
+            takeItemNumberBefore(offset);
+            append(type == MD_TEXT_ENTITY ? decodeEntity(text) : text, offset, style);
         }
     }
 
 private:
     // QString::fromUtf8 drops a byte-order mark at the start, which would shift the offsets after it.
-    static QString textOf(std::string_view bytes) {
-        return QString::fromStdString(' ' + std::string(bytes)).remove(0, 1);
+    QString unmasked(std::string_view bytes, int offset) const {
+        const std::string_view written = offset == Passage::noSource ? bytes : source_.substr(offset, bytes.size());
+        return QString::fromStdString(' ' + std::string(written)).remove(0, 1);
+    }
+
+    // md4c gives only a list's first number. The others may skip or repeat, and are shown as they were written.
+    void takeItemNumberBefore(int offset) {
+        Passage& passage = current();
+        if (offset == Passage::noSource || !passage.text.isEmpty() || !passage.marker.endsWith('.')) {
+            return;
+        }
+        constexpr std::string_view digits = "0123456789";
+        const std::string_view before = source_.substr(0, offset);
+        const std::string_view markup = before.substr(before.rfind('\n') + 1);
+        if (const std::size_t last = markup.find_last_of(digits); last != std::string_view::npos) {
+            const std::size_t first = markup.find_last_not_of(digits, last) + 1;
+            passage.marker = QString::fromStdString(std::string(markup.substr(first, last + 2 - first)));
+        }
     }
 
     void beginBlock(Passage::Kind kind) {
@@ -157,7 +182,8 @@ private:
     void enterCode(const MD_ATTRIBUTE& language) {
         constexpr qsizetype longest = 40;
         beginBlock(Passage::Kind::Code);
-        next_.language = QString::fromUtf8(language.text, language.size).left(longest);
+        next_.language =
+            unmasked({language.text, language.size}, offsetOf({language.text, language.size})).left(longest);
     }
 
     void enterCell(MD_ALIGN align) {
@@ -182,18 +208,34 @@ private:
     int offsetOf(std::string_view bytes) const {
         const std::less<const char*> before;
         const bool inSource =
-            !before(bytes.data(), source_.data()) && before(bytes.data(), source_.data() + source_.size());
-        return inSource ? static_cast<int>(bytes.data() - source_.data()) : Passage::noSource;
+            !before(bytes.data(), masked_.data()) && before(bytes.data(), masked_.data() + masked_.size());
+        return inSource ? static_cast<int>(bytes.data() - masked_.data()) : Passage::noSource;
     }
 
-    void appendAddress(const MD_ATTRIBUTE& address) {
-        const std::string_view bytes(address.text, address.size);
-        const QString text = textOf(bytes);
-        if (!current().text.endsWith(text)) {
-            append(" (", Passage::noSource, {.address = true});
-            append(text, offsetOf(bytes), {.address = true});
-            append(")", Passage::noSource, {.address = true});
+    // One with an ampersand in it is a copy, which is looked for from the text before it on.
+    std::pair<QString, int> textAndOffsetOf(const MD_ATTRIBUTE& attribute) const {
+        const std::string_view bytes(attribute.text, attribute.size);
+        int offset = offsetOf(bytes);
+        if (offset == Passage::noSource && !bytes.empty()) {
+            const std::size_t found = masked_.find(bytes, lastOffset_);
+            offset = found == std::string::npos ? Passage::noSource : static_cast<int>(found);
         }
+        return {unmasked(bytes, offset), offset};
+    }
+
+    void appendAddress(const MD_ATTRIBUTE& address, const MD_ATTRIBUTE& title) {
+        const auto [text, offset] = textAndOffsetOf(address);
+        const bool isShownAlready = text.isEmpty() || current().text.endsWith(text);
+        if (isShownAlready && title.size == 0) {
+            return;
+        }
+        append(" (", Passage::noSource, {.address = true});
+        append(text, offset, {.address = true});
+        if (const auto [titleText, titleOffset] = textAndOffsetOf(title); !titleText.isEmpty()) {
+            append(" ", Passage::noSource, {.address = true});
+            append(titleText, titleOffset, {.address = true});
+        }
+        append(")", Passage::noSource, {.address = true});
     }
 
     void append(const QString& text, int offset, const TextStyle& style) {
@@ -207,6 +249,7 @@ private:
             passage.sources.resize(passage.text.size(), Passage::noSource);
             return;
         }
+        lastOffset_ = offset;
         // What came without an offset, such as indentation, stands for the bytes just before this text.
         int earlier = offset;
         for (auto source = passage.sources.rbegin();
@@ -228,6 +271,8 @@ private:
     }
 
     std::string_view source_;
+    std::string masked_;
+    int lastOffset_ = 0;  // of the text that was last appended
     std::vector<Passage> passages_;
     Passage next_;                                      // what the next passage starts as
     bool isOpen_ = false;                               // whether text goes on in the last passage
@@ -269,7 +314,8 @@ std::vector<Passage> parseMarkdown(std::string_view source) {
     };
 
     PassageBuilder builder(source);
-    if (md_parse(source.data(), static_cast<MD_SIZE>(source.size()), &parser, &builder) != 0) {
+    const std::string_view masked = builder.masked();
+    if (md_parse(masked.data(), static_cast<MD_SIZE>(masked.size()), &parser, &builder) != 0) {
         return literalPassages(QString::fromStdString(std::string(source)));
     }
     return builder.take();

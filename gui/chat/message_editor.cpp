@@ -36,6 +36,7 @@ MessageEditor::MessageEditor(QWidget* parent)
     column->addLayout(buttons);
 
     connect(box_, &MessageField::textChanged, this, &MessageEditor::refresh);
+    connect(box_, &MessageField::textChanged, this, &MessageEditor::textChanged);
     connect(box_, &MessageField::submitted, accept_, &QPushButton::click);
     connect(accept_, &QPushButton::clicked, this, &MessageEditor::accepted);
     connect(cancel, &QPushButton::clicked, this, &MessageEditor::cancelled);

@@ -22,6 +22,7 @@ public:
     void setAllowed(bool isAllowed);
 
 Q_SIGNALS:
+    void textChanged();
     void accepted();
     void cancelled();
     void heightWanted();

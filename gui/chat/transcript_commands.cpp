@@ -56,6 +56,7 @@ void TranscriptView::copy(const ButtonRef& button, const QString& text) {
 void TranscriptView::makeEditor() {
     editor_ = new MessageEditor(viewport());
     connect(editor_, &MessageEditor::heightWanted, this, &TranscriptView::fitEditor);
+    connect(editor_, &MessageEditor::textChanged, this, &TranscriptView::announceEdit);
     connect(editor_, &MessageEditor::cancelled, this, &TranscriptView::closeEditor);
     connect(editor_, &MessageEditor::accepted, this, [this] {
         const int turn = *editedTurn_;
@@ -79,8 +80,8 @@ void TranscriptView::edit(int turn, const QString& text) {
     editedTurn_ = chosenTurn_ = turn;
     editor_->setAllowed(allows(turn, TurnCommand::Edit));
     editor_->setGeometry(turnRect(turn));
-    editor_->open(text, turns()[turn].role == Turn::Role::User);
     textBeforeEdit_ = QString::fromStdString(turns()[turn].text);
+    editor_->open(text, turns()[turn].role == Turn::Role::User);
     fitEditor();
 }
 
@@ -98,7 +99,13 @@ void TranscriptView::closeEditor() {
         editor_->hide();
         rows_.overrideHeight(*turn, std::nullopt);
         holdInPlace(*turn, turnRect(*turn).top());
+        announceEdit();
     }
+}
+
+void TranscriptView::announceEdit() {
+    const QString text = editor_->text();
+    Q_EMIT unsentEditChanged(editedTurn_ && text != textBeforeEdit_ ? text : QString());
 }
 
 }  // namespace kvscope

@@ -1,4 +1,5 @@
 // The part of transcript_view.h that follows the pointer and the keys.
+#include "chat/selection_source.h"
 #include "chat/transcript_view.h"
 #include "wording.h"
 
@@ -77,6 +78,16 @@ QString TranscriptView::selectedText() const {
     for (int turn = 0; turn < rows_.size(); ++turn) {
         if (const auto selection = selectionIn(turn)) {
             parts << rows_.contents(turn).text(selection->begin, selection->end);
+        }
+    }
+    return parts.join("\n\n");
+}
+
+QString TranscriptView::selectedSource() const {
+    QStringList parts;
+    for (int turn = 0; turn < rows_.size(); ++turn) {
+        if (const auto selection = selectionIn(turn)) {
+            parts << sourceOfSelection(turns()[turn], rows_.isUnfolded(turn), selection->begin, selection->end);
         }
     }
     return parts.join("\n\n");
@@ -195,7 +206,7 @@ void TranscriptView::keyPressEvent(QKeyEvent* event) {
     if (rows_.size() == 0 || (editedTurn_ && !hasFocus())) {
         event->ignore();  // the editor passes on the keys that it has no use for
     } else if (event->matches(QKeySequence::Copy) && anchor_ != cursor_) {
-        QApplication::clipboard()->setText(selectedText());
+        QApplication::clipboard()->setText(selectedSource());
     } else if (event->matches(QKeySequence::SelectAll)) {
         anchor_ = {};
         cursor_ = {.turn = rows_.size() - 1, .text = TextPosition::last()};
@@ -221,7 +232,9 @@ void TranscriptView::contextMenuEvent(QContextMenuEvent* event) {
     auto* menu = new QMenu(this);
     menu->setObjectName("messageMenu");
     menu->setAttribute(Qt::WA_DeleteOnClose);
-    menu->addAction("Copy selection", this, [this] { QApplication::clipboard()->setText(selectedText()); })
+    menu->addAction("Copy selection", this, [this] { QApplication::clipboard()->setText(selectedSource()); })
+        ->setEnabled(anchor_ != cursor_);
+    menu->addAction("Copy selection as shown", this, [this] { QApplication::clipboard()->setText(selectedText()); })
         ->setEnabled(anchor_ != cursor_);
 
     std::vector<TurnButton> buttons = rows_.layout(turn).buttons();

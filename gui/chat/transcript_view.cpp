@@ -129,6 +129,7 @@ void TranscriptView::removeFrom(int firstTurn) {
     if (losesEditor) {
         editedTurn_.reset();
         editor_->hide();
+        announceEdit();
     }
     forgetPointer();
     rows_.truncate(firstTurn);

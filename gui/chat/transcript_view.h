@@ -53,7 +53,10 @@ public:
     QRect buttonRect(int turn, TurnCommand command) const;
     int turnAt(int viewportY) const;
 
+    // As it is shown, and as it was written.
     QString selectedText() const;
+    QString selectedSource() const;
+
     QString textOf(int turn) const;
 
     // The turn that the keys act on: the one last clicked or moved to, or else the last.
@@ -74,7 +77,8 @@ Q_SIGNALS:
     void tokenStepRequested(int offset);
     void commandRequested(int turn, kvscope::TurnCommand command);  // one that the view cannot carry out itself
     void edited(int turn, const QString& text);
-    void editOrphaned(const QString& text);  // its turn left the view
+    void unsentEditChanged(const QString& text);  // empty while the editor is closed or unchanged
+    void editOrphaned(const QString& text);       // its turn left the view
 
 protected:
     bool event(QEvent* event) override;
@@ -151,6 +155,7 @@ private:
     void makeEditor();
     void fitEditor();
     void closeEditor();
+    void announceEdit();
 
     const Conversation& conversation_;
     std::optional<int> candidate_;

@@ -30,6 +30,13 @@ std::string fenced(const std::string& text) {
     return fence + '\n' + text + '\n' + fence;
 }
 
+// The user's own text is no Markdown, so it is fenced if a reader could take any of it for markup.
+std::string asTyped(const std::string& text) {
+    static const QRegularExpression markup(R"([\\`*_\[<&~|]|^\s*(?:[-+#>=]|\d+[.)])|^(?: {4}|\t))",
+                                           QRegularExpression::MultilineOption);
+    return QString::fromStdString(text).contains(markup) ? fenced(text) : text;
+}
+
 // An answer that was cut off inside a block of code would take all that follows into it.
 std::string withClosedFence(const std::string& text) {
     static const QRegularExpression fenceLine("^( {0,3})(`{3,}(?=[^`\\n]*$)|~{3,})(.*)$",
@@ -53,12 +60,13 @@ std::string markdownOf(const QString& title, const std::string& systemPrompt, co
         markdown += "\n## " + speaker + "\n\n" + text + '\n';
     };
     if (!systemPrompt.empty()) {
-        add("System prompt", withClosedFence(systemPrompt));
+        add("System prompt", asTyped(systemPrompt));
     }
     for (const Turn& turn : conversation.turns()) {
         const QString model = turn.modelName.isEmpty() ? "Assistant" : turn.modelName;
-        add(turn.role == Turn::Role::User ? "You" : literalLine(model) + (turn.isEdited ? " (edited)" : ""),
-            turn.constraint || turn.isPlain ? fenced(turn.text) : withClosedFence(turn.text));
+        const bool isQuestion = turn.role == Turn::Role::User;
+        const auto format = turn.constraint || turn.isPlain ? fenced : isQuestion ? asTyped : withClosedFence;
+        add(isQuestion ? "You" : literalLine(model) + (turn.isEdited ? " (edited)" : ""), format(turn.text));
     }
     return markdown;
 }
@@ -66,9 +74,13 @@ std::string markdownOf(const QString& title, const std::string& systemPrompt, co
 }  // namespace
 
 std::string exportConversation(SavedConversation saved, ExportFormat format) {
-    const QString title = titleOf(saved.heading, saved.content.turns.front().text);
     Conversation conversation;
+    const bool isOnlyDraft = saved.content.turns.empty();
+    const QString title = titleOf(saved.heading, isOnlyDraft ? saved.content.draft : saved.content.turns.front().text);
     conversation.assign(std::move(saved.content.tree), std::move(saved.content.turns));
+    if (isOnlyDraft) {
+        conversation.append({.role = Turn::Role::User, .text = std::move(saved.content.draft)});
+    }
     if (format == ExportFormat::Markdown) {
         return markdownOf(title, saved.content.systemPrompt, conversation);
     }

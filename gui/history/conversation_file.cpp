@@ -9,17 +9,6 @@
 namespace kvscope {
 namespace {
 
-void makePrivateFolder(const std::filesystem::path& folder) {
-    std::error_code error;
-    if (std::filesystem::create_directories(folder, error)) {
-        std::error_code ignored;  // some file systems have no permissions
-        std::filesystem::permissions(folder, std::filesystem::perms::owner_all, ignored);
-    }
-    if (error) {
-        throw Error("Cannot make the folder {}: {}.", toUtf8(folder), error.message());
-    }
-}
-
 // What a process that was killed while saving left beside the file.
 void removePartialCopies(const std::filesystem::path& file) {
     const std::string prefix = toUtf8(file.filename()) + '.';

@@ -27,7 +27,7 @@ public:
     void rename(const QString& title);
 
     // Where the file is not this object's to write, it takes a new name and is saved as a copy. A conversation with no
-    // messages has no file. After an Error it stays unsaved.
+    // messages and no draft has no file. After an Error it stays unsaved.
     void save();
 
     // These need the lock. `remove` returns what `restore` puts back: under a new name, if the old one is taken.
@@ -60,7 +60,7 @@ private:
 // A pipe in the file's place is refused rather than waited for.
 std::string readConversationBytes(const std::filesystem::path& file);
 
-// Its own title, or else the start of its first question.
+// Its own title, or else the start of its first question, or of its draft.
 QString titleOf(const ConversationHeading& heading, std::string_view firstQuestion);
 
 }  // namespace kvscope

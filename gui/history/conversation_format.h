@@ -6,6 +6,8 @@
 
 #include <QDateTime>
 
+#include <set>
+
 namespace kvscope {
 
 inline constexpr const char* conversationFormat = "kvscope-conversation";
@@ -28,7 +30,9 @@ struct ConversationContent {
     std::string systemPrompt;
     AnswerOptions answer;  // its sampling, token limit and constraint
     BranchTree tree;
-    std::vector<Turn> turns;  // by rising id
+    std::vector<Turn> turns;         // by rising id
+    std::string draft;               // typed, and not sent
+    std::set<std::string> captures;  // the names of the files that its faults left in the folder of captures
 };
 
 struct SavedConversation {
@@ -53,15 +57,15 @@ class ConversationEncoder {
 public:
     enum class Change { None, ShownBranch, Settings, Messages };  // each outweighs those before it
 
-    // `content.turns` need hold only those that are new or may have changed.
+    // `content` need hold only the turns and the captures that are new or may have changed.
     Change update(const ConversationContent& content);
 
     // Whatever it gives can be read again: past the reader's limits, the oldest answers go without their tokens.
     std::string encode(const ConversationHeading& heading) const;
 
-    // Of every branch, in the order of writing.
+    // Of every branch, in the order of writing, and then the draft.
     std::vector<std::string_view> texts() const;
-    bool isEmpty() const { return messages_.empty(); }
+    bool isEmpty() const { return messages_.empty() && draft_.empty(); }
 
 private:
     struct EncodedMessage {
@@ -85,6 +89,8 @@ private:
 
     std::string settings_;
     std::string shown_;
+    std::string draft_;
+    std::set<std::string> captures_;
     std::map<int, EncodedMessage> messages_;
     std::map<SharedPromptLayout, EncodedPrompt> prompts_;
 };

@@ -352,8 +352,12 @@ SavedConversation readConversation(std::string bytes, const std::string& source,
         readSavedSettings(*settings, content);
     }
     const std::vector<JsonSection> messages = file.sections("messages", mostSavedMessages);
-    if (messages.empty()) {
-        file.refuse("messages", "at least a question and its answer");
+    content.draft = file.text("draft");
+    for (std::string& name : savedTexts(file, "captures")) {
+        content.captures.insert(std::move(name));
+    }
+    if (messages.empty() && content.draft.empty()) {
+        file.refuse("messages", "at least a question and its answer, unless there is a draft");
     }
     for (const JsonSection& message : messages) {
         readSavedMessage(message, depth, content);

@@ -99,10 +99,11 @@ void ConversationStore::listFromDisk(const QString& name) {
     try {
         const SavedConversation saved = readConversation(readConversationBytes(file), toUtf8(file), ReadDepth::Text);
         std::vector<std::string_view> texts;
-        texts.reserve(saved.content.turns.size());
+        texts.reserve(saved.content.turns.size() + 1);
         for (const Turn& turn : saved.content.turns) {
             texts.emplace_back(turn.text);
         }
+        texts.emplace_back(saved.content.draft);
         list(entryOf(name, saved.heading, texts));
     } catch (const Error& error) {
         list(unreadableEntry(name, file, error));
@@ -259,6 +260,13 @@ void ConversationStore::remove(const QString& name) {
                         .bytes = lockedFile(name).remove()});
     unlist(name);
     saveAll();  // a failure may have gone with it
+    SavedConversation saved;
+    try {
+        saved = readConversation(deleted_.back().bytes, {}, ReadDepth::Text);
+    } catch (const Error&) {
+        return;  // a damaged file cannot tell which captures are its own
+    }
+    deleted_.back().captures.take(saved, captureFolder_);
 }
 
 QString ConversationStore::undoDelete() {
@@ -267,8 +275,10 @@ QString ConversationStore::undoDelete() {
     }
     ConversationFile file(folder_, deleted_.back().name);
     file.restore(deleted_.back().bytes);
+    const DeletedCaptures captures = std::move(deleted_.back().captures);
     deleted_.pop_back();
     listFromDisk(file.name());
+    captures.putBack();
     return file.name();
 }
 

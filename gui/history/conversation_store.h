@@ -1,6 +1,7 @@
 // The folder of conversations. Its calls block, and come from one thread at a time; they throw an Error on failure.
 #pragma once
 
+#include "history/conversation_captures.h"
 #include "history/conversation_entry.h"
 #include "history/conversation_file.h"
 
@@ -19,7 +20,8 @@ struct StoreNews {
 // A session is one spell for which a conversation is open. The caller numbers them, from 1 up.
 class ConversationStore {
 public:
-    explicit ConversationStore(std::filesystem::path folder) : folder_(std::move(folder)) {}
+    ConversationStore(std::filesystem::path folder, std::filesystem::path captureFolder)
+        : folder_(std::move(folder)), captureFolder_(std::move(captureFolder)) {}
 
     // Finds what has changed in the folder. `scanSome` then reads it, the newest first and a little at a time.
     void beginScan();
@@ -46,6 +48,8 @@ public:
     // Its text, as this session has it if there is one: another window may have saved something else under the name.
     SavedConversation read(int session, const QString& name);
     void rename(const QString& name, const QString& title);
+
+    // The captures that its faults left go with it.
     void remove(const QString& name);
 
     // Returns the name of the one that is back, or nothing if none was deleted.
@@ -63,6 +67,7 @@ private:
         QString name;
         QString title;
         std::string bytes;
+        DeletedCaptures captures;
     };
 
     struct Stamp {
@@ -85,6 +90,7 @@ private:
     void unlist(const QString& name);
 
     std::filesystem::path folder_;
+    std::filesystem::path captureFolder_;
     std::map<int, Session> sessions_;  // below 0: those that a single command needed
     int lastOwnSession_ = 0;
     std::map<QString, std::pair<Stamp, QString>> listed_;  // with their titles

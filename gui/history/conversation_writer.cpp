@@ -197,7 +197,10 @@ ConversationEncoder::Change ConversationEncoder::update(const ConversationConten
     std::erase_if(shown, [&](int id) { return tree.siblingsOf(id).size() == 1 || !tree.isChosen(id); });
     const bool branchChanged = std::exchange(shown_, compactJson(shown)) != shown_;
     const bool settingsChanged = std::exchange(settings_, encodeSettings(content)) != settings_;
-    if (messagesChanged || settingsChanged) {
+    const bool draftChanged = std::exchange(draft_, content.draft) != draft_;
+    const std::size_t knownCaptures = captures_.size();
+    captures_.insert(content.captures.begin(), content.captures.end());
+    if (messagesChanged || settingsChanged || draftChanged || captures_.size() > knownCaptures) {
         return messagesChanged ? Change::Messages : Change::Settings;
     }
     return branchChanged ? Change::ShownBranch : Change::None;
@@ -283,7 +286,14 @@ std::string ConversationEncoder::encode(const ConversationHeading& heading) cons
         startLine();
         json += prompt;
     }
-    json += "]}\n";
+    json += ']';
+    if (!captures_.empty()) {
+        json += ",\n\"captures\":" + compactJson(captures_);
+    }
+    if (!draft_.empty()) {
+        json += ",\n\"draft\":" + compactJson(draft_);
+    }
+    json += "}\n";
     if (json.size() > maxJsonFileBytes) {
         throw Error("The conversation is too large for one file. Start a new chat.");
     }
@@ -295,6 +305,9 @@ std::vector<std::string_view> ConversationEncoder::texts() const {
     texts.reserve(messages_.size());
     for (const auto& [id, message] : messages_) {
         texts.emplace_back(message.text);
+    }
+    if (!draft_.empty()) {
+        texts.emplace_back(draft_);
     }
     return texts;
 }

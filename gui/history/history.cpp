@@ -3,6 +3,7 @@
 #include "files.h"
 #include "history/conversation_export.h"
 #include "history/conversation_store.h"
+#include "report/capture_file.h"
 #include "settings/option_text.h"
 #include "workbench.h"
 
@@ -31,7 +32,8 @@ bool hasAnySetting(const Workbench& workbench) {
 }  // namespace
 
 History::History(Workbench& workbench)
-    : workbench_(workbench), store_(std::make_unique<ConversationStore>(conversationsFolder())) {
+    : workbench_(workbench),
+      store_(std::make_unique<ConversationStore>(conversationsFolder(), defaultCaptureFolder())) {
     thread_.setMaxThreadCount(1);
     saveTimer_.setSingleShot(true);
     retryTimer_.setSingleShot(true);
@@ -65,6 +67,7 @@ History::History(Workbench& workbench)
         isEmptyChatSetUp_ = workbench_.conversation().rowCount() == 0 && hasAnySetting(workbench_);
         scheduleSave();
     });
+    followUnsavedText();
     connect(&workbench, &Workbench::conversationEnding, this, &History::endSession);
     connect(&list_, &ConversationList::renameRequested, this, [this](const QString& name, const QString& title) {
         run([name, title](ConversationStore& store) -> Ending {
@@ -162,8 +165,27 @@ void History::scan(bool isNew) {
     });
 }
 
+// Besides its messages, a conversation has text in its draft and in the captures of its faults.
+void History::followUnsavedText() {
+    connect(&workbench_.draft(), &Draft::typed, this, &History::saveSoon);
+    connect(&workbench_, &Workbench::answerCaptured, this, [this](const QString& fileName) {
+        newCaptures_.insert(fileName.toStdString());
+        saveSoon();
+    });
+}
+
+bool History::isBlankChat() const {
+    return workbench_.conversation().rowCount() == 0 && workbench_.draft().unsentText().isEmpty();
+}
+
 void History::scheduleSave() {
-    if (!saveTimer_.isActive() && (workbench_.conversation().rowCount() > 0 || firstUnsavedId_ > 1)) {
+    if (!isBlankChat() || firstUnsavedId_ > 1) {
+        saveSoon();
+    }
+}
+
+void History::saveSoon() {
+    if (!saveTimer_.isActive()) {
         saveTimer_.start(saveDelayMilliseconds);
     }
 }
@@ -171,8 +193,11 @@ void History::scheduleSave() {
 // Only the turns that have changed are copied, and their records are shared.
 ConversationContent History::takeChanges() {
     const Conversation& conversation = workbench_.conversation();
-    ConversationContent changes{
-        .systemPrompt = workbench_.chatSettings().systemPrompt, .answer = usableOptions_, .tree = conversation.tree()};
+    ConversationContent changes{.systemPrompt = workbench_.chatSettings().systemPrompt,
+                                .answer = usableOptions_,
+                                .tree = conversation.tree(),
+                                .draft = workbench_.draft().unsentText().toStdString(),
+                                .captures = std::exchange(newCaptures_, {})};
     changes.answer.constraint = workbench_.constraint();
     const std::set<int> changed = std::exchange(changedIds_, {});
     for (const int id : changes.tree.ids()) {
@@ -249,7 +274,7 @@ void History::read(std::function<QString(ConversationStore&)> findName, bool yie
             return {};
         }
         return [this, name, yields, session, opened = store.open(session, name)]() mutable {
-            const bool isInTheWay = workbench_.conversation().rowCount() > 0 || workbench_.shownCapture();
+            const bool isInTheWay = !isBlankChat() || workbench_.shownCapture();
             if (session != newestSession_ || (yields && isInTheWay)) {
                 closeSession(session);
                 return;
@@ -265,10 +290,14 @@ void History::read(std::function<QString(ConversationStore&)> findName, bool yie
 }
 
 void History::adopt(int session, ConversationContent content) {
-    if (isEmptyChatSetUp_ && workbench_.conversation().rowCount() == 0) {
-        keptSettings_ = std::make_unique<ConversationContent>(takeChanges());
+    // They are set aside meanwhile, or a conversation that is only a draft would be taken for the next new one.
+    auto kept = std::exchange(keptSettings_, nullptr);
+    if (isEmptyChatSetUp_ && isBlankChat()) {
+        kept = std::make_unique<ConversationContent>(takeChanges());
     }
-    workbench_.replaceConversation(std::exchange(content.tree, {}), std::exchange(content.turns, {}));
+    workbench_.replaceConversation(std::exchange(content.tree, {}), std::exchange(content.turns, {}),
+                                   QString::fromStdString(content.draft));
+    keptSettings_ = std::move(kept);
     session_ = session;
     firstUnsavedId_ = workbench_.conversation().tree().nextId();
     showSettings(std::move(content));

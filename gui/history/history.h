@@ -39,7 +39,7 @@ public:
     void open(const QString& name);
     void startNew();
 
-    // Unless the user has begun another, or is looking at a recording, by the time that it has been read.
+    // Unless the user has begun to type another, or is looking at a recording, by the time that it has been read.
     void reopenLast();
 
     // What is deleted can be brought back until the program ends.
@@ -81,7 +81,10 @@ private:
     void showSettings(ConversationContent content);
     void closeSession(int session);
     void endSession();
+    void followUnsavedText();
+    bool isBlankChat() const;
     void scheduleSave();
+    void saveSoon();
     ConversationContent takeChanges();
     void setOpenName(const QString& name);
 
@@ -93,6 +96,7 @@ private:
     QString openName_;
     int firstUnsavedId_ = 0;
     std::set<int> changedIds_;
+    std::set<std::string> newCaptures_;
     AnswerOptions usableOptions_;    // the last that could be used; a mistyped setting is not saved
     bool isEmptyChatSetUp_ = false;  // settings were typed for a chat with no message, and so with no file
     std::unique_ptr<ConversationContent> keptSettings_;  // such a chat's, for the next new one

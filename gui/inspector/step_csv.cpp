@@ -73,7 +73,7 @@ std::string csvTextField(const std::string& text) {
 
 void writeStepsCsv(std::span<const ExportedStep> steps, const std::filesystem::path& file) {
     constexpr std::size_t pieceBytes = 1 << 16;
-    AtomicFile output(file);
+    AtomicFile output(file, FileAccess::OwnerOnly);  // its tokens spell out the answer
     std::string piece(csvHeading);
     for (const ExportedStep& step : steps) {
         piece += csvRow(step);

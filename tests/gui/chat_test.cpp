@@ -256,6 +256,9 @@ private Q_SLOTS:
         QCOMPARE(user.editor()->toPlainText(), tooLong);
 
         user.workbench.newChat();
+        QCOMPARE(user.composer()->toPlainText(), "");
+        user.window.history().reopenLast();
+        QVERIFY(eventually([&] { return !user.turns().empty(); }));
         QCOMPARE(user.composer()->toPlainText(), tooLong);
     }
 

@@ -1,13 +1,11 @@
 // Branches, saved conversations and their list, through the real window; and the file's format.
-#include "driver.h"
 #include "history/conversation_export.h"
 #include "history/conversation_file.h"
+#include "history_driver.h"
 #include "text/chat/message.h"
 
 #include <QDockWidget>
-#include <QListView>
 #include <QProcess>
-#include <QToolButton>
 
 #include <cstdio>
 
@@ -16,16 +14,6 @@ using namespace kvscope::test;
 namespace fs = std::filesystem;
 
 namespace {
-
-using Texts = std::vector<std::string>;
-
-std::string bytesOf(const fs::path& file) {
-    return readFile(file, 1 << 28);
-}
-
-std::string firstVersion() {
-    return bytesOf(fixturePath("conversations/version-1.json"));
-}
 
 std::string replaced(std::string text, const std::string& old, const std::string& by) {
     return text.replace(text.find(old), old.size(), by);
@@ -49,95 +37,6 @@ std::vector<TokenId> idsOf(const Turn& answer) {
     }
     return ids;
 }
-
-// A data folder that outlives a window.
-class Home : public ScratchFolder {
-public:
-    fs::path folder() const { return path() / "kvscope" / "conversations"; }
-    fs::path put(const std::string& name, const std::string& bytes) const {
-        return write("kvscope/conversations/" + name, bytes);
-    }
-
-    std::vector<fs::path> files() const {
-        std::vector<fs::path> found;
-        std::error_code absent;
-        for (const fs::directory_entry& entry : fs::directory_iterator(folder(), absent)) {
-            if (entry.path().extension() == ".json") {
-                found.push_back(entry.path());
-            }
-        }
-        return found;
-    }
-};
-
-class Keeper : public Driver {
-public:
-    explicit Keeper(const fs::path& home = {}, EngineOptions options = {.device = "cpu", .threads = 1})
-        : Driver(std::move(options), home), listTester_(&history.list()) {
-        QVERIFY(rest());
-    }
-
-    History& history = window.history();
-    QListView* list = find<QListView>("conversationList");
-
-    [[nodiscard]] bool rest() const {
-        return eventually([this] { return !history.isBusy(); });
-    }
-
-    [[nodiscard]] bool load() const {
-        fixAnswerLength(6);
-        return open(fixtureModel("llama"));
-    }
-
-    [[nodiscard]] bool startEndlessAnswer(const QString& question) const {
-        fixAnswerLength(std::nullopt);
-        send(question);
-        return eventually([this] { return !turns().empty() && turns().back().text.size() >= 3; });
-    }
-
-    Texts texts() const {
-        Texts all;
-        for (const Turn& turn : turns()) {
-            all.push_back(turn.text);
-        }
-        return all;
-    }
-
-    BranchPlace place(int turn) const { return workbench.conversation().placeOf(turn); }
-
-    QStringList listed(int role = Qt::DisplayRole) const {
-        QStringList rows;
-        for (int row = 0; row < list->model()->rowCount(); ++row) {
-            rows << list->model()->index(row, 0).data(role).toString();
-        }
-        return rows;
-    }
-
-    [[nodiscard]] bool pick(const QString& title) const {
-        const QModelIndex row = list->model()->index(static_cast<int>(listed().indexOf(title)), 0);
-        window_->docks().bringForward("Conversations");
-        window_->activateWindow();
-        if (!row.isValid() || !QTest::qWaitForWindowActive(window_, patienceMilliseconds)) {
-            return false;
-        }
-        QTest::mouseClick(list->viewport(), Qt::LeftButton, {}, list->visualRect(row).center());
-        return rest();
-    }
-
-    void press(Qt::Key key, Qt::KeyboardModifiers modifiers = {}) const {
-        QTest::keyClick(window.focusWidget(), key, modifiers);
-    }
-
-    void chooseFromMenu(const QString& name) const {
-        QMenu* menu = find<QToolButton>("conversationMenu")->menu();
-        menu->popup({});
-        QTest::mouseClick(menu, Qt::LeftButton, {}, menu->actionGeometry(find<QAction>(name)).center());
-    }
-
-private:
-    MainWindow* window_ = &window;
-    QAbstractItemModelTester listTester_;
-};
 
 // Streams an answer that never ends, a token every 10 ms, and prints how many it has shown.
 int streamUntilKilled(const fs::path& home) {
@@ -598,6 +497,12 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(home.path() / "out.md"),
                  "# Cities\n\n## System prompt\n\nBe brief.\n\n## You\n\nName a city.\n\n"
                  "## owner/model + owner/adapter (edited)\n\n```c\nint cut\n```\n");
+    }
+
+    void anExportKeepsTheUsersTextFromBeingReadAsMarkdown() {
+        const std::string markdown =
+            exportConversation(parsed(replaced(firstVersion(), "Name a city.", "2*3*4 <b>")), ExportFormat::Markdown);
+        VERIFY_CONTAINS(markdown, "## You\n\n```\n2*3*4 <b>\n```\n");
     }
 
     void versionOneIsReadAndWrittenAsReleased() {

@@ -251,10 +251,12 @@ private Q_SLOTS:
         QVERIFY(user.open(fixtureModel("llama")));
         ModelSummary model = *user.workbench.model();
         model.placement = "One layer did not fit.";
+        model.notes = {"A tensor is not used.", "A parameter is not applied."};
         user.workbench.bridge().deliver({{.job = 0, .content = ModelLoaded{model}}});
         QVERIFY(user.ask("Hello"));
         user.click("newChat");
-        QCOMPARE(user.banner("placement"), model.placement);
+        QCOMPARE(user.banner("placement"),
+                 "One layer did not fit.\nA tensor is not used.\nA parameter is not applied.");
         QVERIFY(user.open(fixtureModel("gemma3")));
         QCOMPARE(user.banner("placement"), "");
     }

@@ -207,6 +207,8 @@ private Q_SLOTS:
         const std::locale before = std::locale::global(std::locale(std::locale(), new Comma));
         QLocale::setDefault(QLocale::German);
         writeStepsCsv(stepsToExport(turns), file);
+        using std::filesystem::perms;
+        QCOMPARE(status(file).permissions(), perms::owner_read | perms::owner_write);
         QLocale::setDefault(QLocale::system());
         std::locale::global(before);
         VERIFY_CONTAINS(readFile(file, 1000),
