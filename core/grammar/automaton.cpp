@@ -90,15 +90,20 @@ CharacterSet CharacterSet::operator|(const CharacterSet& other) const {
     return CharacterSet(std::move(both));
 }
 
+std::optional<int> Automaton::after(int state, char32_t code) const {
+    const std::vector<Edge>& edges = states[state].edges;
+    const auto edge = std::ranges::lower_bound(edges, code, {}, [](const Edge& each) { return each.range.last; });
+    return edge == edges.end() || edge->range.first > code ? std::nullopt : std::optional(edge->target);
+}
+
 bool Automaton::accepts(std::string_view text) const {
     int state = 0;
     for (const char32_t code : charactersOf(text)) {
-        const std::vector<Edge>& edges = states[state].edges;
-        const auto edge = std::ranges::lower_bound(edges, code, {}, [](const Edge& each) { return each.range.last; });
-        if (edge == edges.end() || edge->range.first > code) {
+        const std::optional<int> next = after(state, code);
+        if (!next) {
             return false;
         }
-        state = edge->target;
+        state = *next;
     }
     return states[state].accepts;
 }

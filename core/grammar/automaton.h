@@ -67,6 +67,7 @@ struct Automaton {
 
     std::vector<State> states;
 
+    std::optional<int> after(int state, char32_t code) const;
     bool accepts(std::string_view text) const;
     bool isEmpty() const { return !states[0].accepts && states[0].edges.empty(); }  // once trimmed
     std::map<int, CharacterSet> charactersByTarget(int state) const;

@@ -1,5 +1,6 @@
 #include "grammar/cases.h"
 
+#include "grammar/decimal.h"
 #include "grammar/json_pointer.h"
 
 #include <nlohmann/json.hpp>
@@ -204,7 +205,7 @@ bool Reasoner::fitsOwnKeywords(const Schema& schema, const OrderedJson& value, V
                (!schema.texts || verdict == Verdict::Possible || schema.texts->accepts(text));
     }
     if (value.is_primitive()) {
-        return !value.is_number() || limits.number.contains(numberOf(value));
+        return !value.is_number() || (limits.number.spans(numberOf(value)) && isMultiple(schema, value));
     }
     const auto passes = [&](const Schema* part, const OrderedJson& member) {
         return part == nullptr || fits(*part, member, verdict, depth);
@@ -219,9 +220,39 @@ bool Reasoner::fitsOwnKeywords(const Schema& schema, const OrderedJson& value, V
         }
     }
     return value.is_array()
-               ? limits.items.contains(value.size())
+               ? limits.items.contains(value.size()) && hasNoRepeat(schema, value)
                : limits.properties.contains(value.size()) &&
                      std::ranges::all_of(schema.required, [&](const auto& name) { return value.contains(name); });
+}
+
+bool Reasoner::isMultiple(const Schema& schema, const OrderedJson& number) {
+    if (!schema.multipleOf || Decimal::sizeOf(numberOf(number)).isMultipleOf(Decimal::sizeOf(*schema.multipleOf))) {
+        return true;
+    }
+    lastViolation_ = fmt::format("\"multipleOf\" at {}: {} is no multiple of {}", placeName(schema.pointer),
+                                 number.dump(), static_cast<double>(*schema.multipleOf));
+    return false;
+}
+
+bool Reasoner::hasNoRepeat(const Schema& schema, const OrderedJson& array) {
+    for (std::size_t later = 1; schema.uniqueItems && later < array.size(); ++later) {
+        for (std::size_t earlier = 0; earlier < later; ++earlier) {
+            if (areEqual(array[earlier], array[later], effort_)) {
+                lastViolation_ = fmt::format("\"uniqueItems\" at {}: items {} and {} are the same",
+                                             placeName(schema.pointer), earlier + 1, later + 1);
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+std::optional<std::string> Reasoner::findViolation(const Schema& root, const OrderedJson& answer) {
+    lastViolation_.clear();
+    if (surelyFits({&root}, answer) || lastViolation_.empty()) {
+        return std::nullopt;
+    }
+    return fmt::format("The answer breaks its schema's {}.", lastViolation_);
 }
 
 void Reasoner::requireExclusive(const Case& each) {

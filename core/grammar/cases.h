@@ -45,6 +45,9 @@ public:
     // Whether every validator would accept the value.
     bool surelyFits(const Schemas& schemas, const OrderedJson& value);
 
+    // For an answer that fits the grammar: a sentence on the "uniqueItems" or "multipleOf" that it breaks, if any.
+    std::optional<std::string> findViolation(const Schema& root, const OrderedJson& answer);
+
     // Refuses unless what is written for the case fits no second branch of any "oneOf".
     void requireExclusive(const Case& each);
 
@@ -55,11 +58,14 @@ private:
     bool fitsAll(const Schemas& schemas, const OrderedJson& value, Verdict verdict, int depth);
     bool fits(const Schema& schema, const OrderedJson& value, Verdict verdict, int depth);
     bool fitsOwnKeywords(const Schema& schema, const OrderedJson& value, Verdict verdict, int depth);
+    bool isMultiple(const Schema& schema, const OrderedJson& number);
+    bool hasNoRepeat(const Schema& schema, const OrderedJson& array);
     bool areDisjoint(const Schemas& left, const Schemas& right, int depth);
     bool areDisjoint(const Case& left, const Case& right, const Keys* leftKeys, int depth);
 
     Effort& effort_;
     std::map<Schemas, std::vector<Case>> cases_;
+    std::string lastViolation_;
 };
 
 }  // namespace kvscope::grammar

@@ -1,58 +1,19 @@
 #include "grammar/grammar.h"
 
-#include "error.h"
-#include "grammar/thinking.h"
-#include "grammar/translation.h"
-#include "log.h"
-#include "text/tokenizer/tokenizer.h"
-
-#include <xgrammar/matcher.h>
+#include "grammar/interruptible.h"
+#include "grammar/matcher.h"
 
 #include <algorithm>
-#include <cassert>
 #include <list>
 
 namespace kvscope {
-namespace grammar {
-
-// Matchers share it, and may outlive their compiler.
-struct Vocabulary {
-    Vocabulary(const Tokenizer& tokenizer, const std::vector<std::string>& texts, std::span<const TokenId> ends)
-        : logits(std::ssize(texts)), thinking(tokenizer, texts) {
-        std::ranges::copy_if(ends, std::back_inserter(endTokens),
-                             [&](TokenId id) { return id < std::ssize(texts) && tokenizer.hasToken(id); });
-    }
-
-    std::int64_t logits;
-    std::vector<TokenId> endTokens;
-    Thinking thinking;
-};
-
-struct Compiled {
-    Constraint constraint;
-    xgrammar::CompiledGrammar grammar;
-    std::vector<std::string> warnings;  // each without the source, with which it starts
-};
-
-}  // namespace grammar
-
 namespace {
 
+using grammar::longestCompilation;
 using grammar::Opening;
-using grammar::Thinking;
 
 constexpr std::size_t keptGrammars = 16;
-
-// What each logit's token adds to an answer's text. XGrammar never allows one that adds nothing.
-std::vector<std::string> textsOfLogits(const Tokenizer& tokenizer, int logits, std::span<const TokenId> endTokens) {
-    std::vector<std::string> texts(logits);
-    for (TokenId id = 0; id < logits; ++id) {
-        if (!tokenizer.isControl(id) && std::ranges::find(endTokens, id) == endTokens.end()) {
-            texts[id] = tokenizer.bytesOf(id);
-        }
-    }
-    return texts;
-}
+constexpr std::size_t largeGrammarBytes = 32'000;
 
 xgrammar::GrammarCompiler compilerFor(const std::vector<std::string>& texts) {
     // The end tokens are left to us, so that its matcher never terminates.
@@ -62,78 +23,6 @@ xgrammar::GrammarCompiler compilerFor(const std::vector<std::string>& texts) {
     return {tokens, /*max_threads=*/1, /*cache_enabled=*/false, /*max_memory_bytes=*/-1,
             /*enable_dynamic_compilation=*/true};
 }
-
-class Matcher final : public TokenMatcher {
-public:
-    Matcher(const xgrammar::CompiledGrammar& compiled, std::shared_ptr<const grammar::Vocabulary> vocabulary,
-            Thinking::Phase phase, Opening opening)
-        : matcher_(compiled), vocabulary_(std::move(vocabulary)), phase_(phase) {
-        open(opening);
-    }
-
-    void fillMask(std::span<std::uint32_t> words) override {
-        assert(std::ssize(words) * 32 >= vocabulary_->logits);
-        std::ranges::fill(words, 0);
-        if (phase_ == Thinking::Phase::Running) {
-            vocabulary_->thinking.fillMask(words, recentThought_);
-            return;
-        }
-        if (isLost_ || !fillFromGrammar(words)) {
-            std::ranges::fill(words, 0);
-            return;
-        }
-        if (phase_ == Thinking::Phase::MayStart) {
-            grammar::allow(words, vocabulary_->thinking.openingToken());
-        }
-        if (isComplete()) {
-            std::ranges::for_each(vocabulary_->endTokens, [&](TokenId id) { grammar::allow(words, id); });
-        }
-    }
-
-    void accept(TokenId id) override {
-        const Thinking& thinking = vocabulary_->thinking;
-        if (phase_ == Thinking::Phase::MayStart) {
-            phase_ = id == thinking.openingToken() ? Thinking::Phase::Running : Thinking::Phase::Over;
-        }
-        if (phase_ == Thinking::Phase::Running) {
-            if (thinking.closes(recentThought_, id)) {
-                phase_ = Thinking::Phase::Over;
-                open(Opening::Gap);
-            }
-        } else if (!isComplete() || std::ranges::count(vocabulary_->endTokens, id) == 0) {
-            isLost_ = isLost_ || !matcher_.AcceptToken(id);
-        }
-    }
-
-    bool isComplete() const override {
-        return phase_ != Thinking::Phase::Running && !isLost_ && matcher_.IsCompleted();
-    }
-
-private:
-    void open(Opening opening) {
-        matcher_.Reset();
-        matcher_.AcceptString(std::string(1, static_cast<char>(opening)));
-    }
-
-    bool fillFromGrammar(std::span<std::uint32_t> words) {
-        std::int64_t shape = (vocabulary_->logits + 31) / 32;
-        DLTensor tensor{words.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &shape, nullptr, 0};
-        try {
-            matcher_.FillNextTokenBitmask(&tensor);
-            words[shape - 1] &= ~0U >> (shape * 32 - vocabulary_->logits);  // it may set the bits past the last logit
-        } catch (const std::exception& error) {
-            logError(fmt::format("XGrammar could not fill a mask: {}", error.what()));
-            isLost_ = true;
-        }
-        return !isLost_;
-    }
-
-    xgrammar::GrammarMatcher matcher_;
-    std::shared_ptr<const grammar::Vocabulary> vocabulary_;
-    Thinking::Phase phase_;
-    std::string recentThought_;
-    bool isLost_ = false;  // nothing is allowed from then on, which the sampler reports as a dead end
-};
 
 }  // namespace
 
@@ -151,23 +40,31 @@ struct GrammarCompiler::State {
             throw Error("{}", translation.check.error->message);
         }
         if (!compiler) {
-            const std::vector<std::string> texts = textsOfLogits(tokenizer, logits, endTokens);
-            vocabulary = std::make_shared<grammar::Vocabulary>(tokenizer, texts, endTokens);
-            compiler = compilerFor(texts);
+            vocabulary = std::make_shared<grammar::Vocabulary>(tokenizer, logits, endTokens);
+            compiler = compilerFor(vocabulary->texts);
         }
         std::vector<std::string> warnings;
         warnings.reserve(translation.check.warnings.size());
         for (const ConstraintProblem& warning : translation.check.warnings) {
             warnings.push_back(warning.message.substr(constraint.source.size()));
         }
+        std::optional<xgrammar::CompiledGrammar> compiled;
         try {
-            throwIfCancelled(stop);
-            const xgrammar::Grammar parsed = xgrammar::Grammar::FromEBNF(translation.ebnf);
-            throwIfCancelled(stop);
-            return {constraint, compiler->CompileGrammar(parsed), std::move(warnings)};
+            // Parsing is quick, and uses static tables that a thread must not outlive.
+            compiled = grammar::runInterruptibly(
+                [ownCompiler = *compiler, parsed = xgrammar::Grammar::FromEBNF(translation.ebnf)]() mutable {
+                    return ownCompiler.CompileGrammar(parsed);
+                },
+                longestCompilation, stop);
         } catch (const std::runtime_error& error) {
             throw Error("{}: XGrammar could not compile it ({:.200}). Simplify it.", constraint.source, error.what());
         }
+        if (!compiled) {
+            throw Error("{}: it is too complex: compiling it takes more than {} seconds. Simplify it.",
+                        constraint.source, longestCompilation.count());
+        }
+        return {constraint, *compiled, std::move(warnings), translation.findViolation,
+                translation.ebnf.size() > largeGrammarBytes};
     }
 };
 
@@ -184,6 +81,7 @@ StartedMatcher GrammarCompiler::start(const Constraint& constraint, std::span<co
     });
     if (known != recent.end()) {
         recent.splice(recent.begin(), recent, known);
+        recent.front().constraint.source = constraint.source;
     } else {
         recent.push_front(state_->compile(constraint, stop));
         if (recent.size() > keptGrammars) {
@@ -192,9 +90,9 @@ StartedMatcher GrammarCompiler::start(const Constraint& constraint, std::span<co
     }
     throwIfCancelled(stop);
 
-    StartedMatcher started{std::make_unique<Matcher>(recent.front().grammar, state_->vocabulary,
-                                                     state_->vocabulary->thinking.phaseAfter(prompt),
-                                                     dropsLeadingSpace ? Opening::DroppedSpace : Opening::Nothing)};
+    StartedMatcher started{grammar::makeMatcher(recent.front(), state_->vocabulary,
+                                                state_->vocabulary->thinking.phaseAfter(prompt),
+                                                dropsLeadingSpace ? Opening::DroppedSpace : Opening::Nothing, stop)};
     for (const std::string& warning : recent.front().warnings) {
         started.warnings.push_back(constraint.source + warning);
     }

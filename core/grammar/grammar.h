@@ -18,7 +18,8 @@ public:
     virtual ~TokenMatcher() = default;
 
     // Sets a bit per logit, lowest first, for the tokens that may come next. End tokens are among them only where the
-    // text is complete, and other control tokens and ids without a token never. It does not throw.
+    // text is complete, and other control tokens and ids without a token never. Throws an Error if that takes too
+    // long, or Cancelled for the `stop` that it was started with. The matcher allows nothing after either.
     virtual void fillMask(std::span<std::uint32_t> words) = 0;
 
     // `id` is one that the last mask allowed.
@@ -26,6 +27,9 @@ public:
 
     // Whether the text so far matches as a whole.
     virtual bool isComplete() const = 0;
+
+    // For a complete text: a sentence that names a keyword which it breaks, of those that no mask can enforce.
+    virtual std::optional<std::string> violation() const = 0;
 };
 
 struct StartedMatcher {

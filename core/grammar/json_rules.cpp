@@ -1,5 +1,7 @@
 #include "grammar/json_rules.h"
 
+#include "grammar/escapes.h"
+
 #include <nlohmann/json.hpp>
 
 namespace kvscope::grammar {
@@ -8,17 +10,21 @@ namespace {
 constexpr int maxIndentation = 40;
 constexpr int maxUncountedLength = 8;  // up to here, each character gets a rule, and so a mask of its own
 
+// XGrammar joins the common starts of a rule's choices only up to 100,000 bytes. Past that it follows each choice
+// apart, and a single mask takes minutes.
+constexpr std::size_t maxLiteralBytesInRule = 32'000;
+
+constexpr char spaceMark = '\n';  // where white space may come in a literal, whose own line breaks are escaped
+
 CharacterSet unescapedCharacters() {
     return ~CharacterSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}};
 }
 
 std::vector<Phrase> spellInString(const CharacterSet& characters) {
-    constexpr std::array<std::pair<char32_t, char32_t>, 7> escapes{
-        {{'"', '"'}, {'\\', '\\'}, {'\b', 'b'}, {'\f', 'f'}, {'\n', 'n'}, {'\r', 'r'}, {'\t', 't'}}};
     std::vector<CharacterRange> letters;
-    for (const auto& [code, letter] : escapes) {
+    for (const auto [code, letter] : shortEscapes) {
         if (characters.contains(code)) {
-            letters.push_back({letter, letter});
+            letters.push_back({static_cast<char32_t>(letter), static_cast<char32_t>(letter)});
         }
     }
     std::vector<Phrase> spellings;
@@ -47,6 +53,26 @@ std::optional<std::pair<CharacterSet, Counts>> asRepetition(const Automaton& tex
         }
     }
     return texts.states[last].edges.empty() ? std::optional(std::pair(characters, Counts{least, last})) : std::nullopt;
+}
+
+Phrase countedString(const CharacterSet& characters, Counts length) {
+    return "\"" + Phrase::repeated((characters & unescapedCharacters()) | standInsFor(characters), length) + "\"";
+}
+
+std::string markedLiteral(const OrderedJson& value, Effort& effort) {
+    effort.spend();
+    if (value.is_primitive() || value.empty()) {
+        return value.dump();
+    }
+    std::string text = value.is_array() ? "[" : "{";
+    for (auto item = value.begin(); item != value.end(); ++item) {
+        text.append(item == value.begin() ? "" : ",").push_back(spaceMark);
+        if (value.is_object()) {
+            text += OrderedJson(item.key()).dump() + ':' + spaceMark;
+        }
+        text += markedLiteral(*item, effort);
+    }
+    return text + spaceMark + (value.is_array() ? ']' : '}');
 }
 
 Rule addSpace(Rules& rules) {
@@ -87,14 +113,14 @@ Phrase JsonRules::string(Counts length) {
     if (length.most == Counts::unlimited && length.least <= maxUncountedLength) {
         return Phrase("\"") + restOfString_[length.least];
     }
-    return length.most == 0 ? "\"\"" : "\"" + Phrase::repeated(unescapedCharacters(), length) + "\"";
+    return length.most == 0 ? "\"\"" : countedString(CharacterSet::all(), length);
 }
 
 Phrase JsonRules::string(const Automaton& texts) {
     effort_.spend(texts.states.size());
     if (const auto repetition = asRepetition(texts); repetition && repetition->second.most > maxUncountedLength) {
-        if (const CharacterSet plain = repetition->first & unescapedCharacters(); !plain.empty()) {
-            return "\"" + Phrase::repeated(plain, repetition->second) + "\"";
+        if (!(repetition->first & unescapedCharacters()).empty()) {
+            return countedString(repetition->first, repetition->second);
         }
     }
     return Phrase("\"") + rules_.add(texts, "\"", spellInString);
@@ -109,19 +135,50 @@ Rule JsonRules::number(const NumberLimits& limits, bool allowsFraction) {
 }
 
 Phrase JsonRules::literal(const OrderedJson& value) {
-    effort_.spend();
-    if (value.is_primitive() || value.empty()) {
-        return {value.dump()};
+    return phraseOf(markedLiteral(value, effort_));
+}
+
+Phrase JsonRules::oneOf(std::span<const OrderedJson* const> values) {
+    std::vector<std::string> literals;
+    for (const OrderedJson* value : values) {
+        effort_.spend(literals.emplace_back(markedLiteral(*value, effort_)).size() / 4);
     }
-    Phrase phrase = value.is_array() ? "[" : "{";
-    for (auto item = value.begin(); item != value.end(); ++item) {
-        phrase += item == value.begin() ? Phrase(space_) : Phrase(",") + space_;
-        if (value.is_object()) {
-            phrase += Phrase(OrderedJson(item.key()).dump() + ":") + space_;
+    std::ranges::sort(literals);
+    literals.erase(std::unique(literals.begin(), literals.end()), literals.end());
+    return endsOf(literals, 0);
+}
+
+// The sorted `literals` have their first `offset` bytes in common. Too many for one rule are halved.
+Phrase JsonRules::endsOf(std::span<const std::string> literals, std::size_t offset) {
+    std::size_t bytes = 0;
+    for (const std::string& text : literals) {
+        bytes += text.size() - offset;
+    }
+    if (bytes <= maxLiteralBytesInRule || literals.size() == 1) {
+        const Rule rule = rules_.add();
+        for (const std::string_view text : literals) {
+            rules_.addChoice(rule, phraseOf(text.substr(offset)));
         }
-        phrase += literal(*item);
+        return rule;
     }
-    return phrase + space_ + (value.is_array() ? "]" : "}");
+    const std::string& last = literals.back();
+    std::size_t shared = std::ranges::mismatch(literals.front(), last).in2 - last.begin();
+    while ((last[shared] & 0xC0) == 0x80) {  // back to the start of a character
+        --shared;
+    }
+    const std::size_t half = literals.size() / 2;
+    return phraseOf(std::string_view(last).substr(offset, shared - offset)) +
+           rules_.add({endsOf(literals.first(half), shared), endsOf(literals.subspan(half), shared)});
+}
+
+Phrase JsonRules::phraseOf(std::string_view marked) const {
+    Phrase phrase;
+    while (!marked.empty()) {
+        const std::string_view run = marked.substr(0, marked.find(spaceMark));
+        phrase += run.empty() ? Phrase(space_) : Phrase(run);
+        marked.remove_prefix(std::max<std::size_t>(run.size(), 1));
+    }
+    return phrase;
 }
 
 }  // namespace kvscope::grammar

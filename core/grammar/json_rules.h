@@ -18,8 +18,12 @@ public:
     Phrase string(const Automaton& texts);
     Rule number(const NumberLimits& limits, bool allowsFraction);
     Phrase literal(const OrderedJson& value);
+    Phrase oneOf(std::span<const OrderedJson* const> values);
 
 private:
+    Phrase endsOf(std::span<const std::string> literals, std::size_t offset);
+    Phrase phraseOf(std::string_view marked) const;
+
     Rules& rules_;
     Effort& effort_;
     Rule space_;

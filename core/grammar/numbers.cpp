@@ -1,5 +1,6 @@
 #include "grammar/numbers.h"
 
+#include "grammar/decimal.h"
 #include "grammar/regex.h"
 
 #include <array>
@@ -14,6 +15,10 @@ int signOf(int difference) {
     return (difference > 0 ? 1 : 0) - (difference < 0 ? 1 : 0);
 }
 
+std::int64_t timesPowerOfTen(std::int64_t value, int power) {
+    return power > 0 ? timesPowerOfTen(value * 10, power - 1) : value;
+}
+
 // A numeral, as far as it has been written.
 struct Numeral {
     enum class Part { Start, Sign, Zero, Whole, Point, Fraction };
@@ -22,6 +27,7 @@ struct Numeral {
     bool isNegative = false;
     bool isZero = true;
     int digits = 0;
+    int places = 0;  // after the point; counted only under a multiple
     int remainder = 0;
     std::array<int, 2> orders{};  // of its digits and those of the lower and the upper bound: -1, 0 or 1
 
@@ -91,6 +97,9 @@ public:
             numeral.digits >= (isFractional ? maxFractionalNumberDigits : maxIntegerDigits)) {
             return std::nullopt;
         }
+        if (numeral.part >= Part::Point && limits_.multipleOf != 0 && ++numeral.places > limits_.multiplePlaces) {
+            return std::nullopt;
+        }
         for (const int side : {0, 1}) {
             if (int& order = numeral.orders[side]; bounds_[side]) {
                 order = isPoint ? bounds_[side]->orderAfterWholePart(order, numeral.digits)
@@ -111,9 +120,11 @@ public:
     bool accepts(const Numeral& numeral) const {
         const int above = bounds_[0] ? bounds_[0]->finalOrder(numeral.orders[0], numeral) : 1;
         const int below = bounds_[1] ? -bounds_[1]->finalOrder(numeral.orders[1], numeral) : 1;
+        const std::int64_t remainder = timesPowerOfTen(numeral.remainder, limits_.multiplePlaces - numeral.places) %
+                                       std::max(limits_.multipleOf, 1);
         return (numeral.isWhole() || numeral.part == Numeral::Part::Fraction) &&
-               !(numeral.isNegative && numeral.isZero) && numeral.remainder == 0 &&
-               above >= (limits_.excludesLeast ? 1 : 0) && below >= (limits_.excludesMost ? 1 : 0);
+               !(numeral.isNegative && numeral.isZero) && remainder == 0 && above >= (limits_.excludesLeast ? 1 : 0) &&
+               below >= (limits_.excludesMost ? 1 : 0);
     }
 
 private:
@@ -135,18 +146,33 @@ NumberLimits NumberLimits::operator&(const NumberLimits& other) const {
         both.excludesMost = other.excludesMost;
     }
     if (other.multipleOf != 0) {
-        both.multipleOf = std::lcm(std::max(multipleOf, 1), other.multipleOf);
-    }
-    if (both.multipleOf > maxMultiple) {
-        throw Refusal("its \"multipleOf\" keywords come to {} together, and only up to {} can be enforced. Drop one.",
-                      both.multipleOf, maxMultiple);
+        int places = std::max(multiplePlaces, other.multiplePlaces);
+        const std::int64_t step = timesPowerOfTen(other.multipleOf, places - other.multiplePlaces);
+        std::int64_t common =
+            multipleOf == 0 ? step : std::lcm(step, timesPowerOfTen(multipleOf, places - multiplePlaces));
+        for (; places > 0 && common % 10 == 0; --places) {
+            common /= 10;
+        }
+        // Each remainder takes states for each count of digits, and again for each place.
+        if (common <= maxMultiple && common * places / 2 <= maxMultiple) {
+            both.multipleOf = static_cast<int>(common);
+            both.multiplePlaces = places;
+        }
     }
     return both;
 }
 
-bool NumberLimits::contains(long double value) const {
-    return (excludesLeast ? value > least : value >= least) && (excludesMost ? value < most : value <= most) &&
-           (multipleOf == 0 || std::fmod(value, static_cast<long double>(multipleOf)) == 0);
+bool NumberLimits::spans(long double value) const {
+    return (excludesLeast ? value > least : value >= least) && (excludesMost ? value < most : value <= most);
+}
+
+NumberLimits multiplesOf(long double step) {
+    const auto [digits, exponent] = Decimal::sizeOf(step);
+    if (step > maxMultiple || digits > maxMultiple || -exponent > maxMultiplePlaces) {
+        return {};
+    }
+    return {.multipleOf = static_cast<int>(timesPowerOfTen(static_cast<std::int64_t>(digits), exponent)),
+            .multiplePlaces = std::max(-exponent, 0)};
 }
 
 Automaton numeralsWithin(const NumberLimits& limits, bool allowsFraction, Effort& effort) {
@@ -155,7 +181,7 @@ Automaton numeralsWithin(const NumberLimits& limits, bool allowsFraction, Effort
         return textsMatching(allowsFraction ? whole + R"((\.\d{1,20})?([eE][-+]?\d\d?)?)" : whole, Anchoring::WholeText,
                              effort);
     }
-    const NumeralWriter writer(limits, allowsFraction && limits.multipleOf == 0);
+    const NumeralWriter writer(limits, allowsFraction);
     return explore(Numeral(), effort, [&](const Numeral& numeral, const auto& addEdge) {
         for (const char character : std::string_view("-.0123456789")) {
             if (const std::optional<Numeral> next = writer.after(numeral, character)) {

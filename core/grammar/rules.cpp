@@ -5,7 +5,7 @@
 namespace kvscope::grammar {
 namespace {
 
-// XGrammar cannot be stopped while it reads a grammar, and these keep that short.
+// XGrammar cannot be stopped while it compiles a grammar, only left to it, and these keep that short.
 constexpr std::size_t maxRules = 20'000;
 constexpr std::size_t maxGrammarBytes = 1 << 20;
 constexpr std::size_t maxRangesInRule = 500;
@@ -101,6 +101,10 @@ Rule Rules::add(const Automaton& texts, const Phrase& end, Spelling spell) {
         }
     }
     return rules[0];
+}
+
+bool Rules::isSmall() const {
+    return choices_.size() < maxRules / 4 && bytes_ < maxGrammarBytes / 4;
 }
 
 std::vector<bool> Rules::findFinishable() const {

@@ -44,6 +44,9 @@ public:
     using Spelling = std::vector<Phrase> (*)(const CharacterSet&);
     Rule add(const Automaton& texts, const Phrase& end = {}, Spelling spell = nullptr);
 
+    // Whether it is far enough from its limits to take rules that it could do without.
+    bool isSmall() const;
+
     // If `root` matches no text: a chain of rules that match none, from it down to a cause. In a cycle, the chain ends
     // with the first rule that comes twice.
     std::vector<Rule> chainOfFailure(Rule root) const;

@@ -17,6 +17,7 @@ constexpr std::size_t maxWarnings = 50;
 constexpr int maxNesting = 64;  // of "$ref", "allOf", "anyOf" and "oneOf" on one value
 
 constexpr std::array structuralKeywords{"$anchor", "$defs", "$id", "definitions"};
+constexpr std::array idleKeywords{"$schema", "additionalItems", "format", "id"};  // they may enforce nothing
 constexpr std::array annotations{"$comment", "contentEncoding", "contentMediaType", "contentSchema",
                                  "default",  "deprecated",      "description",      "examples",
                                  "readOnly", "title",           "writeOnly"};
@@ -37,8 +38,7 @@ constexpr std::array refusedKeywords{"$dynamicAnchor",
                                      "patternProperties",
                                      "then",
                                      "unevaluatedItems",
-                                     "unevaluatedProperties",
-                                     "uniqueItems"};
+                                     "unevaluatedProperties"};
 
 template <typename List>
 bool isAmong(std::string_view word, const List& list) {
@@ -168,7 +168,7 @@ private:
             const Keyword keyword{item.key(), item.value(), source, childPointer(schema.pointer, item.key())};
             try {
                 effort_.spend(1 + keyword.pointer.size() / 4);
-                if (readLimit(schema.limits, keyword) || readValueKeyword(schema, keyword) ||
+                if (readLimit(schema, keyword) || readValueKeyword(schema, keyword) ||
                     readContainerKeyword(schema, keyword) || readCombination(schema, keyword)) {
                     enforced.push_back(keyword.name);
                 } else {
@@ -183,9 +183,26 @@ private:
                     .at(keyword.pointer);
             }
         }
+        if (enforced.empty() && schema.pointer.empty()) {
+            requireOnlyKeywords(source);
+        }
         schema.isOnlyReference = enforced.size() == 1 && source.contains("$ref");
         for (const std::string& name : enforced) {
             requireInDraft(name, schema.pointer, source.contains("$ref"));
+        }
+    }
+
+    // A root that enforces nothing would allow any answer. With keys of its own, it is more likely an example of the
+    // answer, a bare list of properties or a wrapper that we do not know.
+    static void requireOnlyKeywords(const OrderedJson& root) {
+        for (const auto& item : root.items()) {
+            const std::string& name = item.key();
+            if (!isAmong(name, idleKeywords) && !isAmong(name, annotations) && !isAmong(name, structuralKeywords)) {
+                throw Refusal("{} is no keyword of JSON Schema, and nothing beside it constrains the answer. Give the "
+                              "schema itself, as in {{\"type\": \"object\", \"properties\": {{...}}}}.",
+                              inQuotes(name))
+                    .at(childPointer("", name));
+            }
         }
     }
 
@@ -200,7 +217,8 @@ private:
         }
     }
 
-    static bool readLimit(Limits& limits, const Keyword& keyword) {
+    static bool readLimit(Schema& schema, const Keyword& keyword) {
+        Limits& limits = schema.limits;
         constexpr double huge = std::numeric_limits<double>::max();
         const auto& [name, value, parent, pointer] = keyword;
         if (name == "type") {
@@ -217,10 +235,12 @@ private:
         } else if (name == "maximum" || name == "exclusiveMaximum") {
             limits.number = limits.number & NumberLimits{.most = boundOf(value, -huge), .excludesMost = name[0] == 'e'};
         } else if (name == "multipleOf") {
-            const long double multiple = value.is_number() ? numberOf(value) : 0;
-            require(multiple >= 1 && multiple <= maxMultiple && multiple == std::floor(multiple),
-                    fmt::format("a whole number from 1 to {} to be enforced", maxMultiple));
-            limits.number.multipleOf = static_cast<int>(multiple);
+            require(value.is_number() && numberOf(value) > 0, "a number above 0");
+            schema.multipleOf = numberOf(value);
+            limits.number = limits.number & multiplesOf(numberOf(value));
+        } else if (name == "uniqueItems") {
+            require(value.is_boolean(), "true or false");
+            schema.uniqueItems = value.get<bool>();
         } else if (name == "minLength" || name == "maxLength") {
             (name == "minLength" ? limits.length.least : limits.length.most) = countOf(value);
         } else if (name == "minItems" || name == "maxItems") {
@@ -228,7 +248,7 @@ private:
         } else if (name == "minProperties" || name == "maxProperties") {
             (name == "minProperties" ? limits.properties.least : limits.properties.most) = countOf(value);
         } else {
-            return name == "uniqueItems" && value == false;
+            return false;
         }
         return true;
     }

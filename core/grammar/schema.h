@@ -42,6 +42,10 @@ struct Schema {
     std::optional<std::vector<const OrderedJson*>> values;  // "enum" and "const"
     std::optional<Automaton> texts;                         // "pattern" and "format"
 
+    // The grammar enforces these only in part, so a finished answer is checked for them.
+    std::optional<long double> multipleOf;
+    bool uniqueItems = false;
+
     Schemas prefixItems;
     const Schema* items = nullptr;
 

@@ -6,10 +6,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <bit>
+
 namespace kvscope::grammar {
 namespace {
 
-constexpr int maxCount = 1000;  // of items or properties; each count takes a rule
+constexpr int maxCount = 1000;   // of items or properties; each count takes a rule
+constexpr int maxSetValues = 8;  // for "uniqueItems" to be enforced; each subset of them takes a rule
+
+using Values = std::vector<const OrderedJson*>;
 
 // A higher maximum is lowered, which keeps the answer valid.
 Counts writable(Counts counts, std::string_view minimum) {
@@ -36,7 +41,7 @@ std::string contradictionIn(const std::vector<Case>& cases) {
     if ((types & stringType) != 0) {
         return R"(no string meets its "minLength", "maxLength", "pattern" and "format")";
     }
-    return (types & arrayType) != 0 ? R"(no array meets its "minItems", "maxItems" and "items")"
+    return (types & arrayType) != 0 ? R"(no array meets its "minItems", "maxItems", "uniqueItems" and "items")"
                                     : R"(no object meets its "required", "properties" and limits on properties)";
 }
 
@@ -53,9 +58,7 @@ public:
             pending_.pop_back();
             const Schemas& schemas = *schemasByRule_.at(rule);
             try {
-                for (const Case& each : reasoner_.casesOf(schemas)) {
-                    writeCase(rule, each);
-                }
+                writeCases(rule, reasoner_.casesOf(schemas));
             } catch (const Refusal& refusal) {
                 if (refusal.pointer) {
                     throw;
@@ -80,15 +83,29 @@ private:
         return entry->second;
     }
 
-    void writeCase(Rule rule, const Case& each) {
-        if (const auto* values = each.values()) {
-            for (const OrderedJson* value : *values) {
-                if (reasoner_.surelyFits(each.parts, *value)) {
-                    rules_.addChoice(rule, json_.literal(*value));
-                }
+    // The values of a case's "enum" or "const" that fit its other keywords.
+    Values fittingValues(const Case& each) {
+        Values values;
+        std::ranges::copy_if(*each.values(), std::back_inserter(values),
+                             [&](const OrderedJson* value) { return reasoner_.surelyFits(each.parts, *value); });
+        return values;
+    }
+
+    void writeCases(Rule rule, const std::vector<Case>& cases) {
+        Values values;
+        for (const Case& each : cases) {
+            if (each.values() != nullptr) {
+                std::ranges::copy(fittingValues(each), std::back_inserter(values));
+            } else {
+                writeCase(rule, each);
             }
-            return;
         }
+        if (!values.empty()) {
+            rules_.addChoice(rule, json_.oneOf(values));
+        }
+    }
+
+    void writeCase(Rule rule, const Case& each) {
         reasoner_.requireExclusive(each);
         const Types types = each.limits.types;
         if ((types & nullType) != 0) {
@@ -135,8 +152,55 @@ private:
         }
     }
 
+    // The different values that the items can have, if those must be unique and all come from one list.
+    std::optional<Values> valuesOfSet(const Case& each) {
+        if (std::ranges::none_of(each.parts, &Schema::uniqueItems) ||
+            !std::ranges::all_of(each.parts, [](const Schema* part) { return part->prefixItems.empty(); })) {
+            return std::nullopt;
+        }
+        Values values;
+        for (const Case& item : reasoner_.casesOf(each.schemasOfItem(0))) {
+            if (item.values() == nullptr) {
+                return std::nullopt;
+            }
+            for (const OrderedJson* value : fittingValues(item)) {
+                const auto isSame = [&](const OrderedJson* other) { return areEqual(*value, *other, effort_); };
+                if (std::ranges::none_of(values, isSame)) {
+                    values.push_back(value);
+                }
+                if (std::ssize(values) > maxSetValues) {
+                    return std::nullopt;
+                }
+            }
+        }
+        return values;
+    }
+
+    // A rule for each subset of the values, which holds those that have been written.
+    Rule restOfSet(const Values& values, Counts counts) {
+        std::vector<Rule> items;
+        for (const OrderedJson* value : values) {
+            items.push_back(rules_.add({json_.oneOf({&value, 1})}));
+        }
+        std::vector<Rule> rules(1U << values.size());
+        std::ranges::generate(rules, [this] { return rules_.add(); });
+        for (unsigned written = 0; written < rules.size(); ++written) {
+            const int count = std::popcount(written);
+            continueWith(rules[written], count, count >= counts.least ? std::optional("]") : std::nullopt, {});
+            for (std::size_t index = 0; index < values.size() && count < counts.most; ++index) {
+                if (const unsigned next = written | 1U << index; next != written) {
+                    continueWith(rules[written], count, {}, Phrase(items[index]) + rules[next]);
+                }
+            }
+        }
+        return rules[0];
+    }
+
     Rule restOfArray(const Case& each) {
         const Counts counts = writable(each.limits.items, "minItems");
+        if (const std::optional<Values> values = valuesOfSet(each); values && rules_.isSmall()) {
+            return restOfSet(*values, counts);
+        }
         int last = std::max(counts.least, 1);  // from this count on, all are alike
         for (const Schema* part : each.parts) {
             last = std::max(last, static_cast<int>(part->prefixItems.size()));
@@ -224,14 +288,13 @@ private:
     Phrase otherKey(const Schemas& nameSchemas, const std::vector<std::string>& named) {
         const Rule rule = rules_.add();
         for (const Case& each : reasoner_.casesOf(nameSchemas)) {
-            if (const auto* values = each.values()) {
-                for (const OrderedJson* value : *values) {
-                    effort_.spend(named.size());
-                    if (value->is_string() && std::ranges::find(named, value->get<std::string>()) == named.end() &&
-                        reasoner_.surelyFits(each.parts, *value)) {
-                        rules_.addChoice(rule, json_.literal(*value));
-                    }
-                }
+            if (each.values() != nullptr) {
+                Values values = fittingValues(each);
+                effort_.spend(values.size() * named.size());
+                std::erase_if(values, [&](const OrderedJson* value) {
+                    return !value->is_string() || std::ranges::find(named, value->get<std::string>()) != named.end();
+                });
+                rules_.addChoice(rule, json_.oneOf(values));
             } else if ((each.limits.types & stringType) != 0) {
                 reasoner_.requireExclusive(each);
                 const std::optional<Automaton> pattern = patternOf(each);

@@ -1,6 +1,7 @@
 // A model's thinking block, which comes before the constrained text and is free.
 #pragma once
 
+#include "text/thinking_tags.h"
 #include "text/token_id.h"
 
 #include <cstdint>
@@ -24,7 +25,7 @@ public:
 
     Phase phaseAfter(std::span<const TokenId> prompt) const;
 
-    // The one token that is "<think>". There is one wherever the phase is `MayStart`.
+    // The token that is the opening tag. There is one wherever the phase is `MayStart`.
     TokenId openingToken() const { return *opening_; }
 
     // `recent` is the end of the thought so far, which `closes` keeps.
@@ -33,14 +34,26 @@ public:
 
 private:
     const Tokenizer& tokenizer_;
+    ThinkingTags tags_ = knownThinkingTags.front();
+
+    // Both or neither. With them, the letters of a tag are only text.
     std::optional<TokenId> opening_;
     std::optional<TokenId> closing_;
+
     std::vector<std::uint32_t> mask_;
-    std::vector<TokenId> mayOvershoot_;  // they go on after a ">"
+    std::vector<TokenId> mayOvershoot_;  // they go on after the closing tag's last letter
 };
 
 inline void allow(std::span<std::uint32_t> words, TokenId id) {
     words[id / 32] |= 1U << (id % 32);
+}
+
+inline void forbid(std::span<std::uint32_t> words, TokenId id) {
+    words[id / 32] &= ~(1U << (id % 32));
+}
+
+inline bool isAllowed(std::span<const std::uint32_t> words, TokenId id) {
+    return (words[id / 32] >> (id % 32) & 1U) != 0;
 }
 
 }  // namespace kvscope::grammar

@@ -1,8 +1,10 @@
 #include "grammar/translation.h"
 
+#include "grammar/cases.h"
 #include "grammar/json_pointer.h"
 #include "grammar/regex.h"
 #include "grammar/schema_rules.h"
+#include "grammar/wrappers.h"
 #include "utf8.h"
 
 #include <nlohmann/json.hpp>
@@ -39,6 +41,19 @@ std::string translateRegex(std::string_view expression, Effort& effort) {
     return grammarOf(rules, rules.add(texts), mayStartWithSpace);
 }
 
+// `root` is what `document` points into.
+AnswerCheck checkFor(std::shared_ptr<const OrderedJson> root, std::shared_ptr<const SchemaDocument> document) {
+    return [root = std::move(root), document = std::move(document)](std::string_view text) {
+        try {
+            Effort effort({});
+            return Reasoner(effort).findViolation(document->schemas.front(), parseOrderedJson(text, "The answer"));
+        } catch (const Error&) {
+            return std::optional<std::string>(
+                R"(The answer is too large to be checked for "uniqueItems" and "multipleOf".)");
+        }
+    };
+}
+
 Translation translateSchema(const Constraint& constraint, Effort& effort) {
     if (constraint.text.size() > maxSchemaBytes) {
         throw Refusal("the schema is too large: it has {} bytes, and may have {}. Simplify it.", constraint.text.size(),
@@ -48,19 +63,34 @@ Translation translateSchema(const Constraint& constraint, Effort& effort) {
     if (const std::size_t offset = constraint.text.find('\0'); offset != std::string::npos) {
         throw Refusal("a null byte is not valid JSON. Remove it.").at(offset);
     }
-    OrderedJson root;
+    const auto root = std::make_shared<OrderedJson>();
     try {
-        root = parseOrderedJson(constraint.text, constraint.source);
+        *root = parseOrderedJson(constraint.text, constraint.source);
     } catch (const Error& error) {
         return {{ConstraintProblem{error.what(), offsetOfSyntaxError(constraint.text)}}};
     }
-    const SchemaDocument document = readSchema(root, effort);
-    Rules rules;
-    Translation translation{.ebnf = grammarOf(rules, addSchemaRules(document.schemas.front(), rules, effort), false)};
-    for (const auto& [message, pointer] : document.warnings) {
+    // References and the places in messages start at the schema itself, and offsets at its wrapper.
+    const Unwrapped inner = unwrapSchema(*root);
+    const auto document = std::make_shared<SchemaDocument>();
+    Translation translation;
+    try {
+        *document = readSchema(*inner.schema, effort);
+        Rules rules;
+        translation.ebnf = grammarOf(rules, addSchemaRules(document->schemas.front(), rules, effort), false);
+    } catch (Refusal& refusal) {
+        if (refusal.pointer) {
+            refusal.pointer->insert(0, inner.pointer);
+        }
+        throw;
+    }
+    for (const auto& [message, pointer] : document->warnings) {
         effort.spend(std::ranges::count(pointer, '/') * constraint.text.size() / 64);
-        translation.check.warnings.push_back(
-            {fmt::format("{}: {}", constraint.source, message), offsetOfPointer(constraint.text, pointer)});
+        translation.check.warnings.push_back({fmt::format("{}: {}", constraint.source, message),
+                                              offsetOfPointer(constraint.text, inner.pointer + pointer)});
+    }
+    if (std::ranges::any_of(document->schemas,
+                            [](const Schema& each) { return each.uniqueItems || each.multipleOf; })) {
+        translation.findViolation = checkFor(root, document);
     }
     return translation;
 }

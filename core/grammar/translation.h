@@ -3,6 +3,8 @@
 
 #include "grammar/constraint.h"
 
+#include <functional>
+
 namespace kvscope::grammar {
 
 // The grammar's first character, which is no part of the answer, says what may come before the constrained text.
@@ -12,9 +14,13 @@ enum class Opening : char {
     Gap = 'G',           // a little white space, after a thinking block
 };
 
+// Says which keyword a text that fits the grammar still breaks, if any.
+using AnswerCheck = std::function<std::optional<std::string>(std::string_view)>;
+
 struct Translation {
     ConstraintCheck check;
-    std::string ebnf;  // if there is no error
+    std::string ebnf;           // if there is no error
+    AnswerCheck findViolation;  // empty if the grammar enforces everything
 };
 
 // Throws Cancelled.

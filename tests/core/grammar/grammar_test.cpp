@@ -94,8 +94,9 @@ private Q_SLOTS:
 
     // XGrammar decides most tokens ahead of time, and by other code than it follows single bytes with.
     void randomAnswersNeverGetStuckAndAgreeWithTheirBytes() {
-        Speller speller = withTokens({"\",", "\":", "\"}", "{\"", "\":\"", "},", "]]", "\n  ", " \"", "\\n", "12", ".5",
-                                      "1,", "a\"", "abcd\"", "null}", "歪", "\"\"", "[]"});
+        Speller speller = withTokens({"\",", "\":",  "\"}", "{\"",   "\":\"", "},",     "]]",    "\n  ", " \"",
+                                      "\\n", "12",   ".5",  "1,",    "a\"",   "abcd\"", "null}", "歪",   "\"\"",
+                                      "[]",  "\\\"", "a\\", "\\u00", "\\n\"", "\"\\t",  "\\\\"});
         std::mt19937 random(1);
         int finished = 0;
         for (const Example& example : schemaExamples) {
@@ -118,6 +119,24 @@ private Q_SLOTS:
             }
         }
         QVERIFY(finished > 400);
+    }
+
+    void tokensWithEscapesAreCountedByTheirCharacters() {
+        Speller speller = withTokens({"\\n\\n", "a\\", "\\\"\"", "\"\\t", "u00e9", "n12", "n123"});
+        const auto matcher = speller.start(schema("{\"type\":\"string\",\"maxLength\":5}"));
+        QVERIFY(Speller::write(*matcher, 303) && Speller::write(*matcher, 301));
+        QVERIFY(Speller::allows(*matcher, 305) && !Speller::allows(*matcher, 306));
+        QVERIFY(!Speller::allows(*matcher, speller.idOf("a")));
+        QVERIFY(Speller::write(*matcher, 304));
+        QVERIFY(Speller::allows(*matcher, 300) && speller.write(*matcher, "x"));
+        QVERIFY(!Speller::allows(*matcher, 300) && !Speller::allows(*matcher, 301));
+        QVERIFY(Speller::write(*matcher, 302) && matcher->isComplete());
+    }
+
+    void aRegularExpressionHasNoEscapes() {
+        Speller speller;
+        QVERIFY(speller.finishes(regex("[\\x01-\\x08]\\\\n"), "\x05\\n"));
+        QVERIFY(!speller.finishes(regex("[\\x01-\\x08]"), "\\n"));
     }
 
     void anOpenThinkingBlockIsFreeUntilItCloses() {
@@ -147,6 +166,25 @@ private Q_SLOTS:
             QVERIFY(Speller::write(*matcher, 300) && speller.write(*matcher, "no") && Speller::write(*matcher, 301));
             QVERIFY(!Speller::allows(*matcher, 300));
             QVERIFY(speller.write(*matcher, "\nyes") && matcher->isComplete());
+        }
+    }
+
+    void whereTheTagsAreTokensTheirLettersAreOnlyText() {
+        for (const std::vector<std::string>& tags :
+             {std::vector<std::string>{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}}) {
+            for (const bool areSpecial : {false, true}) {
+                Speller speller = withTokens(tags, areSpecial);
+                const auto matcher = speller.start(regex("yes"), "<|start|>assistant\n" + tags[0]);
+                QVERIFY(speller.write(*matcher, tags[1] + "yes") && !matcher->isComplete());
+                QVERIFY(Speller::write(*matcher, 301) && !Speller::allows(*matcher, speller.idOf("n")));
+                QVERIFY(speller.write(*matcher, "yes") && matcher->isComplete());
+
+                std::vector<TokenId> spelled;
+                std::ranges::transform(tags[0], std::back_inserter(spelled),
+                                       [&](char letter) { return speller.idOf({&letter, 1}); });
+                QCOMPARE(Speller::allowed(*speller.compiler.start(regex("yes"), spelled, {}).matcher),
+                         (std::vector<TokenId>{speller.idOf("y"), 300}));
+            }
         }
     }
 

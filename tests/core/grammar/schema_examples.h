@@ -28,6 +28,23 @@ inline const std::vector<Example> schemaExamples{
      R"({"type":"string","minLength":2})",
      {R"("\n\t")"},
      {R"("\n")", R"("\ud83d\ude00")"}},
+    {"an escape is one character under a maximum",
+     R"({"type":"string","maxLength":3})",
+     {R"("\"\n\\")", R"("a\/b")", R"("\u00e9\ud83d\ude00歪")", R"("\\n\t")"},
+     {R"("\"\n\\a")", R"("abc\n")", R"("\x")", R"("\u00g0")", R"("\ud83d")", R"("\ud83d\n")", R"("\ude00")", R"("a\")",
+      "\"\x01\"", "\"\x08\"", "\"\\\x01\""}},
+    {"an escape is one character under a high minimum",
+     R"({"type":"string","minLength":9})",
+     {R"("He said \"")", R"("\n\n\n\n\n\n\n\n\n")"},
+     {R"("\n\n\n\n\n\n\n\n")"}},
+    {"a long run has the escapes of its class",
+     R"({"type":"string","pattern":"^[^\\n\\\\]{2,10}$"})",
+     {R"("\"12345678\"")", R"("\t\t")"},
+     {R"("\"123456789\"")", R"("a\nb")", R"("a\u000ab")", R"("a\\b")", R"("\t")"}},
+    {"counted and other strings side by side",
+     R"({"prefixItems":[{"type":"string","maxLength":2},{"const":"\n"},{"type":"string"}],"items":false,"type":"array"})",
+     {R"(["\n\n","\n","\n\n\n"])"},
+     {R"(["\n\n\n"])", R"(["","\t"])"}},
     {"a pattern searches",
      R"({"type":"string","pattern":"a+b"})",
      {R"("xaab!")", R"("\nab")"},
@@ -68,6 +85,33 @@ inline const std::vector<Example> schemaExamples{
      R"({"multipleOf":3,"allOf":[{"multipleOf":2,"type":"number"}]})",
      {"0", "-12", "1002"},
      {"3", "4", "6.5"}},
+    {"multiples of a fraction",
+     R"({"type":"number","multipleOf":0.5,"maximum":10})",
+     {"0", "-3.5", "7", "7.0", "9.5"},
+     {"0.3", "0.55", "10.5", "5e-2"}},
+    {"multiples of two fractions",
+     R"({"type":"number","multipleOf":0.25,"allOf":[{"multipleOf":0.3}]})",
+     {"1.5", "3", "-4.5"},
+     {"0.75", "0.6", "1"}},
+    {"multiples are decimal", R"({"enum":[0.07,0.075,1e15,12],"multipleOf":0.01})", {"0.07", "12"}, {"0.075"}},
+    {"a set of few values has no repeat",
+     R"({"items":{"enum":["a","b","c"],"type":"string"},"type":"array","uniqueItems":true,"minItems":1})",
+     {R"(["b"])", R"(["c", "a", "b"])"},
+     {"[]", R"(["a","a"])", R"(["a","b","a"])", R"(["a",])"}},
+    {"a named schema is unwrapped",
+     R"({"name":"x","strict":true,"schema":{"$defs":{"n":{"type":"null"}},"$ref":"#/$defs/n"}})",
+     {"null"},
+     {"1"}},
+    {"a response format is unwrapped",
+     R"({"response_format":{"type":"json_schema","json_schema":{"name":"x","description":"y","schema":{"const":1}}}})",
+     {"1"},
+     {"2"}},
+    {"a tool is unwrapped",
+     R"({"type":"function","function":{"name":"f","parameters":{"type":"object","required":["a"]}}})",
+     {R"({"a":1})"},
+     {"{}"}},
+    {"the JSON mode gives an object", R"({"type":"json_object"})", {R"({"a":1})"}, {"[]"}},
+    {"a schema with a wrapper's key is no wrapper", R"({"type":"null","schema":{"const":1}})", {"null"}, {"1"}},
     {"keywords hold without a type",
      R"({"minimum":3,"maxLength":1,"required":["a"]})",
      {"3", "null", R"("a")", R"({"a":[]})"},
@@ -143,11 +187,15 @@ struct RefusalExample {
 };
 
 inline const std::vector<RefusalExample> refusedSchemas{
-    {R"({"properties":{"a/b":{"type":"array", "uniqueItems":true}}})",
-     R"("uniqueItems" at /properties/a~1b is refused)", R"("uniqueItems")"},
+    {R"({"properties":{"a/b":{"type":"array", "contains":{}}}})", R"("contains" at /properties/a~1b is refused)",
+     R"("contains")"},
+    {R"({"name":"x","schema":{"items":{"if":{}}}})", R"("if" at /items)", R"("if")"},
+    {R"({"title":"A","age":{"type":"integer"}})", R"("age" is no keyword)", R"("age")"},
+    {R"({"name":"x","schema":"{}"})", "Give the schema itself", R"("name")"},
+    {R"({"type":"array","items":{"enum":[1,1.0]},"uniqueItems":true,"minItems":2})", R"("uniqueItems")", "{"},
     {R"({"anyOf":[{"const":"[,"}, {"if":{}}]})", R"("if" at /anyOf/1)", R"("if")"},
     {R"({"not":{"type":"null"}})", R"("not" at the root)", R"("not")"},
-    {R"({"multipleOf":0.1})", R"("multipleOf" at the root)", R"("multipleOf")"},
+    {R"({"multipleOf":0})", R"("multipleOf" at the root)", R"("multipleOf")"},
     {R"({"type":"text"})", R"("type" at the root)", R"("type")"},
     {R"({"minLength":-1})", "a whole number", R"("minLength")"},
     {R"({"items":3})", "/items must be an object", R"("items")"},
@@ -194,6 +242,28 @@ inline const std::vector<RefusalExample> refusedExpressions{
     {"a)", "closes no group", ")"},
     {"a|*", "nothing to repeat", "*"},
     {R"(\ud83d)", "surrogate", R"(\ud83d)"},
+};
+
+struct CheckedExample {
+    std::string constraint;
+    std::string answer;
+    std::string violation;
+};
+
+inline const std::string setOfStrings =
+    R"({"properties":{"tags":{"items":{"type":"string"},"type":"array","uniqueItems":true}},"type":"object"})";
+
+inline const std::vector<CheckedExample> checkedExamples{
+    {setOfStrings, R"({"tags":["a","b"]})", ""},
+    {setOfStrings, R"({"tags":["a","b","\u0061"]})",
+     R"(The answer breaks its schema's "uniqueItems" at /properties/tags: items 1 and 3 are the same.)"},
+    {R"({"anyOf":[{"uniqueItems":true},{"maxItems":2}]})", "[1,1]", ""},
+    {R"({"multipleOf":1000})", "12000", ""},
+    {R"({"multipleOf":1000})", "1200",
+     R"(The answer breaks its schema's "multipleOf" at the root: 1200 is no multiple of 1000.)"},
+    {R"({"multipleOf":0.125})", "3.375", ""},
+    {R"({"multipleOf":11,"allOf":[{"multipleOf":13}]})", "22",
+     R"(The answer breaks its schema's "multipleOf" at /allOf/0: 22 is no multiple of 13.)"},
 };
 
 inline const std::string annotatedSchema =

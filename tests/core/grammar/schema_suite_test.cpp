@@ -128,13 +128,13 @@ private Q_SLOTS:
     void noInvalidInstanceIsAccepted() {
         const Tally tally = run({suite_});
         QCOMPARE(tally.invalidAccepted.c_str(), "");
-        QCOMPARE(tally.summary().c_str(), "174 enforced, 209 refused; 433 of 443 valid accepted; 231 invalid");
+        QCOMPARE(tally.summary().c_str(), "181 enforced, 202 refused; 461 of 471 valid accepted; 252 invalid");
     }
 
     void noInvalidInstanceOfTheOptionalPartIsAccepted() {
         const Tally tally = run({suite_ / "optional", suite_ / "optional/format"});
         QCOMPARE(tally.invalidAccepted.c_str(), "");
-        QCOMPARE(tally.summary().c_str(), "31 enforced, 47 refused; 100 of 121 valid accepted; 188 invalid");
+        QCOMPARE(tally.summary().c_str(), "32 enforced, 46 refused; 100 of 122 valid accepted; 188 invalid");
     }
 };
 

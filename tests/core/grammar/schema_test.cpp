@@ -2,11 +2,20 @@
 #include "core/grammar/schema_examples.h"
 #include "core/grammar/speller.h"
 #include "error.h"
+#include "grammar/interruptible.h"
+
+#include <latch>
 
 namespace kvscope::test {
 namespace {
 
 using MakeConstraint = Constraint (*)(std::string_view);
+
+// Whether the grammar itself, with no check afterwards, allows the text.
+bool isWritable(Speller& speller, const Constraint& constraint, std::string_view text) {
+    const auto matcher = speller.start(constraint);
+    return speller.write(*matcher, text) && matcher->isComplete();
+}
 
 std::string mistakesIn(const std::vector<Example>& examples, MakeConstraint make) {
     Speller speller;
@@ -14,7 +23,8 @@ std::string mistakesIn(const std::vector<Example>& examples, MakeConstraint make
     for (const Example& example : examples) {
         for (const bool expected : {true, false}) {
             for (const std::string& text : expected ? example.accepted : example.rejected) {
-                if (speller.finishes(make(example.constraint), text) != expected) {
+                if (expected ? !speller.finishes(make(example.constraint), text)
+                             : isWritable(speller, make(example.constraint), text)) {
                     mistakes += fmt::format("{}: {} {}\n", example.behaviour, expected ? "rejects" : "accepts", text);
                 }
             }
@@ -90,6 +100,47 @@ private Q_SLOTS:
         }
     }
 
+    void multiplesOfAFractionAgreeWithArithmetic() {
+        Speller speller;
+        for (const int step : {1, 5, 25, 70, 150}) {
+            const Constraint constraint = schema(fmt::format("{{\"multipleOf\":{}}}", step / 100.0));
+            for (int hundredths = -310; hundredths <= 310; hundredths += step == 1 ? 7 : 5) {
+                const std::string numeral = fmt::format("{}", hundredths / 100.0);
+                QCOMPARE(isWritable(speller, constraint, numeral), hundredths % step == 0);
+                QCOMPARE(speller.finishes(constraint, numeral), hundredths % step == 0);
+            }
+        }
+    }
+
+    void whatTheGrammarCannotEnforceIsCheckedOnTheAnswer() {
+        Speller speller;
+        for (const auto& [constraint, answer, violation] : checkedExamples) {
+            const auto matcher = speller.start(schema(constraint), "<think>");
+            QVERIFY2(speller.write(*matcher, "[1,1]</think>\n" + answer) && matcher->isComplete(), answer.c_str());
+            QCOMPARE(matcher->violation().value_or(""), violation);
+        }
+    }
+
+    void thousandsOfListedValuesAreEnforced() {
+        const auto address = [](int number) { return fmt::format("\"https://example.invalid/歪/{}/page\"", number); };
+        std::string list = address(0);
+        std::string branches = "{\"const\":{\"a\":[1]}}";
+        for (int number = 1; number < 6000; ++number) {
+            list += "," + address(number);
+            if (number < 900) {
+                branches += fmt::format(",{{\"const\":{{\"{}\":{}}}}}", std::string(120, 'a'), address(number));
+            }
+        }
+        Speller speller;
+        const Constraint listed = schema("{\"enum\":[" + list + "]}");
+        for (const int number : {0, 1, 2999, 3000, 5999, 6000}) {
+            QCOMPARE(speller.finishes(listed, address(number)), number < 6000);
+        }
+        const Constraint branched = schema("{\"anyOf\":[" + branches + "]}");
+        QVERIFY(speller.finishes(branched, fmt::format("{{ \"{}\": {} }}", std::string(120, 'a'), address(899))));
+        QVERIFY(!speller.finishes(branched, fmt::format("{{\"{}\":{}}}", std::string(120, 'a'), address(900))));
+    }
+
     void whatIsNotEnforcedIsWarnedOfOnce() {
         const ConstraintCheck check = checkConstraint(schema(annotatedSchema));
         QVERIFY(!check.error);
@@ -135,6 +186,21 @@ private Q_SLOTS:
         QVERIFY_THROWS_EXCEPTION(Cancelled, checkConstraint(regex("[ab]*a[ab]{30}"), source.get_token()));
         QVERIFY_THROWS_EXCEPTION(Cancelled, speller.compiler.start(schema("{}"), {}, source.get_token()));
         QVERIFY(speller.finishes(schema("{}"), "1"));
+    }
+
+    void compilingThatNeverEndsIsCancelledOrGivenUp() {
+        using namespace std::chrono_literals;
+        const auto mayEnd = std::make_shared<std::latch>(1);
+        std::stop_source source;
+        const auto endless = [mayEnd, source]() mutable {
+            source.request_stop();
+            mayEnd->wait();
+            return 1;
+        };
+        QVERIFY_THROWS_EXCEPTION(Cancelled, grammar::runInterruptibly(endless, 24h, source.get_token()));
+        QVERIFY(!grammar::runInterruptibly(endless, 0ms, {}));
+        mayEnd->count_down();
+        QCOMPARE(grammar::runInterruptibly(endless, 24h, {}), 1);
     }
 };
 

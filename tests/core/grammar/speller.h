@@ -66,7 +66,7 @@ public:
 
     bool finishes(const Constraint& constraint, std::string_view text, std::string_view prompt = "") {
         const auto matcher = start(constraint, prompt);
-        return write(*matcher, text) && allows(*matcher, endToken);
+        return write(*matcher, text) && allows(*matcher, endToken) && !matcher->violation();
     }
 
     Tokenizer tokenizer;

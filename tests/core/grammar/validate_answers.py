@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +40,20 @@ def generate(cli: Path, model: str, schemas: list[Any], max_tokens: int) -> list
     return answers
 
 
+def decimal_multiple_of(validator: Any, step: float, value: Any, _schema: Any) -> Iterator[Exception]:
+    """jsonschema divides in binary, where 0.07 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)) != 0:
+        yield jsonschema.ValidationError(f"{value} is no multiple of {step}")
+
+
 def problem_with(text: str, schema: Any) -> str | None:
     formats = jsonschema.FormatChecker([])
     known = jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
     formats.checkers = {name: checker for name, checker in known.items() if name in ENFORCED_FORMATS}
+    base = jsonschema.validators.validator_for(schema)
+    validator = jsonschema.validators.extend(base, {"multipleOf": decimal_multiple_of})
     try:
-        jsonschema.validators.validator_for(schema)(schema, format_checker=formats).validate(json.loads(text))
+        validator(schema, format_checker=formats).validate(json.loads(text))
     except (json.JSONDecodeError, jsonschema.ValidationError) as error:
         return str(error).splitlines()[0]
     return None
@@ -71,6 +81,9 @@ def main() -> None:
                 finished_schemas.add(index // arguments.runs)
                 problem = problem_with(answer["text"], schema)
                 outcome = "valid"
+                if answer["violation"]:
+                    problem = None if problem else f"it is valid, but was reported: {answer['violation']}"
+                    outcome = "reported"
             elif answer["finish"] == "error" and index // arguments.runs >= len(own):
                 outcome = "refused"
             else:
@@ -79,7 +92,7 @@ def main() -> None:
             counts["wrong" if problem else outcome] += 1
             if problem:
                 print(f"{model}: {json.dumps(schema)} gave {answer['text']!r}: {problem}")
-    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in ("valid", "wrong", "cut off", "refused")))
+    print(", ".join(f"{counts[outcome]} {outcome}" for outcome in ("valid", "reported", "wrong", "cut off", "refused")))
     print(f"{len(finished_schemas)} schemas had a finished answer.")
     sys.exit(1 if counts["wrong"] or not counts["valid"] else 0)
 
