@@ -15,5 +15,6 @@ target_sources(kvscope_core PRIVATE
     sequence.cpp
     sequence_store.cpp
     step_block.cpp
+    thought_block.cpp
     token_sources.cpp
     worker.cpp)

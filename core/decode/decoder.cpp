@@ -170,7 +170,7 @@ std::unique_ptr<Sequence> Decoder::makeSequence() {
         devices.push_back(&stage->device);
     }
     return std::make_unique<Sequence>(devices, cache_.groups(), limits_.contextTokens,
-                                      longestShortRopeSequence(model_.spec), sampleable_);
+                                      longestShortRopeSequence(model_.spec), sampleable_, model_.generation);
 }
 
 std::vector<StepOutcome> Decoder::step(std::span<const Feed> feeds, Sampling sampling, const StepProbe& probe) {

@@ -1,7 +1,9 @@
 #include "decode/generation.h"
 
 #include "decode/recording.h"
+#include "decode/thought_block.h"
 #include "error.h"
+#include "text/thinking_tags.h"
 #include "utf8.h"
 
 #include <random>
@@ -19,6 +21,15 @@ SamplerSettings resolveSampler(const SamplingOptions& chosen, const SamplingOpti
             .seed = chosen.seed ? *chosen.seed : std::random_device()()};
 }
 
+// The model's own stop strings are further ends of its turn, and are ignored when its end tokens are.
+std::vector<std::string> stopStringsOf(const AnswerOptions& options, const GenerationConfig& config) {
+    std::vector<std::string> stopStrings = options.stopStrings;
+    if (!options.ignoreEos) {
+        stopStrings.insert(stopStrings.end(), config.stopStrings.begin(), config.stopStrings.end());
+    }
+    return stopStrings;
+}
+
 }  // namespace
 
 Generation::Generation(Engine& engine, Request request)
@@ -27,7 +38,8 @@ Generation::Generation(Engine& engine, Request request)
       context_(engine.model(), request_.prompt, engine.options().contextTokens, engine.options().onFull,
                [this](const std::string& notice) { notify(notice); }),
       sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
-      text_(request_.options.stopStrings), mask_(request_.options.constraint ? engine.model().spec.vocabulary : 0),
+      text_(stopStringsOf(request_.options, engine.model().generation)),
+      mask_(request_.options.constraint ? engine.model().spec.vocabulary : 0),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
     // A tokenizer that writes a space before every text has the model write one before its answer.
     const Model& model = engine.model();
@@ -57,7 +69,7 @@ void Generation::open() {
         requireUtf8(opening.text, "The answer");
         const bool getsSpaceBack = model.tokenizer->addsLeadingSpace() && opening.text.starts_with(' ');
         const std::string words = opening.text.substr(getsSpaceBack ? 1 : 0);
-        openingTextTokens_ = model.tokenizer->encodePrompt({words, {{0, words.size()}}});
+        openingTextTokens_ = model.tokenizer->encodePrompt(withThinkingTagsMarked(words));
         for (const TokenId id : openingTextTokens_) {
             force(id);
         }
@@ -88,7 +100,7 @@ void Generation::force(TokenId id) {
                     engine_.options().contextTokens);
     }
     if (matcher_) {
-        computeMask();
+        matcher_->fillMask(mask_.words());
         if (!mask_.contains(id)) {
             throw Error("The constraint does not allow \"{}\" at position {}. Go on from an earlier token, or change "
                         "the constraint.",
@@ -129,7 +141,7 @@ void Generation::start(Sequence& sequence) {
 
 // Brings the sequence in line with the text, which is new to it or has shifted.
 std::optional<CacheMiss> Generation::resume() {
-    sequence_->setSampler(sampler_, isConstrained());
+    sequence_->setSampler(sampler_, isConstrained(), answer_.tokens.empty() ? context_.promptTokens() : 0);
     if (engine_.options().cache == CacheMode::Off) {
         sequence_->rewind(0);
         sequence_->expectLength(static_cast<int>(text().size()));
@@ -150,7 +162,26 @@ Feed Generation::nextFeed(int mostTokens) const {
     return {sequence_, pending().first(std::min<std::size_t>(pending().size(), mostTokens)), request_.number};
 }
 
+void Generation::computeMask() {
+    try {
+        matcher_->fillMask(mask_.words());
+        return;
+    } catch (const Error& error) {
+        maskError_ = error.what();
+    } catch (const Cancelled&) {
+        maskError_.reset();
+    }
+    // The step is under way, and an empty mask would be a fault. What it draws is thrown away.
+    lacksMask_ = true;
+    std::ranges::fill(mask_.words(), ~0U);
+}
+
 void Generation::absorb(std::int64_t step, const Sample& sample, StepRecord record) {
+    if (lacksMask_) {
+        answer_.error = maskError_;
+        finish_ = maskError_ ? Finish::Error : Finish::Cancelled;
+        return;
+    }
     const bool draws = pending().empty();
     record.promptTokens = context_.promptTokens();
     record.cachedTokens = reusedTokens_;
@@ -189,7 +220,7 @@ GeneratedToken Generation::accept(const Sample& sample) {
 
 // Returns the text that the token releases.
 std::string Generation::write(TokenId id) {
-    std::string piece = text_.push(visibleBytesOf(id));
+    std::string piece = pushToText(id);
     answer_.tokens.push_back(id);
     answer_.text += piece;
     return piece;
@@ -263,6 +294,7 @@ Answer Generation::finish(Finish finish) {
     answer_.finish = finish;
     answer_.text += text_.finish();
     answer_.incomplete = matcher_ && finish != Finish::Eos && (finish == Finish::Stop || !matcher_->isComplete());
+    answer_.violation = matcher_ && !answer_.incomplete ? matcher_->violation() : std::nullopt;
     if (isInteractiveChat_ && hasStarted_) {
         TokenizedChat answered = chat();
         answered.messages.push_back({"assistant", answer_.text});
@@ -275,13 +307,17 @@ bool Generation::isEndToken(TokenId id) const {
     return std::ranges::count(engine_.model().generation.endTokens, id) > 0;
 }
 
-std::string_view Generation::visibleBytesOf(TokenId id) {
+// Thinking tags are text even where they are special tokens, or the reasoning would run into the answer.
+std::string Generation::pushToText(TokenId id) {
     const Tokenizer* tokenizer = engine_.model().tokenizer.get();
-    if (tokenizer == nullptr || tokenizer->isControl(id) || isEndToken(id)) {
+    if (tokenizer == nullptr) {
         return {};
     }
     const std::string_view bytes = tokenizer->bytesOf(id);
-    return bytes.substr(std::exchange(dropsLeadingSpace_, false) && bytes.starts_with(' ') ? 1 : 0);
+    if ((tokenizer->isControl(id) && !isThinkingTag(bytes)) || isEndToken(id)) {
+        return text_.pushHidden(bytes);
+    }
+    return text_.push(bytes.substr(std::exchange(dropsLeadingSpace_, false) && bytes.starts_with(' ') ? 1 : 0));
 }
 
 }  // namespace kvscope

@@ -36,7 +36,7 @@ public:
 
     // Under a constraint: the first may run on another thread while the device works, and the second follows it.
     bool isConstrained() const { return matcher_ != nullptr; }
-    void computeMask() { matcher_->fillMask(mask_.words()); }
+    void computeMask();
     void applyMask() { sequence_->setMask(mask_); }
 
     // After a clean step, which has left `record`. It may end the answer.
@@ -70,7 +70,7 @@ private:
     void announceLayout(std::optional<std::vector<std::string>> openingPieces = {}) const;
     bool reachedLimit() const;
     bool isEndToken(TokenId id) const;
-    std::string_view visibleBytesOf(TokenId id);
+    std::string pushToText(TokenId id);
 
     Engine& engine_;
     Request request_;
@@ -80,6 +80,8 @@ private:
     TextStream text_;
     std::unique_ptr<TokenMatcher> matcher_;
     TokenMask mask_;
+    bool lacksMask_ = false;                // its computation was cancelled or took too long
+    std::optional<std::string> maskError_;  // in the latter case
     Sequence* sequence_ = nullptr;
     std::vector<Event> events_;
     std::vector<TokenId> openingTextTokens_;

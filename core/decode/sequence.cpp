@@ -5,10 +5,10 @@
 namespace kvscope {
 
 Sequence::Sequence(std::span<Device* const> devices, std::span<CacheGroup> groups, int contextTokens,
-                   int longestShortRope, const TokenMask& allowed)
+                   int longestShortRope, const TokenMask& allowed, const GenerationConfig& generation)
     : contextTokens_(contextTokens), longestShortRope_(longestShortRope), tables_(groups, contextTokens),
-      allowed_(allowed), seen_(allowed.size()), deviceSeen_(*devices.back(), allowed.words().size()),
-      deviceAllowed_(*devices.back(), allowed.words().size()) {
+      allowed_(allowed), generation_(generation), seen_(allowed.size()),
+      deviceSeen_(*devices.back(), allowed.words().size()), deviceAllowed_(*devices.back(), allowed.words().size()) {
     for (Device* device : devices) {
         deviceTables_.emplace_back(*device, tables_.entries().size());
     }
@@ -45,9 +45,33 @@ void Sequence::adopt(std::span<const TokenId> text, std::span<const PageReferenc
     rebuildSeen();
 }
 
-void Sequence::setSampler(const SamplerSettings& sampler, bool isConstrained) {
+void Sequence::setSampler(const SamplerSettings& sampler, bool isConstrained, int answerStart) {
     sampler_ = sampler;
     isConstrained_ = isConstrained;
+    answerStart_ = answerStart;
+}
+
+void Sequence::setMask(const TokenMask& mask) {
+    const auto suppressedAtStart = drawsFirstToken_ ? generation_.suppressedAtStart : std::span<const TokenId>();
+    if (generation_.suppressedTokens.empty() && suppressedAtStart.empty()) {
+        deviceAllowed_.assignAtOnce(mask.words());
+        return;
+    }
+    TokenMask narrowed = mask;
+    for (const auto ids : {std::span(generation_.suppressedTokens), suppressedAtStart}) {
+        std::ranges::for_each(ids, [&](TokenId id) { narrowed.erase(id); });
+    }
+    deviceAllowed_.assignAtOnce(narrowed.words());
+}
+
+// Those within the repeat penalty's range, once `fed` has been added.
+TokenMask Sequence::latestTokens(std::span<const TokenId> fed) const {
+    TokenMask latest(seen_.size());
+    const std::size_t end = tokens_.size() + fed.size();
+    for (std::size_t at = end - std::min<std::size_t>(end, generation_.penaltyRangeTokens); at < end; ++at) {
+        latest.insert(at < tokens_.size() ? tokens_[at] : fed[at - tokens_.size()]);
+    }
+    return latest;
 }
 
 void Sequence::rebuildSeen() {
@@ -65,11 +89,14 @@ StepSequence Sequence::begin(std::span<const TokenId> fed) {
     for (const TokenId id : fed) {
         seen_.insert(id);
     }
+    drawsFirstToken_ = std::cmp_equal(tokens_.size() + fed.size(), answerStart_);
     if (!isConstrained_) {
         setMask(allowed_);
     }
     const bool penalises = sampler_.repeatPenalty != 1;
-    if (penalises) {
+    if (penalises && generation_.penaltyRangeTokens > 0) {
+        deviceSeen_.assign(latestTokens(fed).words());
+    } else if (penalises) {
         deviceSeen_.assign(seen_.words());
     }
     return {.tokenCount = static_cast<std::int32_t>(fed.size()),

@@ -3,6 +3,7 @@
 
 #include "cache/page_tables.h"
 #include "decode/device_array.h"
+#include "model/config.h"
 
 namespace kvscope {
 
@@ -23,6 +24,12 @@ public:
         }
     }
 
+    void erase(TokenId id) {
+        if (id >= 0 && id < size_) {
+            words_[id / 32] &= ~(1U << id % 32);
+        }
+    }
+
     bool contains(TokenId id) const { return (words_[id / 32] >> id % 32 & 1U) != 0; }
     int size() const { return size_; }
     std::span<std::uint32_t> words() { return words_; }
@@ -35,9 +42,10 @@ private:
 
 class Sequence {
 public:
-    // Only tokens in `allowed` are ever drawn. The last device draws them. All arguments must outlive it.
+    // Only tokens in `allowed` that `generation` does not suppress are ever drawn. The last device draws them. All
+    // arguments must outlive it.
     Sequence(std::span<Device* const> devices, std::span<CacheGroup> groups, int contextTokens, int longestShortRope,
-             const TokenMask& allowed);
+             const TokenMask& allowed, const GenerationConfig& generation);
 
     // The tokens whose keys and values have been computed.
     std::span<const TokenId> tokens() const { return tokens_; }
@@ -60,11 +68,13 @@ public:
     void adopt(std::span<const TokenId> text, std::span<const PageReference> pages);
 
     // For a constrained sequence, between a step's layers and its sampling: the tokens that it may draw.
-    void setMask(const TokenMask& mask) { deviceAllowed_.assignAtOnce(mask.words()); }
+    void setMask(const TokenMask& mask);
 
     bool hasLongRope() const { return longRope_; }
     PageTables& tables() { return tables_; }
-    void setSampler(const SamplerSettings& sampler, bool isConstrained = false);
+
+    // `answerStart` is the position of an answer's first token, or 0 if that is not to be drawn.
+    void setSampler(const SamplerSettings& sampler, bool isConstrained = false, int answerStart = 0);
 
     // The transaction of a step that feeds in `fed`: `begin`, then `commit` or `rollBack`.
     StepSequence begin(std::span<const TokenId> fed);  // without its tables, which each device has a copy of
@@ -74,6 +84,7 @@ public:
 
 private:
     void rebuildSeen();
+    TokenMask latestTokens(std::span<const TokenId> fed) const;
 
     int contextTokens_;
     int longestShortRope_;
@@ -82,7 +93,10 @@ private:
     PageTables tables_;
     SamplerSettings sampler_;
     bool isConstrained_ = false;
+    int answerStart_ = 0;
+    bool drawsFirstToken_ = false;  // in the step that is under way
     const TokenMask& allowed_;
+    const GenerationConfig& generation_;
     TokenMask seen_;
     std::vector<DeviceArray<PageReference>> deviceTables_;
     DeviceArray<std::uint32_t> deviceSeen_;

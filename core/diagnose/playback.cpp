@@ -85,7 +85,7 @@ bool Playback::catchUp(int step, const CapturedFeed& feed) {
     const auto wanted = std::span(captured.tokens).first(feed.position + 1);
     if (!lane.sequence) {
         lane = {engine_.decoder().makeSequence(), std::nullopt, feed.position};
-        lane.sequence->setSampler(captured.sampler);
+        lane.sequence->setSampler(captured.sampler, false, captured.promptTokens);
         if (captured.sharesWith && lanes_[*captured.sharesWith].sequence) {
             lane.sequence->sharePrefix(*lanes_[*captured.sharesWith].sequence);
         }

@@ -1,23 +1,14 @@
-// Finds the thinking block with which an answer may begin.
+// The thinking block with which a turn may begin, and its title.
 #pragma once
 
-#include <QString>
+#include "decode/thought_block.h"
 
-#include <optional>
+#include <QString>
 
 namespace kvscope {
 
 struct Turn;
 
-// In bytes of the turn's text.
-struct Thought {
-    int begin = 0;  // what lies between the tags
-    int end = 0;
-    int reply = 0;  // where the text after the closing tag starts
-    bool isClosed = false;
-};
-
-// The answer opens it with "<think>", or else its template did. A tag anywhere later is only text.
 std::optional<Thought> thoughtOf(const Turn& turn);
 
 // "Thought · 120 tokens"

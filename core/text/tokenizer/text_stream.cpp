@@ -47,7 +47,21 @@ std::string TextStream::push(std::string_view bytes) {
     const std::size_t finishedBytes = startOfUnfinishedCharacter(heldBytes_);
     heldText_ += repairUtf8(std::string_view(heldBytes_).substr(0, finishedBytes));
     heldBytes_.erase(0, finishedBytes);
+    isHidden_.resize(heldText_.size(), false);
+    return releaseUpToStop();
+}
 
+std::string TextStream::pushHidden(std::string_view name) {
+    const auto holdsName = [&](const std::string& stop) { return stop.find(name) != std::string::npos; };
+    if (sawStopString_ || std::ranges::none_of(stopStrings_, holdsName)) {
+        return {};
+    }
+    heldText_ += name;
+    isHidden_.resize(heldText_.size(), true);
+    return releaseUpToStop();
+}
+
+std::string TextStream::releaseUpToStop() {
     std::size_t match = std::string::npos;
     std::size_t partialMatch = heldText_.size();
     for (const std::string& stop : stopStrings_) {
@@ -55,14 +69,26 @@ std::string TextStream::push(std::string_view bytes) {
         partialMatch = std::min(partialMatch, startOfPartialMatch(heldText_, stop));
     }
     sawStopString_ = match != std::string::npos;
-    std::string released = heldText_.substr(0, sawStopString_ ? match : partialMatch);
-    heldText_.erase(0, sawStopString_ ? std::string::npos : partialMatch);
+    std::string released = release(sawStopString_ ? match : partialMatch);
+    if (sawStopString_) {
+        release(heldText_.size());
+    }
+    return released;
+}
+
+std::string TextStream::release(std::size_t count) {
+    std::string released;
+    for (std::size_t index = 0; index < count; ++index) {
+        released.append(isHidden_[index] ? 0 : 1, heldText_[index]);
+    }
+    heldText_.erase(0, count);
+    isHidden_.erase(isHidden_.begin(), isHidden_.begin() + static_cast<std::ptrdiff_t>(count));
     return released;
 }
 
 std::string TextStream::finish() {
     heldBytes_.clear();
-    return std::exchange(heldText_, {});
+    return release(heldText_.size());
 }
 
 }  // namespace kvscope

@@ -15,15 +15,22 @@ public:
     // The text that these bytes release. A stop string, and all after it, is never released.
     std::string push(std::string_view bytes);
 
+    // The same for a special token, which adds no text. A stop string that holds its whole `name` matches it.
+    std::string pushHidden(std::string_view name);
+
     // The text still held back when generation ends. A character that was cut short is dropped.
     std::string finish();
 
     bool sawStopString() const { return sawStopString_; }
 
 private:
+    std::string releaseUpToStop();
+    std::string release(std::size_t count);
+
     std::vector<std::string> stopStrings_;
     std::string heldBytes_;
     std::string heldText_;
+    std::vector<bool> isHidden_;  // for each byte of `heldText_`
     bool sawStopString_ = false;
 };
 
