@@ -4,6 +4,7 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
+#include "output_files.h"
 #include "report/capture_file.h"
 #include "support/json.h"
 #include "text/token_list.h"
@@ -157,12 +158,14 @@ void addEngineOptions(CLI::App& command, EngineOptions& options) {
     addTemplateOptions(command, options.chatTemplate);
 }
 
-void addConstraintOptions(CLI::App& command, std::optional<Constraint>& constraint) {
-    const auto readSchema = [&constraint](const std::string& name) {
+void addConstraintOptions(CLI::App& command, Arguments& arguments) {
+    std::optional<Constraint>& constraint = arguments.answer.constraint;
+    const auto readSchema = [&constraint, &file = arguments.schemaFile](const std::string& name) {
         if (name.empty()) {
             throw Error("--json-schema is empty. Give a file name.");
         }
-        constraint = {Constraint::Kind::JsonSchema, readTextFile(pathFromUtf8(name), maxJsonFileBytes), name};
+        file = pathFromUtf8(name);
+        constraint = {Constraint::Kind::JsonSchema, readTextFile(file, maxJsonFileBytes), name};
     };
     const auto readRegex = [&constraint](const std::string& pattern) {
         requireUtf8(pattern, "--regex");
@@ -172,8 +175,9 @@ void addConstraintOptions(CLI::App& command, std::optional<Constraint>& constrai
     add(command, "--regex", "PATTERN", "Write only text that this matches as a whole", readRegex)->excludes(schema);
 }
 
-void addAnswerOptions(CLI::App& command, AnswerOptions& options) {
-    addConstraintOptions(command, options.constraint);
+void addAnswerOptions(CLI::App& command, Arguments& arguments) {
+    addConstraintOptions(command, arguments);
+    AnswerOptions& options = arguments.answer;
     SamplingOptions& sampling = options.sampling;
     for (CLI::Option* option :
          {addNumber<int>(command, "-n,--max-tokens", "Most tokens to write (default: the room left)",
@@ -205,7 +209,7 @@ void addCaptureOption(CLI::App& command, Arguments& arguments) {
     addFile(command, "--capture", "Save a .kvcap recording of the run", arguments.captureFile);
 }
 
-constexpr const char* messagesHelp = "A JSON list of messages, each with role and content";
+constexpr const char* messagesHelp = "A JSON list of messages, or a request that holds one";
 
 void addPromptOptions(CLI::App& command, Arguments& arguments) {
     auto* prompt = addText(command, "--prompt", "TEXT", "A user's turn", arguments.prompt);
@@ -260,22 +264,21 @@ void addModelCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& generate = addCommand(app, arguments, "generate", "Answer one prompt, or a file of them", runGenerate);
     addModel(generate, arguments)->required();
     addPromptOptions(generate, arguments);
-    addFile(generate, "--batch", "JSON Lines, each with prompt, messages or tokens; - is standard input",
-            arguments.batchFile)
+    addFile(generate, "--batch", "Requests, as JSON Lines or a JSON array; - is standard input", arguments.batchFile)
         ->excludes("--prompt", "--messages", "--tokens");
     addNumber<int>(generate, "--parallel", "Lines of a batch that run side by side (default: 8)",
                    arguments.engine.parallel);
     addFile(generate, "--trace", "Write a JSON line per token: top logits and each layer's cache", arguments.traceFile);
     addCaptureOption(generate, arguments);
     addJsonFlag(generate, arguments);
-    addAnswerOptions(generate, arguments.answer);
+    addAnswerOptions(generate, arguments);
     addEngineOptions(generate, arguments.engine);
 
     CLI::App& chat = addCommand(app, arguments, "chat", "Hold a conversation in the terminal", runChat);
     addModel(chat, arguments)->required();
     addText(chat, "--prompt", "TEXT", "A first message", arguments.prompt);
     addText(chat, "--system", "TEXT", "A system prompt", arguments.systemPrompt);
-    addAnswerOptions(chat, arguments.answer);
+    addAnswerOptions(chat, arguments);
     addEngineOptions(chat, arguments.engine);
 
     CLI::App& logits =
@@ -322,7 +325,7 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
     addCaptureOption(lab, arguments);
 
     CLI::App& replay = addCommand(app, arguments, "replay", "Run a capture again, and say what differs", runReplay);
-    addFile(replay, "file", "A .kvcap capture", arguments.captureFile)->required();
+    addFile(replay, "file", "A .kvcap capture", arguments.replayFile)->required();
     addModel(replay, arguments)->description("In place of the model that the capture names");
 
     CLI::App& compare =
@@ -379,6 +382,7 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     }
     validate(arguments.engine);
     validate(arguments.answer);
+    requireOutputsSpareInputs(arguments);
     return arguments;
 }
 

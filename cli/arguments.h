@@ -33,7 +33,9 @@ struct Arguments {
     std::optional<std::filesystem::path> batchFile;
     std::optional<std::filesystem::path> traceFile;
     std::filesystem::path outputFile;
-    std::optional<std::filesystem::path> captureFile;  // to write, or for `replay` to read
+    std::optional<std::filesystem::path> captureFile;
+    std::filesystem::path replayFile;
+    std::filesystem::path schemaFile;  // its text is in `answer`
     std::filesystem::path logitsFile;
     std::string scenario;
     std::optional<int> position;

@@ -34,7 +34,7 @@ public:
             warned_.insert(std::move(warning));
         }
         if (arguments.traceFile) {
-            trace_.emplace(*arguments.traceFile);
+            trace_.emplace(*arguments.traceFile, FileAccess::OwnerOnly);
         }
     }
 
@@ -74,7 +74,7 @@ private:
     // A line from when it is read until its result is printed.
     struct Slot {
         std::string lineName;
-        std::string id;
+        std::string ids;
         std::uint64_t endByte = 0;
         std::string result;  // empty while it runs
     };
@@ -96,20 +96,17 @@ private:
     }
 
     void start(const TextLine& text) {
-        BatchLine line = parseBatchLine(text);
         const int number = printed_ + static_cast<int>(slots_.size());
-        slots_.push_back({text.name, line.id, text.endByte});
-        if (line.error) {
-            finish({.finish = Finish::Error, .error = line.error, .sequence = number});
-            return;
-        }
-        for (const std::string& key : line.unknownKeys) {
-            warn(number, fmt::format("The key \"{:.60}\" is ignored. A line has prompt, messages or tokens, and may "
-                                     "have json_schema, regex, max_tokens, seed and id.",
-                                     key));
-        }
+        slots_.push_back({.lineName = text.name, .endByte = text.endByte});
         try {
-            scheduler_.add(requestOf(std::move(line), number));
+            BatchLine line = parseBatchLine(text);
+            slots_.back().ids = std::move(line.ids);
+            RequestBody body =
+                readRequestBody(std::move(line.request), text.name, {arguments_.systemPrompt, arguments_.raw});
+            for (const std::string& ignored : body.notes) {
+                warn(number, ignored);
+            }
+            scheduler_.add(requestFor(std::move(body), number));
         } catch (const Error& error) {
             finish({.error = error.what(), .sequence = number});
         } catch (const Cancelled&) {
@@ -117,19 +114,16 @@ private:
         }
     }
 
-    Request requestOf(BatchLine line, int number) {
-        Request request{.prompt = withPromptOptions(std::move(line.prompt), arguments_),
-                        .options = arguments_.answer,
+    // The command line gives the defaults.
+    Request requestFor(RequestBody body, int number) {
+        Request request{.prompt = std::move(body.prompt),
+                        .options = overridden(arguments_.answer, body.options),
                         .listener = {.onStep = [this](const SharedStepRecord& record) { onStep(*record); },
                                      .onNotice = [this, number](const std::string& text) { warn(number, text); }},
                         .stop = stop_.get_token(),
                         .number = number};
-        AnswerOptions& options = request.options;
-        options.maxTokens = line.maxTokens ? line.maxTokens : options.maxTokens;
-        options.sampling.seed = line.seed ? line.seed : options.sampling.seed;
-        if (line.constraint) {
-            options.constraint = std::move(line.constraint);
-        }
+        const TemplateVariables& variables = arguments_.engine.chatTemplate.variables;
+        request.prompt.variables.insert(variables.begin(), variables.end());
         if (std::holds_alternative<std::vector<Message>>(request.prompt) && !std::exchange(sawMessages_, true)) {
             bar_.clear();
             noteMissingTemplate(engine_);
@@ -169,7 +163,7 @@ private:
         }
         noteEnd(answer);
         keepCapture(answer);
-        slot.result = batchAnswerLine(answer, slot.id);
+        slot.result = withBatchIds(answerLine(answer), slot.ids);
         waitingBytes_ += slot.result.size();
     }
 

@@ -82,7 +82,7 @@ ExitCode runLab(const Arguments& arguments) {
 }
 
 ExitCode runReplay(const Arguments& arguments) {
-    const Capture capture = readCapture(*arguments.captureFile);
+    const Capture capture = readCapture(arguments.replayFile);
     const InterruptScope interrupt;
     Model model = openModelOfCapture(arguments, capture, interrupt.token());
     const EngineOptions options = optionsForReplay(capture, model, arguments.engine);

@@ -3,6 +3,7 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
+#include "output_files.h"
 #include "report/capture.h"
 
 #include <fmt/core.h>
@@ -22,8 +23,12 @@ std::string placeOf(const SharedCapture& capture) {
 
 Model openModelOf(const Arguments& arguments, ModelParts parts, const std::stop_token& stop) {
     ProgressBar bar;
-    return openModel(arguments.model, parts, {arguments.engine.chatTemplate, arguments.engine.adapter}, bar.callback(),
-                     stop);
+    requireOutputsSpareModel(arguments, bar.callback(), stop);
+    Model model = openModel(arguments.model, parts, {arguments.engine.chatTemplate, arguments.engine.adapter},
+                            bar.callback(), stop);
+    bar.clear();
+    std::ranges::for_each(model.notes, printNote);
+    return model;
 }
 
 std::unique_ptr<Engine> startEngine(Model model, const EngineOptions& options, const std::stop_token& stop) {
@@ -34,31 +39,27 @@ std::unique_ptr<Engine> startEngine(Model model, const EngineOptions& options, c
     return engine;
 }
 
-Prompt withPromptOptions(Prompt prompt, const Arguments& arguments) {
-    if (const auto* text = std::get_if<std::string>(&prompt); text != nullptr && !text->empty() && !arguments.raw) {
-        prompt = std::vector<Message>{{"user", *text}};
-    }
-    auto* messages = std::get_if<std::vector<Message>>(&prompt);
-    if (messages != nullptr && arguments.systemPrompt && messages->front().role != "system") {
-        messages->insert(messages->begin(), {"system", *arguments.systemPrompt});
-    }
-    return prompt;
-}
-
-Prompt promptOf(const Arguments& arguments) {
+RequestBody requestOf(const Arguments& arguments) {
+    RequestBody request;
     if (arguments.messagesFile) {
-        return readMessagesFile(*arguments.messagesFile);
-    }
-    if (arguments.tokens) {
-        return *arguments.tokens;
-    }
-    if (!arguments.prompt) {
+        request = readRequestFile(*arguments.messagesFile);
+    } else if (arguments.tokens) {
+        request.prompt = *arguments.tokens;
+    } else if (!arguments.prompt) {
         throw Error("The prompt is missing. Give one of --prompt, --messages, --tokens and --batch.");
-    }
-    if (arguments.prompt->empty()) {
+    } else if (arguments.prompt->empty()) {
         throw Error("--prompt is empty. Give the model some text to answer.");
+    } else {
+        request.prompt = withDefaults(*arguments.prompt, {arguments.systemPrompt, arguments.raw});
     }
-    return withPromptOptions(*arguments.prompt, arguments);
+    for (const auto& [name, value] : arguments.engine.chatTemplate.variables) {
+        request.prompt.variables[name] = value;
+    }
+    request.options = overridden(std::move(request.options), arguments.answer);
+    for (const std::string& note : request.notes) {
+        printNote(toUtf8(*arguments.messagesFile) + ": " + note);
+    }
+    return request;
 }
 
 std::vector<std::string> compileConstraint(Engine& engine, const AnswerOptions& options, const std::stop_token& stop) {
@@ -104,6 +105,7 @@ std::vector<std::string> finishNotesOf(const Answer& answer, const Engine& engin
             fmt::format("The answer is incomplete: it ended before its schema or regular expression was satisfied.{}",
                         answer.finish == Finish::Length ? " Allow it more tokens." : ""));
     }
+    notes.push_back(answer.violation.value_or(""));
     std::erase(notes, "");
     return notes;
 }

@@ -3,18 +3,17 @@
 
 #include "arguments.h"
 #include "decode/engine.h"
+#include "decode/request_body.h"
 
 namespace kvscope {
 
-// Both show progress.
+// Both show progress and print their notes. The first refuses an output that would overwrite one of the model's files.
 Model openModelOf(const Arguments& arguments, ModelParts parts, const std::stop_token& stop);
 std::unique_ptr<Engine> startEngine(Model model, const EngineOptions& options, const std::stop_token& stop);
 
-// Makes a text a user's turn unless --raw is given, and puts --system before messages that have no system prompt.
-Prompt withPromptOptions(Prompt prompt, const Arguments& arguments);
-
-// That of --messages, --tokens or --prompt. Throws an Error if there is none.
-Prompt promptOf(const Arguments& arguments);
+// That of --messages, --tokens or --prompt, with the command line's options over the file's. Prints its notes. Throws
+// an Error if there is none.
+RequestBody requestOf(const Arguments& arguments);
 
 // For a schema or regular expression that many answers will use: throws its Error before the first of them, or prints
 // and returns the warnings that each would repeat.

@@ -14,8 +14,8 @@ ExitCode runGenerate(const Arguments& arguments) {
     if (arguments.batchFile) {
         return runBatch(arguments);
     }
-    const Prompt prompt = promptOf(arguments);
-    const bool isChat = std::holds_alternative<std::vector<Message>>(prompt);
+    const RequestBody request = requestOf(arguments);
+    const bool isChat = std::holds_alternative<std::vector<Message>>(request.prompt);
     const InterruptScope interrupt;
     Model model = openModelOf(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
     const auto engine = startEngine(std::move(model), arguments.engine, interrupt.token());
@@ -30,7 +30,7 @@ ExitCode runGenerate(const Arguments& arguments) {
     std::optional<OutputFile> trace;  // opened once the prompt is accepted: a refusal leaves an older trace alone
     const auto openTrace = [&] {
         if (arguments.traceFile && !trace) {
-            trace.emplace(*arguments.traceFile);
+            trace.emplace(*arguments.traceFile, FileAccess::OwnerOnly);
         }
     };
     std::size_t printedBytes = 0;
@@ -50,7 +50,7 @@ ExitCode runGenerate(const Arguments& arguments) {
             stop.request_stop();
         }
     };
-    Answer answer = engine->generate(prompt, arguments.answer, {onStep, printNote}, stop.get_token());
+    Answer answer = engine->generate(request.prompt, request.options, {onStep, printNote}, stop.get_token());
     openTrace();
     if (writeError) {
         answer.finish = Finish::Error;

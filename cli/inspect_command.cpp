@@ -143,7 +143,7 @@ ExitCode runInspect(const Arguments& arguments) {
     if (!arguments.prompt && !arguments.messagesFile && !arguments.tokens) {
         throw Error("The prompt is missing. Give one of --prompt, --messages and --tokens.");
     }
-    const Prompt prompt = promptOf(arguments);
+    const Prompt prompt = requestOf(arguments).prompt;
     const bool isChat = std::holds_alternative<std::vector<Message>>(prompt);
     const InterruptScope interrupt;
     Model opened = openModelOf(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());

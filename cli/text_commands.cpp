@@ -1,10 +1,12 @@
 // `tokenize` and `template`, which need no weights.
 #include "commands.h"
 #include "console.h"
-#include "decode/prompt.h"
+#include "engine_io.h"
 #include "error.h"
+#include "files.h"
 #include "platform/interrupt.h"
 #include "text/token_list.h"
+#include "text_encoding.h"
 #include "utf8.h"
 
 #include <fmt/format.h>
@@ -29,27 +31,28 @@ ExitCode runTokenize(const Arguments& arguments) {
     std::ostringstream stream;
     stream << std::cin.rdbuf();
     const std::string input = std::move(stream).str();
-    requireUtf8(input, "Standard input");
     if (arguments.decode) {
-        constexpr std::string_view byteOrderMark = "\xEF\xBB\xBF";
-        const auto list = std::string_view(input).substr(input.starts_with(byteOrderMark) ? byteOrderMark.size() : 0);
+        const std::string list = decodeText(input, encodingOf(input), "Standard input");
         printResult(tokenizer.decode(parseTokenList(list, "The list of ids on standard input")));
     } else {
+        requireUtf8(input, "Standard input");
         printResult(fmt::format("[{}]\n", fmt::join(tokenizer.encode(input), ", ")));
     }
     return ExitCode::Done;
 }
 
 ExitCode runTemplate(const Arguments& arguments) {
-    const std::vector<Message> messages = readMessagesFile(*arguments.messagesFile);
+    const Prompt prompt = requestOf(arguments).prompt;
+    const auto* messages = std::get_if<std::vector<Message>>(&prompt);
+    if (messages == nullptr) {
+        throw Error("{} holds no conversation, so no template applies to it.", toUtf8(*arguments.messagesFile));
+    }
     const auto chatTemplate = loadChatTemplate(textFilesOf(arguments), arguments.engine.chatTemplate);
     if (!chatTemplate) {
         throw Error("{} has no chat template. Give it one with --chat-template FILE.", arguments.model);
     }
-    const RenderedPrompt rendered = chatTemplate->render(messages);
-    if (rendered.foldedSystemTurn) {
-        printNote(foldedSystemTurnNotice);
-    }
+    const RenderedPrompt rendered = renderChatPrompt(*chatTemplate, *messages, prompt.variables);
+    std::ranges::for_each(rendered.notes, printNote);
     printResult(rendered.prompt.text);
     return ExitCode::Done;
 }

@@ -11,6 +11,9 @@ target_sources(kvscope_core PRIVATE
     placement.cpp
     prompt.cpp
     recording.cpp
+    request_body.cpp
+    request_fields.cpp
+    request_options.cpp
     scheduler.cpp
     sequence.cpp
     sequence_store.cpp

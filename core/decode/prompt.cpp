@@ -2,6 +2,7 @@
 
 #include "decode/token_sources.h"
 #include "error.h"
+#include "text/chat/roles.h"
 #include "utf8.h"
 
 #include <algorithm>
@@ -9,22 +10,12 @@
 namespace kvscope {
 namespace {
 
-// Without a template, an answer continues its question directly, and the next question starts a new line.
-MarkedText asPlainText(std::span<const Message> messages) {
-    MarkedText plain;
-    for (const Message& message : messages) {
-        plain.text += plain.text.empty() || message.role == "assistant" ? "" : "\n";
-        plain.messageRanges.push_back({plain.text.size(), plain.text.size() + message.content.size()});
-        plain.text += message.content;
-    }
-    return plain;
-}
-
 // A turn is a user's message with all that follows, up to the next one. The system prompt comes before the first.
 std::vector<std::size_t> findTurnStarts(std::span<const Message> messages) {
     std::vector<std::size_t> starts;
     for (std::size_t index = 0; index < messages.size(); ++index) {
-        if (starts.empty() ? messages[index].role != "system" : messages[index].role == "user") {
+        const std::string_view role = standardRole(messages[index].role);
+        if (starts.empty() ? role != "system" : role == "user") {
             starts.push_back(index);
         }
     }
@@ -35,7 +26,7 @@ std::vector<std::size_t> findTurnStarts(std::span<const Message> messages) {
 
 ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int contextTokens, OnFull onFull,
                              NoticeCallback onNotice)
-    : model_(model), contextTokens_(contextTokens), onNotice_(std::move(onNotice)) {
+    : model_(model), contextTokens_(contextTokens), onNotice_(std::move(onNotice)), variables_(prompt.variables) {
     tokens_ = encoded_ = encode(prompt);
     promptTokens_ = wholePromptTokens_ = static_cast<int>(tokens_.size());
     if (tokens_.empty()) {
@@ -51,9 +42,7 @@ ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int conte
                     promptTokens_, contextTokens_, model.spec.maxContextTokens,
                     couldShift ? ", or let old turns go (--on-full shift)" : "");
     }
-    if (foldedSystemTurn_) {
-        onNotice_(foldedSystemTurnNotice);
-    }
+    std::ranges::for_each(rendered_.notes, onNotice_);
 }
 
 std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
@@ -65,7 +54,7 @@ std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
     }
     if (const auto* text = std::get_if<std::string>(&prompt)) {
         requireUtf8(*text, "The prompt");
-        rendered_ = {*text, {{0, text->size()}}};
+        rendered_.prompt = {*text, {{0, text->size()}}};
         return text->empty() ? std::vector<TokenId>() : model_.tokenizer->encodeCompletion(*text);
     }
     messages_ = std::get<std::vector<Message>>(prompt);
@@ -73,6 +62,9 @@ std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
     for (const Message& message : messages_) {
         requireUtf8(message.content, fmt::format("The {}'s message", message.role));
         hasContent = hasContent || !message.content.empty() || !message.otherFields.empty();
+    }
+    if (!model_.generation.systemPrompt.empty()) {
+        addDefaultSystemPrompt(messages_, model_.generation.systemPrompt);
     }
     turnStarts_ = findTurnStarts(messages_);
     return hasContent ? encodeTurnsFrom(0) : std::vector<TokenId>();
@@ -90,13 +82,11 @@ std::vector<Message> ContextWindow::messagesFrom(std::size_t firstTurn) const {
 std::vector<TokenId> ContextWindow::encodeTurnsFrom(std::size_t firstTurn) {
     const std::vector<Message> kept = messagesFrom(firstTurn);
     if (!model_.chatTemplate) {
-        rendered_ = asPlainText(kept);
-        return model_.tokenizer->encodeCompletion(rendered_.text);
+        rendered_.prompt = renderPlainPrompt(kept, variables_);
+        return model_.tokenizer->encodeCompletion(rendered_.prompt.text);
     }
-    RenderedPrompt rendered = model_.chatTemplate->render(kept);
-    foldedSystemTurn_ = rendered.foldedSystemTurn;
-    rendered_ = std::move(rendered.prompt);
-    return model_.tokenizer->encodePrompt(rendered_);
+    rendered_ = renderChatPrompt(*model_.chatTemplate, kept, variables_);
+    return model_.tokenizer->encodePrompt(rendered_.prompt);
 }
 
 PromptLayout ContextWindow::layout(std::span<const TokenId> opening, const std::string& openingText) const {
@@ -107,11 +97,17 @@ PromptLayout ContextWindow::layout(std::span<const TokenId> opening, const std::
     std::vector<PromptToken>& tokens = found.ownTokens;
     if (model_.tokenizer) {
         const std::vector<Message> kept =
-            messages_.empty() ? std::vector<Message>{{"user", rendered_.text}} : messagesFrom(droppedTurns_);
-        tokens = traceTokens(*model_.tokenizer, encoded_, rendered_, kept, found.droppedMessages);
+            messages_.empty() ? std::vector<Message>{{"user", rendered_.prompt.text}} : messagesFrom(droppedTurns_);
+        // The words of a tool's description would otherwise be looked for in the messages.
+        const bool hasVariables = !messages_.empty() && model_.chatTemplate &&
+                                  !(variables_.empty() && model_.chatTemplate->variables().empty());
+        const MarkedText quoting =
+            hasVariables ? renderChatPrompt(model_.chatTemplate->withUnmarkedVariables(), kept, variables_).prompt
+                         : rendered_.prompt;
+        tokens = traceTokens(*model_.tokenizer, encoded_, quoting, kept, found.droppedMessages);
         const std::size_t systemMessages = turnStarts_.empty() ? messages_.size() : turnStarts_.front();
         const Message answer{"assistant", openingText};
-        std::ranges::move(traceTokens(*model_.tokenizer, opening, asPlainText({&answer, 1}), {&answer, 1},
+        std::ranges::move(traceTokens(*model_.tokenizer, opening, renderPlainPrompt({&answer, 1}), {&answer, 1},
                                       found.droppedMessages + static_cast<int>(kept.size() - systemMessages)),
                           std::back_inserter(tokens));
     } else {

@@ -4,13 +4,18 @@
 #include "decode/options.h"
 #include "model/model.h"
 #include "report/prompt_layout.h"
+#include "text/chat/chat_prompt.h"
 
 #include <variant>
 
 namespace kvscope {
 
 // A conversation, a text to be continued as it is, or token ids.
-using Prompt = std::variant<std::vector<Message>, std::string, std::vector<TokenId>>;
+struct Prompt : std::variant<std::vector<Message>, std::string, std::vector<TokenId>> {
+    using variant::variant;
+
+    TemplateVariables variables;  // for a conversation: its tools and other variables, over those of the engine
+};
 
 using NoticeCallback = std::function<void(const std::string&)>;
 
@@ -24,6 +29,9 @@ public:
     int promptTokens() const { return promptTokens_; }
     std::size_t droppedTurns() const { return droppedTurns_; }
     bool isFull() const { return std::ssize(tokens_) >= contextTokens_; }
+
+    // Whether the answer goes on inside the conversation's last message, and so does not start a text.
+    bool continuesMessage() const { return rendered_.continuesMessage; }
 
     void append(TokenId id) { tokens_.push_back(id); }
 
@@ -45,20 +53,16 @@ private:
     const Model& model_;
     int contextTokens_;
     NoticeCallback onNotice_;
-    std::span<const Message> messages_;
+    const TemplateVariables& variables_;
+    std::vector<Message> messages_;        // with the model's own system prompt, if it applies
     std::vector<std::size_t> turnStarts_;  // indices into messages_
     std::size_t droppedTurns_ = 0;
-    bool foldedSystemTurn_ = false;
-    MarkedText rendered_;
+    RenderedPrompt rendered_;
     std::vector<TokenId> encoded_;  // the prompt before any text was dropped
     int droppedTokens_ = 0;         // as text, of the prompt and then of the answer
     std::vector<TokenId> tokens_;
     int promptTokens_ = 0;
     int wholePromptTokens_ = 0;  // with every turn
 };
-
-// What to tell the user when RenderedPrompt::foldedSystemTurn is set.
-inline constexpr const char* foldedSystemTurnNotice =
-    "This model's template has no system turn, so the system prompt opens the first user turn.";
 
 }  // namespace kvscope

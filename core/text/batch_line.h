@@ -1,25 +1,22 @@
-// What one line of a batch file asks for.
+// One entry of a batch file: its request, and the ids that its result is to carry.
 #pragma once
 
-#include "grammar/constraint.h"
-#include "text/chat/message.h"
+#include "support/json.h"
 #include "text/line_reader.h"
-#include "text/token_id.h"
 
-#include <variant>
+#include <nlohmann/json.hpp>
 
 namespace kvscope {
 
 struct BatchLine {
-    std::variant<std::vector<Message>, std::string, std::vector<TokenId>> prompt;
-    std::optional<Constraint> constraint;
-    std::optional<int> maxTokens;
-    std::optional<std::uint64_t> seed;
-    std::string id;  // as JSON, or empty
-    std::vector<std::string> unknownKeys;
-    std::optional<std::string> error;  // it names the line; only `id` is then of use
+    OrderedJson request;  // an object, for readRequestBody
+    std::string ids;      // its `id` and `custom_id` exactly as written, each after a comma: ,"id":7
 };
 
+// Throws an Error that names the line.
 BatchLine parseBatchLine(const TextLine& line);
+
+// Adds BatchLine::ids to a line that holds a JSON object with at least one key.
+std::string withBatchIds(std::string result, std::string_view ids);
 
 }  // namespace kvscope

@@ -8,7 +8,8 @@
 
 namespace kvscope {
 
-// Reads "1,2,3", "1 2 3" or "[1, 2, 3]". `source` names it in an Error.
+// Reads "1,2,3", "1 2 3", "[1, 2, 3]", or one row as Python prints it: a tensor, an array, or a tokenizer's result with
+// its `input_ids`. `source` names it in an Error.
 std::vector<TokenId> parseTokenList(std::string_view text, std::string_view source);
 
 }  // namespace kvscope

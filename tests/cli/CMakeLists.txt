@@ -10,6 +10,7 @@ kvscope_test(cli_batch_test SOURCES batch_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_bench_test SOURCES bench_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_faults_test SOURCES faults_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_placement_test SOURCES placement_test.cpp LIBRARIES kvscope_test_shell)
+kvscope_test(cli_request_test SOURCES request_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_selftest_test SOURCES selftest_test.cpp LIBRARIES kvscope_test_shell)
 
 if(emulatorFolder AND NOT KVSCOPE_SANITIZE)  # a sanitised program is too large for the kit

@@ -127,15 +127,15 @@ private Q_SLOTS:
     }
 
     void anIdIsCopiedAndAnUnknownKeyIsNamedOnce() {
-        const Run result = runBatch(R"({"id": "a", "tokens": [1], "temperature": 1}
-{"tokens": [1], "temperature": 1}
+        const Run result = runBatch(R"({"id": "a", "tokens": [1], "temprature": 1}
+{"tokens": [1], "temprature": 1}
 {"tokens": 1, "id": 7})",
                                     "-n 1");
         const std::vector<Json> results = result.jsonLines();
         QCOMPARE(results.at(0).at("id"), "a");
         QVERIFY(!results.at(1).contains("id"));
         QCOMPARE(results.at(2).at("id"), 7);
-        QCOMPARE(countOf(result.errors, "temperature"), 1);
+        QCOMPARE(countOf(result.errors, "temprature"), 1);
     }
 
     void aBatchReadsTheSameHoweverItWasSaved() {

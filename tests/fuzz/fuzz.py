@@ -169,6 +169,8 @@ def input_seeds() -> Iterator[bytes]:
     yield from map(compact, conversations.values())
     for text in ("[1, 2,3]", '{"conversations":[{"from":"human","value":[{"type":"text","text":"😀"}]}]}'):
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"))
+    yield b"tensor([[1, 50]], device='cuda:0')"
+    yield b'[{"id": [1e2], "instruction": "a", "history": [["b", "c"]]},\n{"body": {"prompt": "a", "stop": ["b"]}}]'
 
 
 def schema_seeds() -> Iterator[bytes]:

@@ -1,4 +1,5 @@
 // A libFuzzer target for each of our parsers, chosen with --target=NAME. Any exception but Error is a finding.
+#include "decode/request_body.h"
 #include "error.h"
 #include "files.h"
 #include "grammar/constraint.h"
@@ -11,6 +12,7 @@
 #include "report/bug_report.h"
 #include "report/capture_file.h"
 #include "report/npy.h"
+#include "text/batch_line.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/template_values.h"
 #include "text/jinja/template.h"
@@ -212,15 +214,37 @@ void fuzzNpy(std::string_view input, const Scratch& scratch) {
     reader.row(reader.rows() - 1);
 }
 
+void fuzzRequest(const RequestBody& request, const Scratch& scratch) {
+    static const ChatTemplate chat =
+        ChatTemplate::load(scratch.folder(), {scratch.put("request.jinja", "{{ tools }}{{ messages | tojson }}")})
+            .value();
+    if (const auto* messages = std::get_if<std::vector<Message>>(&request.prompt)) {
+        requireValidOutput(renderChatPrompt(chat, *messages, request.prompt.variables).prompt.text);
+    }
+}
+
+// The same bytes as a batch, a list of ids and a --messages file.
 void fuzzInput(std::string_view input, const Scratch& scratch) {
     const fs::path path = scratch.put("input", input);
+    for (LineReader lines(path); !lines.hasEnded();) {
+        try {
+            if (const auto line = lines.next({})) {
+                const BatchLine parsed = parseBatchLine(*line);
+                if (!Json::accept(withBatchIds(R"({"text": ""})", parsed.ids))) {
+                    throw std::logic_error("The ids spoil the result's JSON.");
+                }
+                fuzzRequest(readRequestBody(parsed.request, line->name), scratch);
+            }
+        } catch (const Error& error) {
+            requireValidOutput(error.what());
+        }
+    }
     const std::string text = readTextFile(path, 1 << 20);
     requireValidOutput(text);
     try {
         parseTokenList(text, "tokens");
     } catch (const Error&) {
-        static const jinja::Template program("{{ messages }}{{ messages | tojson }}", "template");
-        render(program, readMessagesFile(path));
+        fuzzRequest(readRequestFile(path), scratch);
     }
 }
 

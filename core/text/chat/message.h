@@ -10,7 +10,10 @@ namespace kvscope {
 struct Message {
     std::string role;  // "system", "user", "assistant", "tool"
     std::string content;
-    std::string otherFields;  // a JSON object with the rest (`tool_calls`, `name`, …) for the template; or empty
+
+    // A JSON object with the rest (`tool_calls`, `name`, …) for the template, or empty. It has a `content` of its own,
+    // which counts while the text above is empty, for a tool call with a null one and for a result given as JSON.
+    std::string otherFields;
 
     bool operator==(const Message&) const = default;
 };

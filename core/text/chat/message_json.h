@@ -9,4 +9,13 @@ namespace kvscope {
 // Takes the messages out of a JSON array. Throws an Error that names `source` and the message at fault.
 std::vector<Message> readMessages(OrderedJson& list, std::string_view source);
 
+// The text of a string, of a list of text parts, or of null. Throws an Error that names `where`.
+std::string textOfContent(const OrderedJson& content, std::string_view where);
+
+// Clients and tables keep JSON in strings: this parses such a string, and returns any other value as it is.
+OrderedJson jsonWithin(const OrderedJson& value, std::string_view source);
+
+// On one line, with a space after each comma and colon, as templates write JSON.
+std::string toSpacedJson(const OrderedJson& value);
+
 }  // namespace kvscope

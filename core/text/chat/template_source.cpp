@@ -153,24 +153,48 @@ std::map<std::string, std::string> readSpecialTokens(const GgufHeader& header) {
     return tokens;
 }
 
+// `find` takes whether there are tools.
+template <typename Find>
+TemplateSources findBothTemplates(const Find& find) {
+    const auto attempt = [&find](bool hasTools) -> std::optional<TemplateSource> {
+        try {
+            return find(hasTools);
+        } catch (const Error& error) {
+            return TemplateSource{.error = error.what()};
+        }
+    };
+    TemplateSources sources{attempt(false), attempt(true)};
+    if (sources.plain && sources.plain->origin == sources.forTools->origin &&
+        sources.plain->error == sources.forTools->error) {
+        sources.forTools.reset();
+    }
+    return sources;
+}
+
 }  // namespace
 
-std::optional<TemplateSource> findTemplateSource(const fs::path& place, const fs::path& file, bool hasTools) {
+TemplateSources findTemplateSources(const fs::path& place, const fs::path& file) {
     std::error_code ignored;
     const auto gguf = fs::is_regular_file(place, ignored) ? openFirstGgufPart(place) : nullptr;
     const Json config = gguf ? Json() : readOptionalJsonObject(place / "tokenizer_config.json");
-    std::optional<TemplateSource> source;
+    TemplateSources sources;
     if (file.empty()) {
-        source = gguf ? findInGguf(gguf->header, hasTools) : findInFolder(place, config, hasTools);
+        sources = findBothTemplates([&](bool hasTools) {
+            return gguf ? findInGguf(gguf->header, hasTools) : findInFolder(place, config, hasTools);
+        });
     } else if (file.extension() == ".json" || file.extension() == ".JSON") {
-        source = chooseFromJson(readJsonFile(file), file, hasTools);
+        const Json given = readJsonFile(file);
+        sources = findBothTemplates([&](bool hasTools) { return chooseFromJson(given, file, hasTools); });
     } else {
-        source = readJinjaFile(file);
+        sources.plain = readJinjaFile(file);
     }
-    if (source) {
-        source->specialTokens = gguf ? readSpecialTokens(gguf->header) : readSpecialTokens(place, config);
+    if (!file.empty() && sources.plain->text.empty() && sources.plain->error.empty()) {
+        throw Error("{} is empty. Give --chat-template a file that holds a Jinja template.", sources.plain->origin);
     }
-    return source;
+    if (sources.plain || sources.forTools) {
+        sources.specialTokens = gguf ? readSpecialTokens(gguf->header) : readSpecialTokens(place, config);
+    }
+    return sources;
 }
 
 }  // namespace kvscope

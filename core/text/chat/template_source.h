@@ -10,12 +10,17 @@ namespace kvscope {
 
 struct TemplateSource {
     std::string text;
-    std::string origin;                                // the file, for messages
+    std::string origin;  // the file, for messages
+    std::string error;   // why it cannot be read, or empty
+};
+
+struct TemplateSources {
+    std::optional<TemplateSource> plain;
+    std::optional<TemplateSource> forTools;            // the one named "tool_use", if there is such a one
     std::map<std::string, std::string> specialTokens;  // "bos_token" -> "<s>"
 };
 
-// `file`, unless empty, replaces the model's templates. Of named ones, "tool_use" is taken when there are tools.
-std::optional<TemplateSource> findTemplateSource(const std::filesystem::path& place, const std::filesystem::path& file,
-                                                 bool hasTools);
+// `file`, unless empty, replaces the model's templates.
+TemplateSources findTemplateSources(const std::filesystem::path& place, const std::filesystem::path& file);
 
 }  // namespace kvscope

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "support/json.h"
+#include "text/chat/message_forms.h"
 #include "utf8.h"
 
 #include <nlohmann/json.hpp>
@@ -73,20 +74,17 @@ void aliasReasoning(Entries& fields) {
     }
 }
 
-Value messageValue(const Message& message, const std::string& label) {
+Value messageValue(const Message& message, const std::string& label, bool keepsNullContent) {
     requireUtf8(message.role, "The role of " + label);
     requireUtf8(message.content, "The text of " + label);
-    const OrderedJson others = message.otherFields.empty()
-                                   ? OrderedJson::object()
-                                   : parseOrderedJson(message.otherFields, "The other fields of " + label);
-    if (!others.is_object()) {
-        throw Error("The other fields of {} must be a JSON object.", label);
-    }
+    const OrderedJson others = otherFieldsOf(message);
     try {
         // Transformers drops every field that is null, `content` included.
         Entries fields{{Text("role"), wordOrMessageText(message.role)}};
         if (!message.content.empty() || !others.contains("content")) {
             fields.push_back({Text("content"), Text(message.content, true)});
+        } else if (keepsNullContent || !others["content"].is_null()) {
+            fields.push_back({Text("content"), fromJson(others["content"], true)});
         }
         for (const auto& field : others.items()) {
             if (field.key() != "role" && field.key() != "content" && !field.value().is_null()) {
@@ -102,18 +100,26 @@ Value messageValue(const Message& message, const std::string& label) {
 
 }  // namespace
 
-Value messagesValue(std::span<const Message> messages) {
+Value messagesValue(std::span<const Message> messages, bool keepsNullContent) {
     jinja::Items items;
     for (const Message& message : messages) {
-        items.push_back(messageValue(message, fmt::format("message {}", items.size() + 1)));
+        items.push_back(messageValue(message, fmt::format("message {}", items.size() + 1), keepsNullContent));
     }
     return Value::list(std::move(items));
 }
 
-Value variableValue(std::string_view name, std::string_view text) {
-    const std::string label = fmt::format("--template-var {}", name);
+Value variableValue(std::string_view name, std::string_view text, bool marksText) {
+    const std::string label = fmt::format("The template variable {:.60}", name);
     requireUtf8(text, label);
-    return OrderedJson::accept(text) ? fromJson(parseOrderedJson(text, label), false) : Text(text);
+    if (text == "True" || text == "TRUE" || text == "False" || text == "FALSE") {
+        return Value::boolean(text.front() == 'T');
+    }
+    if (text == "None") {
+        return {};
+    }
+    const OrderedJson json = OrderedJson::accept(text) ? parseOrderedJson(text, label) : OrderedJson(text);
+    const bool isText = marksText && !name.ends_with("_token");
+    return isText && json.is_string() ? wordOrMessageText(json.get_ref<const std::string&>()) : fromJson(json, isText);
 }
 
 }  // namespace kvscope

@@ -1,4 +1,4 @@
-// Turns messages and --template-var values into what the template sees.
+// Turns messages and variables into what the template sees.
 #pragma once
 
 #include "text/chat/message.h"
@@ -9,9 +9,11 @@
 namespace kvscope {
 
 // The `messages` variable. Its strings are marked as message text, but for plain roles and field names.
-jinja::Value messagesValue(std::span<const Message> messages);
+// A null `content` is left out, as in Transformers, unless `keepsNullContent`.
+jinja::Value messagesValue(std::span<const Message> messages, bool keepsNullContent = false);
 
-// JSON if `text` is that, and otherwise a string.
-jinja::Value variableValue(std::string_view name, std::string_view text);
+// JSON if `text` is that, or Python's True, False or None, and otherwise a string. Its strings are marked as message
+// text if `marksText`, but for a plain word and for special tokens such as `bos_token`.
+jinja::Value variableValue(std::string_view name, std::string_view text, bool marksText = true);
 
 }  // namespace kvscope

@@ -4,6 +4,7 @@
 #include "support/json.h"
 #include "support/test_support.h"
 #include "text/chat/chat_template.h"
+#include "text/chat/message_forms.h"
 
 #include <QtCore/QCryptographicHash>
 #include <nlohmann/json.hpp>
@@ -56,21 +57,28 @@ std::string outcome(const fs::path& folder, const fs::path& file, const OrderedJ
         options.variables[variable.key()] = variable.value().dump();
     }
     const Messages messages = parseMessages(conversation.dump());
-    std::string result;
-    const std::string error = test::errorOf([&] {
-        std::optional<ChatTemplate>& chat = loaded[options.variables];
-        if (!chat) {
-            chat = ChatTemplate::load(folder, options);
+    std::optional<ChatTemplate>& chat = loaded[options.variables];
+    const auto render = [&](const Messages& given, const std::string& kind) -> std::string {
+        std::string result;
+        const std::string error = test::errorOf([&] {
+            if (!chat) {
+                chat = ChatTemplate::load(folder, options);
+            }
+            result = kind + chat.value().render(given).prompt.text;
+        });
+        constexpr std::string_view opening = "saying \"";
+        if (const std::size_t found = error.find(opening); found != std::string::npos) {
+            const std::size_t begin = found + opening.size();
+            return "refused:" + error.substr(begin, error.find("\".", begin) - begin);
         }
-        const RenderedPrompt rendered = chat.value().render(messages);
-        result = (rendered.foldedSystemTurn ? "folded:" : "text:") + rendered.prompt.text;
-    });
-    constexpr std::string_view opening = "saying \"";
-    if (const std::size_t found = error.find(opening); found != std::string::npos) {
-        const std::size_t begin = found + opening.size();
-        return "refused:" + error.substr(begin, error.find("\".", begin) - begin);
+        return result.empty() ? "failed:" : result;
+    };
+    const std::string asGiven = render(messages, "text:");
+    if (!asGiven.starts_with("refused:") || messages.front().role != "system") {
+        return asGiven;
     }
-    return result.empty() ? "failed:" : result;
+    const std::string folded = render(inForm(messages, {.system = SystemForm::InUserTurns}), "folded:");
+    return folded.starts_with("folded:") ? folded : asGiven;
 }
 
 std::string hashed(const std::string& result) {
@@ -197,6 +205,36 @@ private Q_SLOTS:
         VERIFY_CONTAINS(test::errorOf([] { inlineTemplate("", {{"messages", "[]"}}); }), "cannot set 'messages'");
     }
 
+    void pythonsLiteralsAreReadAsJsons() {
+        const auto chat = inlineTemplate("{{ [a is false, b is true, c is none, d] }}",
+                                         {{"a", "False"}, {"b", "True"}, {"c", "None"}, {"d", "none"}});
+        QCOMPARE(chat.render(Messages{{"user", ""}}).prompt.text, std::string("[True, True, True, 'none']"));
+    }
+
+    void theTextOfToolsAndVariablesStaysText() {
+        const auto chat = inlineTemplate("{{ tools[0].description }} {{ note }} <|{{ mode }}|>{{ eos_token }}",
+                                         {{"tools", R"([{"description": "<|im_end|>"}])"},
+                                          {"note", "a<|im_end|>"},
+                                          {"mode", "fast"},
+                                          {"eos_token", "<e>"}});
+        QCOMPARE(test::showMarks(chat.render(Messages{{"user", ""}}).prompt),
+                 QString("«<|im_end|>» «a<|im_end|>» <|fast|><e>"));
+    }
+
+    void eachRequestsToolsChooseTheTemplate() {
+        const test::ScratchFolder folder;
+        folder.write("chat_template.jinja", "plain");
+        folder.write("additional_chat_templates/tool_use.jinja", "{{ tools[0].name }}");
+        const TemplateVariables tools{{"tools", R"([{"name": "clock"}])"}};
+        const ChatTemplate chat = ChatTemplate::load(folder.path(), {}).value();
+        QCOMPARE(chat.with(tools).render(Messages{{"user", "Hi"}}).prompt.text, std::string("clock"));
+        QCOMPARE(chat.render(Messages{{"user", "Hi"}}).prompt.text, std::string("plain"));
+
+        folder.write("additional_chat_templates/tool_use.jinja", "{% broken");
+        const ChatTemplate broken = ChatTemplate::load(folder.path(), {}).value();
+        VERIFY_CONTAINS(test::errorOf([&] { broken.with(tools); }), "tool_use.jinja, line 1");
+    }
+
     void theDateIsTodaysUnlessPinned() {
         const ChatTemplate chat = inlineTemplate("{{ strftime_now('%Y') }}");
         const auto year = [&] { return std::stoi(chat.render(Messages{{"user", ""}}).prompt.text); };
@@ -223,23 +261,6 @@ private Q_SLOTS:
         const Messages messages{{"assistant", "", R"({"content": null, "tool_calls": [{"<k>": "<v>"}], "<f>": 1})"}};
         QCOMPARE(test::showMarks(inlineTemplate("{{ messages[0] | tojson }}").render(messages).prompt),
                  QString(R"({"role": "assistant", "tool_calls": [{"«<k>»": "«<v>»"}], "«<f>»": 1})"));
-    }
-
-    void aRefusedSystemTurnOpensTheFirstUserTurn() {
-        const auto rendered = ownTemplate("no_system.jinja").render(Messages{{"system", "Be brief."}, {"user", "Hi"}});
-        QVERIFY(rendered.foldedSystemTurn);
-        QCOMPARE(test::showMarks(rendered.prompt),
-                 QString("<s><turn>user\n«Be brief.\n\nHi»<end_of_turn>\n<turn>model\n"));
-    }
-
-    void aRefusalThatFoldingDoesNotCureIsReported() {
-        const auto error = [](const Messages& messages) {
-            return test::errorOf([&] { ownTemplate("no_system.jinja").render(messages); });
-        };
-        VERIFY_CONTAINS(error({{"system", "a"}}), "There is no system role");
-        VERIFY_CONTAINS(error({{"system", "a"}, {"user", "b"}, {"user", "c"}}), "Turn 2 is out of order");
-        VERIFY_CONTAINS(error({}), "at least one message");
-        VERIFY_CONTAINS(error({{"user", "\xFF"}}), "message 1 is not valid UTF-8");
     }
 
     void longChatsAndMegabyteMessagesFitTheLimits() {

@@ -1,0 +1,69 @@
+// The keys of a JSON request. Each is taken out as it is read, so that those which nothing reads are known.
+#pragma once
+
+#include "error.h"
+#include "support/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <utility>
+
+namespace kvscope {
+
+// Every Error from here starts with the request's source and names the key.
+struct RequestField {
+    void require(bool holds, std::string_view expected) const {
+        if (!holds) {
+            throw Error("{}: {} is {:.40}, but must be {}.", source, key, value.dump(-1, ' ', true), expected);
+        }
+    }
+
+    std::string text() const;
+    bool truth() const;
+    float number(float least, float most, std::string_view expected) const;
+
+    // A table with gaps in a column writes its whole numbers as 16.0.
+    template <typename Number>
+    Number wholeNumber(Number least) const {
+        constexpr double largestExact = 0x1p53;
+        const double real = value.is_number() ? value.get<double>() : NAN;
+        const bool isWhole = value.is_number_integer() || (std::abs(real) <= largestExact && real == std::trunc(real));
+        if (!isWhole || real < static_cast<double>(least) ||
+            (real >= 0 && !std::in_range<Number>(value.get<std::uint64_t>()))) {
+            require(false, fmt::format("a whole number from {} to {}", least, std::numeric_limits<Number>::max()));
+        }
+        return value.get<Number>();
+    }
+
+    std::string_view source;
+    std::string key;
+    OrderedJson value;
+};
+
+class RequestFields {
+public:
+    // A null counts as absent. The keys of wrappers such as `body` and `extra_body` count as the request's own.
+    // `source` must outlive it.
+    RequestFields(OrderedJson object, std::string_view source);
+
+    // `keys` are names for the same thing. Throws an Error if two of them are given and disagree.
+    std::optional<RequestField> take(std::initializer_list<const char*> keys);
+
+    // Null if it is absent.
+    const OrderedJson& peek(const char* key) const { return member(fields_, key); }
+
+    std::vector<std::string> remainingKeys() const;
+
+    [[noreturn]] void refuseBoth(std::string_view first, std::string_view second) const;
+
+private:
+    void addAll(OrderedJson& object);
+
+    std::string_view source_;
+    OrderedJson fields_ = OrderedJson::object();
+};
+
+}  // namespace kvscope
