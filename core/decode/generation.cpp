@@ -44,7 +44,7 @@ Generation::Generation(Engine& engine, Request request)
     // A tokenizer that writes a space before every text has the model write one before its answer.
     const Model& model = engine.model();
     dropsLeadingSpace_ = std::holds_alternative<std::vector<Message>>(request_.prompt) && model.chatTemplate &&
-                         model.tokenizer->addsLeadingSpace();
+                         model.tokenizer->addsLeadingSpace() && !context_.continuesMessage();
     if (const auto& constraint = request_.options.constraint) {
         StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop, dropsLeadingSpace_);
         matcher_ = std::move(started.matcher);
