@@ -101,7 +101,7 @@ void requireOutputsSpareModel(const Arguments& arguments, const ProgressCallback
     }
     const ModelPlaces places =
         locateModelPlaces(arguments.model, arguments.engine.adapter, ModelFiles::All, onProgress, stop);
-    for (const fs::path& place : {places.base, places.adapter, places.tokenizer}) {
+    for (const fs::path& place : {places.base, places.adapter, places.ollama ? places.ollama->manifest : fs::path()}) {
         for (const fs::path& file : place.empty() ? std::vector<fs::path>() : modelFilesAt(place)) {
             for (const OptionFile& output : outputs) {
                 if (isSameRegularFile(output.path, file)) {

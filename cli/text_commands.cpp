@@ -4,6 +4,7 @@
 #include "engine_io.h"
 #include "error.h"
 #include "files.h"
+#include "library/ollama_settings.h"
 #include "platform/interrupt.h"
 #include "text/token_list.h"
 #include "text_encoding.h"
@@ -42,14 +43,23 @@ ExitCode runTokenize(const Arguments& arguments) {
 }
 
 ExitCode runTemplate(const Arguments& arguments) {
-    const Prompt prompt = requestOf(arguments).prompt;
-    const auto* messages = std::get_if<std::vector<Message>>(&prompt);
+    Prompt prompt = requestOf(arguments).prompt;
+    auto* messages = std::get_if<std::vector<Message>>(&prompt);
     if (messages == nullptr) {
         throw Error("{} holds no conversation, so no template applies to it.", toUtf8(*arguments.messagesFile));
     }
-    const auto chatTemplate = loadChatTemplate(textFilesOf(arguments), arguments.engine.chatTemplate);
+    const ModelPlaces places = textFilesOf(arguments);
+    const auto chatTemplate = loadChatTemplate(places, arguments.engine.chatTemplate);
     if (!chatTemplate) {
         throw Error("{} has no chat template. Give it one with --chat-template FILE.", arguments.model);
+    }
+    if (places.ollama) {
+        GenerationConfig generation;
+        std::vector<std::string> samplingNotes;
+        applyOllamaSettings(*places.ollama, generation, samplingNotes);
+        if (!generation.systemPrompt.empty()) {
+            addDefaultSystemPrompt(*messages, generation.systemPrompt);
+        }
     }
     const RenderedPrompt rendered = renderChatPrompt(*chatTemplate, *messages, prompt.variables);
     std::ranges::for_each(rendered.notes, printNote);

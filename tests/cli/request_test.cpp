@@ -216,6 +216,22 @@ private Q_SLOTS:
         QCOMPARE(textOf(Messages{{"developer", "own"}, {"user", "a"}}), "<|begin|><|start|>system\nown" + rest);
     }
 
+    void anOllamaModelsNoteIsPrintedOnceAndItsSystemPromptShown() {
+        folder.write("m.json", R"([{"role": "user", "content": "a"}])");
+        folder.write("b.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"b\"}");
+        const Run made = run(R"sh(mkdir -p store/blobs store/manifests/registry.ollama.ai/library/tiny
+            layer() { cat >blob; hash=$(sha256sum blob | cut -c-64); mv blob store/blobs/sha256-$hash
+                echo "{\"mediaType\": \"application/vnd.ollama.image.$1\", \"digest\": \"sha256:$hash\"}"; }
+            echo "{\"layers\": [$(layer model <"$LLAMA/../gguf/llama.gguf"), $(printf keys | layer system),
+                $(printf '{{ .Prompt }}' | layer template)]}" >store/manifests/registry.ollama.ai/library/tiny/latest)sh");
+        QCOMPARE(made.exitCode, 0);
+        const std::string model = " -m store/manifests/registry.ollama.ai/library/tiny/latest";
+        VERIFY_CONTAINS(run("cli template --messages m.json" + model).output, "system\nkeys");
+        const Run batch = run("cli generate --device cpu -n 1 --batch b.jsonl" + model);
+        VERIFY_CONTAINS(batch.errors, "template");
+        QCOMPARE(std::ranges::count(batch.errors, '\n'), 1);
+    }
+
     void aToolsWordsAreNotTakenForAMessages() {
         folder.write("t.jinja", "{{ tools | tojson }}{{ eos_token }}{{ messages[0].content }}");
         const Model model = openModel(toUtf8(modelPath("llama")), ModelParts::ChatTemplate,
