@@ -34,7 +34,7 @@ private Q_SLOTS:
         line.erase("text");
         line.erase("tokens");
         QCOMPARE(line.dump(), R"({"cache_miss":null,"cached_tokens":0,"error":null,"fault":null,"finish":"length",)"
-                              R"("incomplete":false,"prompt_tokens":3,"recovered_fault":null})");
+                              R"("incomplete":false,"prompt_tokens":3,"recovered_fault":null,"violation":null})");
     }
 
     void theTraceShowsTheWindowSliding() {

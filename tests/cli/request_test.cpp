@@ -219,13 +219,18 @@ private Q_SLOTS:
     void anOllamaModelsNoteIsPrintedOnceAndItsSystemPromptShown() {
         folder.write("m.json", R"([{"role": "user", "content": "a"}])");
         folder.write("b.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"b\"}");
-        const Run made = run(R"sh(mkdir -p store/blobs store/manifests/registry.ollama.ai/library/tiny
-            layer() { cat >blob; hash=$(sha256sum blob | cut -c-64); mv blob store/blobs/sha256-$hash
-                echo "{\"mediaType\": \"application/vnd.ollama.image.$1\", \"digest\": \"sha256:$hash\"}"; }
-            echo "{\"layers\": [$(layer model <"$LLAMA/../gguf/llama.gguf"), $(printf keys | layer system),
-                $(printf '{{ .Prompt }}' | layer template)]}" >store/manifests/registry.ollama.ai/library/tiny/latest)sh");
-        QCOMPARE(made.exitCode, 0);
-        const std::string model = " -m store/manifests/registry.ollama.ai/library/tiny/latest";
+        Json layers;
+        for (const auto& [kind, bytes] : {std::pair("model", readFile(modelPath("gguf/llama.gguf"), 1 << 24)),
+                                          {"system", "keys"},
+                                          {"template", "{{ .Prompt }}"}}) {
+            const std::string hash = fmt::format("{:064}", layers.size());
+            folder.write("store/blobs/sha256-" + hash, bytes);
+            layers.push_back(
+                {{"mediaType", fmt::format("application/vnd.ollama.image.{}", kind)}, {"digest", "sha256:" + hash}});
+        }
+        const std::string manifest = "store/manifests/registry.ollama.ai/library/tiny/latest";
+        folder.write(manifest, Json{{"layers", layers}}.dump());
+        const std::string model = " -m " + manifest;
         VERIFY_CONTAINS(run("cli template --messages m.json" + model).output, "system\nkeys");
         const Run batch = run("cli generate --device cpu -n 1 --batch b.jsonl" + model);
         VERIFY_CONTAINS(batch.errors, "template");
@@ -250,7 +255,7 @@ private Q_SLOTS:
         folder.write("m.json", R"({"messages": [{"role": "user", "content": "a"}]})");
         folder.write("s.json", "{}");
         folder.write("t.jinja", "{{ messages[0].content }}");
-        QCOMPARE(run(R"(cp -r "$LLAMA" model && ln m.json hard && ln -s model/model.safetensors soft)").exitCode, 0);
+        QCOMPARE(run(R"(cp -r "$GEMMA" model && ln m.json hard && ln -s model/model.safetensors soft)").exitCode, 0);
         const std::string contents = "cat m.json s.json t.jinja model/* | cksum";
         const std::string before = run(contents).output;
         for (const std::string command :
