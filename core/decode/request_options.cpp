@@ -92,7 +92,7 @@ SamplingOptions takeSampling(RequestFields& fields) {
     return sampling;
 }
 
-std::vector<std::string> stopStringsOf(const RequestField& field) {
+std::vector<std::string> stopStringsIn(const RequestField& field) {
     std::vector<std::string> stops;
     for (const OrderedJson& stop : field.value) {  // a string counts as a list of one
         field.require(stop.is_string() && !field.value.is_object(), "a string or a list of strings");
@@ -170,7 +170,7 @@ AnswerOptions takeAnswerOptions(RequestFields& fields) {
         options.maxTokens = std::min(*limit, options.maxTokens.value_or(*limit));
     }
     if (const auto field = fields.take({"stop", "stop_sequences"})) {
-        options.stopStrings = stopStringsOf(*field);
+        options.stopStrings = stopStringsIn(*field);
     }
     if (const auto field = fields.take({"ignore_eos"})) {
         options.ignoreEos = field->truth();
