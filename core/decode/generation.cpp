@@ -30,6 +30,13 @@ std::vector<std::string> stopStringsOf(const AnswerOptions& options, const Gener
     return stopStrings;
 }
 
+bool hasThinkingTokens(const Tokenizer& tokenizer) {
+    return std::ranges::any_of(knownThinkingTags, [&](const ThinkingTags& tags) {
+        return std::ranges::any_of(tokenizer.encode(tags.opening),
+                                   [&](TokenId id) { return tokenizer.bytesOf(id) == tags.opening; });
+    });
+}
+
 }  // namespace
 
 Generation::Generation(Engine& engine, Request request)
@@ -115,6 +122,7 @@ void Generation::announceLayout(std::optional<std::vector<std::string>> openingP
     if (request_.listener.onLayout) {
         PromptLayout layout = context_.layout(openingTextTokens_, request_.options.opening.text);
         layout.model = engine_.summary().fingerprint;
+        layout.hasThinkingTokens = engine_.model().tokenizer && hasThinkingTokens(*engine_.model().tokenizer);
         layout.firstAnswerToken = static_cast<int>(answer_.tokens.size());
         request_.listener.onLayout({std::move(layout), request_.number, std::move(openingPieces)});
     }

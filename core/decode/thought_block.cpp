@@ -43,7 +43,7 @@ std::optional<Thought> findThoughtIn(const ThinkingTags& tags, std::string_view 
     } else if (closing < text.find(tags.opening)) {
         opening = TagForm::Letters;  // a closing tag with no opening one is the only sign
     }
-    if (opening == TagForm::Absent) {
+    if (opening == TagForm::Absent || (opening == TagForm::Letters && prompt != nullptr && prompt->hasThinkingTokens)) {
         return std::nullopt;
     }
     while (opening == TagForm::Token && closing != std::string_view::npos && !isToken(closing, tags.closing)) {

@@ -38,6 +38,7 @@ struct PromptLayout {
     int droppedMessages = 0;      // the oldest after the system prompt, for which a full context had no room
     int firstAnswerToken = 0;     // the first that was drawn with this prompt: a shift starts a new one in mid-answer
     int droppedAnswerTokens = 0;  // the answer's oldest, likewise dropped; the rest follow the prompt
+    bool hasThinkingTokens = false;  // its model has a token for a thinking tag, whose letters are then only text
 
     int size() const { return sharedTokens + static_cast<int>(ownTokens.size()); }
     const PromptToken& at(int position) const;

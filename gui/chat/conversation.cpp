@@ -302,6 +302,9 @@ void Conversation::finish(const Answer& answer) {
     turn.capture = answer.capture;
     turn.recoveredCapture = answer.recoveredCapture;
     turn.incomplete = answer.incomplete;
+    if (answer.violation) {
+        turn.notices.push_back(QString::fromStdString(*answer.violation));
+    }
     // The engine takes a new chat's first question for an edit of the last chat's.
     if (answer.cacheMiss && (answer.cacheMiss->cause != CacheMiss::Cause::Edit || firstAnswerRow() > 1)) {
         turn.cacheMiss = answer.cacheMiss;

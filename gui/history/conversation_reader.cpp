@@ -236,6 +236,7 @@ private:
         prompt.droppedMessages = json.whole("dropped_messages", 0, 0, largestSavedId);
         prompt.firstAnswerToken = json.whole("first_answer_token", 0, 0, largestSavedId);
         prompt.droppedAnswerTokens = json.whole("dropped_answer_tokens", 0, 0, prompt.firstAnswerToken);
+        prompt.hasThinkingTokens = json.flag("thinking_tokens", false);
         std::vector<std::string> labels = savedTexts(json, "labels");
         const auto ids = wholeColumn(json, "ids", labels.size(), 0, largestSavedWhole);
         const auto sources = wholeColumn(json, "sources", labels.size(), PromptToken::fromSystemPrompt, largestSavedId);

@@ -161,6 +161,7 @@ std::string encodePrompt(const PromptLayout& prompt, int id, std::optional<int> 
                                    {"dropped_messages", prompt.droppedMessages},
                                    {"first_answer_token", prompt.firstAnswerToken},
                                    {"dropped_answer_tokens", prompt.droppedAnswerTokens},
+                                   {"thinking_tokens", prompt.hasThinkingTokens},
                                    {"special", std::move(special)},
                                    {"labels", std::move(labels)}});
     appendColumn(json, "ids", prompt.ownTokens, [](const PromptToken& token) { return token.id; });

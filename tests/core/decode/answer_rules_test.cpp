@@ -115,6 +115,7 @@ private Q_SLOTS:
         QCOMPARE(splitOf("<think> / a / </ / think> / b / </think> / c"), "a</think>b|c");
         QCOMPARE(splitOf("[THINK] / a</think> / [/THINK] / c", std::nullopt), "a</think>|c");
         QCOMPARE(splitOf("< / think> / a / </ / think> / c"), "a|c");
+        QCOMPARE(splitOf("< / think> / a / </think> / c", PromptLayout{.hasThinkingTokens = true}), "none");
         QCOMPARE(splitOf("a / [/THINK] / c"), "none");
         QCOMPARE(splitOf("a / [/THINK] / c", std::nullopt), "a|c");
         const PromptLayout opened{.ownTokens = {{.label = "[THINK]"}, {.label = "\n"}}};
