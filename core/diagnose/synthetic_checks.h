@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decode/options.h"
+#include "fast_kernels.h"
 
 #include <functional>
 #include <stop_token>

@@ -34,27 +34,6 @@ std::set<std::string> shardsIn(const std::string& indexText) {
     return shards;
 }
 
-// The parts of a name such as model-00002-of-00003.safetensors.
-struct ShardName {
-    std::string start;   // "model-"
-    std::string number;  // "00002"
-    std::string end;     // "-of-00003.safetensors"
-    std::size_t count = 0;
-};
-
-std::optional<ShardName> parseShardName(const std::string& name) {
-    constexpr std::string_view separator = "-of-";
-    const std::size_t of = name.rfind(separator);
-    const std::size_t dash = name.find_last_not_of("0123456789", of - 1);
-    if (of == std::string::npos || dash >= of - 1 || name[dash] != '-' || name.find('/') != std::string::npos ||
-        name.starts_with('.') || name.starts_with("adapter_model")) {
-        return std::nullopt;
-    }
-    ShardName shard{name.substr(0, dash + 1), name.substr(dash + 1, of - dash - 1), name.substr(of)};
-    const char* rest = std::from_chars(&name[of + separator.size()], name.data() + name.size(), shard.count).ptr;
-    return shard.count > 0 && std::string_view(rest) == ".safetensors" ? std::optional(shard) : std::nullopt;
-}
-
 // The shards that the names of these files call for, up to and with the first that is not among them.
 std::set<std::string> shardsNamedBy(const Listing& files) {
     std::optional<ShardName> series;
@@ -73,7 +52,7 @@ std::set<std::string> shardsNamedBy(const Listing& files) {
     }
     const bool startsAtZero = series->number.find_first_not_of('0') == std::string::npos;
     for (std::size_t number = startsAtZero ? 0 : 1; shards.size() < series->count; ++number) {
-        const std::string name = fmt::format("{}{:0{}}{}", series->start, number, series->number.size(), series->end);
+        const std::string name = series->with(number);
         shards.insert(name);
         if (!files.contains(name)) {
             break;
@@ -122,6 +101,23 @@ std::optional<std::string> askForWholeModel(ModelFiles needed, const FileSource&
 }
 
 }  // namespace
+
+std::string ShardName::with(std::size_t otherNumber) const {
+    return fmt::format("{}{:0{}}{}", start, otherNumber, number.size(), end);
+}
+
+std::optional<ShardName> parseShardName(const std::string& name) {
+    constexpr std::string_view separator = "-of-";
+    const std::size_t of = name.rfind(separator);
+    const std::size_t dash = name.find_last_not_of("0123456789", of - 1);
+    if (of == std::string::npos || dash >= of - 1 || name[dash] != '-' || name.find('/') != std::string::npos ||
+        name.starts_with('.') || name.starts_with("adapter_model")) {
+        return std::nullopt;
+    }
+    ShardName shard{name.substr(0, dash + 1), name.substr(dash + 1, of - dash - 1), name.substr(of)};
+    const char* rest = std::from_chars(&name[of + separator.size()], name.data() + name.size(), shard.count).ptr;
+    return shard.count > 0 && std::string_view(rest) == ".safetensors" ? std::optional(shard) : std::nullopt;
+}
 
 std::optional<std::string> askForTokenizer(const std::function<bool(const std::string& name)>& has) {
     if (has("tokenizer.json") || has("tokenizer.model") || (has("vocab.json") && has("merges.txt"))) {

@@ -16,6 +16,19 @@ inline constexpr const char* adapterConfigName = "adapter_config.json";
 
 using Listing = std::map<std::string, std::uint64_t>;  // each file's size, by its name with "/" after each folder
 
+// The parts of a name such as model-00002-of-00003.safetensors.
+struct ShardName {
+    std::string start;   // "model-"
+    std::string number;  // "00002"
+    std::string end;     // "-of-00003.safetensors"
+    std::size_t count = 0;
+
+    std::string with(std::size_t otherNumber) const;
+};
+
+// Empty for any other file, for an adapter's shard, and for the hidden twin that macOS leaves on other systems' disks.
+std::optional<ShardName> parseShardName(const std::string& name);
+
 struct FileSource {
     std::function<bool(const std::string& name)> has;
     std::function<std::string(const std::string& name)> textOf;  // a file that it has

@@ -1,6 +1,5 @@
 target_sources(kvscope_core PRIVATE
-    catalogue.cpp describe.cpp disk_models.cpp fit.cpp folders.cpp hub_lookup.cpp ollama_settings.cpp
-    ../model/turn_end.cpp)
+    catalogue.cpp describe.cpp disk_models.cpp fit.cpp folders.cpp hub_lookup.cpp ollama_settings.cpp)
 
 set(catalogueFile ${PROJECT_SOURCE_DIR}/resources/catalogue.json)
 file(READ ${catalogueFile} catalogue)

@@ -15,5 +15,6 @@ target_sources(kvscope_core PRIVATE
     synthetic.cpp
     synthetic_gguf.cpp
     tensor_copies.cpp
+    turn_end.cpp
     weight_files.cpp
     weights.cpp)

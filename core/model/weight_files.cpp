@@ -2,14 +2,13 @@
 
 #include "error.h"
 #include "files.h"
+#include "hub/model_files.h"
 #include "support/json.h"
 #include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
-#include <charconv>
 #include <map>
-#include <optional>
 
 namespace kvscope {
 namespace {
@@ -39,54 +38,31 @@ std::set<std::string> shardsListedIn(const fs::path& indexPath) {
     return shards;
 }
 
-// What the shards of one checkpoint have in common: "model-00002-of-00003.safetensors" without its own number.
-struct ShardSeries {
-    std::string stem;
-    std::size_t digits = 0;
-    std::string ending;
-    std::size_t count = 0;
-
-    bool operator<(const ShardSeries& other) const { return nameOf(1) < other.nameOf(1); }
-    std::string nameOf(std::size_t number) const { return fmt::format("{}-{:0{}}{}", stem, number, digits, ending); }
-};
-
-std::optional<ShardSeries> shardSeriesOf(const std::string& name) {
-    constexpr std::string_view separator = "-of-";
-    const std::size_t of = name.rfind(separator);
-    const std::size_t dash = name.find_last_not_of("0123456789", of - 1);
-    if (of == std::string::npos || dash == std::string::npos || dash + 1 >= of || name[dash] != '-' ||
-        name.starts_with('.')) {  // macOS leaves a hidden twin of each file on other systems' disks
-        return std::nullopt;
-    }
-    ShardSeries series{.stem = name.substr(0, dash), .digits = of - dash - 1, .ending = name.substr(of)};
-    const char* end = std::from_chars(&name[of + separator.size()], name.data() + name.size(), series.count).ptr;
-    return series.count > 0 && std::string_view(end) == ".safetensors" ? std::optional(series) : std::nullopt;
-}
-
 // Empty if the folder has no shards.
 std::set<std::string> unlistedShardsIn(const fs::path& folder) {
-    std::map<ShardSeries, std::set<std::string>> found;
+    std::map<std::string, std::set<std::string>> found;  // by the name of each checkpoint's first shard
     std::error_code error;
     for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
         const std::string name = toUtf8(entry->path().filename());
-        if (const auto series = shardSeriesOf(name)) {
-            found[*series].insert(name);
+        if (const auto shard = hub::parseShardName(name)) {
+            found[shard->with(1)].insert(name);
         }
     }
     if (found.empty()) {
         return {};
     }
-    const auto& [series, names] = *found.begin();
+    const auto& [firstName, names] = *found.begin();
+    const hub::ShardName series = *hub::parseShardName(firstName);
     if (found.size() > 1) {
         throw Error("{} has no model.safetensors.index.json, and holds the shards of more than one checkpoint: {} and "
                     "{}. Move those of the other out of it.",
                     toUtf8(folder), *names.begin(), *found.rbegin()->second.begin());
     }
-    const std::size_t first = names.contains(series.nameOf(0)) ? 0 : 1;
+    const std::size_t first = names.contains(series.with(0)) ? 0 : 1;
     for (std::size_t number = first; number - first < series.count; ++number) {
-        if (!names.contains(series.nameOf(number))) {
+        if (!names.contains(series.with(number))) {
             throw Error("{} is missing: it is one of the {} shards of the model in {}. Download it into that folder.",
-                        series.nameOf(number), series.count, toUtf8(folder));
+                        series.with(number), series.count, toUtf8(folder));
         }
     }
     return names;

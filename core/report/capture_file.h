@@ -16,16 +16,7 @@ Capture readCapture(const std::filesystem::path& path);
 // The same for a file's text, which `source` names.
 Capture parseCapture(std::string_view text, const std::string& source);
 
-struct CaptureLimits {
-    std::size_t files = 50;
-    std::uint64_t bytes = 256 << 20;
-};
-
 // Where the programs leave the captures of faults.
 std::filesystem::path defaultCaptureFolder();
-
-// Saves it under a new name, and removes the folder's oldest fault captures until the rest are within the limits.
-std::filesystem::path saveFaultCapture(const Capture& capture, const std::filesystem::path& folder,
-                                       const CaptureLimits& limits = {});
 
 }  // namespace kvscope

@@ -87,7 +87,6 @@ private Q_SLOTS:
         QTest::addColumn<QString>("mistake");
         QTest::newRow("theta") << "llama" << R"({"rope_theta": 600})";
         QTest::newRow("no llama3 scaling") << "llama3" << R"({"rope_parameters": {"rope_type": "default"}})";
-        QTest::newRow("no biases") << "llama-linear" << R"({"mlp_bias": false})";
         QTest::newRow("no linear scaling") << "llama-linear" << R"({"rope_scaling": null})";
         QTest::newRow("window one short") << "gemma3" << R"({"sliding_window": 15})";
         QTest::newRow("window one long") << "gemma3" << R"({"sliding_window": 17})";

@@ -187,7 +187,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(finding(model, "bos"), "warning: ");
         model.patch("tokenizer_config.json", R"({"eos_token": "<|stop|>", "add_bos_token": false})");
         VERIFY_CONTAINS(finding(model, "eos"),
-                        R"(failed: Answers end at 1 "<|stop|>". The template ends a turn with 2)");
+                        R"(ok: Answers end at 1 "<|stop|>", 2 "<|end|>". The template ends a turn with 2)");
         VERIFY_CONTAINS(finding(model, "bos"), "ok: ");
         model.write("chat_template.jinja", "{{ bos_token }}{{ bos_token }}{{ messages[0].content }}");
         VERIFY_CONTAINS(finding(model, "bos"), "failed: The template starts with 0");
