@@ -108,7 +108,7 @@ private:
         std::string text;
         for (const char* key : {"instruction", "input", "context"}) {
             const auto field = hasInstruction || key == std::string_view("input") ? fields_.take({key}) : std::nullopt;
-            if (!field || field->value == "") {
+            if (!field || isEmptyString(field->value)) {
                 continue;
             }
             if (!hasInstruction && promptKey_.empty()) {
@@ -168,7 +168,7 @@ private:
 
     // An empty list is as good as none, though many templates would announce it.
     static OrderedJson listOfObjects(const std::optional<RequestField>& field) {
-        if (!field || field->value == "") {
+        if (!field || isEmptyString(field->value)) {
             return OrderedJson::array();
         }
         OrderedJson list = jsonWithin(field->value, field->source);

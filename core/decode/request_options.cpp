@@ -53,7 +53,8 @@ constexpr auto missingSettings = std::to_array<MissingSetting>({{"n", "1"},
 void refuseMissingSettings(RequestFields& fields) {
     for (const auto& [key, neutral] : missingSettings) {
         const auto field = fields.take({key});
-        if (field && !field->value.empty() && field->value != "" && field->value != OrderedJson::parse(neutral)) {
+        if (field && !field->value.empty() && !isEmptyString(field->value) &&
+            field->value != OrderedJson::parse(neutral)) {
             throw Error("{}: {} is {:.40}, which KVScope cannot apply. Remove it, or set it to {}.", field->source, key,
                         field->value.dump(-1, ' ', true), neutral);
         }
@@ -96,7 +97,7 @@ std::vector<std::string> stopStringsIn(const RequestField& field) {
     std::vector<std::string> stops;
     for (const OrderedJson& stop : field.value) {  // a string counts as a list of one
         field.require(stop.is_string() && !field.value.is_object(), "a string or a list of strings");
-        if (stop != "") {
+        if (!isEmptyString(stop)) {
             stops.push_back(stop.get<std::string>());
         }
     }

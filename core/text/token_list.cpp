@@ -89,9 +89,8 @@ private:
         if (entry == "..." || entry == "…") {
             throw Error("{} has \"...\" in place of some ids. Print them all, as ids.tolist() does.", source_);
         }
-        const char* end = entry.data() + entry.size();
-        const auto [parsedTo, error] = std::from_chars(entry.data(), end, tokens_.emplace_back());
-        if (error != std::errc() || parsedTo != end) {
+        const auto [parsedTo, error] = std::from_chars(entry.begin(), entry.end(), tokens_.emplace_back());
+        if (error != std::errc() || parsedTo != entry.end()) {
             throw Error("{}: entry {}, {:?}, is not a token id. Give whole numbers, such as 1,2,3.", source_,
                         tokens_.size(), entry.substr(0, 40));
         }

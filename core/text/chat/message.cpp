@@ -61,7 +61,7 @@ bool tidyToolCalls(OrderedJson& fields, std::string_view where) {
         calls = OrderedJson{{"type", "function"}, {"function", fields["function_call"]}};
         fields.erase("function_call");
     }
-    if (calls.empty() || calls == "") {
+    if (calls.empty() || isEmptyString(calls)) {
         fields.erase("tool_calls");
         return false;
     }
@@ -70,7 +70,7 @@ bool tidyToolCalls(OrderedJson& fields, std::string_view where) {
     }
     fields["tool_calls"] = calls.is_array() ? calls : OrderedJson::array({calls});
     for (OrderedJson& call : fields["tool_calls"]) {
-        if (member(functionOf(call), "arguments") == "") {
+        if (isEmptyString(member(functionOf(call), "arguments"))) {
             functionOf(call)["arguments"] = "{}";
         }
     }
@@ -134,6 +134,10 @@ std::string textOfContent(const OrderedJson& content, std::string_view where) {
 OrderedJson jsonWithin(const OrderedJson& value, std::string_view source) {
     const auto* text = value.get_ptr<const std::string*>();
     return text != nullptr && OrderedJson::accept(*text) ? parseOrderedJson(*text, source) : value;
+}
+
+bool isEmptyString(const OrderedJson& value) {
+    return value.is_string() && value.get_ref<const std::string&>().empty();
 }
 
 std::string toSpacedJson(const OrderedJson& value) {

@@ -15,6 +15,9 @@ std::string textOfContent(const OrderedJson& content, std::string_view where);
 // Clients and tables keep JSON in strings: this parses such a string, and returns any other value as it is.
 OrderedJson jsonWithin(const OrderedJson& value, std::string_view source);
 
+// The library's own `empty` is false for every string.
+bool isEmptyString(const OrderedJson& value);
+
 // On one line, with a space after each comma and colon, as templates write JSON.
 std::string toSpacedJson(const OrderedJson& value);
 
