@@ -14,6 +14,7 @@ namespace {
 ExitCode run(int count, const char* const* words) {
     prepareTerminal();
     surviveClosedPipes();
+    surviveFileSizeLimit();
     try {
         const Arguments arguments = parseArguments(programArguments(count, words));
         if (arguments.command == nullptr) {

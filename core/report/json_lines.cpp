@@ -58,14 +58,6 @@ std::string answerLine(const Answer& answer) {
     return toLine(answerJson(answer));
 }
 
-std::string batchAnswerLine(const Answer& answer, std::string_view id) {
-    OrderedJson line = answerJson(answer);
-    if (!id.empty()) {
-        line["id"] = OrderedJson::parse(id);
-    }
-    return toLine(line);
-}
-
 std::string traceLine(const StepRecord& record) {
     return toLine(traceJson(record));
 }

@@ -12,7 +12,6 @@ struct SelfTestReport;
 // Each ends with a line break.
 
 std::string answerLine(const Answer& answer);
-std::string batchAnswerLine(const Answer& answer, std::string_view id);  // `id` is JSON, or empty
 
 // `record` must have generated a token.
 std::string traceLine(const StepRecord& record);

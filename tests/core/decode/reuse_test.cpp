@@ -167,7 +167,7 @@ private Q_SLOTS:
     void aTemplateThatRewritesTheHistoryIsNamed() {
         const ScratchFolder folder;
         folder.write("forgetful.jinja",
-                     "{% for m in messages %}{{ m.content if m.role == 'user' else '-' }}{% endfor %}");
+                     "{% for m in messages %}{{ m.content if m.role == 'user' else '-' ~ m.content }}{% endfor %}");
         const auto engine =
             loadEngine(modelPath("llama"), {.chatTemplate = {folder.path() / "forgetful.jinja"}, .interactive = true});
         Messages chat;
