@@ -161,9 +161,11 @@ std::string encodePrompt(const PromptLayout& prompt, int id, std::optional<int> 
                                    {"dropped_messages", prompt.droppedMessages},
                                    {"first_answer_token", prompt.firstAnswerToken},
                                    {"dropped_answer_tokens", prompt.droppedAnswerTokens},
-                                   {"thinking_tokens", prompt.hasThinkingTokens},
                                    {"special", std::move(special)},
                                    {"labels", std::move(labels)}});
+    if (prompt.hasThinkingTokens) {
+        json += R"(,"thinking_tokens":true)";
+    }
     appendColumn(json, "ids", prompt.ownTokens, [](const PromptToken& token) { return token.id; });
     appendColumn(json, "sources", prompt.ownTokens, [](const PromptToken& token) { return token.message; });
     appendColumn(json, "begins", prompt.ownTokens, [](const PromptToken& token) { return token.begin; });

@@ -11,27 +11,21 @@ class StarterTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
-    void greedyTokensEqualThoseOfTransformers_data() {
-        QTest::addColumn<int>("index");
-        for (int index = 0; const Json& reference : readJsonFile(fixturePath("starter_reference.json"))) {
-            QTest::newRow(reference["prompt"].get<std::string>().c_str()) << index++;
-        }
-    }
     void greedyTokensEqualThoseOfTransformers() {
-        QFETCH(int, index);
         const auto model = environmentVariable("KVSCOPE_TEST_MODEL");
         if (!model) {
             QSKIP("Set KVSCOPE_TEST_MODEL to HuggingFaceTB/SmolLM2-135M-Instruct, or to its folder");
         }
         const bool emulated = testDevice() != "cpu";
         const auto engine = loadEngine(*model, {.threads = 2});
-        const Json reference = readJsonFile(fixturePath("starter_reference.json")).at(index);
-        auto expected = reference["tokens"].get<std::vector<TokenId>>();
-        expected.resize(emulated ? 8 : 64);
-        const std::vector<Message> messages{{"user", reference["prompt"].get<std::string>()}};
-        const Answer answer = engine->generate(messages, greedy(static_cast<int>(expected.size())));
-        QCOMPARE(answer.promptTokens, reference["prompt_tokens"].get<int>());
-        QCOMPARE(answer.tokens, expected);
+        for (const Json& reference : readJsonFile(fixturePath("starter_reference.json"))) {
+            auto expected = reference["tokens"].get<std::vector<TokenId>>();
+            expected.resize(emulated ? 8 : 64);
+            const std::vector<Message> messages{{"user", reference["prompt"].get<std::string>()}};
+            const Answer answer = engine->generate(messages, greedy(static_cast<int>(expected.size())));
+            QCOMPARE(answer.promptTokens, reference["prompt_tokens"].get<int>());
+            QCOMPARE(answer.tokens, expected);
+        }
     }
 };
 

@@ -73,7 +73,7 @@ std::string outcome(const fs::path& folder, const fs::path& file, const OrderedJ
         }
         return result.empty() ? "failed:" : result;
     };
-    const std::string asGiven = render(messages, "text:");
+    std::string asGiven = render(messages, "text:");
     if (!asGiven.starts_with("refused:") || messages.front().role != "system") {
         return asGiven;
     }
