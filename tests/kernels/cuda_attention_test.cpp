@@ -194,7 +194,8 @@ private Q_SLOTS:
             rig.step(plan), cache.onDevice(rig), onDevice, 1, std::log(2.0F), rig.reserve<float>(tokens * headDim)};
         rig.device().rotateAndStore({attend.step, attend.cache, onDevice, 1});
         rig.device().attend(attend);
-        VERIFY_CLOSE(rig.get(attend.output + (tokens - 1) * headDim, 1), Floats{(tokens - 1) * 0x1p-12F}, 1, 1e-3);
+        const float* last = attend.output + std::ptrdiff_t{tokens - 1} * headDim;
+        VERIFY_CLOSE(rig.get(last, 1), Floats{(tokens - 1) * 0x1p-12F}, 1, 1e-3);
     }
 
     void manySplitsMergeToTheCpusResult() {

@@ -149,7 +149,9 @@ public:
     }
 
     __device__ void store() const {
-        const std::int64_t firstRow = std::int64_t{blockZ()} * arguments_.rows + blockX() * tensorTileRows;
+        const std::int64_t splitRow = std::int64_t{blockZ()} * arguments_.rows;
+        const int tileRow = blockX() * tensorTileRows;
+        const std::int64_t firstRow = splitRow + tileRow;
         KVSCOPE_UNROLL
         for (int held = 0; held < 2 * inputFragments; ++held) {
             const int row = held / 2 * fragmentRows + 2 * laneInQuad() + held % 2;
