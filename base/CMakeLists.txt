@@ -1,5 +1,5 @@
 add_library(kvscope_base STATIC
-    files.cpp log.cpp program_run.cpp text_encoding.cpp units.cpp utf8.cpp platform/file_version.cpp)
+    error.cpp files.cpp log.cpp program_run.cpp text_encoding.cpp units.cpp utf8.cpp platform/file_version.cpp)
 target_include_directories(kvscope_base PUBLIC .)
 target_compile_definitions(kvscope_base PUBLIC KVSCOPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvscope_base

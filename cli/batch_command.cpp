@@ -1,14 +1,14 @@
 // `generate --batch`: many prompts side by side, and their results in the order of the input.
+#include "capture/capture_file.h"
 #include "commands.h"
 #include "console.h"
-#include "decode/scheduler.h"
+#include "engine/scheduler.h"
 #include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
-#include "report/capture_file.h"
-#include "report/json_lines.h"
+#include "protocol/json_lines.h"
 #include "text/batch_line.h"
 
 #include <deque>

@@ -6,7 +6,7 @@
 #include "files.h"
 #include "model/synthetic_gguf.h"
 #include "platform/interrupt.h"
-#include "report/json_lines.h"
+#include "protocol/json_lines.h"
 
 #include <algorithm>
 #include <ranges>

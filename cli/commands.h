@@ -1,7 +1,7 @@
 // One function per command. Each throws an Error for bad input, and Cancelled if Ctrl-C leaves it with no result.
 #pragma once
 
-#include "arguments.h"
+#include "command_line.h"
 
 namespace kvscope {
 

@@ -1,4 +1,7 @@
 // `doctor`, `lab`, `replay`, `compare` and `env`.
+#include "capture/bug_report.h"
+#include "capture/capture_file.h"
+#include "capture/environment.h"
 #include "commands.h"
 #include "console.h"
 #include "diagnose/compare.h"
@@ -10,9 +13,7 @@
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
-#include "report/bug_report.h"
-#include "report/capture_file.h"
-#include "report/json_lines.h"
+#include "protocol/json_lines.h"
 
 namespace kvscope {
 namespace {

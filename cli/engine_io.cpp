@@ -4,7 +4,7 @@
 #include "error.h"
 #include "files.h"
 #include "output_files.h"
-#include "report/capture.h"
+#include "protocol/capture.h"
 
 #include <fmt/core.h>
 

@@ -1,9 +1,9 @@
 // What the commands that run a model share: loading it, and saying how things went.
 #pragma once
 
-#include "arguments.h"
-#include "decode/engine.h"
-#include "decode/request_body.h"
+#include "chat/request_body.h"
+#include "command_line.h"
+#include "engine/engine.h"
 
 namespace kvscope {
 

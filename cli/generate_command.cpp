@@ -1,12 +1,12 @@
 // `generate`: one prompt, one answer.
+#include "capture/capture_file.h"
 #include "commands.h"
 #include "console.h"
 #include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
-#include "report/capture_file.h"
-#include "report/json_lines.h"
+#include "protocol/json_lines.h"
 
 namespace kvscope {
 

@@ -5,7 +5,7 @@
 #include "error.h"
 #include "inspect/inspector.h"
 #include "platform/interrupt.h"
-#include "report/json_values.h"
+#include "protocol/json_values.h"
 
 #include <numeric>
 

@@ -1,5 +1,5 @@
 // kvscope-cli: runs a command, and turns what goes wrong into one message and an exit code.
-#include "arguments.h"
+#include "command_line.h"
 #include "console.h"
 #include "error.h"
 #include "files.h"

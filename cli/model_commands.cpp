@@ -1,10 +1,10 @@
 // `logits` and `pull`.
 #include "commands.h"
 #include "console.h"
+#include "diagnose/npy.h"
 #include "engine_io.h"
 #include "hub/hub.h"
 #include "platform/interrupt.h"
-#include "report/npy.h"
 
 namespace kvscope {
 

@@ -1,7 +1,7 @@
 // Keeps a command from writing its output over a file that it reads.
 #pragma once
 
-#include "arguments.h"
+#include "command_line.h"
 
 #include <stop_token>
 

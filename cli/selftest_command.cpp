@@ -1,13 +1,14 @@
 // `selftest`.
+#include "capture/environment.h"
 #include "commands.h"
 #include "console.h"
 #include "cpu/cpu_device.h"
 #include "cuda/cuda_device.h"
 #include "cuda/gpu_presence.h"
-#include "diagnose/gpu_verdicts.h"
+#include "diagnose/selftest.h"
 #include "platform/interrupt.h"
-#include "report/environment.h"
-#include "report/json_lines.h"
+#include "protocol/json_lines.h"
+#include "selftest/gpu_verdicts.h"
 
 #include <algorithm>
 

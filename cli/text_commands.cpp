@@ -4,7 +4,7 @@
 #include "engine_io.h"
 #include "error.h"
 #include "files.h"
-#include "library/ollama_settings.h"
+#include "model/ollama_settings.h"
 #include "platform/interrupt.h"
 #include "text/token_list.h"
 #include "text_encoding.h"

@@ -5,7 +5,7 @@ file(GLOB numericSources
     ${PROJECT_SOURCE_DIR}/kernels/*.h
     ${PROJECT_SOURCE_DIR}/kernels/cpu/*.h
     ${PROJECT_SOURCE_DIR}/kernels/cpu/*.cpp
-    ${PROJECT_SOURCE_DIR}/core/decode/forward_pass.cpp
+    ${PROJECT_SOURCE_DIR}/core/layers/*.cpp
     ${PROJECT_SOURCE_DIR}/core/model/config.cpp
     ${PROJECT_SOURCE_DIR}/core/model/spec.cpp
     ${PROJECT_SOURCE_DIR}/core/model/weights.cpp)

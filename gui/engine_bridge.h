@@ -1,7 +1,7 @@
 // Carries the worker's events to the window's thread, once a frame, and drops those of superseded jobs.
 #pragma once
 
-#include "decode/worker.h"
+#include "service/worker.h"
 
 #include <QElapsedTimer>
 #include <QObject>

@@ -1,4 +1,5 @@
 // kvscope: reads the command line and opens the window.
+#include "capture/capture_file.h"
 #include "error.h"
 #include "faults/faults_panel.h"
 #include "files.h"
@@ -6,7 +7,6 @@
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
 #include "program_run.h"
-#include "report/capture_file.h"
 #include "settings/option_text.h"
 #include "shell/desktop_theme.h"
 #include "shell/startup.h"

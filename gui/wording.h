@@ -1,7 +1,7 @@
 // Numbers, models, tokens and tooltips as the window writes them.
 #pragma once
 
-#include "decode/results.h"
+#include "protocol/answer.h"
 #include "units.h"
 
 #include <QLocale>

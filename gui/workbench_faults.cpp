@@ -1,10 +1,10 @@
 // The part of workbench.h that deals with faults, captures and the diagnostic tools.
 #include "workbench.h"
 
+#include "capture/capture_file.h"
 #include "error.h"
 #include "faults/recording.h"
 #include "files.h"
-#include "report/capture_file.h"
 #include "wording.h"
 
 namespace kvscope {

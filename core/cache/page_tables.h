@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/page_pool.h"
-#include "report/step_record.h"
+#include "protocol/step_record.h"
 
 #include <span>
 

@@ -1,7 +1,7 @@
 #include "diagnose/compare.h"
 
+#include "diagnose/npy.h"
 #include "error.h"
-#include "report/npy.h"
 
 #include <algorithm>
 #include <cmath>

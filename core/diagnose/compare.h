@@ -1,8 +1,8 @@
 // Finds where another engine's logits part from ours.
 #pragma once
 
-#include "decode/engine.h"
-#include "diagnose/results.h"
+#include "engine/engine.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

@@ -1,8 +1,8 @@
 // Finds a model's troubles before they stop an answer.
 #pragma once
 
-#include "decode/engine.h"
-#include "diagnose/results.h"
+#include "engine/engine.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

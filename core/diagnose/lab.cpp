@@ -1,8 +1,8 @@
 #include "diagnose/lab.h"
 
-#include "decode/recording.h"
 #include "diagnose/mistakes.h"
 #include "diagnose/playback.h"
+#include "engine/step_recording.h"
 #include "error.h"
 
 namespace kvscope {

@@ -1,8 +1,8 @@
 // The fault lab: makes a known mistake on a real model, and checks that it is caught and leaves no harm.
 #pragma once
 
-#include "decode/engine.h"
-#include "diagnose/results.h"
+#include "engine/engine.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

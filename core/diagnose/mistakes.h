@@ -1,8 +1,8 @@
 // The fault lab's mistakes. Each is made for real, beneath the host's checks, and left for a kernel's guard to find.
 #pragma once
 
-#include "decode/decoder.h"
-#include "diagnose/results.h"
+#include "engine/decoder.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

@@ -1,8 +1,8 @@
 // The doctor's checks of a model's files. None of them runs the model.
 #pragma once
 
-#include "diagnose/results.h"
 #include "model/model.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

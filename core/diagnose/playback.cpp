@@ -1,7 +1,7 @@
 #include "diagnose/playback.h"
 
-#include "decode/recording.h"
 #include "diagnose/mistakes.h"
+#include "engine/step_recording.h"
 #include "error.h"
 
 #include <chrono>

@@ -1,8 +1,8 @@
 // Runs a capture's schedule on sequences of its own, beside the engine's chat, and records what happens.
 #pragma once
 
-#include "decode/engine.h"
-#include "diagnose/results.h"
+#include "engine/engine.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

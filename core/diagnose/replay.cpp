@@ -1,5 +1,6 @@
 #include "diagnose/replay.h"
 
+#include "capture/environment.h"
 #include "diagnose/playback.h"
 
 #include <fmt/core.h>

@@ -1,8 +1,8 @@
 // Runs a capture again, with its tokens forced, and says what differs.
 #pragma once
 
-#include "decode/engine.h"
-#include "diagnose/results.h"
+#include "engine/engine.h"
+#include "protocol/diagnoses.h"
 
 namespace kvscope {
 

@@ -1,10 +1,10 @@
 #include "diagnose/synthetic_checks.h"
 
-#include "decode/decoder.h"
-#include "diagnose/kernel_checks.h"
+#include "engine/decoder.h"
 #include "error.h"
 #include "model/synthetic.h"
-#include "report/fault.h"
+#include "protocol/fault.h"
+#include "selftest/kernel_checks.h"
 
 #include <algorithm>
 

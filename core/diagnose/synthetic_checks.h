@@ -1,8 +1,8 @@
 // The self-test's checks of whole steps: a small synthetic model on a device, against the CPU token by token.
 #pragma once
 
-#include "decode/options.h"
 #include "fast_kernels.h"
+#include "protocol/options.h"
 
 #include <functional>
 #include <stop_token>

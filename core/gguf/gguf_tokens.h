@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gguf/gguf_header.h"
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 
 #include <optional>
 

@@ -1,8 +1,8 @@
 // Constrained decoding: which tokens may come next. All that knows the grammar library lies behind this.
 #pragma once
 
-#include "grammar/constraint.h"
-#include "text/token_id.h"
+#include "grammar/constraint_check.h"
+#include "protocol/token_id.h"
 
 #include <cstdint>
 #include <memory>

@@ -1,8 +1,8 @@
 // A model's thinking block, which comes before the constrained text and is free.
 #pragma once
 
+#include "protocol/token_id.h"
 #include "text/thinking_tags.h"
-#include "text/token_id.h"
 
 #include <cstdint>
 #include <optional>

@@ -1,7 +1,7 @@
 // From a constraint to the grammar that XGrammar follows.
 #pragma once
 
-#include "grammar/constraint.h"
+#include "grammar/constraint_check.h"
 
 #include <functional>
 

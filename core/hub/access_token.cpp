@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 std::string checked(std::string_view text, std::string_view description) {
     const std::string_view token = hub::trimmed(text);
     if (!std::ranges::all_of(token, [](char character) { return character > ' ' && character <= '~'; })) {
-        throw Error("{} holds a space or a character that no token has. Copy it again from "
+        throw Error(ErrorKind::NeedsAccessToken,
+                    "{} holds a space or a character that no token has. Copy it again from "
                     "https://huggingface.co/settings/tokens.",
                     description);
     }

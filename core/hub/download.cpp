@@ -281,12 +281,12 @@ private:
             fileBytes_ = std::max(fileBytes_, partial.sizeBytes());
         });
         if (partial.sizeBytes() < file.sizeBytes) {
-            throw NetworkError(NetworkError::Kind::Interrupted,
+            throw NetworkError(NetworkError::Cause::Interrupted,
                                fmt::format("only {} of its {} bytes arrived", partial.sizeBytes(), *file.sizeBytes));
         }
         if (!file.sizeBytes && looksCutShort(partial.path(), file.name)) {
             partial.clear();
-            throw NetworkError(NetworkError::Kind::Interrupted, "it arrived cut short or damaged");
+            throw NetworkError(NetworkError::Cause::Interrupted, "it arrived cut short or damaged");
         }
     }
 
@@ -298,7 +298,7 @@ private:
                 return attempt();
             } catch (const NetworkError& error) {
                 fruitless = fileBytes_ > bytesBefore ? 0 : fruitless + 1;
-                const int limit = error.kind == NetworkError::Kind::Interrupted ? maxFruitlessAttempts : 1;
+                const int limit = error.cause == NetworkError::Cause::Interrupted ? maxFruitlessAttempts : 1;
                 const auto message = fmt::format("Cannot download {} of {}: {}.", name, request_.name.id, error.what());
                 logWarning(message);
                 if (fruitless >= limit) {

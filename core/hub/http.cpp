@@ -47,7 +47,7 @@ std::optional<std::uint64_t> secondsUntilLimitsReset(std::string limits) {
 }
 
 NetworkError describeFailure(CURLcode code, const std::string& origin) {
-    using enum NetworkError::Kind;
+    using enum NetworkError::Cause;
     const std::string_view reason = curl_easy_strerror(code);
     switch (code) {
     case CURLE_PARTIAL_FILE:
@@ -175,7 +175,7 @@ private:
     void throwIfStalled() const {
         const auto limit = bodyStarted_ ? settings_.stallTimeout : settings_.firstByteTimeout;
         if (Clock::now() - lastHeard_ > limit) {
-            throw NetworkError(NetworkError::Kind::Stalled,
+            throw NetworkError(NetworkError::Cause::Stalled,
                                fmt::format("timed out after {} sent nothing for {:g} s (HF_HUB_DOWNLOAD_TIMEOUT sets "
                                            "the limit)",
                                            request_.url.origin, std::chrono::duration<double>(limit).count()));

@@ -17,15 +17,15 @@ namespace kvscope::hub {
 // A request that failed on the way. The message is a clause ("the connection was cut") for the caller to complete.
 class NetworkError : public Error {
 public:
-    enum class Kind {
+    enum class Cause {
         Unreachable,  // asking again at once will not help
         Interrupted,  // it may
         Stalled,
     };
 
-    NetworkError(Kind failure, std::string_view clause) : Error("{}", clause), kind(failure) {}
+    NetworkError(Cause why, std::string_view clause) : Error("{}", clause), cause(why) {}
 
-    Kind kind;
+    Cause cause;
 };
 
 struct Url {

@@ -79,7 +79,7 @@ HubResponse HubConnection::sendPatiently(const std::string& path, const HttpRequ
             return response;
         }
         if (*pause > longestPause_ || pauses == mostPauses) {
-            throw NetworkError(NetworkError::Kind::Unreachable,
+            throw NetworkError(NetworkError::Cause::Unreachable,
                                fmt::format("{} answered with HTTP {}, and asks for a pause of {} s", response.origin,
                                            response.status, pause->count()));
         }
@@ -118,7 +118,7 @@ HubResponse HubConnection::followRedirects(const std::string& path, HttpRequest 
         const auto next = Url::parse(response.header("location"), request.url.text);
         if (!next || (request.url.origin.starts_with("https:") && !next->origin.starts_with("https:"))) {
             throw NetworkError(
-                NetworkError::Kind::Unreachable,
+                NetworkError::Cause::Unreachable,
                 fmt::format("{} redirects to an address that is not safe to follow", request.url.origin));
         }
         request.url = *next;
@@ -126,7 +126,7 @@ HubResponse HubConnection::followRedirects(const std::string& path, HttpRequest 
             request.headers = publicHeaders;
         }
     }
-    throw NetworkError(NetworkError::Kind::Unreachable,
+    throw NetworkError(NetworkError::Cause::Unreachable,
                        fmt::format("{} redirects in a circle; check HF_ENDPOINT", endpoint_.origin));
 }
 

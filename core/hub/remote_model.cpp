@@ -92,7 +92,7 @@ std::optional<RemoteFile> RemoteModel::describe(const std::string& name) {
         try {
             response = connection_.send(pathOf(name), {.head = true});
         } catch (const NetworkError& error) {
-            if (error.kind != NetworkError::Kind::Interrupted) {
+            if (error.cause != NetworkError::Cause::Interrupted) {
                 throw;
             }
         }
@@ -207,7 +207,7 @@ void RemoteModel::refuse(const HubResponse& response) const {
         throw notFound();
     }
     if (code == "GatedRepo") {
-        throw AccessError(AccessError::Kind::Gated, fmt::format("{} is gated. {}", hubId_, accessAdvice()));
+        throw AccessError(AccessError::Cause::Gated, fmt::format("{} is gated. {}", hubId_, accessAdvice()));
     }
     const std::string reason = connection_.reasonIn(response);
     const std::string answer = fmt::format("HTTP {}{}", status, reason.empty() ? "" : ": \"" + reason + '"');
@@ -215,7 +215,7 @@ void RemoteModel::refuse(const HubResponse& response) const {
     const bool isDisabled = reason == "Access to this resource is disabled.";  // the hub has no code for it
     if (fromHub && !isDisabled && (status == Unauthorized || status == Forbidden)) {
         throw AccessError(
-            AccessError::Kind::Gated,
+            AccessError::Cause::Gated,
             fmt::format("{} refuses access to {} ({}): the model is gated or private, or its name is misspelt. {}",
                         response.origin, hubId_, answer, accessAdvice()));
     }
@@ -226,19 +226,19 @@ void RemoteModel::refuse(const HubResponse& response) const {
         advice = "; a proxy or a firewall may block that server";
     }
     throw NetworkError(
-        mayPass(status) ? NetworkError::Kind::Interrupted : NetworkError::Kind::Unreachable,
+        mayPass(status) ? NetworkError::Cause::Interrupted : NetworkError::Cause::Unreachable,
         fmt::format("{}{} answered with {}{}", fromHub ? "" : "the content server ", response.origin, answer, advice));
 }
 
 AccessError RemoteModel::notFound() const {
-    return {AccessError::Kind::Missing,
+    return {AccessError::Cause::Missing,
             fmt::format("{} was not found: it is no folder here, and no model on {}. Check the spelling. A private "
                         "model needs an access token in HF_TOKEN that may read it.{}",
                         hubId_, connection_.origin(), tokenTrouble())};
 }
 
 AccessError RemoteModel::noListing(const std::string& choice) const {
-    return {AccessError::Kind::Missing,
+    return {AccessError::Cause::Missing,
             fmt::format("{} was not found in {}, of which {} gives no list of files. Check the spelling, and give the "
                         "file's whole name, as in {}:model-Q4_K_M.gguf.",
                         choice, hubId_, connection_.origin(), hubId_)};

@@ -11,11 +11,11 @@ inline constexpr std::uint64_t largestFileBytes = std::uint64_t{1} << 42;
 // The server does not show the model.
 class AccessError : public Error {
 public:
-    enum class Kind { Gated, Missing };
+    enum class Cause { Gated, Missing };
 
-    AccessError(Kind refusal, std::string_view message) : Error("{}", message), kind(refusal) {}
+    AccessError(Cause why, std::string_view message) : Error(ErrorKind::NeedsAccessToken, "{}", message), cause(why) {}
 
-    Kind kind;
+    Cause cause;
 };
 
 // What the server says of a file. A plain mirror may say nothing.

@@ -1,1 +1,4 @@
-target_sources(kvscope_core PRIVATE cached_pages.cpp inspection_queue.cpp inspector.cpp measures.cpp)
+target_sources(kvscope_core PRIVATE
+    cached_pages.cpp
+    inspector.cpp
+    measures.cpp)

@@ -1,7 +1,7 @@
 // The cache's pages as the host sees them, whichever device holds them and in whichever order.
 #pragma once
 
-#include "decode/kv_cache.h"
+#include "layers/kv_cache.h"
 
 namespace kvscope {
 

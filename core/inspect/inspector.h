@@ -1,8 +1,8 @@
 // Looks inside one token's step, by taking it again on a sequence of its own beside the chat's.
 #pragma once
 
-#include "decode/engine.h"
-#include "inspect/findings.h"
+#include "engine/engine.h"
+#include "protocol/findings.h"
 
 namespace kvscope {
 

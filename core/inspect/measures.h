@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inspect/cached_pages.h"
-#include "inspect/findings.h"
+#include "protocol/findings.h"
 
 namespace kvscope {
 

@@ -1,5 +1,4 @@
-target_sources(kvscope_core PRIVATE
-    catalogue.cpp describe.cpp disk_models.cpp fit.cpp folders.cpp hub_lookup.cpp ollama_settings.cpp)
+target_sources(kvscope_core PRIVATE catalogue.cpp describe.cpp disk_models.cpp fit.cpp folders.cpp hub_lookup.cpp)
 
 set(catalogueFile ${PROJECT_SOURCE_DIR}/resources/catalogue.json)
 file(READ ${catalogueFile} catalogue)

@@ -1,10 +1,10 @@
 #include "library/describe.h"
 
-#include "decode/kv_cache.h"
 #include "files.h"
 #include "gguf/gguf_file.h"
+#include "layers/kv_cache.h"
 #include "model/adapter_config.h"
-#include "model/gguf/gguf_model.h"
+#include "model/gguf_model.h"
 #include "model/safetensors.h"
 #include "support/json_section.h"
 #include "text/tokenizer/gguf_tokenizer.h"

@@ -1,8 +1,8 @@
 // Searches the hub cache, Ollama's folders and plain ones for models.
 #include "files.h"
 #include "library/describe.h"
-#include "library/ollama_settings.h"
 #include "model/model_places.h"
+#include "model/ollama_settings.h"
 #include "platform/mapped_file.h"
 #include "platform/paths.h"
 

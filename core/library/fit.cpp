@@ -1,7 +1,7 @@
 #include "library/fit.h"
 
 #include "cuda/cuda_device.h"
-#include "decode/placement.h"
+#include "engine/placement.h"
 #include "platform/system.h"
 #include "units.h"
 

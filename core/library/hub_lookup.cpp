@@ -39,7 +39,7 @@ public:
             }
             shareFindings();
         } catch (const hub::AccessError& error) {
-            model_.access = error.kind == hub::AccessError::Kind::Gated ? HubAccess::Gated : HubAccess::Missing;
+            model_.access = error.cause == hub::AccessError::Cause::Gated ? HubAccess::Gated : HubAccess::Missing;
             model_.advice = tidied(error.what());
         } catch (const hub::NetworkError& error) {
             throw Error("Cannot look up {}: {}.", name_.id, error.what());

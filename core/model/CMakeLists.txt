@@ -6,8 +6,12 @@ target_sources(kvscope_core PRIVATE
     config.cpp
     families.cpp
     generation_config.cpp
+    gguf_config.cpp
+    gguf_model.cpp
+    gguf_tensors.cpp
     model.cpp
     model_places.cpp
+    ollama_settings.cpp
     rope_config.cpp
     safetensors.cpp
     safetensors_file.cpp

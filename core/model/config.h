@@ -2,8 +2,8 @@
 #pragma once
 
 #include "model/spec.h"
+#include "protocol/token_id.h"
 #include "support/json.h"
-#include "text/token_id.h"
 
 #include <optional>
 

@@ -2,9 +2,9 @@
 
 #include "error.h"
 #include "files.h"
-#include "library/ollama_settings.h"
 #include "model/adapter.h"
-#include "model/gguf/gguf_model.h"
+#include "model/gguf_model.h"
+#include "model/ollama_settings.h"
 #include "model/safetensors.h"
 #include "model/turn_end.h"
 

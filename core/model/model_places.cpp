@@ -70,7 +70,8 @@ void locateBaseOfAdapter(ModelPlaces& places, ModelFiles needed, const ProgressC
     const std::string remedy = fmt::format("Give the base with -m BASE --lora {}.", places.adapterSource);
     const std::string name = baseModelNameOf(places.adapter);
     if (name.empty()) {
-        throw MissingBaseModel("{} is an adapter that does not name its base model. {}", places.adapterSource, remedy);
+        throw Error(ErrorKind::NeedsBaseModel, "{} is an adapter that does not name its base model. {}",
+                    places.adapterSource, remedy);
     }
     const std::string resolved = resolveBaseName(name, places.adapter);
     try {
@@ -84,8 +85,8 @@ void locateBaseOfAdapter(ModelPlaces& places, ModelFiles needed, const ProgressC
         places.base = base;
         places.ollama = hub::findOllamaModel(hub::expandHome(resolved));
     } catch (const Error& error) {
-        throw MissingBaseModel("{} is an adapter for {:.200}, which cannot be opened. {} ({:.600})",
-                               places.adapterSource, name, remedy, error.what());
+        throw Error(ErrorKind::NeedsBaseModel, "{} is an adapter for {:.200}, which cannot be opened. {} ({:.600})",
+                    places.adapterSource, name, remedy, error.what());
     }
     places.source = sourceOf(resolved, places.base);
 }
@@ -140,8 +141,8 @@ ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapte
     if (places.base.empty() && !(textOnly && ownTokenizer && ownTemplate)) {
         try {
             locateBaseOfAdapter(places, needed, onProgress, stop);
-        } catch (const MissingBaseModel&) {
-            if (!textOnly || !ownTokenizer) {
+        } catch (const Error& error) {
+            if (error.kind() != ErrorKind::NeedsBaseModel || !textOnly || !ownTokenizer) {
                 throw;
             }
         }

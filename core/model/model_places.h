@@ -17,12 +17,6 @@ struct ModelPlaces {
     std::optional<hub::OllamaModel> ollama;  // if the base is one of Ollama's models
 };
 
-// An adapter was given alone, and the model that it was trained on cannot be found.
-class MissingBaseModel : public Error {
-public:
-    using Error::Error;
-};
-
 // Each name is a path or a hub id, which is downloaded if need be; `adapter` may be empty, and then `name` may be one.
 // Where only the tokenizer's files are needed and the adapter has its own, `base` may stay empty. Throws an Error or
 // Cancelled.

@@ -3,7 +3,7 @@
 #include "cpu/rows.h"
 #include "error.h"
 #include "files.h"
-#include "model/gguf/gguf_tensors.h"
+#include "model/gguf_tensors.h"
 
 #include <algorithm>
 #include <map>

@@ -1,7 +1,7 @@
 // Token ids as people type them.
 #pragma once
 
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 
 #include <string_view>
 #include <vector>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "background_job.h"
-#include "grammar/constraint.h"
+#include "grammar/constraint_check.h"
 
 #include <QFrame>
 #include <QTimer>

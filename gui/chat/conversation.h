@@ -1,10 +1,10 @@
 // The turns of a chat and the step record behind each generated token. It knows nothing of widgets or the worker.
 #pragma once
 
-#include "decode/results.h"
 #include "history/branch_tree.h"
-#include "report/prompt_layout.h"
-#include "report/step_record.h"
+#include "protocol/answer.h"
+#include "protocol/prompt_layout.h"
+#include "protocol/step_record.h"
 
 #include <QAbstractListModel>
 

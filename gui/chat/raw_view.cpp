@@ -1,7 +1,7 @@
 #include "chat/raw_view.h"
 
 #include "chat/chat_overlay.h"
-#include "inspect/findings.h"
+#include "protocol/findings.h"
 #include "theme.h"
 #include "wording.h"
 #include "workbench.h"

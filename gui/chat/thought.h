@@ -1,7 +1,7 @@
 // The thinking block with which a turn may begin, and its title.
 #pragma once
 
-#include "decode/thought_block.h"
+#include "chat/thought_block.h"
 
 #include <QString>
 

@@ -1,7 +1,7 @@
 // The faults met since the program started, oldest first. No widgets.
 #pragma once
 
-#include "report/capture.h"
+#include "protocol/capture.h"
 
 #include <QAbstractListModel>
 

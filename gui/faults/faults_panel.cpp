@@ -1,7 +1,7 @@
 #include "faults/faults_panel.h"
 
+#include "capture/bug_report.h"
 #include "files.h"
-#include "report/bug_report.h"
 #include "widgets.h"
 #include "wording.h"
 #include "workbench.h"

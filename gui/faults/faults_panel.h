@@ -1,7 +1,7 @@
 // The list of faults with the chosen one's report, and the dialogs for captures and for an earlier crash.
 #pragma once
 
-#include "decode/results.h"
+#include "protocol/answer.h"
 
 #include <QStackedWidget>
 

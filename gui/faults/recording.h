@@ -3,7 +3,7 @@
 
 #include "chat/conversation.h"
 #include "inspector/cache_spans.h"
-#include "report/capture.h"
+#include "protocol/capture.h"
 
 namespace kvscope {
 

@@ -1,8 +1,8 @@
 #include "history/conversation_captures.h"
 
+#include "capture/capture_file.h"
+#include "capture/fault_captures.h"
 #include "files.h"
-#include "report/capture_file.h"
-#include "report/fault_captures.h"
 
 #include <algorithm>
 #include <numeric>

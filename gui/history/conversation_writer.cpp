@@ -2,7 +2,7 @@
 #include "history/conversation_format.h"
 
 #include "error.h"
-#include "report/json_values.h"
+#include "protocol/json_values.h"
 
 #include <fmt/format.h>
 

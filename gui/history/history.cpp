@@ -1,9 +1,9 @@
 #include "history/history.h"
 
+#include "capture/capture_file.h"
 #include "files.h"
 #include "history/conversation_export.h"
 #include "history/conversation_store.h"
-#include "report/capture_file.h"
 #include "settings/option_text.h"
 #include "workbench.h"
 

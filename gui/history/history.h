@@ -2,8 +2,8 @@
 // The files are read and written on a thread of its own, in the order of the commands.
 #pragma once
 
-#include "decode/options.h"
 #include "history/conversation_list.h"
+#include "protocol/options.h"
 
 #include <QThreadPool>
 #include <QTimer>

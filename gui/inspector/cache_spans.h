@@ -1,7 +1,7 @@
 // Divides a layer's positions by what has become of them. No widgets.
 #pragma once
 
-#include "report/step_record.h"
+#include "protocol/step_record.h"
 
 #include <algorithm>
 

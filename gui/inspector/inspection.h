@@ -1,7 +1,7 @@
 // Attention, the logit lens and the like for the selected token: computed for the panels in sight, and only for them.
 #pragma once
 
-#include "inspect/findings.h"
+#include "protocol/findings.h"
 
 #include <QObject>
 #include <QTimer>

@@ -1,7 +1,7 @@
 // The logit lens and the check of the cache, as a table with a row for each layer.
 #pragma once
 
-#include "inspect/findings.h"
+#include "protocol/findings.h"
 
 #include <QAbstractTableModel>
 

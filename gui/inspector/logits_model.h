@@ -1,7 +1,7 @@
 // The likeliest tokens of one step as a table. The chosen token always has a row.
 #pragma once
 
-#include "report/step_record.h"
+#include "protocol/step_record.h"
 
 #include <QAbstractTableModel>
 

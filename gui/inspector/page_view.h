@@ -2,7 +2,7 @@
 // Painting visits only the lines in view, and at most one page for each pixel.
 #pragma once
 
-#include "report/step_record.h"
+#include "protocol/step_record.h"
 
 #include <QAbstractScrollArea>
 

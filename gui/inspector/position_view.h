@@ -2,7 +2,7 @@
 // It has the axis, the tokens' labels and the cell that is pointed at; a subclass lays out and paints the rows.
 #pragma once
 
-#include "report/step_record.h"
+#include "protocol/step_record.h"
 #include "text_cache.h"
 
 #include <QAbstractScrollArea>

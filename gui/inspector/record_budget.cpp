@@ -1,6 +1,6 @@
 #include "inspector/record_budget.h"
 
-#include "report/capture.h"
+#include "protocol/capture.h"
 
 #include <QThreadPool>
 

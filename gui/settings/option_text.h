@@ -1,7 +1,7 @@
 // Settings as people type them, in the settings panel or on the command line. Empty text means the default.
 #pragma once
 
-#include "decode/options.h"
+#include "protocol/options.h"
 
 #include <QStringList>
 

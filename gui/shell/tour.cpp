@@ -1,6 +1,6 @@
 #include "shell/tour.h"
 
-#include "report/capture_file.h"
+#include "capture/capture_file.h"
 #include "shell/docks.h"
 #include "shell/focus_ring.h"
 #include "widgets.h"

@@ -1,7 +1,7 @@
 // The tour: a bundled recording, and a strip of short steps that each point at a panel. It needs no model or network.
 #pragma once
 
-#include "decode/results.h"
+#include "protocol/answer.h"
 
 #include <QPointer>
 #include <QToolBar>

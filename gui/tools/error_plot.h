@@ -1,7 +1,7 @@
 // Plots a comparison's error by position, on a logarithmic axis. It paints a bar for each column of pixels at most.
 #pragma once
 
-#include "diagnose/results.h"
+#include "protocol/diagnoses.h"
 
 #include <QWidget>
 

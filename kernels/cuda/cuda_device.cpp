@@ -1,6 +1,6 @@
 #include "cuda/cuda_device.h"
 
-#include "cuda/attention.h"
+#include "cuda/attention_plan.h"
 #include "cuda/products.h"
 #include "cuda/upload_planes.h"
 #include "error.h"

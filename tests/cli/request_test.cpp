@@ -1,6 +1,6 @@
 // Requests as users bring them: each key is used or refused, and no output overwrites an input.
+#include "chat/request_body.h"
 #include "cli/shell.h"
-#include "decode/request_body.h"
 #include "files.h"
 #include "text/token_list.h"
 

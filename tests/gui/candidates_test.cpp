@@ -1,9 +1,9 @@
 // Several answers, their pages, reuse and constraints, in the real window with the real engine on the tiny models.
+#include "capture/capture_file.h"
 #include "chat/turn_captions.h"
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
-#include "report/capture_file.h"
 #include "settings/option_text.h"
 
 #include <QComboBox>
@@ -16,11 +16,6 @@
 using namespace kvscope;
 using namespace kvscope::test;
 using Activity = Workbench::Activity;
-
-#define NEEDS_CONSTRAINTS()                                                                                            \
-    if (const auto missing = checkConstraint({Constraint::Kind::Regex, "a", "A constraint"}).error) {                  \
-        QSKIP(missing->message.c_str());                                                                               \
-    }
 
 namespace {
 
@@ -219,7 +214,6 @@ private Q_SLOTS:
     }
 
     void keepingOneThatEndedEarlyStopsTheRest() {
-        NEEDS_CONSTRAINTS();
         Chooser user(slowEngine());
         user.constrain(Constraint::Kind::Regex, "[a-m]|[n-z][a-z]{2000}");
         user.composer()->setFocus();
@@ -393,7 +387,6 @@ private Q_SLOTS:
     }
 
     void theEditorPointsAtProblemsAsTheyAreTyped() {
-        NEEDS_CONSTRAINTS();
         Chooser user;
         QPlainTextEdit* box = user.constrain(Constraint::Kind::JsonSchema, "{\"const\": \"é😀\",\n");
         QTest::keyClicks(box, " !}");
@@ -412,7 +405,6 @@ private Q_SLOTS:
     }
 
     void everyExampleAndAFileCanBeUsed() {
-        NEEDS_CONSTRAINTS();
         Chooser user;
         QMenu* examples = user.find<QPushButton>("constraintExamples")->menu();
         for (int index = 0; const QAction* example : examples->actions()) {
@@ -432,7 +424,6 @@ private Q_SLOTS:
     }
 
     void constrainedTextIsVerbatimAndMarkedWhenCutOff() {
-        NEEDS_CONSTRAINTS();
         Chooser user;
         QVERIFY(user.open(fixtureModel("llama")));
         user.constrain(Constraint::Kind::Regex, "\\*\\*bold\\*\\* `x`");
@@ -464,7 +455,6 @@ private Q_SLOTS:
     }
 
     void aRefusedOrStoppedConstraintKeepsTheDraft() {
-        NEEDS_CONSTRAINTS();
         Chooser user;
         QVERIFY(user.open(fixtureModel("llama")));
         user.wantAnswers(2);

@@ -1,7 +1,7 @@
 // What the chat shows and offers: on made-up turns, and in the real window with the tiny models.
 #include "chat/chat_overlay.h"
 #include "chat/raw_view.h"
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/inspection.h"
 
 #include <QAccessible>

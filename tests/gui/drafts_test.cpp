@@ -1,8 +1,8 @@
 // The text of a conversation that is in none of its messages: its draft, and the captures of its faults.
+#include "capture/capture_file.h"
+#include "capture/fault_captures.h"
 #include "history/conversation_export.h"
 #include "history_driver.h"
-#include "report/capture_file.h"
-#include "report/fault_captures.h"
 
 #include <QProcess>
 #include <QRegularExpression>

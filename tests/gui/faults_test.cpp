@@ -1,13 +1,13 @@
 // Faults, captures and the diagnostic tools in the real window, with the real engine on the tiny models.
+#include "capture/capture_file.h"
+#include "diagnose/npy.h"
 #include "faults/faults_panel.h"
 #include "faults/recording.h"
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
 #include "platform/system.h"
 #include "program_run.h"
-#include "report/capture_file.h"
-#include "report/npy.h"
 #include "tools/error_plot.h"
 
 #include <QApplication>

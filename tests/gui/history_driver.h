@@ -1,7 +1,7 @@
 // The real window with a folder of saved conversations, and the clicks with which a test uses their list.
 #pragma once
 
-#include "driver.h"
+#include "gui/window_driver.h"
 
 #include <QListView>
 #include <QToolButton>

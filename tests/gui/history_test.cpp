@@ -1,8 +1,9 @@
 // Branches, saved conversations and their list, through the real window; and the file's format.
+#include "chat/request_body.h"
 #include "history/conversation_export.h"
 #include "history/conversation_file.h"
 #include "history_driver.h"
-#include "text/chat/message.h"
+#include "protocol/message.h"
 
 #include <QDockWidget>
 #include <QProcess>
@@ -14,6 +15,10 @@ using namespace kvscope::test;
 namespace fs = std::filesystem;
 
 namespace {
+
+std::vector<Message> exportedMessages(const std::filesystem::path& file) {
+    return std::get<std::vector<Message>>(readRequestFile(file).prompt);
+}
 
 std::string replaced(std::string text, const std::string& old, const std::string& by) {
     return text.replace(text.find(old), old.size(), by);
@@ -416,7 +421,7 @@ private Q_SLOTS:
         QVERIFY(second.rest() && home.files().size() == 1);
         second.history.exportTo("cities.json", ExportFormat::Messages, pathText(home.path() / "out.json"));
         QVERIFY(second.rest());
-        QCOMPARE(readMessagesFile(home.path() / "out.json").back().content, "Quito.");
+        QCOMPARE(exportedMessages(home.path() / "out.json").back().content, "Quito.");
 
         const auto writeInFirst = [&] {
             first.workbench.editMessage(1, "By the first");
@@ -490,7 +495,7 @@ private Q_SLOTS:
         user.chooseFromMenu("exportMessages");
         QVERIFY(user.chooseFile(home.path() / "out.json") && user.rest());
         QVERIFY(
-            readMessagesFile(home.path() / "out.json") ==
+            exportedMessages(home.path() / "out.json") ==
             (std::vector<Message>{{"system", "Be brief."}, {"user", "Name a city."}, {"assistant", "```c\nint cut"}}));
         user.chooseFromMenu("exportMarkdown");
         QVERIFY(user.chooseFile(home.path() / "out.md") && user.rest());

@@ -1,5 +1,5 @@
 // The Layers panel, and the inspections behind it.
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/inspection.h"
 #include "inspector/layers_model.h"
 

@@ -1,6 +1,6 @@
 // The model library in the real window, with a home folder and a hub of the test's own.
 #include "core/hub/hub_fixture.h"
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "library/library_list.h"
 #include "library/library_view.h"
 #include "wording.h"

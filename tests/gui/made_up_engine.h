@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache_layout.h"
-#include "report/capture.h"
+#include "protocol/capture.h"
 #include "workbench.h"
 
 #include <array>

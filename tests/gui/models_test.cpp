@@ -1,8 +1,8 @@
 // Opening, swapping, placing and unloading models and adapters in the real window.
-#include "gui/driver.h"
+#include "capture/capture_file.h"
+#include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
-#include "report/capture_file.h"
 #include "settings/option_text.h"
 #include "wording.h"
 

@@ -1,5 +1,5 @@
 // Uses what is round the panels: menus, keys, the layout, what is remembered, the themes and the tour.
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "hub/hub.h"
 #include "inspector/cache_map.h"
 #include "library/library.h"

@@ -1,5 +1,5 @@
 // Pausing, continuing and branching answers, and finding their contexts' tokens in the chat.
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 
 #include <QTableView>

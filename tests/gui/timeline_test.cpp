@@ -1,5 +1,5 @@
 // The timeline, the cache's zoom and the attention map in the real window, and the bound on step records.
-#include "driver.h"
+#include "gui/window_driver.h"
 #include "inspector/attention_map.h"
 #include "inspector/cache_map.h"
 #include "inspector/inspection.h"

@@ -1,5 +1,5 @@
 // Uses the real window, with the real engine on the tiny models.
-#include "gui/driver.h"
+#include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
 #include "platform/system.h"

@@ -1,7 +1,7 @@
 // The self-test's rig and plain loops, on a back end of a test's choice.
 #pragma once
 
-#include "diagnose/plain_loops.h"
+#include "selftest/plain_loops.h"
 
 namespace kvscope::test {
 

@@ -3,7 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "platform/system.h"
-#include "report/capture.h"
+#include "protocol/capture.h"
 
 #include <nlohmann/json.hpp>
 

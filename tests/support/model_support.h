@@ -1,7 +1,7 @@
 // The tiny fixture models, their reference logits, and copies of them to break.
 #pragma once
 
-#include "decode/engine.h"
+#include "engine/engine.h"
 #include "support/test_support.h"
 
 namespace kvscope::test {

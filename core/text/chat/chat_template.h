@@ -1,7 +1,7 @@
 // A model's Jinja chat template, rendered as Transformers renders it.
 #pragma once
 
-#include "text/chat/message.h"
+#include "protocol/message.h"
 #include "text/marked_text.h"
 
 #include <filesystem>
@@ -11,14 +11,6 @@
 #include <span>
 
 namespace kvscope {
-
-// By name, with `tools` among them. A value is JSON if it parses, or Python's True, False or None, or else a string.
-using TemplateVariables = std::map<std::string, std::string>;
-
-struct TemplateOptions {
-    std::filesystem::path file;  // --chat-template; empty for the model's own
-    TemplateVariables variables;
-};
 
 struct RenderedPrompt {
     MarkedText prompt;

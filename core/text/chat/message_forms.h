@@ -1,8 +1,8 @@
 // The forms in which a template may expect the same conversation.
 #pragma once
 
+#include "protocol/message.h"
 #include "support/json.h"
-#include "text/chat/message.h"
 
 #include <span>
 

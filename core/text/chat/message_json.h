@@ -1,8 +1,8 @@
 // Messages within a larger JSON document.
 #pragma once
 
+#include "protocol/message.h"
 #include "support/json.h"
-#include "text/chat/message.h"
 
 namespace kvscope {
 

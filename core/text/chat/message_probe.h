@@ -1,7 +1,7 @@
 // Finds out what a template drops or garbles, by rendering a copy of the conversation with a tag in each part.
 #pragma once
 
-#include "text/chat/message.h"
+#include "protocol/message.h"
 
 #include <span>
 

@@ -1,7 +1,7 @@
 // Turns messages and variables into what the template sees.
 #pragma once
 
-#include "text/chat/message.h"
+#include "protocol/message.h"
 #include "text/jinja/value.h"
 
 #include <span>

@@ -1,7 +1,7 @@
 // Tokens that are cut out of a text whole, before the model sees the rest.
 #pragma once
 
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 #include "text/tokenizer/string_matcher.h"
 #include "text/tokenizer/token_set.h"
 #include "text/tokenizer/traced_text.h"

@@ -1,7 +1,7 @@
 // A set of token ids with constant-time look-up.
 #pragma once
 
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,8 +1,8 @@
 // Text to token ids and back, for any of the tokenizer files that a model may bring.
 #pragma once
 
+#include "protocol/token_id.h"
 #include "text/marked_text.h"
-#include "text/token_id.h"
 
 #include <filesystem>
 #include <memory>

@@ -1,7 +1,7 @@
 // The spellings of a model's tokens, by id and by text.
 #pragma once
 
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 
 #include <cstdint>
 #include <optional>

@@ -2,7 +2,7 @@
 // of all its merges would outgrow the processor's caches, and cost more per byte the longer the text is.
 #pragma once
 
-#include "text/token_id.h"
+#include "protocol/token_id.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,5 +1,6 @@
 // The self-test notices small mistakes. They are planted in a device that otherwise hands its work to the CPU.
 #include "diagnose/selftest.h"
+#include "selftest/kernel_trial.h"
 
 #include "cpu/cpu_device.h"
 #include "error.h"

@@ -45,8 +45,8 @@ ModelPlaces placesOf(const fs::path& model, ModelFiles needed = ModelFiles::All)
 std::string missingBaseMessageOf(const fs::path& adapter) {
     try {
         placesOf(adapter);
-    } catch (const MissingBaseModel& error) {
-        return error.what();
+    } catch (const Error& error) {
+        return error.kind() == ErrorKind::NeedsBaseModel ? error.what() : "(another kind of error)";
     }
     return "(no error)";
 }

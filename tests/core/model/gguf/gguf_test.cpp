@@ -1,7 +1,7 @@
 // GGUF headers, what their metadata means, and files that are broken or not models.
 #include "files.h"
 #include "gguf/gguf_file.h"
-#include "model/gguf/gguf_model.h"
+#include "model/gguf_model.h"
 #include "support/gguf_builder.h"
 #include "support/model_support.h"
 

@@ -1,3 +1,3 @@
-kvscope_test(chat_prompt_test SOURCES chat_prompt_test.cpp LIBRARIES kvscope_chat kvscope_support)
-kvscope_test(chat_template_test SOURCES chat_template_test.cpp LIBRARIES kvscope_chat kvscope_support)
+kvscope_test(chat_prompt_test SOURCES chat_prompt_test.cpp LIBRARIES kvscope_chat_template kvscope_support)
+kvscope_test(chat_template_test SOURCES chat_template_test.cpp LIBRARIES kvscope_core)
 kvscope_test(jinja_test SOURCES jinja_test.cpp LIBRARIES kvscope_jinja)

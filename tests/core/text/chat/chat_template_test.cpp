@@ -1,4 +1,5 @@
 // Chat templates against what Transformers renders (see fixtures/templates/make_expected.py), and message files.
+#include "chat/request_body.h"
 #include "files.h"
 #include "show_marks.h"
 #include "support/json.h"
@@ -25,7 +26,7 @@ OrderedJson readFixture(const std::string& name) {
 
 Messages parseMessages(std::string_view json) {
     const test::ScratchFolder folder;
-    return readMessagesFile(folder.write("messages.json", json));
+    return std::get<Messages>(readRequestFile(folder.write("messages.json", json)).prompt);
 }
 
 std::string messagesError(std::string_view json) {

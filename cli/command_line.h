@@ -1,0 +1,53 @@
+// The command line, parsed.
+#pragma once
+
+#include "diagnose/benchmark.h"
+#include "model/synthetic.h"
+#include "protocol/diagnoses.h"
+#include "protocol/options.h"
+
+namespace kvscope {
+
+enum class ExitCode { Done = 0, BadInput = 2, Fault = 3, Interrupted = 130 };
+
+struct BenchArguments {
+    BenchmarkPlan plan;  // its depth and its sequences come from the two lists
+    std::vector<int> depths{0};
+    std::vector<int> sequenceCounts{1};
+    std::optional<std::string> syntheticModel;
+    WeightMix weightMix = WeightMix::BF16;
+    std::optional<std::filesystem::path> ggufFile;
+    std::optional<std::filesystem::path> configFile;
+};
+
+struct Arguments {
+    ExitCode (*command)(const Arguments&) = nullptr;  // null when --help or --version has been answered
+    std::string model;
+    EngineOptions engine;
+    AnswerOptions answer;
+    BenchArguments bench;
+    std::optional<std::string> prompt;
+    std::optional<std::string> systemPrompt;
+    std::optional<std::filesystem::path> messagesFile;
+    std::optional<std::vector<TokenId>> tokens;
+    std::optional<std::filesystem::path> batchFile;
+    std::optional<std::filesystem::path> traceFile;
+    std::filesystem::path outputFile;
+    std::optional<std::filesystem::path> captureFile;
+    std::filesystem::path replayFile;
+    std::filesystem::path schemaFile;  // its text is in `answer`
+    std::filesystem::path logitsFile;
+    std::string scenario;
+    std::optional<int> position;
+    std::optional<int> layer;
+    std::optional<int> head;
+    double tolerance = defaultCompareTolerance;
+    bool raw = false;
+    bool json = false;
+    bool decode = false;
+};
+
+// Throws an Error for bad usage.
+Arguments parseArguments(const std::vector<std::string>& words);
+
+}  // namespace kvscope

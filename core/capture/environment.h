@@ -1,0 +1,16 @@
+// The program and the machine, as a bug report and a capture need them.
+#pragma once
+
+#include "protocol/capture.h"
+
+namespace kvscope {
+
+Environment currentEnvironment();
+
+// Lines of "name: value".
+std::string describe(const Environment& environment);
+
+// The same for this machine, with its memory and each GPU. This starts the GPUs, which takes a moment.
+std::string describeThisMachine();
+
+}  // namespace kvscope

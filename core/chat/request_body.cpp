@@ -1,0 +1,294 @@
+#include "chat/request_body.h"
+
+#include "chat/request_options.h"
+#include "files.h"
+#include "text/chat/chat_prompt.h"
+#include "text/chat/message_json.h"
+
+#include <algorithm>
+#include <array>
+
+namespace kvscope {
+namespace {
+
+// They say where a request goes, or how it is billed or stored, or they hold a data set's reference answer.
+constexpr auto keysWithoutEffect =
+    std::to_array<std::string_view>({"id", "custom_id", "method", "model", "user", "metadata", "store", "stream",
+                                     "stream_options", "service_tier", "safety_identifier", "prompt_cache_key",
+                                     "prompt_cache_retention", "cache_prompt", "keep_alive", "prediction", "output"});
+
+// An id outside the model's table is left for its guard to report, as with --tokens.
+std::vector<TokenId> tokenIdsOf(const RequestField& field) {
+    field.require(field.value.is_array(), "a list of ids, such as [1, 2, 3]");
+    std::vector<TokenId> ids;
+    RequestField entry{field.source, "an entry of " + field.key};
+    for (const OrderedJson& id : field.value) {
+        entry.value = id;
+        ids.push_back(entry.wholeNumber(std::numeric_limits<TokenId>::min()));
+    }
+    return ids;
+}
+
+std::vector<Message> messageListOf(const RequestField& field) {
+    OrderedJson list = jsonWithin(field.value, field.source);
+    field.require(list.is_array(), "a list of messages, each with role and content");
+    return readMessages(list, field.source);
+}
+
+// OpenAI's completions take ids under the same key, and TRL's data sets take messages.
+Prompt promptIn(const RequestField& field) {
+    if (!field.value.is_array() || field.value.empty() || field.value[0].is_string()) {
+        return field.text();
+    }
+    return field.value[0].is_object() ? Prompt(messageListOf(field)) : Prompt(tokenIdsOf(field));
+}
+
+bool promptHolds(const Prompt& prompt, const std::string& part) {
+    const auto holds = [&part](const std::string& text) { return text.find(part) != std::string::npos; };
+    if (const auto* messages = std::get_if<std::vector<Message>>(&prompt)) {
+        return std::ranges::any_of(*messages, holds, &Message::content);
+    }
+    const auto* text = std::get_if<std::string>(&prompt);
+    return text == nullptr || holds(*text);
+}
+
+class PromptReader {
+public:
+    PromptReader(RequestFields& fields, const std::string& source) : fields_(fields), source_(source) {}
+
+    Prompt read(PromptDefaults defaults) {
+        if (const auto url = fields_.take({"url"}); url && url->value.is_string()) {
+            defaults.raw = defaults.raw || url->text().ends_with("/v1/completions");
+            wantsEmbedding_ = url->text().ends_with("/embeddings");
+        }
+        if (const auto raw = fields_.peek("raw").is_boolean() ? fields_.take({"raw"}) : std::nullopt) {
+            defaults.raw = raw->truth();
+        }
+        readMainKey();
+        readInstruction();
+        if (promptKey_.empty()) {
+            throw Error("{} has none of prompt, messages and tokens. Give one of them{}.", source_,
+                        fields_.peek("role").is_null() ? "" : R"(, and put a conversation in {"messages": […]})");
+        }
+        prompt_ = withDefaults(std::move(prompt_), {.raw = defaults.raw});
+        readHistory();
+        readSystemPrompt();
+        readTools();
+        readVariables();
+        return withDefaults(std::move(prompt_), defaults);
+    }
+
+private:
+    void claim(const std::string& key, Prompt prompt) {
+        if (!promptKey_.empty()) {
+            fields_.refuseBoth(promptKey_, key);
+        }
+        promptKey_ = key;
+        prompt_ = std::move(prompt);
+    }
+
+    void readMainKey() {
+        if (const auto field = fields_.take({"prompt"})) {
+            claim(field->key, promptIn(*field));
+        }
+        if (const auto field = fields_.take({"messages", "conversations"})) {
+            claim(field->key, messageListOf(*field));
+        }
+        if (const auto field = fields_.take({"tokens"})) {
+            claim(field->key, tokenIdsOf(*field));
+        }
+    }
+
+    // Alpaca's `instruction` and `input`, Dolly's `context`, or the `input` of OpenAI's Responses. Beside a prompt they
+    // may only be the columns that it was made from.
+    void readInstruction() {
+        if (wantsEmbedding_) {
+            return;
+        }
+        const bool hasInstruction = !fields_.peek("instruction").is_null();
+        std::string text;
+        for (const char* key : {"instruction", "input", "context"}) {
+            const auto field = hasInstruction || key == std::string_view("input") ? fields_.take({key}) : std::nullopt;
+            if (!field || isEmptyString(field->value)) {
+                continue;
+            }
+            if (!hasInstruction && promptKey_.empty()) {
+                claim(key, promptIn(*field));
+            } else if (promptKey_.empty()) {
+                text += (text.empty() ? "" : "\n\n") + field->text();
+            } else if (!field->value.is_string() || !promptHolds(prompt_, field->text())) {
+                fields_.refuseBoth(promptKey_, key);
+            }
+        }
+        if (hasInstruction && promptKey_.empty()) {
+            claim("instruction", text);
+        }
+    }
+
+    std::vector<Message>& conversationFor(const RequestField& field) {
+        auto* messages = std::get_if<std::vector<Message>>(&prompt_);
+        if (messages == nullptr) {
+            throw Error("{}: {} needs a conversation, but {} is {}. Remove it, or give messages.", source_, field.key,
+                        promptKey_, prompt_ == Prompt(std::string()) ? "empty" : "used as it is, with no template");
+        }
+        return *messages;
+    }
+
+    // Alpaca's earlier turns, as pairs of a question and its answer.
+    void readHistory() {
+        const auto field = fields_.peek("history").is_array() ? fields_.take({"history"}) : std::nullopt;
+        if (!field || field->value.empty()) {
+            return;
+        }
+        std::vector<Message> earlier;
+        for (const OrderedJson& pair : field->value) {
+            field->require(pair.is_array() && pair.size() == 2 && pair[0].is_string() && pair[1].is_string(),
+                           "a list of pairs, each a question and its answer");
+            earlier.push_back({"user", pair[0].get<std::string>()});
+            earlier.push_back({"assistant", pair[1].get<std::string>()});
+        }
+        std::vector<Message>& messages = conversationFor(*field);
+        messages.insert(messages.begin(), earlier.begin(), earlier.end());
+    }
+
+    void readSystemPrompt() {
+        if (const auto field = fields_.take({"system", "system_prompt", "instructions"})) {
+            const Message system{"system", textOfContent(field->value, source_ + ": " + field->key)};
+            if (!system.content.empty() && conversationFor(*field).front() != system) {
+                conversationFor(*field).insert(conversationFor(*field).begin(), system);
+            }
+        }
+    }
+
+    void setVariable(const RequestField& field, const std::string& name, const OrderedJson& value) {
+        conversationFor(field);
+        if (prompt_.variables.try_emplace(name, value.dump()).first->second != value.dump()) {
+            throw Error("{} gives {:.60} twice, with different values. Keep one of them.", source_, name);
+        }
+    }
+
+    // An empty list is as good as none, though many templates would announce it.
+    static OrderedJson listOfObjects(const std::optional<RequestField>& field) {
+        if (!field || isEmptyString(field->value)) {
+            return OrderedJson::array();
+        }
+        OrderedJson list = jsonWithin(field->value, field->source);
+        field->require(list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&OrderedJson::is_object)),
+                       "a list of objects");
+        return list;
+    }
+
+    void readTools() {
+        const auto field = fields_.take({"tools", "functions"});
+        OrderedJson tools = listOfObjects(field);
+        for (OrderedJson& tool : tools) {
+            if (field->key == "functions") {
+                tool = {{"type", "function"}, {"function", tool}};
+            }
+        }
+        const auto choice = fields_.take({"tool_choice", "function_call"});
+        const OrderedJson mode = !choice                     ? "auto"
+                                 : choice->value.is_object() ? member(choice->value, "type")
+                                                             : choice->value;
+        if (choice) {
+            choice->require(mode == "auto" || mode == "none", R"("auto" or "none", since KVScope cannot force a call)");
+        }
+        const auto parallel = fields_.take({"parallel_tool_calls"});
+        if (mode == "none" && std::holds_alternative<std::vector<Message>>(prompt_)) {
+            setVariable(*choice, "tools", nullptr);
+        } else if (!tools.empty()) {
+            if (parallel) {
+                parallel->require(parallel->truth(), "true, since KVScope cannot limit the number of calls");
+            }
+            setVariable(*field, "tools", tools);
+        }
+    }
+
+    void readVariables() {
+        if (const auto field = fields_.take({"documents"}); !listOfObjects(field).empty()) {
+            setVariable(*field, field->key, listOfObjects(field));
+        }
+        for (const char* name : {"add_generation_prompt", "continue_final_message"}) {
+            if (const auto field = fields_.take({name})) {
+                setVariable(*field, name, field->truth());
+            }
+        }
+        // A data set may keep its reasoning under `think`.
+        if (const auto field = fields_.peek("think").is_boolean() ? fields_.take({"enable_thinking", "think"})
+                                                                  : fields_.take({"enable_thinking"})) {
+            setVariable(*field, "enable_thinking", field->truth());
+        }
+        if (const auto field = fields_.take({"reasoning_effort"})) {
+            setVariable(*field, field->key, field->text());
+        }
+        if (member(fields_.peek("reasoning"), "effort").is_string()) {
+            const RequestField field = fields_.take({"reasoning"}).value();
+            setVariable(field, "reasoning_effort", field.value["effort"]);
+        }
+        if (const auto field = fields_.take({"chat_template_kwargs"})) {
+            const OrderedJson variables = jsonWithin(field->value, source_);
+            field->require(variables.is_object(), "an object");
+            for (const auto& variable : variables.items()) {
+                setVariable(*field, variable.key(), variable.value());
+            }
+        }
+    }
+
+    RequestFields& fields_;
+    const std::string& source_;
+    Prompt prompt_;
+    std::string promptKey_;
+    bool wantsEmbedding_ = false;  // its `input` is then no prompt
+};
+
+}  // namespace
+
+RequestBody readRequestBody(OrderedJson body, const std::string& source, const PromptDefaults& defaults) {
+    if (body.is_array()) {
+        return {withDefaults(readMessages(body, source), defaults)};
+    }
+    if (!body.is_object()) {
+        throw Error("{} must hold a JSON list of messages, or an object with such a list under 'messages'.", source);
+    }
+    RequestFields fields(std::move(body), source);
+    RequestBody request{PromptReader(fields, source).read(defaults), takeAnswerOptions(fields)};
+    for (const std::string& key : fields.remainingKeys()) {
+        if (std::ranges::count(keysWithoutEffect, key) == 0) {
+            request.notes.push_back(
+                fmt::format("The key \"{:.60}\" is ignored, since it is no part of a prompt and no setting.", key));
+        }
+    }
+    return request;
+}
+
+RequestBody readRequestFile(const std::filesystem::path& path, const PromptDefaults& defaults) {
+    const std::string name = toUtf8(path);
+    return readRequestBody(parseOrderedJson(readTextFile(path, maxJsonFileBytes), name), name, defaults);
+}
+
+Prompt withDefaults(Prompt prompt, const PromptDefaults& defaults) {
+    if (const auto* text = std::get_if<std::string>(&prompt); text != nullptr && !text->empty() && !defaults.raw) {
+        prompt = std::vector<Message>{{"user", *text}};
+    }
+    if (auto* messages = std::get_if<std::vector<Message>>(&prompt); messages != nullptr && defaults.systemPrompt) {
+        addDefaultSystemPrompt(*messages, *defaults.systemPrompt);
+    }
+    return prompt;
+}
+
+AnswerOptions overridden(AnswerOptions base, const AnswerOptions& preferred) {
+    const auto prefer = [](auto& value, const auto& other) { value = other ? other : value; };
+    prefer(base.sampling.temperature, preferred.sampling.temperature);
+    prefer(base.sampling.topK, preferred.sampling.topK);
+    prefer(base.sampling.topP, preferred.sampling.topP);
+    prefer(base.sampling.minP, preferred.sampling.minP);
+    prefer(base.sampling.repeatPenalty, preferred.sampling.repeatPenalty);
+    prefer(base.sampling.seed, preferred.sampling.seed);
+    prefer(base.maxTokens, preferred.maxTokens);
+    prefer(base.constraint, preferred.constraint);
+    base.stopStrings.insert(base.stopStrings.end(), preferred.stopStrings.begin(), preferred.stopStrings.end());
+    base.ignoreEos = base.ignoreEos || preferred.ignoreEos;
+    return base;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,12 @@
+target_sources(kvscope_core PRIVATE
+    chat_history.cpp
+    decoder.cpp
+    engine.cpp
+    generation.cpp
+    memory_budget.cpp
+    placement.cpp
+    scheduler.cpp
+    sequence.cpp
+    sequence_store.cpp
+    step_block.cpp
+    step_recording.cpp)

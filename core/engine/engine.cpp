@@ -1,0 +1,349 @@
+#include "engine/engine.h"
+
+#include "cuda/gpu_presence.h"
+#include "engine/scheduler.h"
+#include "engine/step_recording.h"
+#include "error.h"
+#include "log.h"
+#include "selftest/gpu_verdicts.h"
+#include "units.h"
+
+#include <limits>
+#include <map>
+#include <utility>
+
+namespace kvscope {
+namespace {
+
+constexpr int largestDefaultContext = 8192;
+constexpr float interactiveTemperature = 0.6F;
+constexpr float interactiveTopP = 0.9F;
+constexpr const char* restartAdvice = " The GPU can be used again after KVScope is restarted.";
+
+SamplingOptions samplingDefaultsOf(const GenerationConfig& config, bool interactive) {
+    const SamplerSettings& sampler = config.sampler;
+    const bool ours = interactive && !config.choosesSampling;
+    return {.temperature = ours ? interactiveTemperature : sampler.temperature,
+            .topK = sampler.topK,
+            .topP = ours ? interactiveTopP : sampler.topP,
+            .minP = sampler.minP,
+            .repeatPenalty = sampler.repeatPenalty};
+}
+
+bool isAutomatic(const EngineOptions& options) {
+    return options.device == "auto" && options.split.empty();
+}
+
+void addToList(std::string& list, std::string_view separator, std::string_view item) {
+    list.append(list.empty() ? "" : separator).append(item);
+}
+
+void describePlacement(const Placement& placement, ModelSummary& summary) {
+    summary.contextTokens = placement.shape.contextTokens;
+    summary.placement = placement.note;
+    summary.deviceId = summary.deviceName = summary.deviceDetail = summary.deviceAdvice = "";
+    summary.layerDevices.clear();
+    for (const auto& [device, layers] : placement.parts) {
+        const DeviceDescription& description = device->description();
+        addToList(summary.deviceId, ",",
+                  placement.parts.size() == 1 ? description.id
+                                              : fmt::format("{}={}", description.id, layers.end - layers.first));
+        addToList(summary.deviceName, " + ", description.name);
+        addToList(summary.deviceDetail, " + ", description.detail);
+        if (!description.advice.empty()) {
+            summary.deviceAdvice = description.advice;
+        }
+        if (description.avoidedKernels.any()) {
+            addToList(summary.placement, " ", describeFallback(description));
+        }
+        summary.layerDevices.resize(layers.end, description.id);
+    }
+}
+
+// Where there are no step records, this holds the one step that feeds the faulty token.
+SharedCapture captureOfFault(Engine& engine, std::span<const TokenId> tokens, const Fault& fault) {
+    Capture capture = newCapture(engine);
+    capture.sequences = {{.tokens = {tokens.begin(), tokens.end()}, .promptTokens = static_cast<int>(tokens.size())}};
+    capture.steps = {{.feeds = {{.position = fault.position.value_or(0), .count = 1}}}};
+    capture.fault = fault;
+    return finishCapture(std::move(capture), engine);
+}
+
+}  // namespace
+
+void Engine::check(const Model& model, const EngineOptions& options) {
+    validate(options);
+    if (options.contextTokens > model.spec.maxContextTokens) {
+        throw Error("--ctx is {}, but {} was trained for at most {} positions. Choose that many or fewer.",
+                    options.contextTokens, model.name, model.spec.maxContextTokens);
+    }
+    std::int64_t splitLayers = 0;
+    for (const LayerShare& share : parseSplit(options.split)) {
+        splitLayers += share.layers;
+    }
+    if (!options.split.empty() && splitLayers != std::ssize(model.spec.layers)) {
+        throw Error("--split places {} layers, but {} has {}. Make the numbers add up to that.", splitLayers,
+                    model.name, model.spec.layers.size());
+    }
+}
+
+int Engine::contextTokensFor(const Model& model, const EngineOptions& options) {
+    return options.contextTokens > 0 ? options.contextTokens
+                                     : std::min(model.spec.maxContextTokens, largestDefaultContext);
+}
+
+Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback& onProgress,
+               const std::stop_token& stop)
+    : model_(std::move(model)), options_(options), chatHistory_(options.parallel) {
+    check(model_, options);
+    options_.contextTokens = contextTokensFor(model_, options);
+    summary_ = {.name = model_.name,
+                .family = model_.spec.family,
+                .weightBytes = model_.weights.totalBytes,
+                .hasChatTemplate = model_.chatTemplate.has_value(),
+                .samplingDefaults = samplingDefaultsOf(model_.generation, options.interactive),
+                .source = model_.source,
+                .fingerprint = fmt::format("{:016x}", model_.weights.fingerprint),
+                .vocabulary = model_.spec.vocabulary,
+                .adapterName = model_.adapterName,
+                .adapterSource = model_.adapterSource,
+                .notes = model_.notes};
+    for (const LayerSpec& layer : model_.spec.layers) {
+        summary_.layerWindows.push_back(layer.windowTokens);
+    }
+    for (const WeightType type : model_.weights.types) {
+        addToList(summary_.weightTypes, ", ", factsOf(type).name);
+    }
+
+    if (isAutomatic(options) && !hasNvidiaGpu()) {
+        startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
+        return;
+    }
+    try {
+        startOn(placeModel(model_, options, cacheShape(), onProgress, stop), onProgress, stop);
+        return;
+    } catch (const DeviceFailure& loss) {  // only `auto` lets one through
+        earlyLoss_ = describeDeviceFailure(loss.kind, loss.what(), loss.device, 0);
+        summary_.deviceFallback = loss.what() + std::string(restartAdvice);
+        logError(fmt::format("{} on {}: {}", nameOf(loss.kind), loss.device, loss.what()));
+    } catch (const Error& error) {
+        if (options.device == "cpu") {
+            throw;
+        }
+        if (!isAutomatic(options)) {
+            const bool splits = !options.split.empty();
+            throw Error("--{} {} cannot be used. {}", splits ? "split" : "device",
+                        splits ? options.split : options.device, error.what());
+        }
+        summary_.deviceFallback = error.what();
+        logWarning(fmt::format("Using the CPU. {}", error.what()));
+    }
+    startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
+}
+
+CacheShape Engine::cacheShape() const {
+    return {.contextTokens = options_.contextTokens,
+            .sequences =
+                std::max(options_.parallel, labSequences) + 2,  // and the chat, and a page table that the lab misuses
+            .keepsEverything = options_.cache != CacheMode::Hybrid,
+            .poolTokens = options_.cacheTokens};
+}
+
+void Engine::startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop) {
+    ModelSummary summary = summary_;
+    describePlacement(placement, summary);
+    std::map<std::string, std::string> deviceNames;
+    for (const PlacedLayers& part : placement.parts) {
+        deviceNames[part.device->description().id] = part.device->description().name;
+    }
+    try {
+        auto decoder = std::make_unique<Decoder>(std::move(placement), model_, onProgress, stop);
+        sequences_ = std::make_unique<SequenceStore>(*decoder, summary.contextTokens);
+        decoder_ = std::move(decoder);
+    } catch (const DeviceFailure& failure) {
+        if (failure.kind == FaultKind::OutOfMemory) {
+            throw Error("{} does not fit on {} ({}): out of memory. {} Free some memory, or use a smaller model.",
+                        model_.name, failure.device, deviceNames[failure.device], failure.what());
+        }
+        throw Error("{} ({}) failed while {} was loading. {}", failure.device, deviceNames[failure.device], model_.name,
+                    failure.what());
+    }
+    summary_ = std::move(summary);
+    options_.contextTokens = summary_.contextTokens;
+    logInfo(fmt::format("Loaded {} ({}, {} in {}) on {} ({}; {}), context {}", model_.name, model_.spec.family,
+                        formatBytes(model_.weights.totalBytes), summary_.weightTypes, summary_.deviceId,
+                        summary_.deviceName, summary_.deviceDetail, summary_.contextTokens));
+}
+
+Answer Engine::generate(const Prompt& prompt, const AnswerOptions& options, const AnswerListener& listener,
+                        const std::stop_token& stop) {
+    Scheduler scheduler(*this, 1);
+    scheduler.add({prompt, options, listener, stop});
+    std::vector<Answer> ended;
+    while (ended.empty()) {
+        ended = scheduler.step();
+    }
+    return std::move(ended.front());
+}
+
+GrammarCompiler& Engine::grammars() {
+    if (!model_.tokenizer) {
+        throw Error("{} has no tokenizer, which a schema or a regular expression needs.", model_.name);
+    }
+    if (!grammars_) {
+        grammars_ =
+            std::make_unique<GrammarCompiler>(*model_.tokenizer, model_.spec.vocabulary, model_.generation.endTokens);
+    }
+    return *grammars_;
+}
+
+SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const LogitsCallback& onRows,
+                                    const std::stop_token& stop) {
+    if (std::ssize(tokens) > options_.contextTokens) {
+        throw Error("There are {} tokens and the context holds {}. Give fewer, or raise --ctx (this model's limit is "
+                    "{}).",
+                    tokens.size(), options_.contextTokens, model_.spec.maxContextTokens);
+    }
+    const std::size_t vocabulary = model_.spec.vocabulary;
+    std::size_t passedRows = 0;
+    std::unique_ptr<Sequence> sequence;
+    while (passedRows < tokens.size()) {
+        if (!sequence) {
+            sequence = makeSequence();
+            sequence->expectLength(static_cast<int>(tokens.size()));
+        }
+        if (options_.cache == CacheMode::Off) {
+            sequence->rewind(0);
+        }
+        const std::size_t cachedRows = sequence->tokens().size();
+        auto fault = feedAll({sequence.get(), tokens.subspan(cachedRows, passedRows - cachedRows)}, stop);
+        if (!fault) {
+            throwIfCancelled(stop);
+            const std::size_t count = std::min<std::size_t>(decoder_->chunkTokens(), tokens.size() - passedRows);
+            const Feed feed{sequence.get(), tokens.subspan(passedRows, count)};
+            const auto pass = [&](std::span<const float> rows) {
+                onRows(rows);
+                passedRows += rows.size() / vocabulary;
+            };
+            fault = faultOf(step({&feed, 1}, Sampling::Skip, {.onLogits = pass}).front());
+        }
+        if (fault) {
+            sequence.reset();  // it must not outlive a lost device
+            if (SharedCapture capture = captureOfFault(*this, tokens, *fault); !recoverOnCpu(*fault)) {
+                return capture;
+            }
+        }
+    }
+    return nullptr;
+}
+
+std::unique_ptr<Sequence> Engine::makeSequence() {
+    try {
+        return decoder_->makeSequence();
+    } catch (const DeviceFailure& failure) {
+        throw Error("{} cannot hold another sequence. {}", failure.device, failure.what());
+    }
+}
+
+std::optional<Fault> Engine::feedAll(const Feed& feed, const std::stop_token& stop) {
+    const std::size_t chunkTokens = decoder_->chunkTokens();
+    for (std::size_t first = 0; first < feed.tokens.size(); first += chunkTokens) {
+        throwIfCancelled(stop);
+        Feed chunk = feed;
+        chunk.tokens = feed.tokens.subspan(first, std::min(chunkTokens, feed.tokens.size() - first));
+        if (auto fault = faultOf(step({&chunk, 1}, Sampling::Skip).front())) {
+            return fault;
+        }
+    }
+    return std::nullopt;
+}
+
+std::vector<FeedResult> Engine::step(std::span<const Feed> feeds, Sampling sampling, const StepProbe& probe) {
+    std::vector<int> firstPositions;
+    firstPositions.reserve(feeds.size());
+    for (const Feed& feed : feeds) {
+        firstPositions.push_back(static_cast<int>(feed.sequence->tokens().size()));
+    }
+    std::vector<FeedResult> results;
+    try {
+        for (StepOutcome& outcome : decoder_->step(feeds, sampling, probe)) {
+            const std::size_t index = results.size();
+            if (outcome.fault.site.kind == FaultKind::None) {
+                results.emplace_back(std::move(outcome));
+            } else {
+                results.emplace_back(reportOf(outcome, feeds[index], firstPositions[index]));
+            }
+        }
+    } catch (const DeviceFailure& failure) {
+        if (failure.kind == FaultKind::OutOfMemory && sequences_->makeRoom()) {
+            return step(feeds, sampling, probe);
+        }
+        for (const Feed& feed : feeds) {
+            Fault fault =
+                describeDeviceFailure(failure.kind, failure.what(), failure.device, firstPositions[results.size()]);
+            fault.sequence = feed.sequenceNumber;
+            results.emplace_back(std::move(fault));
+        }
+    }
+    for (const FeedResult& result : results) {
+        if (const auto fault = faultOf(result); fault && (fault->kind != FaultKind::OutOfMemory || feeds.size() == 1)) {
+            logError(fmt::format("{} on {}: {}", nameOf(fault->kind), fault->device, fault->message));
+        }
+    }
+    return results;
+}
+
+Fault Engine::reportOf(const StepOutcome& outcome, const Feed& feed, int firstPosition) const {
+    const FaultRecord& record = outcome.fault;
+    const FaultSite& site = record.site;
+    Fault fault = describeFault(site, outcome.device->description().id, feed.sequenceNumber);
+    // The position itself may be what is wrong.
+    const int row = std::clamp(site.position - firstPosition, 0, static_cast<int>(feed.tokens.size()) - 1);
+    const TokenId id = site.kind == FaultKind::TokenOutOfRange ? site.index : feed.tokens[row];
+    if (model_.tokenizer && model_.tokenizer->hasToken(id)) {
+        fault.tokenText = model_.tokenizer->labelOf(id);
+    }
+    if (record.kernel != noValue) {
+        fault.kernel = outcome.device->kernelName(record.kernel);
+        fault.block = record.block;
+        fault.thread = record.thread;
+        fault.hits = static_cast<int>(std::min<std::uint32_t>(record.hits, std::numeric_limits<int>::max()));
+    }
+    return fault;
+}
+
+bool Engine::recoverOnCpu(const Fault& fault) {
+    if (fault.kind != FaultKind::DeviceLost || !isAutomatic(options_)) {
+        return false;
+    }
+    try {
+        startOn(placeOnCpu(model_, options_, cacheShape()), {}, {});
+    } catch (const Error& error) {
+        logError(fmt::format("The CPU cannot take over. {}", error.what()));
+        return false;
+    }
+    summary_.deviceFallback = fault.message + restartAdvice;
+    return true;
+}
+
+SharedCapture Engine::takeEarlyLoss(std::span<const TokenId> prompt) {
+    const std::optional<Fault> loss = std::exchange(earlyLoss_, std::nullopt);
+    return loss ? captureOfFault(*this, prompt, *loss) : nullptr;
+}
+
+double Engine::measureReadBandwidth() {
+    try {
+        double bytes = 0;
+        double seconds = 0;
+        for (const auto& [device, layers] : decoder_->parts()) {
+            const auto share = static_cast<double>(model_.weights.bytesOf(layers));
+            bytes += share;
+            seconds += share / device->measureReadBandwidth();
+        }
+        return bytes / seconds;
+    } catch (const DeviceFailure& failure) {
+        throw Error("Cannot measure the memory of {}. {}", summary_.deviceId, failure.what());
+    }
+}
+
+}  // namespace kvscope

@@ -1,0 +1,331 @@
+#include "engine/generation.h"
+
+#include "chat/thought_block.h"
+#include "engine/step_recording.h"
+#include "error.h"
+#include "text/thinking_tags.h"
+#include "utf8.h"
+
+#include <random>
+#include <utility>
+
+namespace kvscope {
+namespace {
+
+SamplerSettings resolveSampler(const SamplingOptions& chosen, const SamplingOptions& defaults) {
+    return {.repeatPenalty = chosen.repeatPenalty.value_or(*defaults.repeatPenalty),
+            .temperature = chosen.temperature.value_or(*defaults.temperature),
+            .topK = chosen.topK.value_or(*defaults.topK),
+            .topP = chosen.topP.value_or(*defaults.topP),
+            .minP = chosen.minP.value_or(*defaults.minP),
+            .seed = chosen.seed ? *chosen.seed : std::random_device()()};
+}
+
+// The model's own stop strings are further ends of its turn, and are ignored when its end tokens are.
+std::vector<std::string> stopStringsOf(const AnswerOptions& options, const GenerationConfig& config) {
+    std::vector<std::string> stopStrings = options.stopStrings;
+    if (!options.ignoreEos) {
+        stopStrings.insert(stopStrings.end(), config.stopStrings.begin(), config.stopStrings.end());
+    }
+    return stopStrings;
+}
+
+bool hasThinkingTokens(const Tokenizer& tokenizer) {
+    return std::ranges::any_of(knownThinkingTags, [&](const ThinkingTags& tags) {
+        return std::ranges::any_of(tokenizer.encode(tags.opening),
+                                   [&](TokenId id) { return tokenizer.bytesOf(id) == tags.opening; });
+    });
+}
+
+}  // namespace
+
+Generation::Generation(Engine& engine, Request request)
+    : engine_(engine), request_(std::move(request)),
+      isInteractiveChat_(engine.options().interactive && std::holds_alternative<std::vector<Message>>(request_.prompt)),
+      context_(engine.model(), request_.prompt, engine.options().contextTokens, engine.options().onFull,
+               [this](const std::string& notice) { notify(notice); }),
+      sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
+      text_(stopStringsOf(request_.options, engine.model().generation)),
+      mask_(request_.options.constraint ? engine.model().spec.vocabulary : 0),
+      answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
+    // A tokenizer that writes a space before every text has the model write one before its answer.
+    const Model& model = engine.model();
+    dropsLeadingSpace_ = std::holds_alternative<std::vector<Message>>(request_.prompt) && model.chatTemplate &&
+                         model.tokenizer->addsLeadingSpace() && !context_.continuesMessage();
+    if (const auto& constraint = request_.options.constraint) {
+        StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop, dropsLeadingSpace_);
+        matcher_ = std::move(started.matcher);
+        for (const std::string& warning : started.warnings) {
+            notify(warning);
+        }
+    }
+    if (isInteractiveChat_ && engine.options().cache != CacheMode::Off) {
+        answer_.cacheMiss = engine.chatHistory().explain(chat());
+    }
+    open();
+}
+
+// The opening goes wherever drawn tokens go, shifts and all, but no step is run for it: it is fed in like a prompt.
+void Generation::open() {
+    const AnswerOpening& opening = request_.options.opening;
+    if (!opening.text.empty()) {
+        const Model& model = engine_.model();
+        if (!model.tokenizer) {
+            throw Error("{} has no tokenizer, so it cannot go on from a text.", model.name);
+        }
+        requireUtf8(opening.text, "The answer");
+        const bool getsSpaceBack = model.tokenizer->addsLeadingSpace() && opening.text.starts_with(' ');
+        const std::string words = opening.text.substr(getsSpaceBack ? 1 : 0);
+        openingTextTokens_ = model.tokenizer->encodePrompt(withThinkingTagsMarked(words));
+        for (const TokenId id : openingTextTokens_) {
+            force(id);
+        }
+        answer_.text = opening.text;
+        dropsLeadingSpace_ = false;
+    }
+    std::vector<std::string> pieces;
+    for (auto id = opening.tokens.begin(); id != opening.tokens.end() && !finish_; ++id) {
+        force(*id);
+        pieces.push_back(write(*id));
+        finish_ = endOfText();
+    }
+    if (!finish_ && context_.isFull() && !shift()) {
+        finish_ = Finish::ContextFull;
+    }
+    announceLayout(std::move(pieces));
+}
+
+void Generation::force(TokenId id) {
+    throwIfCancelled(request_.stop);
+    const Model& model = engine_.model();
+    if (id < 0 || id >= model.spec.vocabulary) {
+        throw Error("The answer has id {}, and {} has ids from 0 to {}. Regenerate it instead.", id, model.name,
+                    model.spec.vocabulary - 1);
+    }
+    if (context_.isFull() && !shift()) {
+        throw Error("The prompt and the answer so far have more tokens than the context's {}. Raise the context.",
+                    engine_.options().contextTokens);
+    }
+    if (matcher_) {
+        matcher_->fillMask(mask_.words());
+        if (!mask_.contains(id)) {
+            throw Error("The constraint does not allow \"{}\" at position {}. Go on from an earlier token, or change "
+                        "the constraint.",
+                        model.tokenizer->labelOf(id), text().size());
+        }
+        matcher_->accept(id);
+    }
+    context_.append(id);
+}
+
+void Generation::announceLayout(std::optional<std::vector<std::string>> openingPieces) const {
+    if (request_.listener.onLayout) {
+        PromptLayout layout = context_.layout(openingTextTokens_, request_.options.opening.text);
+        layout.model = engine_.summary().fingerprint;
+        layout.hasThinkingTokens = engine_.model().tokenizer && hasThinkingTokens(*engine_.model().tokenizer);
+        layout.firstAnswerToken = static_cast<int>(answer_.tokens.size());
+        request_.listener.onLayout({std::move(layout), request_.number, std::move(openingPieces)});
+    }
+}
+
+void Generation::notify(const std::string& notice) const {
+    if (request_.listener.onNotice) {
+        request_.listener.onNotice(notice);
+    }
+}
+
+TokenizedChat Generation::chat() const {
+    return {std::get<std::vector<Message>>(request_.prompt), {text().begin(), text().end()}, context_.droppedTurns()};
+}
+
+void Generation::start(Sequence& sequence) {
+    sequence_ = &sequence;
+    const std::optional<CacheMiss> miss = resume();
+    if (!std::exchange(hasStarted_, true)) {
+        answer_.cachedTokens = reusedTokens_;
+        answer_.cacheMiss = miss ? miss : answer_.cacheMiss;
+    }
+}
+
+// Brings the sequence in line with the text, which is new to it or has shifted.
+std::optional<CacheMiss> Generation::resume() {
+    sequence_->setSampler(sampler_, isConstrained(), answer_.tokens.empty() ? context_.promptTokens() : 0);
+    if (engine_.options().cache == CacheMode::Off) {
+        sequence_->rewind(0);
+        sequence_->expectLength(static_cast<int>(text().size()));
+        return std::nullopt;
+    }
+    const std::optional<CacheMiss> miss = engine_.sequences().resume(*sequence_, text(), context_.promptTokens());
+    // What it finds again after a pause, it has computed itself.
+    const auto held = static_cast<int>(sequence_->tokens().size());
+    reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
+    if (isInteractiveChat_) {
+        sequence_->tables().addCheckpoint(reusedTokens_);  // to edit the question
+    }
+    sequence_->tables().addCheckpoint(context_.promptTokens());  // to answer it again
+    return miss;
+}
+
+Feed Generation::nextFeed(int mostTokens) const {
+    return {sequence_, pending().first(std::min<std::size_t>(pending().size(), mostTokens)), request_.number};
+}
+
+void Generation::computeMask() {
+    try {
+        matcher_->fillMask(mask_.words());
+        return;
+    } catch (const Error& error) {
+        maskError_ = error.what();
+    } catch (const Cancelled&) {
+        maskError_.reset();
+    }
+    // The step is under way, and an empty mask would be a fault. What it draws is thrown away.
+    lacksMask_ = true;
+    std::ranges::fill(mask_.words(), ~0U);
+}
+
+void Generation::absorb(std::int64_t step, const Sample& sample, StepRecord record) {
+    if (lacksMask_) {
+        answer_.error = maskError_;
+        finish_ = maskError_ ? Finish::Error : Finish::Cancelled;
+        return;
+    }
+    const bool draws = pending().empty();
+    record.promptTokens = context_.promptTokens();
+    record.cachedTokens = reusedTokens_;
+    if (draws) {
+        record.generated = accept(sample);
+    }
+    const auto shared = std::make_shared<const StepRecord>(std::move(record));
+    events_.push_back({step, {0, shared->position + 1 - shared->fedTokens, shared->fedTokens, shared, !draws}});
+    if (request_.listener.onStep) {
+        request_.listener.onStep(shared);
+    }
+    if (draws) {
+        finish_ = afterToken();
+    }
+}
+
+void Generation::noteFailed(std::int64_t step, const Feed& feed, int position) {
+    const auto count = static_cast<int>(feed.tokens.size());
+    events_.push_back({step, {0, position, count, nullptr, position + count < std::ssize(text())}});
+}
+
+GeneratedToken Generation::accept(const Sample& sample) {
+    GeneratedToken token = generatedTokenOf(engine_.model(), sample, sampler_);
+    if (matcher_) {
+        token.blockedProbability = sample.blockedProbability;
+        for (ScoredToken& candidate : token.top) {
+            candidate.blocked = !mask_.contains(candidate.id);
+        }
+        matcher_->accept(sample.chosen.id);
+    }
+    token.step = static_cast<int>(answer_.tokens.size());
+    token.text = write(sample.chosen.id);
+    context_.append(sample.chosen.id);
+    return token;
+}
+
+// Returns the text that the token releases.
+std::string Generation::write(TokenId id) {
+    std::string piece = pushToText(id);
+    answer_.tokens.push_back(id);
+    answer_.text += piece;
+    return piece;
+}
+
+std::optional<Finish> Generation::endOfText() const {
+    if ((matcher_ || !request_.options.ignoreEos) && isEndToken(answer_.tokens.back())) {
+        return Finish::Eos;
+    }
+    return text_.sawStopString() ? std::optional(Finish::Stop) : std::nullopt;
+}
+
+bool Generation::shift() {
+    if (engine_.options().onFull != OnFull::Shift || !context_.shift()) {
+        return false;
+    }
+    ++sampler_.seed;  // positions come round again, and must not bring the same draws with them
+    return true;
+}
+
+std::optional<Finish> Generation::afterToken() {
+    if (const auto finish = endOfText()) {
+        return finish;
+    }
+    if (reachedLimit()) {
+        return Finish::Length;
+    }
+    if (context_.isFull()) {
+        try {
+            if (!shift()) {
+                return Finish::ContextFull;
+            }
+        } catch (const Error& error) {  // the template refuses the shorter conversation
+            answer_.error = error.what();
+            return Finish::Error;
+        }
+        announceLayout();
+        events_.clear();
+        resume();
+    } else if (engine_.options().cache == CacheMode::Off) {
+        resume();
+    } else if (const auto length = static_cast<int>(text().size()); sequence_->expectLength(length)) {
+        notify(fmt::format("Past {} tokens this model encodes positions differently, so its cache is recomputed.",
+                           length - 1));
+        resume();
+    }
+    return std::nullopt;
+}
+
+// With no limit given, a shifting context would never end an answer that loops.
+bool Generation::reachedLimit() const {
+    const auto drawn = std::ssize(answer_.tokens) - std::ssize(request_.options.opening.tokens);
+    return drawn >= request_.options.maxTokens.value_or(engine_.options().contextTokens);
+}
+
+std::optional<Finish> Generation::ending() const {
+    if (finish_ || answer_.fault || answer_.error) {
+        return finish_ ? finish_ : answer_.fault ? Finish::Fault : Finish::Error;
+    }
+    if (reachedLimit()) {
+        return Finish::Length;
+    }
+    return request_.stop.stop_requested() ? std::optional(Finish::Cancelled) : std::nullopt;
+}
+
+CapturedSequence Generation::captured() const {
+    return {{text().begin(), text().end()}, {}, context_.promptTokens(), std::nullopt, sampler_};
+}
+
+Answer Generation::finish(Finish finish) {
+    answer_.finish = finish;
+    answer_.text += text_.finish();
+    answer_.incomplete = matcher_ && finish != Finish::Eos && (finish == Finish::Stop || !matcher_->isComplete());
+    answer_.violation = matcher_ && !answer_.incomplete ? matcher_->violation() : std::nullopt;
+    if (isInteractiveChat_ && hasStarted_) {
+        TokenizedChat answered = chat();
+        answered.messages.push_back({"assistant", answer_.text});
+        engine_.chatHistory().add(std::move(answered));
+    }
+    return std::move(answer_);
+}
+
+bool Generation::isEndToken(TokenId id) const {
+    return std::ranges::count(engine_.model().generation.endTokens, id) > 0;
+}
+
+// Thinking tags are text even where they are special tokens, or the reasoning would run into the answer.
+std::string Generation::pushToText(TokenId id) {
+    const Tokenizer* tokenizer = engine_.model().tokenizer.get();
+    if (tokenizer == nullptr) {
+        return {};
+    }
+    const std::string_view bytes = tokenizer->bytesOf(id);
+    if ((tokenizer->isControl(id) && !isThinkingTag(bytes)) || isEndToken(id)) {
+        return text_.pushHidden(bytes);
+    }
+    return text_.push(bytes.substr(std::exchange(dropsLeadingSpace_, false) && bytes.starts_with(' ') ? 1 : 0));
+}
+
+}  // namespace kvscope

@@ -1,0 +1,70 @@
+#include "engine/memory_budget.h"
+
+#include "engine/sequence.h"
+#include "engine/step_block.h"
+#include "layers/forward_pass.h"
+#include "units.h"
+
+#include <fmt/core.h>
+
+namespace kvscope {
+namespace {
+
+std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,
+                              int chunkTokens) {
+    const ModelSpec& spec = model.spec;
+    const WorkLimits limits = workLimitsFor(model, shape, chunkTokens);
+    const int layerCount = allLayersOf(spec).end;
+    // The device that samples holds two masks for each sequence: the tokens that it has seen, and those that it may
+    // draw.
+    const int masks = layers.end == layerCount ? 2 * shape.sequences : 0;
+    return ForwardPass::activationBytes(device, spec, layers, limits) + device.scratchBytes(limits) +
+           device.takenBytes(StepBlock::bytesFor(limits, layerCount)) +
+           cacheTableBytesFor(device, spec, layers, shape) +
+           masks * device.takenBytes(TokenMask(spec.vocabulary).words().size_bytes());
+}
+
+}  // namespace
+
+WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkTokens) {
+    const ModelSpec& spec = model.spec;
+    return {.tokens = std::max(chunkTokens, shape.sequences),
+            .sequences = shape.sequences,
+            .columns = std::max({spec.hidden, spec.feedForward, spec.heads * spec.headDim}),
+            .heads = spec.heads,
+            .headDim = spec.headDim,
+            .vocabulary = spec.vocabulary,
+            .contextTokens = shape.contextTokens,
+            .adapterRank = model.weights.adapterRank};
+}
+
+MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,
+                           int chunkTokens, std::uint64_t freeOnDevice)
+    : activationBytes(workingBytesFor(device, model, layers, shape, chunkTokens)),
+      cacheBytes(slabBytesFor(device, model.spec, layers, shape, chunkTokens, shape.contextTokens)),
+      freeBytes(freeOnDevice), contextTokens(shape.contextTokens) {
+    for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
+        weightBytes += device.takenBytes(bytes);
+    }
+    for (int tooMany = contextTokens + 1; fittingTokens + 1 < tooMany;) {
+        const int tokens = (fittingTokens + tooMany) / 2;
+        const std::uint64_t needed =
+            weightBytes + activationBytes + slabBytesFor(device, model.spec, layers, shape, chunkTokens, tokens);
+        (needed <= freeBytes ? fittingTokens : tooMany) = tokens;
+    }
+}
+
+std::string MemoryBudget::describe() const {
+    std::string text =
+        fmt::format("It needs {} ({} of weights, {} to work in and {} for a context of {} tokens), and {} is free.",
+                    formatBytes(weightBytes + activationBytes + cacheBytes), formatBytes(weightBytes),
+                    formatBytes(activationBytes), formatBytes(cacheBytes), contextTokens, formatBytes(freeBytes));
+    if (fittingTokens == 0) {
+        text += " No context would fit.";
+    } else if (fittingTokens < contextTokens) {
+        text += fmt::format(" A context of {0} tokens would fit (--ctx {0}).", fittingTokens);
+    }
+    return text;
+}
+
+}  // namespace kvscope

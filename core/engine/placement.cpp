@@ -1,0 +1,206 @@
+#include "engine/placement.h"
+
+#include "cpu/cpu_device.h"
+#include "cuda/cuda_device.h"
+#include "error.h"
+#include "log.h"
+#include "selftest/gpu_verdicts.h"
+#include "units.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace kvscope {
+namespace {
+
+constexpr int shrunkenContext = 4096;
+
+// The CPU's chunk suits a small model. With a wide one it would keep Stop waiting for many seconds.
+int suitedChunkTokens(const DeviceDescription& device, const ModelSpec& spec) {
+    return device.sharesHostMemory && spec.hidden > 2048 ? std::min(device.chunkTokens, 96) : device.chunkTokens;
+}
+
+// The smallest of the devices' chunks, so that a slow one still stops soon.
+int chunkTokensFor(const ModelSpec& spec, const EngineOptions& options, const CacheShape& shape,
+                   std::span<const PlacedLayers> parts) {
+    int tokens = shape.contextTokens;
+    for (const PlacedLayers& part : parts) {
+        tokens = std::min(tokens, options.chunkTokens > 0 ? options.chunkTokens
+                                                          : suitedChunkTokens(part.device->description(), spec));
+    }
+    return tokens;
+}
+
+Placement placeAsNamed(const ModelSpec& spec, const std::vector<LayerShare>& shares, const EngineOptions& options,
+                       const CacheShape& shape) {
+    Placement placement{.shape = shape};
+    int first = 0;
+    for (const LayerShare& share : shares) {
+        if (share.layers > 0) {
+            const auto ordinal = gpuOrdinalOf(share.device);
+            placement.parts.push_back(
+                {ordinal ? startNamedGpu(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads),
+                 {first, first + share.layers}});
+            first += share.layers;
+        }
+    }
+    placement.chunkTokens = chunkTokensFor(spec, options, shape, placement.parts);
+    return placement;
+}
+
+// GPUs take the last layers, and with them the head. What is left to the CPU includes the embedding table, which is
+// large and costs next to no time.
+class AutomaticFit {
+public:
+    AutomaticFit(const Model& model, const EngineOptions& options, const CacheShape& shape)
+        : model_(model), options_(options), wanted_(shape), shape_(shape), all_(allLayersOf(model.spec)) {}
+
+    Placement place(const ProgressCallback& onProgress, const std::stop_token& stop) {
+        startGpus(onProgress, stop);
+        if (!fitsOnBestGpu() && options_.contextTokens == 0 && shape_.contextTokens > shrunkenContext) {
+            shape_.contextTokens = shrunkenContext;
+            chunkTokens_ = std::min(chunkTokens_, shrunkenContext);
+        }
+        const MemoryBudget whole = budgetOf(gpus_.front(), all_);
+        if (fill() > 0) {
+            cpu_ = {makeCpuDevice(options_.threads)};
+            chunkTokens_ = std::min(chunkTokens_, chunkTokensFor(model_.spec, options_, shape_, std::span(&cpu_, 1)));
+            cpu_.layers = {0, fill()};
+        }
+        if (cpu_.layers.end == all_.end) {
+            const DeviceDescription& gpu = gpus_.front().part.device->description();
+            throw Error("{}",
+                        afterFailedTests(fmt::format("{} does not fit on {} ({}), and nor does its last layer. {}",
+                                                     model_.name, gpu.id, gpu.name, whole.describe())));
+        }
+        return finish();
+    }
+
+private:
+    struct Gpu {
+        PlacedLayers part;
+        std::uint64_t freeBytes = 0;
+    };
+
+    // The roomiest first. A started GPU costs memory, so none is started after one that holds the whole model.
+    void startGpus(const ProgressCallback& onProgress, const std::stop_token& stop) {
+        std::vector<GpuListing> listed = listGpus();
+        listed.resize(std::max<std::size_t>(listed.size(), 1));  // starting the one that is not there says why
+        std::string firstRefusal;
+        for (const GpuListing& listing : listed) {
+            try {
+                PlacedLayers part{startTestedGpu(listing.ordinal, options_.cublasFolder, onProgress, stop)};
+                chunkTokens_ = chunkTokensFor(model_.spec, options_, shape_, std::span(&part, 1));
+                const std::uint64_t freeBytes = part.device->freeBytes();
+                gpus_.push_back({std::move(part), freeBytes});
+            } catch (const FailedSelfTest& error) {
+                logError(error.what());
+                failedTests_ = afterFailedTests(error.what());
+                continue;
+            } catch (const Error& error) {
+                logWarning(error.what());
+                firstRefusal = firstRefusal.empty() ? error.what() : firstRefusal;
+                continue;
+            }
+            std::ranges::stable_sort(gpus_, std::greater(), &Gpu::freeBytes);
+            if (fitsOnBestGpu()) {
+                return;
+            }
+        }
+        if (gpus_.empty()) {
+            throw Error("{}", afterFailedTests(firstRefusal));
+        }
+    }
+
+    std::string afterFailedTests(const std::string& text) const {
+        return failedTests_ + (failedTests_.empty() || text.empty() ? "" : " ") + text;
+    }
+
+    MemoryBudget budgetOf(const Gpu& gpu, LayerRange layers) const {
+        return {*gpu.part.device, model_,       layers,
+                shape_,           chunkTokens_, gpu.freeBytes - desktopReserveOf(gpu.freeBytes)};
+    }
+
+    bool fitsOnBestGpu() const { return budgetOf(gpus_.front(), all_).fitsWhole(); }
+
+    // Gives each GPU in turn as many of the remaining layers as it holds, and returns how many are left.
+    int fill() {
+        int left = all_.end;
+        for (Gpu& gpu : gpus_) {
+            int first = left;
+            while (first > 0 && budgetOf(gpu, {first - 1, left}).fitsWhole()) {
+                --first;
+            }
+            gpu.part.layers = {first, left};
+            left = first;
+        }
+        return left;
+    }
+
+    Placement finish() {
+        Placement placement{.shape = shape_, .chunkTokens = chunkTokens_};
+        std::vector<std::string> shares;
+        const auto add = [&](PlacedLayers& part, const std::string& remark) {
+            if (const int count = part.layers.end - part.layers.first; count > 0) {
+                shares.push_back(fmt::format("{} layer{} on {}{}", count, count == 1 ? "" : "s",
+                                             part.device->description().id, remark));
+                placement.parts.push_back(std::move(part));
+            }
+        };
+        add(cpu_, "");
+        for (auto gpu = gpus_.rbegin(); gpu != gpus_.rend(); ++gpu) {
+            add(gpu->part, fmt::format(" ({} free, of which {} is left to the desktop)", formatBytes(gpu->freeBytes),
+                                       formatBytes(desktopReserveOf(gpu->freeBytes))));
+        }
+        const bool shrank = shape_.contextTokens < wanted_.contextTokens;
+        if (shrank || shares.size() > 1) {
+            const std::string context =
+                fmt::format("has a context of {} tokens, not {}, and ", shape_.contextTokens, wanted_.contextTokens);
+            placement.note = fmt::format("To fit in GPU memory, {} {}runs {}.", model_.name, shrank ? context : "",
+                                         fmt::join(shares, " and "));
+        }
+        placement.note = afterFailedTests(placement.note);
+        return placement;
+    }
+
+    const Model& model_;
+    const EngineOptions& options_;
+    CacheShape wanted_;
+    CacheShape shape_;
+    LayerRange all_;
+    int chunkTokens_ = 0;
+    std::vector<Gpu> gpus_;
+    PlacedLayers cpu_;
+    std::string failedTests_;  // their reports
+};
+
+}  // namespace
+
+std::uint64_t desktopReserveOf(std::uint64_t gpuBytes) {
+    return std::min(gpuBytes / 8, std::uint64_t{1} << 30);
+}
+
+Placement placeModel(const Model& model, const EngineOptions& options, const CacheShape& shape,
+                     const ProgressCallback& onProgress, const std::stop_token& stop) {
+    if (!options.split.empty()) {
+        return placeAsNamed(model.spec, parseSplit(options.split), options, shape);
+    }
+    if (options.device != "auto") {
+        return placeAsNamed(model.spec, {{options.device, allLayersOf(model.spec).end}}, options, shape);
+    }
+    try {
+        return AutomaticFit(model, options, shape).place(onProgress, stop);
+    } catch (const DeviceFailure& failure) {
+        if (failure.kind == FaultKind::DeviceLost) {
+            throw;
+        }
+        throw Error("{}", failure.what());
+    }
+}
+
+Placement placeOnCpu(const Model& model, const EngineOptions& options, const CacheShape& shape) {
+    return placeAsNamed(model.spec, {{"cpu", allLayersOf(model.spec).end}}, options, shape);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,293 @@
+#include "engine/scheduler.h"
+
+#include "engine/step_recording.h"
+#include "error.h"
+#include "log.h"
+
+#include <chrono>
+#include <future>
+
+namespace kvscope {
+
+Scheduler::Scheduler(Engine& engine, int parallel) : engine_(engine), parallel_(parallel), mostRunning_(parallel) {
+    assert(parallel >= 1 && parallel <= engine.options().parallel);
+    if (parallel > 1 && cachesEagerly()) {
+        engine.sequences().retire(engine.sequences().resident());
+    }
+}
+
+Scheduler::~Scheduler() {
+    for (Generation* generation : running()) {
+        release(*generation);
+    }
+}
+
+// A cached page is never written again. A chat on its own puts that off, and so can regenerate from mid-page.
+bool Scheduler::cachesEagerly() const {
+    return engine_.options().cache != CacheMode::Off && (parallel_ > 1 || !engine_.options().interactive);
+}
+
+void Scheduler::add(Request request) {
+    assert(hasRoom());
+    validate(request.options);
+    active_.push_back(std::make_unique<Generation>(engine_, std::move(request)));
+    Generation& added = *active_.back();
+    if (const SharedCapture capture = engine_.takeEarlyLoss(added.text())) {
+        added.answer().recoveredFault = capture->fault;
+        added.answer().recoveredCapture = capture;
+        added.notify(capture->fault->message + " The CPU gives this answer.");
+    }
+}
+
+std::vector<Generation*> Scheduler::running() const {
+    std::vector<Generation*> running;
+    for (const auto& generation : active_) {
+        if (generation->sequence() != nullptr) {
+            running.push_back(generation.get());
+        }
+    }
+    return running;
+}
+
+std::vector<Answer> Scheduler::step() {
+    if (const Batch batch = gather(); !batch.feeds.empty()) {
+        run(batch);
+    }
+    std::vector<Answer> ended;
+    for (auto& generation : active_) {
+        if (const auto finish = generation->ending()) {
+            release(*generation);
+            Answer& answer = generation->answer();
+            answer.capture = answer.capture ? answer.capture : captureOf(engine_, {generation.get()});
+            logInfo(fmt::format("Answered {} prompt tokens ({} reused) with {}; seed {}, finish {}",
+                                answer.promptTokens, answer.cachedTokens, answer.tokens.size(), answer.seed,
+                                nameOf(*finish)));
+            ended.push_back(generation->finish(*finish));
+            generation.reset();
+            mostRunning_ = std::min(parallel_, mostRunning_ + 1);
+            mayReleaseSlabs_ = true;
+            chunkTokens_ = std::numeric_limits<int>::max();
+        }
+    }
+    std::erase(active_, nullptr);
+    return ended;
+}
+
+// Every sequence that is decoding gets its token, and prompts share what is left of the step, the oldest first.
+Scheduler::Batch Scheduler::gather() {
+    const auto isDecoding = [](const Generation* generation) { return generation->pending().size() == 1; };
+    int promptBudget = engine_.decoder().stepTokens() - static_cast<int>(std::ranges::count_if(running(), isDecoding));
+    Batch batch;
+    for (const auto& generation : active_) {
+        const bool isNew = generation->sequence() == nullptr;
+        if (generation->ending() || (isNew && (promptBudget == 0 || !start(*generation)))) {
+            continue;
+        }
+        const bool hasItsToken = !isNew && isDecoding(generation.get());
+        const Feed feed = generation->nextFeed(
+            hasItsToken ? 1 : std::min({promptBudget, chunkTokens_, engine_.decoder().chunkTokens()}));
+        if (feed.tokens.empty()) {
+            continue;
+        }
+        promptBudget -= hasItsToken ? 0 : static_cast<int>(feed.tokens.size());
+        batch.members.push_back(generation.get());
+        batch.feeds.push_back(feed);
+        batch.positions.push_back(static_cast<int>(feed.sequence->tokens().size()));
+        if (feed.tokens.size() == generation->pending().size()) {
+            batch.drawing.push_back(generation.get());
+        }
+    }
+    return batch;
+}
+
+bool Scheduler::start(Generation& generation) {
+    const std::size_t runningCount = running().size();
+    if (std::cmp_greater_equal(runningCount, mostRunning_) || sharesAPromptUnderWay(generation)) {
+        return false;
+    }
+    try {
+        generation.start(engine_.sequences().take());
+        return true;
+    } catch (const DeviceFailure& failure) {
+        // The first sequence always exists, so others are running, and they will meet a lost device too.
+        logWarning(fmt::format("No more than {} sequences can run. {}", runningCount, failure.what()));
+        mostRunning_ = static_cast<int>(runningCount);
+        return false;
+    }
+}
+
+// Whether another sequence is about to compute pages that this one could then reuse.
+bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
+    const auto wanted = generation.text().first(generation.text().size() - 1);
+    for (Generation* other : cachesEagerly() ? running() : std::vector<Generation*>()) {
+        const int shared = commonLength(other->text(), wanted) / pageTokens * pageTokens;
+        if (other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
+            if (shared > std::ssize(other->sequence()->tokens())) {
+                other->sequence()->tables().addCheckpoint(shared);
+                other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // stays the newest
+            }
+            return true;
+        }
+    }
+    return false;
+}
+
+void Scheduler::run(const Batch& batch) {
+    const auto started = std::chrono::steady_clock::now();
+    std::vector<Generation*> constrained = batch.members;
+    std::erase_if(constrained, [](const Generation* generation) { return !generation->isConstrained(); });
+    StepProbe probe;
+    std::future<void> masks;
+    if (!constrained.empty() && !batch.drawing.empty()) {
+        masks = std::async(std::launch::async, [&] { std::ranges::for_each(constrained, &Generation::computeMask); });
+        probe.beforeSampling = [&] {
+            masks.wait();
+            std::ranges::for_each(constrained, &Generation::applyMask);
+        };
+    }
+    std::vector<FeedResult> results;
+    try {
+        results = engine_.step(batch.feeds, batch.drawing.empty() ? Sampling::Skip : Sampling::Draw, probe);
+    } catch (const Error& error) {
+        for (Generation* generation : batch.members) {
+            generation->answer().error = error.what();
+        }
+        return;
+    }
+    masks = {};
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
+
+    const std::optional<Fault> first = faultOf(results.front());
+    if (first && first->kind == FaultKind::OutOfMemory && relieve(batch.feeds.front())) {
+        return;
+    }
+    ++steps_;
+    for (std::size_t index = 0; index < results.size(); ++index) {
+        if (const auto* outcome = std::get_if<StepOutcome>(&results[index])) {
+            absorb(*batch.members[index], batch.feeds[index], *outcome, elapsed.count());
+        } else {
+            batch.members[index]->noteFailed(steps_, batch.feeds[index], batch.positions[index]);
+            batch.members[index]->answer().fault = faultOf(results[index]);
+        }
+    }
+    if (first && (first->kind == FaultKind::OutOfMemory || first->kind == FaultKind::DeviceLost)) {
+        afterDeviceFailure(*batch.members.front());
+        return;
+    }
+    for (Generation* generation : batch.members) {
+        if (generation->answer().fault) {
+            afterFault(*generation);
+        }
+    }
+}
+
+void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutcome& outcome, double seconds) {
+    if (cachesEagerly() && generation.pending().empty() && generation.answer().tokens.empty()) {
+        engine_.sequences().publish(*feed.sequence);
+        feed.sequence->tables().dropCheckpoints();  // their windows are the prefix cache's now
+    }
+    StepRecord record = recordOf(engine_.decoder().cache(), feed, outcome);
+    record.seconds = seconds;
+    record.pages = engine_.options().interactive ? mapPages() : nullptr;
+    generation.absorb(steps_, outcome.sample, std::move(record));
+}
+
+// When pages have run out and nothing is left to evict. Returns whether another try is worthwhile.
+bool Scheduler::relieve(const Feed& first) {
+    const std::vector<Generation*> all = running();
+    mostRunning_ = std::max(1, static_cast<int>(all.size()) - 1);
+    if (all.size() > 1) {
+        release(*all.back());
+        return true;
+    }
+    // Sliding layers need more pages to recompute an answer in chunks than they did to decode it.
+    if (first.tokens.size() > 1 && !all.front()->answer().tokens.empty()) {
+        chunkTokens_ = static_cast<int>(first.tokens.size()) / 2;
+        return true;
+    }
+    engine_.sequences().forgetPrefixes();
+    KvCache& cache = engine_.decoder().cache();
+    if (!cache.hasSpareSlabs(engine_.decoder().chunkTokens()) || !std::exchange(mayReleaseSlabs_, false)) {
+        return false;
+    }
+    // Earlier sequences have left memory in one group of layers, and this one needs it in another.
+    all.front()->sequence()->rewind(0);
+    release(*all.front());
+    try {
+        cache.releaseSlabs();
+    } catch (const DeviceFailure& failure) {
+        logError(failure.what());  // the next step meets it too
+    }
+    return true;
+}
+
+// It has failed every sequence of the step, and `first` is one of them.
+void Scheduler::afterDeviceFailure(Generation& first) {
+    const Fault fault = *first.answer().fault;
+    const std::vector<Generation*> all = running();
+    const SharedCapture capture = captureOf(engine_, all, &first);  // before anything else can go wrong
+    if (!engine_.recoverOnCpu(fault)) {
+        for (Generation* generation : all) {
+            generation->answer().capture = generation->answer().fault ? capture : nullptr;
+        }
+        return;
+    }
+    for (const auto& generation : active_) {
+        generation->leave();  // its sequence went with the GPU
+        generation->events().clear();
+    }
+    for (Generation* generation : all) {
+        Answer& answer = generation->answer();
+        answer.recoveredFault = std::exchange(answer.fault, std::nullopt).value_or(fault);
+        answer.recoveredCapture = capture;
+        generation->notify(fault.message + " The CPU finishes this answer.");
+    }
+}
+
+void Scheduler::afterFault(Generation& generation) {
+    std::vector<Generation*> live = running();
+    // A replay reports its first fault, which must be this one.
+    std::erase_if(live, [&](Generation* other) { return other != &generation && other->answer().fault; });
+    generation.answer().capture = captureOf(engine_, live, &generation);
+    const FaultKind kind = generation.answer().fault->kind;
+    if (kind == FaultKind::StalePage || kind == FaultKind::CacheNotFilled || kind == FaultKind::PositionMismatch) {
+        engine_.sequences().forgetPrefixes();  // the bad page may be among them
+    }
+}
+
+void Scheduler::release(Generation& generation) {
+    Sequence* sequence = generation.sequence();
+    if (sequence == nullptr) {
+        return;
+    }
+    if (cachesEagerly()) {
+        engine_.sequences().publish(*sequence);
+    }
+    if (parallel_ > 1) {
+        sequence->rewind(0);
+    }
+    engine_.sequences().giveBack(*sequence);
+    generation.leave();
+}
+
+std::shared_ptr<const PageMap> Scheduler::mapPages() {
+    PageMap map = engine_.sequences().mapPages();
+    for (const auto& generation : active_) {
+        PageMap::Holder& holder = map.holders.emplace_back();
+        holder.sequence = generation->answer().sequence;
+        holder.pages.resize(map.groups.size());
+        for (int group = 0; generation->sequence() != nullptr && group < std::ssize(map.groups); ++group) {
+            const PageTables& tables = generation->sequence()->tables();
+            for (const PageReference& entry :
+                 tables.tableOf(group).first((tables.length() + pageTokens - 1) / pageTokens)) {
+                holder.pages[group].push_back(entry.page);
+            }
+        }
+    }
+    if (!pages_ || *pages_ != map) {
+        pages_ = std::make_shared<const PageMap>(std::move(map));
+    }
+    return pages_;
+}
+
+}  // namespace kvscope

@@ -1,0 +1,126 @@
+#include "engine/step_recording.h"
+
+#include "capture/environment.h"
+#include "capture/fault_captures.h"
+#include "error.h"
+#include "log.h"
+#include "text/tokenizer/text_stream.h"
+
+#include <fmt/chrono.h>
+
+#include <cmath>
+#include <map>
+
+namespace kvscope {
+namespace {
+
+void addPieces(Capture& capture, const Model& model) {
+    for (CapturedSequence& sequence : capture.sequences) {
+        TextStream text;
+        sequence.pieces.clear();
+        for (const TokenId id : sequence.tokens) {
+            const bool known = model.tokenizer && model.tokenizer->hasToken(id);
+            sequence.pieces.push_back(known ? text.push(model.tokenizer->bytesOf(id)) : fmt::format("<id {}>", id));
+        }
+    }
+}
+
+SamplerVerdict verdictOn(const Candidate& candidate, const Sample& sample, const SamplerSettings& sampler) {
+    if (std::isinf(candidate.score)) {
+        return {.cutBy = CutBy::Mask};
+    }
+    const SamplerCuts& cuts = sample.cuts;
+    const bool isGreedy = sampler.temperature == 0;
+    const float weight = isGreedy ? 1 : std::exp((candidate.score - cuts.bestScore) / sampler.temperature);
+    const CutBy cutBy = candidate.id == sample.chosen.id   ? CutBy::Nothing
+                        : isGreedy                         ? CutBy::Greedy
+                        : candidate.score < cuts.topKFloor ? CutBy::TopK
+                        : candidate.score < cuts.topPFloor ? CutBy::TopP
+                        : weight < sampler.minP            ? CutBy::MinP
+                                                           : CutBy::Nothing;
+    return {.chance = cutBy == CutBy::Nothing ? std::min(1.0F, weight / cuts.keptWeight) : 0,
+            .penalty = candidate.logit - candidate.score,
+            .cutBy = cutBy};
+}
+
+}  // namespace
+
+StepRecord recordOf(const KvCache& cache, const Feed& feed, const StepOutcome& outcome) {
+    return {.position = static_cast<int>(feed.sequence->tokens().size()) - 1,
+            .fedTokens = static_cast<int>(feed.tokens.size()),
+            .layers = cache.describe(feed.sequence->tables(), outcome.attended),
+            .sequence = feed.sequenceNumber};
+}
+
+GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const SamplerSettings& sampler) {
+    const auto scored = [&](const Candidate& candidate) {
+        return ScoredToken{.id = candidate.id,
+                           .label = model.tokenizer ? model.tokenizer->labelOf(candidate.id) : "",
+                           .logit = candidate.logit,
+                           .probability = candidate.probability,
+                           .verdict = verdictOn(candidate, sample, sampler)};
+    };
+    GeneratedToken token{.chosen = scored(sample.chosen), .entropy = sample.entropy};
+    for (const Candidate& candidate : sample.top) {
+        if (candidate.id != noValue) {
+            token.top.push_back(scored(candidate));
+        }
+    }
+    return token;
+}
+
+Capture newCapture(Engine& engine) {
+    static const Environment environment = currentEnvironment();
+    return {.created = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))),
+            .environment = environment,
+            .model = engine.summary(),
+            .cache = engine.options().cache,
+            .onFull = engine.options().onFull,
+            .chunkTokens = engine.decoder().stepTokens()};
+}
+
+SharedCapture finishCapture(Capture capture, const Engine& engine) {
+    addPieces(capture, engine.model());
+    if (const auto& folder = engine.options().captureFolder; capture.fault && !folder.empty()) {
+        try {
+            capture.file = keepFaultCapture(capture, folder);
+        } catch (const Error& error) {
+            logError(fmt::format("The fault's capture was not saved. {}", error.what()));
+        }
+    }
+    return std::make_shared<const Capture>(std::move(capture));
+}
+
+SharedCapture captureOf(Engine& engine, const std::vector<Generation*>& generations, Generation* faulty) {
+    Capture capture = newCapture(engine);
+    std::map<std::int64_t, CapturedStep> steps;
+    for (Generation* generation : generations) {
+        const auto sequence = static_cast<int>(capture.sequences.size());
+        CapturedSequence captured = generation->captured();
+        // So that a replay holds a shared prefix once, as the batch did.
+        int mostShared = pageTokens - 1;
+        for (int earlier = 0; earlier < sequence; ++earlier) {
+            if (const int shared = commonLength(capture.sequences[earlier].tokens, captured.tokens);
+                shared > mostShared) {
+                mostShared = shared;
+                captured.sharesWith = earlier;
+            }
+        }
+        capture.sequences.push_back(std::move(captured));
+        for (auto [number, feed] : generation->events()) {
+            feed.sequence = sequence;
+            steps[number].draws = steps[number].draws || !feed.midPrompt;
+            steps[number].feeds.push_back(std::move(feed));
+        }
+        if (generation == faulty) {
+            capture.fault = faulty->answer().fault;
+            capture.fault->sequence = sequence;
+        }
+    }
+    for (auto& [number, step] : steps) {
+        capture.steps.push_back(std::move(step));
+    }
+    return finishCapture(std::move(capture), engine);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,3 @@
+target_sources(kvscope_core PRIVATE
+    forward_pass.cpp
+    kv_cache.cpp)

@@ -1,0 +1,215 @@
+#include "layers/kv_cache.h"
+
+#include "units.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+namespace kvscope {
+namespace {
+
+constexpr std::int64_t slabBytesWanted = 8 << 20;
+constexpr std::int64_t mostPagesWanted = 16;
+
+int pagesFor(int tokens) {
+    return (tokens + pageTokens - 1) / pageTokens;
+}
+
+int keptTokensOf(const LayerSpec& layer, const CacheShape& shape) {
+    return shape.keepsEverything ? 0 : layer.windowTokens;
+}
+
+int pageLimitOf(const CacheShape& shape) {
+    const int mostPages = (shape.sequences + 1) * pagesFor(shape.contextTokens);  // and the cached prefixes
+    return shape.poolTokens > 0 ? std::min(mostPages, pagesFor(shape.poolTokens)) : mostPages;
+}
+
+// The most pages of a group that one sequence holds on the way to this many tokens.
+int mostHeldPages(int keptTokens, int chunkTokens, int tokens) {
+    return pagesFor(keptTokens > 0 ? std::min(tokens, keptTokens + chunkTokens + pageTokens) : tokens);
+}
+
+// For each group that has some of these layers, by its kept tokens: the size of their part of a page.
+std::map<int, std::int64_t> pageBytesByGroup(const ModelSpec& spec, LayerRange layers, const CacheShape& shape) {
+    std::map<int, std::int64_t> pageBytes;
+    for (const LayerSpec& layer : std::span(spec.layers).subspan(layers.first, layers.end - layers.first)) {
+        pageBytes[keptTokensOf(layer, shape)] += layerPageBytes(spec.kvHeads, spec.headDim);
+    }
+    return pageBytes;
+}
+
+// A GPU rounds a slab up to whole pages of its own, so a slab grows until that wastes at most a 32nd of it. A page of
+// Llama 3 8B is just over 2 MiB: three would take 8 MiB, where 31 take 64.
+std::int64_t pagesPerSlab(const Device& device, std::int64_t pageBytes) {
+    std::int64_t pages = std::clamp<std::int64_t>(slabBytesWanted / pageBytes, 1, mostPagesWanted);
+    while (31 * device.takenBytes(pages * pageBytes) > 32 * static_cast<std::uint64_t>(pages * pageBytes)) {
+        ++pages;
+    }
+    return pages;
+}
+
+}  // namespace
+
+KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape,
+                 int chunkTokens) {
+    const int pageLimit = pageLimitOf(shape);
+    for (const LayerSpec& layer : spec.layers) {
+        const int keptTokens = keptTokensOf(layer, shape);
+        std::size_t group = 0;
+        while (group < groups_.size() && groups_[group].keptTokens != keptTokens) {
+            ++group;
+        }
+        if (group == groups_.size()) {
+            groups_.push_back({keptTokens});
+        }
+        Device& device = *layerDevices[layers_.size()];
+        auto found = std::ranges::find_if(
+            storage_, [&](const Storage& other) { return &other.device == &device && other.group == group; });
+        if (found == storage_.end()) {
+            DeviceArray<PageEntry> directory(device, pageLimit);
+            storage_.push_back({.device = device,
+                                .group = group,
+                                .pageLimit = pageLimit,
+                                .budgetedPages = mostHeldPages(keptTokens, chunkTokens, shape.contextTokens),
+                                .directory = std::move(directory)});
+            found = std::prev(storage_.end());
+        }
+        Storage& storage = *found;
+        layerStorage_.push_back(found - storage_.begin());
+        layers_.push_back({.pages = storage.directory.address(),
+                           .pageCount = pageLimit,
+                           .group = static_cast<std::int32_t>(group),
+                           .offsetBytes = storage.pageBytes,
+                           .layer = static_cast<std::int32_t>(layers_.size()),
+                           .windowTokens = layer.windowTokens,
+                           .kvHeads = spec.kvHeads,
+                           .headDim = spec.headDim});
+        storage.pageBytes += layerPageBytes(spec.kvHeads, spec.headDim);
+    }
+}
+
+std::pair<Device&, std::byte*> KvCache::locate(int layer, int page) const {
+    const Storage& storage = storage_[layerStorage_[layer]];
+    return {storage.device, storage.pages[page].address + layers_[layer].offsetBytes};
+}
+
+// The budgeted pages come in the slabs that slabBytesFor counts. Any other slab takes at most half of the free memory,
+// which leaves some for the other groups.
+void KvCache::addSlab(Storage& storage) {
+    const std::int64_t pagesLeft = storage.pageLimit - std::ssize(storage.pages);
+    if (pagesLeft == 0) {
+        throw DeviceFailure(
+            FaultKind::OutOfMemory,
+            fmt::format("The cache is at its limit of {} tokens (--cache-tokens).", storage.pageLimit * pageTokens));
+    }
+    const std::uint64_t freeBytes = storage.device.freeBytes();
+    const auto takenBy = [&](std::int64_t pages) { return storage.device.takenBytes(pages * storage.pageBytes); };
+    const std::int64_t budgetLeft = storage.budgetedPages - std::ssize(storage.pages);
+    std::int64_t pageCount =
+        std::min({pagesPerSlab(storage.device, storage.pageBytes), pagesLeft, budgetLeft > 0 ? budgetLeft : pagesLeft});
+    if (budgetLeft <= 0 || takenBy(pageCount) > freeBytes) {
+        while (pageCount > 1 && takenBy(pageCount) > freeBytes / 2) {
+            --pageCount;
+        }
+    }
+    if (takenBy(pageCount) > freeBytes) {
+        throw DeviceFailure(FaultKind::OutOfMemory,
+                            fmt::format("The cache needs {} more, and {} is free.", formatBytes(takenBy(pageCount)),
+                                        formatBytes(freeBytes)));
+    }
+    const std::uint64_t bytes = pageCount * storage.pageBytes;
+    std::byte* slab = storage.slabs.emplace_back(storage.device.allocate(bytes)).get();
+    storage.device.zero(slab, bytes);
+    for (std::int64_t page = 0; page < pageCount; ++page) {
+        storage.pages.push_back({slab + page * storage.pageBytes});
+    }
+}
+
+void KvCache::synchronise() {
+    for (Storage& storage : storage_) {
+        const PagePool& pool = groups_[storage.group].pool;
+        onDevice(storage.device, [&] {
+            while (std::ssize(storage.pages) < pool.size()) {
+                addSlab(storage);
+            }
+            for (int page = 0; page < pool.size(); ++page) {
+                storage.pages[page].generation = pool.generationOf(page);
+            }
+            storage.directory.assign(storage.pages);
+        });
+    }
+}
+
+void KvCache::forgetPagesWithoutMemory() {
+    shortages_.assign(groups_.size(), 0);
+    for (const Storage& storage : storage_) {
+        PagePool& pool = groups_[storage.group].pool;
+        shortages_[storage.group] += std::max(0, pool.size() - static_cast<int>(storage.pages.size()));
+        pool.shrinkTo(static_cast<int>(storage.pages.size()));
+    }
+}
+
+bool KvCache::hasSpareSlabs(int chunkTokens) const {
+    return groups_.size() > 1 && std::ranges::any_of(groups_, [&](const CacheGroup& group) {
+               return group.pool.size() - group.pool.usedCount() > pagesFor(chunkTokens) + 1;
+           });
+}
+
+void KvCache::releaseSlabs() {
+    for (Storage& storage : storage_) {
+        groups_[storage.group].pool.shrinkTo(0);
+        storage.directory.assign(std::vector<PageEntry>(storage.pages.size()));
+        storage.pages.clear();
+        storage.slabs.clear();
+    }
+}
+
+std::vector<LayerRecord> KvCache::describe(const PageTables& tables, std::span<const AttendedRange> attended) const {
+    std::vector<LayerRecord> byGroup;
+    byGroup.reserve(groups_.size());
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+        byGroup.push_back({.slots = tables.heldPages(group) * pageTokens, .held = tables.heldPositions(group)});
+    }
+    std::vector<LayerRecord> records;
+    records.reserve(layers_.size());
+    for (const LayerCache& layer : layers_) {
+        LayerRecord& record = records.emplace_back(byGroup[layer.group]);
+        record.windowTokens = layer.windowTokens;
+        record.first = attended[layer.layer].first;
+        record.last = attended[layer.layer].last;
+        // Keys and values alone, so that the figure is the one that other engines would give.
+        record.bytes = record.slots / pageTokens * (layerPageBytes(layer.kvHeads, layer.headDim) - pageTagBytes);
+    }
+    return records;
+}
+
+std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens) {
+    std::uint64_t bytes = 0;
+    for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, allLayersOf(spec), shape)) {
+        bytes += mostHeldPages(keptTokens, chunkTokens, tokens) * pageBytes;
+    }
+    return bytes;
+}
+
+std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
+                           int chunkTokens, int tokens) {
+    std::uint64_t bytes = 0;
+    for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, layers, shape)) {
+        const std::int64_t pages = mostHeldPages(keptTokens, chunkTokens, tokens);
+        const std::int64_t slabPages = pagesPerSlab(device, pageBytes);
+        bytes += pages / slabPages * device.takenBytes(slabPages * pageBytes);
+        bytes += pages % slabPages > 0 ? device.takenBytes(pages % slabPages * pageBytes) : 0;
+    }
+    return bytes;
+}
+
+std::uint64_t cacheTableBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                 const CacheShape& shape) {
+    const std::size_t tableEntries =
+        pageBytesByGroup(spec, allLayersOf(spec), shape).size() * pagesFor(shape.contextTokens);
+    return pageBytesByGroup(spec, layers, shape).size() * device.takenBytes(pageLimitOf(shape) * sizeof(PageEntry)) +
+           shape.sequences * device.takenBytes(tableEntries * sizeof(PageReference));
+}
+
+}  // namespace kvscope

@@ -1,0 +1,56 @@
+// A recording of some steps: enough to look at them without the model, and to run them again with it.
+#pragma once
+
+#include "protocol/answer.h"
+#include "protocol/step_record.h"
+#include "step.h"
+
+namespace kvscope {
+
+// The program and the machine that made a capture.
+struct Environment {
+    std::string version;
+    std::string build;  // changes with the compiler and with any source that decides the CPU's numbers
+    std::string system;
+    std::string processor;
+    std::string simdTarget;
+    std::string nvidiaDriver;  // empty if there is none
+};
+
+struct CapturedSequence {
+    std::vector<TokenId> tokens;      // by position: the prompt, then what was drawn
+    std::vector<std::string> pieces;  // each token's share of the text; valid UTF-8, and empty within a character
+    int promptTokens = 0;
+    std::optional<int> sharesWith;  // the sequence whose pages it started with
+    SamplerSettings sampler;
+};
+
+// The positions before the first feed of a sequence were in its cache already.
+struct CapturedFeed {
+    int sequence = 0;
+    int position = 0;  // of the first token fed in
+    int count = 0;
+    SharedStepRecord record;  // null if it met a fault
+    bool midPrompt = false;   // it draws nothing, even in a step that does
+};
+
+struct CapturedStep {
+    bool draws = false;
+    std::vector<CapturedFeed> feeds;
+};
+
+struct Capture {
+    std::string created;  // "2026-01-31T09:30:00Z"
+    Environment environment;
+    ModelSummary model;  // without its sampling defaults
+    CacheMode cache = CacheMode::Hybrid;
+    OnFull onFull = OnFull::Stop;
+    int chunkTokens = 0;
+    std::vector<CapturedSequence> sequences;
+    std::vector<CapturedStep> steps;
+    std::optional<Fault> fault;
+    std::optional<std::string> lab;  // the scenario whose mistake was made
+    std::filesystem::path file;      // where it was read from or saved by itself, if anywhere; not stored
+};
+
+}  // namespace kvscope

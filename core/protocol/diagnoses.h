@@ -1,0 +1,73 @@
+// What the diagnostic tools find.
+#pragma once
+
+#include "protocol/capture.h"
+
+#include <span>
+
+namespace kvscope {
+
+struct LabScenario {
+    std::string_view name;     // "cache-overflow"
+    std::string_view mistake;  // "A cache sized to the prompt"
+    FaultKind expected;
+};
+
+std::span<const LabScenario> labScenarios();
+
+struct LabResult {
+    SharedCapture capture;   // of the run with the mistake; its `fault` is what the guard reported
+    bool caught = false;     // that is the fault which the scenario should give, in the right sequence
+    bool recovered = false;  // every sequence then gave the logits of a clean run
+    std::string summary;     // in a sentence or two
+};
+
+struct Divergence {
+    int step = 0;  // index into Capture::steps
+    int sequence = 0;
+    int position = 0;
+    double error = 0;  // ‖now − recorded‖ / ‖recorded‖ over the recorded top logits
+};
+
+struct ReplayResult {
+    bool exact = false;  // compared bit for bit, rather than within `tolerance`
+    double tolerance = 0;
+    int steps = 0;
+    bool sameModel = true;
+    std::optional<Divergence> firstDivergence;
+    std::optional<Fault> fault;
+    std::optional<Fault> recordedFault;
+    bool sameFault = false;
+    std::string summary;
+};
+
+struct DoctorCheck {
+    enum class Status { Ok, Warning, Failed, Skipped };
+
+    std::string name;  // "tensors"
+    Status status = Status::Ok;
+    std::string message;
+};
+
+// "ok", "warning", "failed", "skipped"
+std::string_view nameOf(DoctorCheck::Status status);
+
+struct DoctorReport {
+    std::string model;
+    std::vector<DoctorCheck> checks;
+
+    bool passed() const;
+};
+
+inline constexpr double defaultCompareTolerance = 0.1;  // clear of what an engine in bf16 loses by rounding
+
+struct Comparison {
+    std::vector<double> errors;  // per position, ‖theirs − ours‖ / ‖ours‖; infinite where theirs are not finite
+    double tolerance = 0;
+    std::optional<int> firstDivergence;
+    std::optional<int> windowTokens;  // set if the divergence lies at the edge of a window, of this size
+    std::optional<Fault> fault;       // of our own run, which then has fewer errors than tokens
+    std::string summary;
+};
+
+}  // namespace kvscope

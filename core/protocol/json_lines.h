@@ -1,0 +1,28 @@
+// Results as single lines of JSON. Their keys are a public interface: add to them, but never rename or remove one.
+#pragma once
+
+#include "protocol/answer.h"
+#include "protocol/benchmark_plan.h"
+#include "protocol/diagnoses.h"
+
+namespace kvscope {
+
+struct SelfTestReport;
+
+// Each ends with a line break.
+
+std::string answerLine(const Answer& answer);
+
+// `record` must have generated a token.
+std::string traceLine(const StepRecord& record);
+std::string batchTraceLine(const StepRecord& record);
+
+std::string benchmarkLine(const ModelSummary& model, const BenchmarkPlan& plan, const BenchmarkResult& result);
+
+std::string labLine(const LabResult& result);
+std::string replayLine(const ReplayResult& result);
+std::string doctorLine(const DoctorReport& report);
+std::string comparisonLine(const Comparison& comparison);
+std::string selfTestLine(const SelfTestReport& report);
+
+}  // namespace kvscope

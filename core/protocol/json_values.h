@@ -1,0 +1,26 @@
+// The pieces of JSON that results, traces and captures have in common.
+#pragma once
+
+#include "protocol/fault.h"
+#include "protocol/step_record.h"
+#include "support/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace kvscope {
+
+template <typename Value>
+OrderedJson orNull(const std::optional<Value>& value) {
+    return value ? OrderedJson(*value) : OrderedJson();
+}
+
+// The double that prints with the float's own digits (0.1, not 0.10000000149011612), and narrows back to it.
+double asPrinted(float value);
+
+OrderedJson toJson(const std::optional<Fault>& fault);
+OrderedJson toJson(const ScoredToken& token);
+
+// With a final line break.
+std::string toLine(const OrderedJson& value);
+
+}  // namespace kvscope

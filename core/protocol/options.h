@@ -1,0 +1,90 @@
+// What a user can choose about the engine and about one answer.
+#pragma once
+
+#include "protocol/constraint.h"
+#include "protocol/message.h"
+#include "protocol/token_id.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kvscope {
+
+enum class CacheMode {
+    Hybrid,  // sliding layers keep their window
+    Full,    // every layer keeps everything
+    Off,     // every step recomputes the whole sequence
+};
+
+enum class OnFull {
+    Stop,
+    Shift,  // drop the oldest turns, keep the system prompt
+};
+
+inline constexpr int maxParallel = 256;
+
+struct EngineOptions {
+    std::string device = "auto";  // "auto", "cpu", "cuda" or "cuda:N"
+    int threads = 0;              // 0: one per core
+    int contextTokens = 0;        // 0: the model's limit, at most 8,192
+    int chunkTokens = 0;          // 0: what suits the device
+    CacheMode cache = CacheMode::Hybrid;
+    OnFull onFull = OnFull::Stop;
+    TemplateOptions chatTemplate;
+    bool interactive = false;  // a model that names no sampling is then sampled, so that Regenerate gives a new answer
+    std::filesystem::path captureFolder;  // where every fault leaves a capture; empty for nowhere
+    std::string adapter;                  // a LoRA adapter's folder or hub id
+    std::string split;                    // "cuda:0=12,cpu=2": the layers in order, in place of `device`
+    int parallel = 8;                     // the most sequences that run side by side
+    int cacheTokens = 0;                  // the most that the cache holds for all of them together; 0: as memory allows
+    std::filesystem::path cublasFolder;   // where to look for cuBLAS first
+};
+
+// As the command line writes them: "hybrid", "shift".
+std::string_view nameOf(CacheMode mode);
+std::string_view nameOf(OnFull onFull);
+
+// What is unset comes from the model's generation_config.json.
+struct SamplingOptions {
+    std::optional<float> temperature;  // 0 is greedy
+    std::optional<int> topK;           // 0 is off
+    std::optional<float> topP;
+    std::optional<float> minP;
+    std::optional<float> repeatPenalty;
+    std::optional<std::uint64_t> seed;  // unset: a new one for each answer
+};
+
+// How an answer starts, before the model draws anything: with `text`, which no stop string cuts, and then `tokens`.
+struct AnswerOpening {
+    std::string text;
+    std::vector<TokenId> tokens;
+};
+
+struct AnswerOptions {
+    SamplingOptions sampling;
+    std::optional<int> maxTokens;  // to be drawn; unset: the room left
+    std::vector<std::string> stopStrings;
+    bool ignoreEos = false;  // but not where it ends a constraint
+    std::optional<Constraint> constraint;
+    AnswerOpening opening;
+};
+
+// The GPU that a `device` option means; empty for the CPU. Throws an Error for any other name.
+std::optional<int> gpuOrdinalOf(std::string_view device);
+
+// A run of layers on one device.
+struct LayerShare {
+    std::string device;  // "cpu", "cuda:0"
+    int layers = 0;
+};
+
+// Empty for an empty `split` option. Throws an Error for a malformed one.
+std::vector<LayerShare> parseSplit(std::string_view split);
+
+// These throw an Error that names the option and its value.
+void validate(const EngineOptions& options);
+void validate(const AnswerOptions& options);
+
+}  // namespace kvscope

@@ -1,0 +1,19 @@
+// What a model is asked to continue.
+#pragma once
+
+#include "protocol/message.h"
+#include "protocol/token_id.h"
+
+#include <variant>
+#include <vector>
+
+namespace kvscope {
+
+// A conversation, a text to be continued as it is, or token ids.
+struct Prompt : std::variant<std::vector<Message>, std::string, std::vector<TokenId>> {
+    using variant::variant;
+
+    TemplateVariables variables;  // for a conversation: its tools and other variables, over those of the engine
+};
+
+}  // namespace kvscope

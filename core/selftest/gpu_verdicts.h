@@ -1,0 +1,33 @@
+// Remembers which GPUs have passed or failed the self-test, so that `auto` tests each once and never takes a bad one.
+#pragma once
+
+#include "error.h"
+#include "selftest/kernel_trial.h"
+
+#include <filesystem>
+
+namespace kvscope {
+
+// Starts a GPU for `auto`, after the quick self-test unless its verdict is known. The test leaves nothing on it. A GPU
+// that passes only without some fast kernels comes back avoiding them.
+// Throws FailedSelfTest, an Error if it cannot start, DeviceFailure if it is lost, or Cancelled.
+std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path& cublasFolder,
+                                       const ProgressCallback& onProgress, const std::stop_token& stop);
+
+// Starts a GPU that the user has named, with no test. It still avoids the fast kernels that are known to fail on it.
+std::unique_ptr<Device> startNamedGpu(int ordinal, const std::filesystem::path& cublasFolder);
+
+// Tells the user, in whole sentences, that the GPU does without its `avoidedKernels`.
+std::string describeFallback(const DeviceDescription& gpu);
+
+// Its message is the user's report: the check, how far off it is, the environment, and what to do.
+class FailedSelfTest : public Error {
+public:
+    using Error::Error;
+};
+
+// For a GPU of this process. A test that was cut short with nothing to blame is no verdict. Throws an Error if the
+// state folder cannot be written.
+void rememberVerdict(const SelfTestReport& report);
+
+}  // namespace kvscope

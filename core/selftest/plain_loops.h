@@ -1,0 +1,50 @@
+// Each operation as a plain loop in double precision, written from its definition.
+#pragma once
+
+#include "selftest/device_rig.h"
+
+namespace kvscope::selftest {
+
+// The worst row's ‖actual - expected‖ / ‖expected‖; infinite if anything is not finite or the sizes differ.
+double worstRowError(const Floats& actual, const Floats& expected, int width);
+
+Floats rowsOf(const Floats& rows, int width, int first, int count);
+
+Floats referenceNorm(Floats rows, const TestNorm& norm);
+
+// The linears' results side by side.
+Floats referenceProject(const Floats& rows, const std::vector<TestLinear>& linears);
+
+float referenceActivation(Activation activation, double x);
+
+float referenceSoftCap(double x, double cap);
+
+struct AttentionShape {
+    int heads = 0;
+    int kvHeads = 0;
+    int headDim = 0;
+    int windowTokens = 0;
+    bool interleaved = false;
+    float softCap = 0;
+
+    int qkvWidth() const { return (heads + 2 * kvHeads) * headDim; }
+};
+
+// `qkv` is one whole sequence, from position 0. With no frequencies, nothing is turned.
+Floats referenceRotate(Floats qkv, const AttentionShape& shape, const TestNorm& queryNorm, const TestNorm& keyNorm,
+                       const Floats& inverseFrequencies);
+
+// The rows from `firstPosition` on.
+Floats referenceAttend(const Floats& rotatedQkv, const AttentionShape& shape, float scale,
+                       const std::vector<int>& skippedPositions = {}, int firstPosition = 0);
+
+// Ids by falling value, and of equals by rising id.
+std::vector<int> sortedIds(const Floats& values);
+
+std::vector<double> referenceSoftmax(const Floats& logits);
+
+// Each token's chance of being drawn, by sorting, as Transformers does it.
+std::vector<double> referenceChances(const Floats& logits, const SamplerSettings& sampler,
+                                     const std::vector<bool>& seen, const std::vector<bool>& allowed);
+
+}  // namespace kvscope::selftest

@@ -1,0 +1,3 @@
+target_sources(kvscope_core PRIVATE
+    inspection_queue.cpp
+    worker.cpp)

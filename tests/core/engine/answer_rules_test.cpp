@@ -1,0 +1,232 @@
+// What ends an answer and what shows in it: stop strings, thinking tags, and the rules that a model's files set.
+#include "chat/thought_block.h"
+#include "diagnose/playback.h"
+#include "diagnose/replay.h"
+#include "files.h"
+#include "protocol/json_lines.h"
+#include "support/model_support.h"
+
+#include <nlohmann/json.hpp>
+
+#include <thread>
+
+using namespace kvscope;
+using namespace kvscope::test;
+
+namespace {
+
+using Tokens = std::vector<TokenId>;
+
+const Tokens question{0, 40, 41, 42, 43, 44, 45, 46};
+
+std::unique_ptr<Engine> engineWith(const std::function<void(GenerationConfig&)>& edit) {
+    Model model = openModel(toUtf8(modelPath("llama")), ModelParts::ChatTemplate, {});
+    edit(model.generation);
+    return std::make_unique<Engine>(std::move(model), EngineOptions{.device = testDevice(), .threads = 1});
+}
+
+// They get the ids from 300 on.
+std::unique_ptr<Engine> engineWithSpecialTokens(const ModelCopy& copy, const std::vector<std::string>& contents) {
+    Json file = readJsonFile(copy.path() / "tokenizer.json");
+    TokenId id = 300;
+    for (const std::string& content : contents) {
+        Json token = file["added_tokens"][0];
+        token.update({{"id", id++}, {"content", content}, {"special", true}});
+        file["added_tokens"].push_back(token);
+    }
+    copy.write("tokenizer.json", file.dump());
+    return loadEngine(copy.path());
+}
+
+// The answer in which the model writes `text`, special tokens and all.
+Answer answerWriting(Engine& engine, std::string_view text, AnswerOptions options = {}) {
+    options.opening.tokens = engine.model().tokenizer->encode(text);
+    options.maxTokens = 0;
+    return engine.generate(question, options);
+}
+
+// "thought|reply" for an answer with these tokens, which are set apart by slashes that have a space on either side.
+std::string splitOf(const QString& tokens, const std::optional<PromptLayout>& prompt = PromptLayout()) {
+    std::string text;
+    std::vector<ByteRange> places;
+    for (const QString& token : tokens.split(" / ")) {
+        places.push_back({text.size(), text.size() + token.size()});
+        text += token.toStdString();
+    }
+    const auto thought = findThought(text, prompt ? &*prompt : nullptr,
+                                     [&](ByteRange bytes) { return std::ranges::count(places, bytes) > 0; });
+    return thought ? text.substr(thought->begin, thought->end - thought->begin) + "|" + text.substr(thought->reply)
+                   : "none";
+}
+
+}  // namespace
+
+class AnswerRulesTest : public QObject {
+    Q_OBJECT
+
+private Q_SLOTS:
+    void aStopStringMatchesSpecialTokens() {
+        const auto engine = loadEngine(modelPath("llama"));
+        for (const char* stop : {"<|start|>", "<|start|>user", "\n<|start|>"}) {
+            const Answer answer = answerWriting(*engine, "yes\n<|start|>user: no", {.stopStrings = {stop}});
+            QCOMPARE(answer.finish, Finish::Stop);
+            QCOMPARE(answer.text, stop[0] == '\n' ? "yes" : "yes\n");
+        }
+    }
+
+    void aSpecialTokenThatStopsNothingStaysHidden() {
+        const auto engine = loadEngine(modelPath("llama"));
+        for (const char* stop : {"start", "<|start|>user", "<|start|>no more"}) {
+            const Answer answer = answerWriting(*engine, "yes<|start|>no", {.stopStrings = {stop}});
+            QCOMPARE(answer.finish, Finish::Length);
+            QCOMPARE(answer.text, "yesno");
+        }
+        QCOMPARE(answerWriting(*engine, "a ST<|start|>OP", {.stopStrings = {"STOP"}}).text, "a ");
+    }
+
+    void aModelsStopStringsHoldBesideTheUsers() {
+        const auto engine = engineWith([](GenerationConfig& config) { config.stopStrings = {"User:"}; });
+        QCOMPARE(answerWriting(*engine, "a User: b;", {.stopStrings = {";"}}).text, "a ");
+        QCOMPARE(answerWriting(*engine, "a; User: b", {.stopStrings = {";"}}).text, "a");
+        QCOMPARE(answerWriting(*engine, "a User: b", {.ignoreEos = true}).text, "a User: b");
+    }
+
+    void thinkingTagsShowEvenAsSpecialTokens() {
+        for (const std::vector<std::string>& tags :
+             {std::vector<std::string>{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}}) {
+            const ModelCopy copy("llama");
+            const auto engine = engineWithSpecialTokens(copy, tags);
+            const std::string text = tags[0] + "Hm, no." + tags[1] + "yes";
+            AnswerOptions options{.constraint = Constraint{Constraint::Kind::Regex, "yes"}};
+            const Answer written = answerWriting(*engine, text, options);
+            QCOMPARE(written.text, text);
+            QVERIFY(!written.incomplete);
+
+            // An answer that goes on from its text gets the same tokens back.
+            options.opening.text = text;
+            const Answer continued = engine->generate(question, options);
+            QCOMPARE(continued.finish, Finish::Eos);
+            const Tokens& fed = continued.capture->sequences[0].tokens;
+            QCOMPARE(Tokens(fed.begin() + std::ssize(question), fed.end() - 1), written.tokens);
+        }
+    }
+
+    void aThoughtThatATokenOpenedEndsOnlyAtAToken() {
+        QCOMPARE(splitOf("<think> / a / </ / think> / b / </think> / c"), "a</think>b|c");
+        QCOMPARE(splitOf("[THINK] / a</think> / [/THINK] / c", std::nullopt), "a</think>|c");
+        QCOMPARE(splitOf("< / think> / a / </ / think> / c"), "a|c");
+        QCOMPARE(splitOf("< / think> / a / </think> / c", PromptLayout{.hasThinkingTokens = true}), "none");
+        QCOMPARE(splitOf("a / [/THINK] / c"), "none");
+        QCOMPARE(splitOf("a / [/THINK] / c", std::nullopt), "a|c");
+        const PromptLayout opened{.ownTokens = {{.label = "[THINK]"}, {.label = "\n"}}};
+        QCOMPARE(splitOf("a / [/ / THINK] / [/THINK] / c", opened), "a[/THINK]|c");
+    }
+
+    void suppressedTokensAreNeverDrawn() {
+        AnswerOptions constrained = greedy(12);
+        constrained.constraint = Constraint{Constraint::Kind::Regex, "[a-z]{40}"};
+        for (const AnswerOptions& options : {greedy(12), constrained}) {
+            const Tokens usual = loadEngine(modelPath("llama"))->generate(question, options).tokens;
+            const auto engine = engineWith([&](GenerationConfig& config) {
+                config.suppressedTokens = usual;
+                config.suppressedTokens.insert(config.suppressedTokens.end(), {-1, 999});
+            });
+            const Tokens drawn = engine->generate(question, options).tokens;
+            QCOMPARE(drawn.size(), 12U);
+            QVERIFY(std::ranges::find_first_of(drawn, usual) == drawn.end());
+        }
+    }
+
+    void tokensSuppressedAtTheStartMayComeLater() {
+        const auto plain = loadEngine(modelPath("llama"));
+        const Tokens usual = plain->generate(question, greedy(2)).tokens;
+        const auto engine = engineWith([&](GenerationConfig& config) { config.suppressedAtStart = usual; });
+        QCOMPARE(std::ranges::count(usual, engine->generate(question, greedy(1)).tokens[0]), 0);
+        AnswerOptions second = greedy(1);
+        second.opening.tokens = {usual[0]};
+        QCOMPARE(engine->generate(question, second).tokens, usual);
+
+        const auto onlyLater = engineWith([&](GenerationConfig& config) { config.suppressedAtStart = {usual[1]}; });
+        QCOMPARE(onlyLater->generate(question, greedy(2)).tokens, usual);
+    }
+
+    void theRepeatPenaltyCountsOnlyTheTokensInItsRange() {
+        constexpr int range = 3;
+        AnswerOptions options = greedy(60);
+        options.sampling.repeatPenalty = 1.05F;
+        const Transcript run(*engineWith([](GenerationConfig& config) { config.penaltyRangeTokens = range; }), question,
+                             options);
+        const std::span text(run.answer.capture->sequences[0].tokens);
+        int penalised = 0;
+        int forgiven = 0;
+        for (const StepRecord& record : run.records) {
+            const auto seen = text.first(record.position + 1);
+            for (const ScoredToken& token : record.generated->top) {
+                if (token.verdict->cutBy != CutBy::Mask) {
+                    const bool isInRange = std::ranges::count(seen.last(range), token.id) > 0;
+                    QCOMPARE(token.verdict->penalty > 0, isInRange);
+                    penalised += isInRange ? 1 : 0;
+                    forgiven += !isInRange && std::ranges::count(seen, token.id) > 0 ? 1 : 0;
+                }
+            }
+        }
+        QVERIFY(penalised > 0 && forgiven > 0);
+    }
+
+    void aReplayDrawsUnderTheModelsRules() {
+        AnswerOptions options = greedy(30);
+        options.sampling.repeatPenalty = 3;
+        const Tokens usual = loadEngine(modelPath("llama"))->generate(question, options).tokens;
+        const auto engine = engineWith([&](GenerationConfig& config) {
+            config.suppressedAtStart = {usual[0]};
+            config.suppressedTokens = {usual[1], usual[2]};
+            config.penaltyRangeTokens = 2;
+        });
+        const Answer answer = engine->generate(question, options);
+        QVERIFY(!replay(*engine, *answer.capture, {}).firstDivergence);
+        Playback playback(*engine, *answer.capture, 0, {});
+        playback.run();
+        Tokens drawn;
+        for (const CapturedStep& step : playback.recording().steps) {
+            drawn.push_back(step.feeds[0].record->generated->chosen.id);
+        }
+        QCOMPARE(drawn, answer.tokens);
+    }
+
+    void aFinishedAnswerThatBreaksItsSchemaSaysSo() {
+        const auto engine = loadEngine(modelPath("llama"));
+        const AnswerOptions options{.constraint = Constraint{Constraint::Kind::JsonSchema, "{\"uniqueItems\":true}"}};
+        const Answer broken = answerWriting(*engine, "[1,1]", options);
+        QVERIFY(!broken.incomplete);
+        VERIFY_CONTAINS(Json::parse(answerLine(broken))["violation"].get<std::string>(), "\"uniqueItems\" at the root");
+        QVERIFY(!answerWriting(*engine, "[1,2]", options).violation);
+        QVERIFY(!answerWriting(*engine, "[1,1", options).violation);
+    }
+
+    // So many branches are open after the brace that the first mask takes many seconds.
+    void aSlowMaskCanBeCancelled() {
+        Json branches;
+        for (int number = 0; number < 900; ++number) {
+            branches.push_back({{"type", "object"}, {"properties", {{std::to_string(number), {{"type", "null"}}}}}});
+        }
+        const auto engine = loadEngine(modelPath("llama"));
+        AnswerOptions options{.constraint = Constraint{Constraint::Kind::JsonSchema, Json{{"anyOf", branches}}.dump()}};
+        options.opening.tokens = engine->model().tokenizer->encode("{");
+        std::stop_source source;
+        std::jthread user;
+        const auto cancelSoon = [&](const PromptLaidOut&) {
+            user = std::jthread([&] {
+                std::this_thread::sleep_for(std::chrono::milliseconds(100));
+                source.request_stop();
+            });
+        };
+        const Answer answer = engine->generate(question, options, {.onLayout = cancelSoon}, source.get_token());
+        QCOMPARE(answer.finish, Finish::Cancelled);
+        QCOMPARE(answer.text, "{");
+        QVERIFY(answer.incomplete && !answer.fault);
+        QCOMPARE(engine->generate(question, greedy(3)).tokens.size(), 3U);
+    }
+};
+
+QTEST_APPLESS_MAIN(AnswerRulesTest)
+#include "answer_rules_test.moc"
