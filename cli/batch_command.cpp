@@ -1,9 +1,8 @@
 // `generate --batch`: many prompts side by side, and their results in the order of the input.
+#include "answer_notes.h"
 #include "capture/capture_file.h"
 #include "commands.h"
 #include "console.h"
-#include "engine/scheduler.h"
-#include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
@@ -12,6 +11,7 @@
 #include "text/batch_line.h"
 
 #include <deque>
+#include <map>
 #include <set>
 
 namespace kvscope {
@@ -27,10 +27,9 @@ constexpr std::size_t mostWarningsRemembered = 1000;
 
 class Batch {
 public:
-    Batch(const Arguments& arguments, LineReader& lines, Engine& engine, const std::stop_token& interrupt)
-        : arguments_(arguments), lines_(lines), engine_(engine), scheduler_(engine, arguments.engine.parallel),
-          onInterrupt_(interrupt, [this] { stop_.request_stop(); }) {
-        for (std::string& warning : compileConstraint(engine, arguments.answer, interrupt)) {
+    Batch(const Arguments& arguments, LineReader& lines, Client& client, const std::stop_token& interrupt)
+        : arguments_(arguments), lines_(lines), client_(client), interrupt_(interrupt) {
+        for (std::string& warning : compileConstraint(client, arguments.answer, interrupt)) {
             warned_.insert(std::move(warning));
         }
         if (arguments.traceFile) {
@@ -39,18 +38,11 @@ public:
     }
 
     ExitCode run() {
-        while (!scheduler_.isIdle() || wantsLines()) {
-            if (const auto line = nextLine()) {
-                start(*line);
-            } else {
-                for (Answer& answer : scheduler_.step()) {
-                    finish(std::move(answer));
-                }
-            }
-            printReady();
-            showProgress();
-        }
-        bar_.clear();
+        client_.serve([this](Event& event) { handle(event); },
+                      [this] {
+                          advance(100ms);
+                          return !running_.empty() || wantsLines();
+                      });
         if (capture_) {
             writeCapture(*capture_, *arguments_.captureFile);
         }
@@ -60,7 +52,7 @@ public:
         if (failures_ > 0) {
             printNote(fmt::format("{} of {} lines failed. Their results say why.", failures_, printed_));
         }
-        if (stop_.stop_requested()) {
+        if (interrupt_.stop_requested()) {
             return ExitCode::Interrupted;
         }
         if (printed_ == 0) {
@@ -81,54 +73,87 @@ private:
 
     Slot& slotOf(int number) { return slots_[number - printed_]; }
 
-    bool wantsLines() const { return !lines_.hasEnded() && !stop_.stop_requested(); }
+    bool isStopping() const { return fileError_ || interrupt_.stop_requested(); }
+    bool wantsLines() const { return !lines_.hasEnded() && !isStopping(); }
 
-    std::optional<TextLine> nextLine() {
-        if (!wantsLines() || !scheduler_.hasRoom() || waitingBytes_ > mostWaitingBytes * arguments_.engine.parallel) {
-            return std::nullopt;
+    // Prints the results that are ready, and starts as many lines as there is room for. If no line is running, it waits
+    // this long for input.
+    void advance(std::chrono::milliseconds patience) {
+        printReady();
+        std::vector<Command> commands;
+        std::vector<int> numbers;
+        while (wantsLines() && std::cmp_less(running_.size() + commands.size(), arguments_.engine.parallel) &&
+               waitingBytes_ <= mostWaitingBytes * arguments_.engine.parallel) {
+            const std::optional<TextLine> line = nextLine(running_.empty() && commands.empty() ? patience : 0ms);
+            if (!line) {
+                break;
+            }
+            if (std::optional<Generate> command = commandFor(*line)) {
+                numbers.push_back(command->firstSequence);
+                commands.emplace_back(std::move(*command));
+            }
+            printReady();
         }
+        RequestId request = commands.empty() ? 0 : client_.backend().submitAll(std::move(commands));
+        for (const int number : numbers) {
+            running_[request++].sequence = number;
+        }
+        cancelIfStopping();
+        showProgress();
+    }
+
+    std::optional<TextLine> nextLine(std::chrono::milliseconds patience) {
         try {
-            return lines_.next(scheduler_.isIdle() ? 100ms : 0ms);
+            return lines_.next(patience);
         } catch (const Error& error) {
             stopFor(error);
             return std::nullopt;
         }
     }
 
-    void start(const TextLine& text) {
+    // The command line gives the defaults. A line that cannot be read gets its result at once, and no command.
+    std::optional<Generate> commandFor(const TextLine& text) {
         const int number = printed_ + static_cast<int>(slots_.size());
         slots_.push_back({.lineName = text.name, .endByte = text.endByte});
+        RequestBody body;
         try {
             BatchLine line = parseBatchLine(text);
             slots_.back().ids = std::move(line.ids);
-            RequestBody body =
-                readRequestBody(std::move(line.request), text.name, {arguments_.systemPrompt, arguments_.raw});
-            for (const std::string& ignored : body.notes) {
-                warn(number, ignored);
-            }
-            scheduler_.add(requestFor(std::move(body), number));
+            body = readRequestBody(std::move(line.request), text.name, {arguments_.systemPrompt, arguments_.raw});
         } catch (const Error& error) {
             finish({.error = error.what(), .sequence = number});
-        } catch (const Cancelled&) {
-            finish({.finish = Finish::Cancelled, .sequence = number});
+            return std::nullopt;
         }
+        for (const std::string& ignored : body.notes) {
+            warn(number, ignored);
+        }
+        const TemplateVariables& variables = arguments_.engine.chatTemplate.variables;
+        body.prompt.variables.insert(variables.begin(), variables.end());
+        if (std::holds_alternative<std::vector<Message>>(body.prompt) && !std::exchange(sawMessages_, true)) {
+            client_.bar().clear();
+            noteMissingTemplate(client_.model());
+        }
+        return Generate{.prompt = std::move(body.prompt),
+                        .options = overridden(arguments_.answer, body.options),
+                        .firstSequence = number,
+                        .isBatched = arguments_.engine.parallel > 1};
     }
 
-    // The command line gives the defaults.
-    Request requestFor(RequestBody body, int number) {
-        Request request{.prompt = std::move(body.prompt),
-                        .options = overridden(arguments_.answer, body.options),
-                        .listener = {.onStep = [this](const SharedStepRecord& record) { onStep(*record); },
-                                     .onNotice = [this, number](const std::string& text) { warn(number, text); }},
-                        .stop = stop_.get_token(),
-                        .number = number};
-        const TemplateVariables& variables = arguments_.engine.chatTemplate.variables;
-        request.prompt.variables.insert(variables.begin(), variables.end());
-        if (std::holds_alternative<std::vector<Message>>(request.prompt) && !std::exchange(sawMessages_, true)) {
-            bar_.clear();
-            noteMissingTemplate(engine_);
+    void handle(Event& event) {
+        if (const auto* record = std::get_if<SharedStepRecord>(&event.content)) {
+            onStep(**record);
+        } else if (const auto* notice = std::get_if<Notice>(&event.content)) {
+            warn(running_.at(event.request).sequence, notice->text);
+        } else if (auto* answer = std::get_if<Answer>(&event.content)) {
+            running_.at(event.request) = std::move(*answer);
+        } else if (const auto* ended = std::get_if<RequestEnded>(&event.content)) {
+            Answer result = std::move(running_.extract(event.request).mapped());
+            if (ended->failure) {
+                result.error = ended->failure->message;
+            }
+            finish(std::move(result));
+            advance(0ms);  // so that the next line joins the very next step
         }
-        return request;
     }
 
     void onStep(const StepRecord& record) {
@@ -148,7 +173,15 @@ private:
     // A failed read or write stops the answers as Ctrl-C does, so that the output so far still comes out.
     void stopFor(const Error& error) {
         fileError_ = error.what();
-        stop_.request_stop();
+        cancelIfStopping();
+    }
+
+    void cancelIfStopping() {
+        if (isStopping()) {
+            for (const auto& [request, answer] : running_) {
+                client_.backend().control(request, Control::Cancel);
+            }
+        }
     }
 
     void finish(Answer answer) {
@@ -175,7 +208,7 @@ private:
         if (answer.error) {
             note(*answer.error);
         }
-        for (const std::string& text : finishNotesOf(answer, engine_)) {
+        for (const std::string& text : finishNotesOf(answer, client_.model())) {
             if (failed) {
                 note(slotOf(answer.sequence).lineName + ": " + text);
             } else {
@@ -184,7 +217,7 @@ private:
         }
     }
 
-    // That of the input's first fault, or else of its last answer.
+    // Keeps the capture of the input's first fault, or else that of its last answer.
     void keepCapture(const Answer& answer) {
         if (!arguments_.captureFile || !answer.capture) {
             return;
@@ -207,7 +240,7 @@ private:
     }
 
     void note(const std::string& text) {
-        bar_.clear();
+        client_.bar().clear();
         printNote(text);
     }
 
@@ -215,7 +248,7 @@ private:
         for (; !slots_.empty() && !slots_.front().result.empty(); slots_.pop_front(), ++printed_) {
             const Slot& slot = slots_.front();
             if (isTerminal(stdout)) {
-                bar_.clear();
+                client_.bar().clear();
             }
             printResult(slot.result);
             waitingBytes_ -= slot.result.size();
@@ -224,24 +257,23 @@ private:
     }
 
     void showProgress() {
-        if (!scheduler_.isIdle()) {  // else it waits for input, which someone may be typing
+        if (!running_.empty()) {  // else it waits for input, which someone may be typing
             const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
-            bar_.show(printedUpToByte_, lines_.input().sizeBytes(),
-                      fmt::format("lines done: {}, at {:.1f} tokens/s", printed_,
-                                  static_cast<double>(writtenTokens_) / elapsed.count()));
+            client_.bar().show(printedUpToByte_, lines_.input().sizeBytes(),
+                               fmt::format("lines done: {}, at {:.1f} tokens/s", printed_,
+                                           static_cast<double>(writtenTokens_) / elapsed.count()));
         }
     }
 
     const Arguments& arguments_;
     LineReader& lines_;
-    Engine& engine_;
-    Scheduler scheduler_;
-    std::stop_source stop_;
-    std::stop_callback<std::function<void()>> onInterrupt_;
+    Client& client_;
+    std::stop_token interrupt_;
     std::optional<OutputFile> trace_;
     std::optional<std::string> fileError_;
 
-    std::deque<Slot> slots_;  // of the results from number `printed_` on
+    std::deque<Slot> slots_;               // of the results from number `printed_` on
+    std::map<RequestId, Answer> running_;  // until its Answer comes, each holds only its line's number
     int printed_ = 0;
     int failures_ = 0;
     std::size_t waitingBytes_ = 0;
@@ -250,7 +282,6 @@ private:
 
     std::set<std::string> warned_;
     bool sawMessages_ = false;
-    ProgressBar bar_;
     std::uint64_t printedUpToByte_ = 0;
     std::int64_t writtenTokens_ = 0;
     std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
@@ -261,9 +292,9 @@ private:
 ExitCode runBatch(const Arguments& arguments) {
     LineReader lines(*arguments.batchFile);
     const InterruptScope interrupt;
-    const auto engine = startEngine(openModelOf(arguments, ModelParts::ChatTemplate, interrupt.token()),
-                                    arguments.engine, interrupt.token());
-    return Batch(arguments, lines, *engine, interrupt.token()).run();
+    Client client;
+    client.load(arguments, ModelParts::ChatTemplate, interrupt.token());
+    return Batch(arguments, lines, client, interrupt.token()).run();
 }
 
 }  // namespace kvscope

@@ -1,7 +1,7 @@
 // `bench`.
+#include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
-#include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "model/synthetic_gguf.h"
@@ -75,13 +75,17 @@ void saveSyntheticModel(const BenchArguments& bench, const std::stop_token& stop
     }
 }
 
-Model modelToMeasure(const Arguments& arguments, const std::stop_token& stop) {
-    if (!arguments.bench.syntheticModel) {
-        return openModelOf(arguments, ModelParts::Tokenizer, stop);
+LoadModel loadForBenchmarks(const Arguments& arguments, std::span<const BenchmarkPlan> plans) {
+    LoadModel load{arguments.bench.syntheticModel.value_or(arguments.model), arguments.engine, ModelParts::Tokenizer};
+    if (arguments.bench.syntheticModel) {
+        const bool staysOnGpu = arguments.engine.split.empty() && arguments.engine.device.starts_with("cuda");
+        load.synthetic = {.mix = arguments.bench.weightMix, .sharesMatrices = staysOnGpu};
     }
-    const bool staysOnGpu = arguments.engine.split.empty() && arguments.engine.device.starts_with("cuda");
-    return makeSyntheticModel(*arguments.bench.syntheticModel,
-                              {.mix = arguments.bench.weightMix, .sharesMatrices = staysOnGpu});
+    for (const BenchmarkPlan& plan : plans) {
+        load.preferredContextTokens = std::max(load.preferredContextTokens, contextTokensFor(plan));
+        load.options.parallel = std::max(load.options.parallel, plan.sequences);
+    }
+    return load;
 }
 
 }  // namespace
@@ -97,23 +101,14 @@ ExitCode runBench(const Arguments& arguments) {
         return ExitCode::Done;
     }
     const std::vector<BenchmarkPlan> plans = plansOf(bench);
-    EngineOptions options = arguments.engine;
-    int neededContext = 0;
+    Client client;
+    client.load(arguments, loadForBenchmarks(arguments, plans), interrupt.token());
     for (const BenchmarkPlan& plan : plans) {
-        neededContext = std::max(neededContext, contextTokensFor(plan));
-        options.parallel = std::max(options.parallel, plan.sequences);
-    }
-    Model model = modelToMeasure(arguments, interrupt.token());
-    if (options.contextTokens == 0) {
-        options.contextTokens = std::min(neededContext, model.spec.maxContextTokens);
-    }
-    const auto engine = startEngine(std::move(model), options, interrupt.token());
-    for (const BenchmarkPlan& plan : plans) {
-        const BenchmarkResult result = runBenchmark(*engine, plan, interrupt.token());
+        const auto result = client.resultOf<BenchmarkResult>(plan, interrupt.token());
         if (result.fault) {
             return reportFault(*result.fault);
         }
-        printResult((arguments.json ? benchmarkLine : benchmarkTable)(engine->summary(), plan, result));
+        printResult((arguments.json ? benchmarkLine : benchmarkTable)(client.model(), plan, result));
     }
     return ExitCode::Done;
 }

@@ -1,7 +1,7 @@
 // `chat`: a conversation in the terminal.
+#include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
-#include "engine_io.h"
 #include "error.h"
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
@@ -31,24 +31,12 @@ std::optional<std::string> readMessage() {
     }
 }
 
-std::unique_ptr<Engine> startChatEngine(const Arguments& arguments) {
-    const InterruptScope interrupt;
-    EngineOptions options = arguments.engine;
-    options.interactive = true;
-    auto engine =
-        startEngine(openModelOf(arguments, ModelParts::ChatTemplate, interrupt.token()), options, interrupt.token());
-    const ModelSummary& model = engine->summary();
-    printNote(fmt::format("{} on {} ({}), with a context of {} tokens.", model.name, model.deviceName,
-                          model.deviceDetail, model.contextTokens));
-    noteMissingTemplate(*engine);
-    return engine;
-}
-
 class TerminalChat {
 public:
-    explicit TerminalChat(const Arguments& arguments) : arguments_(arguments), engine_(startChatEngine(arguments)) {
+    explicit TerminalChat(const Arguments& arguments) : arguments_(arguments) {
+        load();
         const InterruptScope interrupt;
-        constraintWarnings_ = compileConstraint(*engine_, arguments.answer, interrupt.token());
+        constraintWarnings_ = compileConstraint(client_, arguments.answer, interrupt.token());
         startOver();
     }
 
@@ -80,9 +68,20 @@ private:
         }
     }
 
+    void load() {
+        const InterruptScope interrupt;
+        LoadModel command{arguments_.model, arguments_.engine};
+        command.options.interactive = true;
+        client_.load(arguments_, command, interrupt.token());
+        const ModelSummary& model = client_.model();
+        printNote(fmt::format("{} on {} ({}), with a context of {} tokens.", model.name, model.deviceName,
+                              model.deviceDetail, model.contextTokens));
+        noteMissingTemplate(model);
+    }
+
     void reload() {
         try {
-            engine_ = startChatEngine(arguments_);
+            load();
         } catch (const Error& error) {
             printNote(error.what());
         }
@@ -102,8 +101,7 @@ private:
         int decodedTokens = 0;
         double decodeSeconds = 0;
         bool isWriting = false;
-        const auto onStep = [&](const SharedStepRecord& shared) {
-            const StepRecord& record = *shared;
+        const auto onStep = [&](const StepRecord& record) {
             if (record.generated) {
                 isWriting = true;
                 printResult(record.generated->text);
@@ -120,7 +118,7 @@ private:
         const InterruptScope interrupt;
         Answer result;
         try {
-            result = engine_->generate(messages, arguments_.answer, {onStep, onNotice}, interrupt.token());
+            result = client_.generate(messages, arguments_.answer, interrupt.token(), onStep, onNotice);
         } catch (const Error& error) {
             if (isWriting) {
                 throw;  // the output is gone, so there is no one to go on with
@@ -132,7 +130,7 @@ private:
             return;  // while the constraint was being compiled
         }
         printResult(result.text.substr(printedBytes) + '\n');
-        noteFinish(result, *engine_);
+        std::ranges::for_each(finishNotesOf(result, client_.model()), printNote);
         if (result.fault) {
             exitCode_ = ExitCode::Fault;
         } else if (result.error) {
@@ -154,7 +152,7 @@ private:
     }
 
     const Arguments& arguments_;
-    std::unique_ptr<Engine> engine_;
+    Client client_;
     std::vector<std::string> constraintWarnings_;
     std::vector<Message> messages_;
     ExitCode exitCode_ = ExitCode::Done;

@@ -1,8 +1,8 @@
 // The command line, parsed.
 #pragma once
 
-#include "diagnose/benchmark.h"
 #include "model/synthetic.h"
+#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
 #include "protocol/options.h"
 

@@ -1,15 +1,10 @@
 // `doctor`, `lab`, `replay`, `compare` and `env`.
+#include "answer_notes.h"
 #include "capture/bug_report.h"
 #include "capture/capture_file.h"
 #include "capture/environment.h"
 #include "commands.h"
 #include "console.h"
-#include "diagnose/compare.h"
-#include "diagnose/doctor.h"
-#include "diagnose/lab.h"
-#include "diagnose/mistakes.h"
-#include "diagnose/replay.h"
-#include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
@@ -39,17 +34,16 @@ std::string doctorTable(const DoctorReport& report) {
 }
 
 // Names the capture if the model that it names is what cannot be opened.
-Model openModelOfCapture(Arguments arguments, const Capture& capture, const std::stop_token& stop) {
-    if (!arguments.model.empty()) {
-        return openModelOf(arguments, ModelParts::Tokenizer, stop);
-    }
-    arguments.model = capture.model.source;
-    if (arguments.engine.adapter.empty()) {
-        arguments.engine.adapter = capture.model.adapterSource;
-    }
+void loadModelOfCapture(Client& client, const Arguments& arguments, const Capture& capture,
+                        const std::stop_token& stop) {
+    bool wasOpened = false;
     try {
-        return openModelOf(arguments, ModelParts::Tokenizer, stop);
+        client.load(arguments, loadForReplay(capture, arguments.model, arguments.engine), stop,
+                    [&wasOpened](const ModelOpened& /*model*/) { wasOpened = true; });
     } catch (const Error& error) {
+        if (wasOpened || !arguments.model.empty()) {
+            throw;
+        }
         throw Error("{} was made with {}, which cannot be opened; give its place with -m. {}", toUtf8(capture.file),
                     capture.model.name, error.what());
     }
@@ -59,10 +53,8 @@ Model openModelOfCapture(Arguments arguments, const Capture& capture, const std:
 
 ExitCode runDoctor(const Arguments& arguments) {
     const InterruptScope interrupt;
-    ProgressBar bar;
-    const DoctorReport report =
-        examineModel({arguments.model, arguments.engine, arguments.tokens}, nullptr, bar.callback(), interrupt.token());
-    bar.clear();
+    const auto report = Client().resultOf<DoctorReport>(
+        ExamineModel{arguments.model, arguments.engine, arguments.tokens}, interrupt.token());
     printResult(arguments.json ? doctorLine(report) : doctorTable(report));
     return doneIf(report.passed());
 }
@@ -70,9 +62,9 @@ ExitCode runDoctor(const Arguments& arguments) {
 ExitCode runLab(const Arguments& arguments) {
     const LabScenario& scenario = labScenarioNamed(arguments.scenario);
     const InterruptScope interrupt;
-    const auto engine = startEngine(openModelOf(arguments, ModelParts::Tokenizer, interrupt.token()), arguments.engine,
-                                    interrupt.token());
-    const LabResult result = runLab(*engine, scenario.name, interrupt.token());
+    Client client;
+    client.load(arguments, ModelParts::Tokenizer, interrupt.token());
+    const auto result = client.resultOf<LabResult>(RunLab{std::string(scenario.name)}, interrupt.token());
     printResult(arguments.json ? labLine(result) : faultAndSummary(result.capture->fault, result.summary));
     if (arguments.captureFile) {
         writeCapture(*result.capture, *arguments.captureFile);
@@ -83,22 +75,21 @@ ExitCode runLab(const Arguments& arguments) {
 }
 
 ExitCode runReplay(const Arguments& arguments) {
-    const Capture capture = readCapture(arguments.replayFile);
+    const auto capture = std::make_shared<const Capture>(readCapture(arguments.replayFile));
     const InterruptScope interrupt;
-    Model model = openModelOfCapture(arguments, capture, interrupt.token());
-    const EngineOptions options = optionsForReplay(capture, model, arguments.engine);
-    const auto engine = startEngine(std::move(model), options, interrupt.token());
-    const ReplayResult result = replay(*engine, capture, interrupt.token());
+    Client client;
+    loadModelOfCapture(client, arguments, *capture, interrupt.token());
+    const auto result = client.resultOf<ReplayResult>(ReplayCapture{capture}, interrupt.token());
     printResult(arguments.json ? replayLine(result) : faultAndSummary(result.fault, result.summary));
     return doneIf(!result.fault && !result.firstDivergence);
 }
 
 ExitCode runCompare(const Arguments& arguments) {
     const InterruptScope interrupt;
-    const auto engine = startEngine(openModelOf(arguments, ModelParts::Weights, interrupt.token()), arguments.engine,
-                                    interrupt.token());
-    const Comparison comparison =
-        compareLogits(*engine, *arguments.tokens, arguments.logitsFile, arguments.tolerance, interrupt.token());
+    Client client;
+    client.load(arguments, ModelParts::Weights, interrupt.token());
+    const auto comparison = client.resultOf<Comparison>(
+        CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance}, interrupt.token());
     printResult(arguments.json ? comparisonLine(comparison) : faultAndSummary(comparison.fault, comparison.summary));
     return doneIf(!comparison.fault && !comparison.firstDivergence);
 }

@@ -1,8 +1,8 @@
 // `generate`: one prompt, one answer.
+#include "answer_notes.h"
 #include "capture/capture_file.h"
 #include "commands.h"
 #include "console.h"
-#include "engine_io.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
@@ -17,10 +17,10 @@ ExitCode runGenerate(const Arguments& arguments) {
     const RequestBody request = requestOf(arguments);
     const bool isChat = std::holds_alternative<std::vector<Message>>(request.prompt);
     const InterruptScope interrupt;
-    Model model = openModelOf(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
-    const auto engine = startEngine(std::move(model), arguments.engine, interrupt.token());
+    Client client;
+    client.load(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
     if (isChat) {
-        noteMissingTemplate(*engine);
+        noteMissingTemplate(client.model());
     }
 
     // A failed write stops the answer as Ctrl-C does, so that the output so far still comes out.
@@ -34,8 +34,7 @@ ExitCode runGenerate(const Arguments& arguments) {
         }
     };
     std::size_t printedBytes = 0;
-    const auto onStep = [&](const SharedStepRecord& shared) {
-        const StepRecord& record = *shared;
+    const auto onStep = [&](const StepRecord& record) {
         openTrace();
         try {
             if (record.generated && !arguments.json) {
@@ -50,7 +49,7 @@ ExitCode runGenerate(const Arguments& arguments) {
             stop.request_stop();
         }
     };
-    Answer answer = engine->generate(request.prompt, request.options, {onStep, printNote}, stop.get_token());
+    Answer answer = client.generate(request.prompt, request.options, stop.get_token(), onStep, printNote);
     openTrace();
     if (writeError) {
         answer.finish = Finish::Error;
@@ -64,7 +63,7 @@ ExitCode runGenerate(const Arguments& arguments) {
     if (answer.error) {
         throw Error("{}", *answer.error);
     }
-    noteFinish(answer, *engine);
+    std::ranges::for_each(finishNotesOf(answer, client.model()), printNote);
     return answer.fault ? ExitCode::Fault : answer.finish == Finish::Cancelled ? ExitCode::Interrupted : ExitCode::Done;
 }
 

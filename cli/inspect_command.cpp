@@ -1,9 +1,8 @@
 // `inspect`: attention and the logit lens for one token of a prompt.
+#include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
-#include "engine_io.h"
 #include "error.h"
-#include "inspect/inspector.h"
 #include "platform/interrupt.h"
 #include "protocol/json_values.h"
 
@@ -21,17 +20,16 @@ struct AttentionRow {
     std::span<const float> weights;
 };
 
-// Before the weights are loaded.
-InspectionWants inspectionWantsOf(const Arguments& arguments, const Model& model) {
+InspectionWants inspectionWantsOf(const Arguments& arguments, const ModelOpened& model) {
     const auto requireBelow = [&model](const char* noun, std::optional<int> value, std::ptrdiff_t count) {
         if (value && (*value < 0 || *value >= count)) {
             throw Error("--{0} is {1}, but {2} has {0}s 0 to {3}.", noun, *value, model.name, count - 1);
         }
     };
-    requireBelow("layer", arguments.layer, std::ssize(model.spec.layers));
-    requireBelow("head", arguments.head, model.spec.heads);
+    requireBelow("layer", arguments.layer, model.layers);
+    requireBelow("head", arguments.head, model.heads);
     InspectionWants wants{.attentionMeans = !arguments.layer, .lens = true};
-    for (int layer = 0; layer < std::ssize(model.spec.layers); ++layer) {
+    for (int layer = 0; layer < model.layers; ++layer) {
         if (arguments.layer ? layer == *arguments.layer : arguments.head.has_value()) {
             wants.attention.insert(layer);
         }
@@ -54,23 +52,20 @@ std::vector<AttentionRow> attentionRowsOf(const Findings& findings, std::optiona
     return rows;
 }
 
-std::string inspectedLabelOf(TokenId id, const Model& model) {
-    return model.tokenizer ? model.tokenizer->labelOf(id) : "";
-}
-
 // In quotes and with JSON's escapes, so that a row stays one line.
-std::string quotedToken(TokenId id, const Model& model) {
-    return model.tokenizer ? OrderedJson(model.tokenizer->labelOf(id)).dump() : fmt::format("<id {}>", id);
+template <typename Token>
+std::string quotedToken(const Token& token) {
+    return token.label.empty() ? fmt::format("<id {}>", token.id) : OrderedJson(token.label).dump();
 }
 
-std::string lensTable(std::span<const LensLayer> lens, const Model& model) {
+std::string lensTable(std::span<const LensLayer> lens) {
     const std::optional<ScoredToken>& next = lens.front().prediction.actual;
     std::string table =
         fmt::format("Logit lens\nlayer   residual  entropy    prob  {}\n",
-                    next ? fmt::format("{:20}  rank of {}", "likeliest", quotedToken(next->id, model)) : "likeliest");
+                    next ? fmt::format("{:20}  rank of {}", "likeliest", quotedToken(*next)) : "likeliest");
     for (std::size_t layer = 0; layer < lens.size(); ++layer) {
         const Prediction& prediction = lens[layer].prediction;
-        const std::string likeliest = quotedToken(prediction.top.front().id, model);
+        const std::string likeliest = quotedToken(prediction.top.front());
         table += fmt::format("{:5} {:10.1f} {:8.2f} {:6.1f}%  {}\n", layer, lens[layer].residualNorm,
                              prediction.entropy, 100 * prediction.top.front().probability,
                              next ? fmt::format("{:20}  {}", likeliest, prediction.rank) : likeliest);
@@ -78,7 +73,7 @@ std::string lensTable(std::span<const LensLayer> lens, const Model& model) {
     return table;
 }
 
-std::string attentionTable(std::span<const AttentionRow> rows, std::span<const TokenId> tokens, const Model& model) {
+std::string attentionTable(std::span<const AttentionRow> rows, std::span<const PromptToken> tokens) {
     std::string table = "Attention\nlayer  head  heaviest positions\n";
     for (const AttentionRow& row : rows) {
         std::vector<int> order(row.weights.size());
@@ -87,9 +82,8 @@ std::string attentionTable(std::span<const AttentionRow> rows, std::span<const T
         order.resize(std::min(order.size(), listedPositions));
         table += fmt::format("{:5} {:>5}", row.layer, row.head ? std::to_string(*row.head) : "mean");
         for (const int index : order) {
-            table +=
-                fmt::format("  {:3.0f}% {:20}", 100 * row.weights[index],
-                            fmt::format("{} {}", row.first + index, quotedToken(tokens[row.first + index], model)));
+            table += fmt::format("  {:3.0f}% {:20}", 100 * row.weights[index],
+                                 fmt::format("{} {}", row.first + index, quotedToken(tokens[row.first + index])));
         }
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     }
@@ -117,11 +111,11 @@ OrderedJson lensJson(std::span<const LensLayer> lens) {
     return layers;
 }
 
-std::string inspectionLine(const InspectionRequest& request, const Findings& findings,
-                           std::span<const AttentionRow> rows, const Model& model) {
+std::string inspectionLine(int position, std::span<const PromptToken> prompt, const Findings& findings,
+                           std::span<const AttentionRow> rows) {
     OrderedJson tokens = OrderedJson::array();
-    for (const TokenId id : request.tokens) {
-        tokens.push_back({{"id", id}, {"text", inspectedLabelOf(id, model)}});
+    for (const PromptToken& token : prompt) {
+        tokens.push_back({{"id", token.id}, {"text", token.label}});
     }
     OrderedJson attention = OrderedJson::array();
     for (const AttentionRow& row : rows) {
@@ -130,7 +124,7 @@ std::string inspectionLine(const InspectionRequest& request, const Findings& fin
         attention.push_back(
             {{"layer", row.layer}, {"head", orNull(row.head)}, {"first", row.first}, {"weights", weights}});
     }
-    return toLine({{"position", request.position},
+    return toLine({{"position", position},
                    {"tokens", std::move(tokens)},
                    {"lens", lensJson(findings.lens)},
                    {"attention", std::move(attention)},
@@ -146,19 +140,17 @@ ExitCode runInspect(const Arguments& arguments) {
     const Prompt prompt = requestOf(arguments).prompt;
     const bool isChat = std::holds_alternative<std::vector<Message>>(prompt);
     const InterruptScope interrupt;
-    Model opened = openModelOf(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
-    InspectionRequest request{.wants = inspectionWantsOf(arguments, opened)};
-    const auto engine = startEngine(std::move(opened), arguments.engine, interrupt.token());
-    const Model& model = engine->model();
+    Client client;
+    InspectionRequest request;
+    client.load(
+        arguments, {arguments.model, arguments.engine, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer},
+        interrupt.token(), [&](const ModelOpened& model) { request.wants = inspectionWantsOf(arguments, model); });
     if (isChat) {
-        noteMissingTemplate(*engine);
+        noteMissingTemplate(client.model());
     }
-    if (arguments.tokens) {
-        request.tokens = *arguments.tokens;
-    } else {
-        const ContextWindow context(model, prompt, engine->options().contextTokens, arguments.engine.onFull, printNote);
-        request.tokens.assign(context.tokens().begin(), context.tokens().end());
-    }
+    const std::vector<PromptToken> tokens =
+        client.resultOf<PromptLaidOut>(EncodePrompt{prompt}, interrupt.token()).layout.ownTokens;
+    std::ranges::transform(tokens, std::back_inserter(request.tokens), &PromptToken::id);
     request.promptTokens = static_cast<int>(request.tokens.size());
     request.position = arguments.position.value_or(request.promptTokens - 1);
     if (request.position < 0 || request.position >= request.promptTokens) {
@@ -166,18 +158,14 @@ ExitCode runInspect(const Arguments& arguments) {
                     request.promptTokens - 1);
     }
 
-    Findings findings = Inspector(*engine).inspect(request, interrupt.token());
-    if (findings.fault && engine->recoverOnCpu(*findings.fault)) {
-        noteFallback(*engine);
-        findings = Inspector(*engine).inspect(request, interrupt.token());
-    }
+    const Findings findings = *client.resultOf<SharedFindings>(request, interrupt.token());
     const std::vector<AttentionRow> rows = attentionRowsOf(findings, arguments.head);
     if (arguments.json) {
-        printResult(inspectionLine(request, findings, rows, model));
+        printResult(inspectionLine(request.position, tokens, findings, rows));
     } else if (!findings.fault) {
         printResult(fmt::format("The step that feeds in {} at position {}\n\n{}\n{}",
-                                quotedToken(request.tokens[request.position], model), request.position,
-                                lensTable(findings.lens, model), attentionTable(rows, request.tokens, model)));
+                                quotedToken(tokens[request.position]), request.position, lensTable(findings.lens),
+                                attentionTable(rows, tokens)));
     }
     return findings.fault ? reportFault(*findings.fault) : ExitCode::Done;
 }

@@ -3,7 +3,6 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
-#include "log.h"
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
 #include "program_run.h"
@@ -28,14 +27,10 @@ ExitCode run(int count, const char* const* words) {
         return arguments.command(arguments);
     } catch (const Cancelled&) {
         return ExitCode::Interrupted;
-    } catch (const Error& error) {
-        printNote(fmt::format("kvscope-cli: {}", error.what()));
-        return ExitCode::BadInput;
-    } catch (const std::exception& error) {
-        const std::string message = fmt::format("Unexpected failure: {}.", error.what());
-        logError(message);
-        printNote("kvscope-cli: " + message);
-        return ExitCode::Fault;
+    } catch (const std::exception& exception) {
+        const Failure failure = failureOf(exception);
+        printNote("kvscope-cli: " + failure.message);
+        return failure.kind == ErrorKind::Unexpected ? ExitCode::Fault : ExitCode::BadInput;
     }
 }
 

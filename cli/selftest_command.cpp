@@ -1,14 +1,10 @@
 // `selftest`.
 #include "capture/environment.h"
+#include "client.h"
 #include "commands.h"
 #include "console.h"
-#include "cpu/cpu_device.h"
-#include "cuda/cuda_device.h"
-#include "cuda/gpu_presence.h"
-#include "diagnose/selftest.h"
 #include "platform/interrupt.h"
 #include "protocol/json_lines.h"
-#include "selftest/gpu_verdicts.h"
 
 #include <algorithm>
 
@@ -42,57 +38,16 @@ std::string selfTestTable(const SelfTestReport& report) {
     return table;
 }
 
-bool testAndReport(std::unique_ptr<Device> device, const Arguments& arguments, const std::stop_token& stop) {
-    ProgressBar bar;
-    const SelfTestReport report = runSelfTest(std::move(device), arguments.engine, bar.callback(), stop);
-    bar.clear();
-    try {
-        if (report.device.id != "cpu") {
-            rememberVerdict(report);
-        }
-    } catch (const Error& error) {
-        printNote(fmt::format("--device auto will not know of this result. {}", error.what()));
-    }
-    printResult(arguments.json ? selfTestLine(report) : selfTestTable(report));
-    return report.passed();
-}
-
-std::unique_ptr<Device> startNamedDevice(const EngineOptions& options) {
-    const std::optional<int> ordinal = gpuOrdinalOf(options.device);
-    try {
-        return ordinal ? makeCudaDevice(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads);
-    } catch (const Error& error) {
-        throw Error("--device {} cannot be used. {}", options.device, error.what());
-    }
-}
-
-// Every GPU that starts, or else the CPU.
-bool testWhatAutoWouldUse(const Arguments& arguments, const std::stop_token& stop) {
-    std::vector<GpuListing> gpus = listGpus();
-    if (gpus.empty() && hasNvidiaGpu()) {
-        gpus.emplace_back();  // starting the one that cannot be used says why
-    }
-    std::optional<bool> passed;
-    for (const GpuListing& listing : gpus) {
-        std::unique_ptr<Device> gpu;
-        try {
-            gpu = makeCudaDevice(listing.ordinal, arguments.engine.cublasFolder);
-        } catch (const Error& error) {
-            printNote(fmt::format("cuda:{} is not tested. {}", listing.ordinal, error.what()));
-            continue;
-        }
-        passed = testAndReport(std::move(gpu), arguments, stop) && passed.value_or(true);
-    }
-    return passed ? *passed : testAndReport(makeCpuDevice(arguments.engine.threads), arguments, stop);
-}
-
 }  // namespace
 
 ExitCode runSelfTestCommand(const Arguments& arguments) {
     const InterruptScope interrupt;
-    const bool passed = arguments.engine.device == "auto"
-                            ? testWhatAutoWouldUse(arguments, interrupt.token())
-                            : testAndReport(startNamedDevice(arguments.engine), arguments, interrupt.token());
+    bool passed = true;
+    Client().run(TestDevices{arguments.engine}, interrupt.token(),
+                 Client::on<SelfTestReport>([&](const SelfTestReport& report) {
+                     printResult(arguments.json ? selfTestLine(report) : selfTestTable(report));
+                     passed = passed && report.passed();
+                 }));
     return passed ? ExitCode::Done : ExitCode::Fault;
 }
 

@@ -24,6 +24,14 @@ std::vector<std::size_t> findTurnStarts(std::span<const Message> messages) {
 
 }  // namespace
 
+PromptLayout layoutOfIds(const Model& model, std::span<const TokenId> ids) {
+    PromptLayout layout;
+    for (const TokenId id : ids) {
+        layout.ownTokens.push_back({id, model.tokenizer ? model.tokenizer->labelOf(id) : ""});
+    }
+    return layout;
+}
+
 ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int contextTokens, OnFull onFull,
                              NoticeCallback onNotice)
     : model_(model), contextTokens_(contextTokens), onNotice_(std::move(onNotice)), variables_(prompt.variables) {
@@ -111,7 +119,7 @@ PromptLayout ContextWindow::layout(std::span<const TokenId> opening, const std::
                                       found.droppedMessages + static_cast<int>(kept.size() - systemMessages)),
                           std::back_inserter(tokens));
     } else {
-        std::ranges::transform(encoded_, std::back_inserter(tokens), [](TokenId id) { return PromptToken{id}; });
+        tokens = layoutOfIds(model_, encoded_).ownTokens;
     }
     const auto firstDropped = tokens.begin() + (messages_.empty() ? 1 : promptTokens_);
     const auto dropped = static_cast<int>(std::min<std::ptrdiff_t>(droppedTokens_, tokens.end() - firstDropped));

@@ -11,6 +11,9 @@ namespace kvscope {
 
 using NoticeCallback = std::function<void(const std::string&)>;
 
+// Token ids that no message gave, with their labels if the model has a tokenizer.
+PromptLayout layoutOfIds(const Model& model, std::span<const TokenId> ids);
+
 // The tokens that the model is to see: the prompt, then the answer so far.
 class ContextWindow {
 public:

@@ -2,6 +2,7 @@
 
 #include "engine/scheduler.h"
 #include "error.h"
+#include "protocol/command.h"
 #include "sampling_math.h"
 
 #include <algorithm>
@@ -41,6 +42,22 @@ void timeKernelsOn(std::span<const PlacedLayers> parts, const Work& work, std::v
     }
 }
 
+// Under a split, this is the rate at which the devices' weights can be read one after another.
+double measureReadBandwidth(Engine& engine) {
+    try {
+        double bytes = 0;
+        double seconds = 0;
+        for (const auto& [device, layers] : engine.decoder().parts()) {
+            const auto share = static_cast<double>(engine.model().weights.bytesOf(layers));
+            bytes += share;
+            seconds += share / device->measureReadBandwidth();
+        }
+        return bytes / seconds;
+    } catch (const DeviceFailure& failure) {
+        throw Error("Cannot measure the memory of {}. {}", engine.summary().deviceId, failure.what());
+    }
+}
+
 class Benchmark {
 public:
     Benchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop)
@@ -76,7 +93,7 @@ public:
         if (result_.decodeTokensPerSecond) {
             result_.decodeGigabytesPerSecond = *result_.decodeTokensPerSecond * bytesReadPerToken_ / 1e9;
         }
-        result_.memoryGigabytesPerSecond = engine_.measureReadBandwidth() / 1e9;
+        result_.memoryGigabytesPerSecond = measureReadBandwidth(engine_) / 1e9;
         return result_;
     }
 
@@ -118,15 +135,13 @@ private:
                 slotsRead += layer.last - layer.first + 1;
             }
         };
-        Scheduler scheduler(engine_, plan_.sequences);
         for (int sequence = 0; sequence < plan_.sequences; ++sequence) {
-            scheduler.add(
-                requestFor(withNewIds(depth, isBatch || depth.empty() ? 1 : 0), plan_.decodeTokens + 1, count));
+            add(withNewIds(depth, isBatch || depth.empty() ? 1 : 0), plan_.decodeTokens + 1, count);
         }
-        while (startedSequences < plan_.sequences && step(scheduler)) {
+        while (startedSequences < plan_.sequences && engine_.scheduler().step()) {
         }
         tokens = slotsRead = 0;
-        const double seconds = secondsOf([&] { finish(scheduler); }, kernels);
+        const double seconds = secondsOf([&] { finish(); }, kernels);
 
         const Model& model = engine_.model();
         const double slotBytes = 2.0 * sizeof(std::uint16_t) * model.spec.kvHeads * model.spec.headDim;
@@ -160,8 +175,8 @@ private:
         return ids;
     }
 
-    Request requestFor(const std::vector<TokenId>& prompt, int answerTokens,
-                       const std::function<void(const StepRecord&)>& onStep = {}) {
+    void add(const std::vector<TokenId>& prompt, int answerTokens,
+             const std::function<void(const StepRecord&)>& onStep = {}) {
         const auto noteStep = [this, onStep](const SharedStepRecord& record) {
             lastStepEnd_ = Clock::now();
             result_.computedTokens += record->fedTokens;
@@ -169,35 +184,31 @@ private:
                 onStep(*record);
             }
         };
-        return {.prompt = prompt,
-                .options = {.sampling = {.seed = 0}, .maxTokens = answerTokens, .ignoreEos = true},
-                .listener = {.onStep = noteStep},
-                .stop = stop_};
-    }
-
-    // Returns whether there is more to do.
-    bool step(Scheduler& scheduler) {
-        for (const Answer& answer : scheduler.step()) {
-            throwIfCancelled(stop_);
-            if (answer.error) {
-                throw Error("{}", *answer.error);
-            }
+        const auto noteEnd = [this](const Answer& answer) {
+            error_ = error_ ? error_ : answer.error;
             if (!result_.fault) {
                 result_.fault = answer.fault ? answer.fault : answer.recoveredFault;
             }
-        }
-        return !scheduler.isIdle();
+        };
+        engine_.scheduler().add(std::make_unique<Generation>(
+            engine_, Request{.prompt = prompt,
+                             .options = {.sampling = {.seed = 0}, .maxTokens = answerTokens, .ignoreEos = true},
+                             .listener = {.onStep = noteStep, .onEnd = noteEnd},
+                             .stop = stop_}));
     }
 
-    void finish(Scheduler& scheduler) {
-        while (step(scheduler)) {
+    void finish() {
+        while (engine_.scheduler().step()) {
+        }
+        throwIfCancelled(stop_);
+        if (error_) {
+            throw Error("{}", *error_);
         }
     }
 
     void generate(const std::vector<TokenId>& prompt, int answerTokens) {
-        Scheduler scheduler(engine_, 1);
-        scheduler.add(requestFor(prompt, answerTokens));
-        finish(scheduler);
+        add(prompt, answerTokens);
+        finish();
     }
 
     Engine& engine_;
@@ -207,29 +218,19 @@ private:
     Clock::time_point lastStepEnd_;
     double bytesReadPerToken_ = 0;
     BenchmarkResult result_;
+    std::optional<std::string> error_;
 };
 
 }  // namespace
-
-int contextTokensFor(const BenchmarkPlan& plan) {
-    const auto require = [](const char* option, int value, int least, int most = 1 << 24) {
-        if (value < least || value > most) {
-            throw Error("{} is {}, but must be from {} to {}.", option, value, least, most);
-        }
-    };
-    require("-p", plan.promptTokens, 0);
-    require("-n", plan.decodeTokens, 0);
-    require("--depth", plan.depthTokens, 0);
-    require("--repeats", plan.repeats, 1);
-    require("--sequences", plan.sequences, 1, maxParallel);
-    const int decodingStart = plan.sequences > 1 ? plan.depthTokens + 1 : std::max(plan.depthTokens, 1);
-    return std::max(plan.depthTokens + std::max(plan.promptTokens, 1), decodingStart + plan.decodeTokens) + 1;
-}
 
 BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop) {
     if (const int needed = contextTokensFor(plan); needed > engine.summary().contextTokens) {
         throw Error("The benchmark needs a context of {} tokens, and this one holds {}. Lower -p, -n or --depth.",
                     needed, engine.summary().contextTokens);
+    }
+    if (!engine.scheduler().isIdle() || !engine.scheduler().hasRoomFor(plan.sequences)) {
+        throw Error(ErrorKind::Busy, "The benchmark needs the engine to itself, with room for {} sequences.",
+                    plan.sequences);
     }
     // Under `auto` the CPU takes over from a lost GPU, which would destroy the device that is timing its kernels.
     if (plan.timesKernels && engine.options().device == "auto" && engine.options().split.empty()) {

@@ -9,9 +9,6 @@ namespace kvscope {
 
 class Engine;
 
-// The context that the plan needs. Throws an Error for a plan that makes no sense.
-int contextTokensFor(const BenchmarkPlan& plan);
-
 // The engine's `parallel` must allow the plan's sequences. Throws an Error or Cancelled.
 BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop);
 

@@ -15,6 +15,9 @@ DoctorCheck guarded(const char* name, const std::function<DoctorCheck()>& check)
     try {
         return check();
     } catch (const Error& error) {
+        if (error.kind() == ErrorKind::Busy) {
+            throw;  // it says nothing about the model
+        }
         return {name, Status::Failed, error.what()};
     } catch (const DeviceFailure& failure) {
         return {name, Status::Failed, failure.what()};
@@ -49,7 +52,7 @@ DoctorCheck checkCache(Engine& engine, const std::stop_token& stop) {
         tokens[index] = static_cast<TokenId>((index + 1) * 7919 % spec.vocabulary);
     }
     const auto lastLogits = [&](std::size_t singleSteps, bool slides) {
-        const auto sequence = engine.decoder().makeSequence();
+        const auto sequence = engine.makeGuestSequence();
         if (!slides) {
             sequence->tables().keepEverything();
         }
@@ -57,7 +60,7 @@ DoctorCheck checkCache(Engine& engine, const std::stop_token& stop) {
         std::vector<float> logits;
         const StepProbe probe{.onLogits = [&](std::span<const float> row) { logits.assign(row.begin(), row.end()); }};
         while (!fault && sequence->tokens().size() < tokens.size()) {
-            throwIfCancelled(stop);
+            engine.giveWay(stop);
             const Feed feed{sequence.get(), std::span(tokens).subspan(sequence->tokens().size(), 1)};
             fault = faultOf(engine.step({&feed, 1}, Sampling::Draw, probe).front());
         }
@@ -82,21 +85,7 @@ DoctorCheck checkCache(Engine& engine, const std::stop_token& stop) {
 
 }  // namespace
 
-std::string_view nameOf(DoctorCheck::Status status) {
-    switch (status) {
-    case Status::Ok: return "ok";
-    case Status::Warning: return "warning";
-    case Status::Failed: return "failed";
-    case Status::Skipped: return "skipped";
-    }
-    return "unknown";
-}
-
-bool DoctorReport::passed() const {
-    return std::none_of(checks.begin(), checks.end(), [](const auto& check) { return check.status == Status::Failed; });
-}
-
-DoctorReport examineModel(const DoctorRequest& request, Engine* loaded, const ProgressCallback& onProgress,
+DoctorReport examineModel(const ExamineModel& request, Engine* loaded, const ProgressCallback& onProgress,
                           const std::stop_token& stop) {
     const ModelPlaces places =
         locateModelPlaces(request.model, request.options.adapter, ModelFiles::All, onProgress, stop);
@@ -118,11 +107,13 @@ DoctorReport examineModel(const DoctorRequest& request, Engine* loaded, const Pr
 
     std::unique_ptr<Engine> own;
     Engine* engine = nullptr;
+    std::unique_lock<TurnLock> turn;
     checks.push_back(
         !canRun ? DoctorCheck{"memory", Status::Skipped, "The tensors must be mended first."} : guarded("memory", [&] {
             if (loaded != nullptr && loaded->model().weights.fingerprint == model.weights.fingerprint &&
                 loaded->model().name == model.name) {
                 engine = loaded;
+                turn = std::unique_lock(loaded->turns());
             } else {
                 own = std::make_unique<Engine>(std::move(model), request.options, onProgress, stop);
                 engine = own.get();

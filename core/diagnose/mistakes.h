@@ -6,9 +6,6 @@
 
 namespace kvscope {
 
-// Throws an Error that lists the scenarios.
-const LabScenario& labScenarioNamed(std::string_view name);
-
 // It must live until its step has run.
 class Mistake {
 public:

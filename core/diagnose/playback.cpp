@@ -84,7 +84,7 @@ bool Playback::catchUp(int step, const CapturedFeed& feed) {
     const CapturedSequence& captured = recording_.sequences[feed.sequence];
     const auto wanted = std::span(captured.tokens).first(feed.position + 1);
     if (!lane.sequence) {
-        lane = {engine_.decoder().makeSequence(), std::nullopt, feed.position};
+        lane = {engine_.makeGuestSequence(), std::nullopt, feed.position};
         lane.sequence->setSampler(captured.sampler, false, captured.promptTokens);
         if (captured.sharesWith && lanes_[*captured.sharesWith].sequence) {
             lane.sequence->sharePrefix(*lanes_[*captured.sharesWith].sequence);
@@ -103,7 +103,7 @@ bool Playback::catchUp(int step, const CapturedFeed& feed) {
 }
 
 CapturedStep Playback::runStep(int index, const std::vector<CapturedFeed>& planned, bool makesMistake) {
-    throwIfCancelled(stop_);
+    engine_.giveWay(stop_);
     CapturedStep step{.draws = script_.steps[index].draws};
     std::vector<Feed> feeds;
     std::vector<float> logits;

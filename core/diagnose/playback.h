@@ -30,7 +30,7 @@ public:
 
 private:
     struct Lane {
-        std::unique_ptr<Sequence> sequence;
+        std::shared_ptr<Sequence> sequence;
         std::optional<int> faultStep;
         int cachedTokens = -1;  // when it was first fed
     };

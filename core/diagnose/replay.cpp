@@ -28,26 +28,6 @@ std::string summarise(const ReplayResult& result) {
 
 }  // namespace
 
-EngineOptions optionsForReplay(const Capture& capture, const Model& model, EngineOptions chosen) {
-    if (chosen.device == "auto" && chosen.split.empty() && capture.model.deviceId == "cpu") {
-        chosen.device = "cpu";
-    }
-    if (chosen.contextTokens == 0) {
-        chosen.contextTokens = std::min(capture.model.contextTokens, model.spec.maxContextTokens);
-    }
-    if (chosen.chunkTokens == 0) {
-        chosen.chunkTokens = capture.chunkTokens;
-    }
-    if (chosen.cache == CacheMode::Hybrid) {
-        chosen.cache = capture.cache;
-    }
-    chosen.parallel = std::max(chosen.parallel, static_cast<int>(capture.sequences.size()));
-    if (capture.chunkTokens > chosen.contextTokens) {  // its steps had room for a token of every sequence
-        chosen.parallel = std::clamp(capture.chunkTokens, chosen.parallel, maxParallel);
-    }
-    return chosen;
-}
-
 ReplayResult replay(Engine& engine, const Capture& capture, const std::stop_token& stop) {
     const Environment here = currentEnvironment();
     const std::string& device = engine.summary().deviceId;

@@ -1,6 +1,10 @@
 #include "diagnose/selftest.h"
 
+#include "cpu/cpu_device.h"
+#include "cuda/cuda_device.h"
+#include "cuda/gpu_presence.h"
 #include "diagnose/synthetic_checks.h"
+#include "selftest/gpu_verdicts.h"
 
 namespace kvscope {
 
@@ -19,6 +23,42 @@ SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& 
         }
     }
     return report;
+}
+
+void testDevices(const EngineOptions& options, const std::function<void(SelfTestReport)>& onReport,
+                 const std::function<void(const std::string&)>& onNotice, const ProgressCallback& onProgress,
+                 const std::stop_token& stop) {
+    const bool isAutomatic = options.device == "auto";
+    std::vector<GpuListing> gpus = isAutomatic ? listGpus() : std::vector<GpuListing>();
+    // If no GPU is listed, the attempt to start one says why it cannot be used.
+    if (const auto ordinal = gpuOrdinalOf(options.device);
+        ordinal && gpus.empty() && (!isAutomatic || hasNvidiaGpu())) {
+        gpus.emplace_back().ordinal = *ordinal;
+    }
+    bool hasTested = false;
+    for (const GpuListing& listing : gpus) {
+        std::unique_ptr<Device> gpu;
+        try {
+            gpu = makeCudaDevice(listing.ordinal, options.cublasFolder);
+        } catch (const Error& error) {
+            if (!isAutomatic) {
+                throw Error("--device {} cannot be used. {}", options.device, error.what());
+            }
+            onNotice(fmt::format("cuda:{} is not tested. {}", listing.ordinal, error.what()));
+            continue;
+        }
+        const SelfTestReport report = runSelfTest(std::move(gpu), options, onProgress, stop);
+        try {
+            rememberVerdict(report);
+        } catch (const Error& error) {
+            onNotice(fmt::format("--device auto will not know of this result. {}", error.what()));
+        }
+        onReport(report);
+        hasTested = true;
+    }
+    if (!hasTested) {
+        onReport(runSelfTest(makeCpuDevice(options.threads), options, onProgress, stop));
+    }
 }
 
 }  // namespace kvscope

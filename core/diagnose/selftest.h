@@ -11,4 +11,10 @@ namespace kvscope {
 SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& options,
                            const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
+// Tests the device that `options` name. Under `auto` it tests every GPU that starts, or else the CPU. Each GPU's
+// result is remembered for `auto`. Throws an Error or Cancelled.
+void testDevices(const EngineOptions& options, const std::function<void(SelfTestReport)>& onReport,
+                 const std::function<void(const std::string&)>& onNotice, const ProgressCallback& onProgress,
+                 const std::stop_token& stop);
+
 }  // namespace kvscope

@@ -35,6 +35,7 @@ public:
     // Sends [rows, hidden] through the final norm and the head. Throws DeviceFailure.
     void readLogitsOf(std::span<const float> residuals, const LogitsCallback& onRows);
 
+    const Placement& placement() const { return placement_; }
     std::span<const PlacedLayers> parts() const { return placement_.parts; }
     std::span<const MemoryBudget> budgets() const { return budgets_; }  // per part, as they stood before the load
     KvCache& cache() { return cache_; }

@@ -16,6 +16,7 @@ namespace kvscope {
 namespace {
 
 constexpr int largestDefaultContext = 8192;
+constexpr int guestChunkTokens = 32;  // while answers are decoding, so that each of their tokens waits only briefly
 constexpr float interactiveTemperature = 0.6F;
 constexpr float interactiveTopP = 0.9F;
 constexpr const char* restartAdvice = " The GPU can be used again after KVScope is restarted.";
@@ -60,7 +61,7 @@ void describePlacement(const Placement& placement, ModelSummary& summary) {
     }
 }
 
-// Where there are no step records, this holds the one step that feeds the faulty token.
+// For a fault that has no step records. The capture holds only the step that feeds the faulty token.
 SharedCapture captureOfFault(Engine& engine, std::span<const TokenId> tokens, const Fault& fault) {
     Capture capture = newCapture(engine);
     capture.sequences = {{.tokens = {tokens.begin(), tokens.end()}, .promptTokens = static_cast<int>(tokens.size())}};
@@ -94,7 +95,7 @@ int Engine::contextTokensFor(const Model& model, const EngineOptions& options) {
 
 Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback& onProgress,
                const std::stop_token& stop)
-    : model_(std::move(model)), options_(options), chatHistory_(options.parallel) {
+    : model_(std::move(model)), options_(options) {
     check(model_, options);
     options_.contextTokens = contextTokensFor(model_, options);
     summary_ = {.name = model_.name,
@@ -114,7 +115,19 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
     for (const WeightType type : model_.weights.types) {
         addToList(summary_.weightTypes, ", ", factsOf(type).name);
     }
+    place(options, onProgress, stop);
+    options_.contextTokens = summary_.contextTokens;
+    if (model_.tokenizer) {
+        grammars_ =
+            std::make_unique<GrammarCompiler>(*model_.tokenizer, model_.spec.vocabulary, model_.generation.endTokens);
+    }
+    scheduler_ = std::make_unique<Scheduler>(*this);
+}
 
+Engine::~Engine() = default;
+
+// `options` are as the user gave them: `auto` may shrink only a context that they leave open.
+void Engine::place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop) {
     if (isAutomatic(options) && !hasNvidiaGpu()) {
         startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
         return;
@@ -150,15 +163,13 @@ CacheShape Engine::cacheShape() const {
 }
 
 void Engine::startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop) {
-    ModelSummary summary = summary_;
-    describePlacement(placement, summary);
     std::map<std::string, std::string> deviceNames;
     for (const PlacedLayers& part : placement.parts) {
         deviceNames[part.device->description().id] = part.device->description().name;
     }
     try {
-        auto decoder = std::make_unique<Decoder>(std::move(placement), model_, onProgress, stop);
-        sequences_ = std::make_unique<SequenceStore>(*decoder, summary.contextTokens);
+        auto decoder = std::make_shared<Decoder>(std::move(placement), model_, onProgress, stop);
+        sequences_ = std::make_unique<SequenceStore>(*decoder, decoder->placement().shape.contextTokens);
         decoder_ = std::move(decoder);
     } catch (const DeviceFailure& failure) {
         if (failure.kind == FaultKind::OutOfMemory) {
@@ -168,33 +179,66 @@ void Engine::startOn(Placement placement, const ProgressCallback& onProgress, co
         throw Error("{} ({}) failed while {} was loading. {}", failure.device, deviceNames[failure.device], model_.name,
                     failure.what());
     }
-    summary_ = std::move(summary);
-    options_.contextTokens = summary_.contextTokens;
+    describePlacement(decoder_->placement(), summary_);
     logInfo(fmt::format("Loaded {} ({}, {} in {}) on {} ({}; {}), context {}", model_.name, model_.spec.family,
                         formatBytes(model_.weights.totalBytes), summary_.weightTypes, summary_.deviceId,
                         summary_.deviceName, summary_.deviceDetail, summary_.contextTokens));
 }
 
-Answer Engine::generate(const Prompt& prompt, const AnswerOptions& options, const AnswerListener& listener,
+Answer Engine::generate(const Prompt& prompt, const AnswerOptions& options, AnswerListener listener,
                         const std::stop_token& stop) {
-    Scheduler scheduler(*this, 1);
-    scheduler.add({prompt, options, listener, stop});
-    std::vector<Answer> ended;
-    while (ended.empty()) {
-        ended = scheduler.step();
+    std::optional<Answer> ended;
+    listener.onEnd = [&ended](Answer answer) { ended = std::move(answer); };
+    scheduler_->add(std::make_unique<Generation>(*this, Request{prompt, options, std::move(listener), stop}));
+    while (!ended) {
+        scheduler_->step();
     }
-    return std::move(ended.front());
+    return std::move(*ended);
 }
 
 GrammarCompiler& Engine::grammars() {
-    if (!model_.tokenizer) {
+    if (!grammars_) {
         throw Error("{} has no tokenizer, which a schema or a regular expression needs.", model_.name);
     }
-    if (!grammars_) {
-        grammars_ =
-            std::make_unique<GrammarCompiler>(*model_.tokenizer, model_.spec.vocabulary, model_.generation.endTokens);
-    }
     return *grammars_;
+}
+
+std::shared_ptr<Sequence> Engine::makeGuestSequence() {
+    std::shared_ptr<Sequence> sequence(decoder_->makeSequence().release(), [this, decoder = decoder_](Sequence* ended) {
+        std::erase(guestSequences_, ended);
+        std::default_delete<Sequence>()(ended);
+    });
+    guestSequences_.push_back(sequence.get());
+    return sequence;
+}
+
+int Engine::giveWay(const std::stop_token& stop) {
+    throwIfCancelled(stop);
+    if (turns_.isWanted()) {
+        const int evictions = guestEvictions_;
+        turns_.unlock();
+        turns_.lock();
+        if (guestEvictions_ != evictions) {
+            throw Error(ErrorKind::Busy, "An answer needed this request's memory, or the model moved to another "
+                                         "device. Try again when the answers have ended.");
+        }
+        throwIfCancelled(stop);
+    }
+    return scheduler_->hasUnpausedAnswers() ? std::min(decoder_->chunkTokens(), guestChunkTokens)
+                                            : decoder_->chunkTokens();
+}
+
+// Returns whether any pages were freed. Guests do not evict each other.
+bool Engine::evictGuestsFor(const Sequence* needy) {
+    if (std::ranges::count(guestSequences_, needy) > 0 ||
+        std::ranges::all_of(guestSequences_, [](const Sequence* guest) { return guest->tokens().empty(); })) {
+        return false;
+    }
+    for (Sequence* guest : guestSequences_) {
+        guest->rewind(0);
+    }
+    ++guestEvictions_;
+    return true;
 }
 
 SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const LogitsCallback& onRows,
@@ -206,10 +250,14 @@ SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const Logit
     }
     const std::size_t vocabulary = model_.spec.vocabulary;
     std::size_t passedRows = 0;
-    std::unique_ptr<Sequence> sequence;
+    std::shared_ptr<Sequence> sequence;
     while (passedRows < tokens.size()) {
         if (!sequence) {
-            sequence = makeSequence();
+            try {
+                sequence = makeGuestSequence();
+            } catch (const DeviceFailure& failure) {
+                throw Error("{} cannot hold another sequence. {}", failure.device, failure.what());
+            }
             sequence->expectLength(static_cast<int>(tokens.size()));
         }
         if (options_.cache == CacheMode::Off) {
@@ -218,8 +266,7 @@ SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const Logit
         const std::size_t cachedRows = sequence->tokens().size();
         auto fault = feedAll({sequence.get(), tokens.subspan(cachedRows, passedRows - cachedRows)}, stop);
         if (!fault) {
-            throwIfCancelled(stop);
-            const std::size_t count = std::min<std::size_t>(decoder_->chunkTokens(), tokens.size() - passedRows);
+            const std::size_t count = std::min<std::size_t>(giveWay(stop), tokens.size() - passedRows);
             const Feed feed{sequence.get(), tokens.subspan(passedRows, count)};
             const auto pass = [&](std::span<const float> rows) {
                 onRows(rows);
@@ -228,7 +275,7 @@ SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const Logit
             fault = faultOf(step({&feed, 1}, Sampling::Skip, {.onLogits = pass}).front());
         }
         if (fault) {
-            sequence.reset();  // it must not outlive a lost device
+            sequence.reset();
             if (SharedCapture capture = captureOfFault(*this, tokens, *fault); !recoverOnCpu(*fault)) {
                 return capture;
             }
@@ -237,20 +284,10 @@ SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const Logit
     return nullptr;
 }
 
-std::unique_ptr<Sequence> Engine::makeSequence() {
-    try {
-        return decoder_->makeSequence();
-    } catch (const DeviceFailure& failure) {
-        throw Error("{} cannot hold another sequence. {}", failure.device, failure.what());
-    }
-}
-
 std::optional<Fault> Engine::feedAll(const Feed& feed, const std::stop_token& stop) {
-    const std::size_t chunkTokens = decoder_->chunkTokens();
-    for (std::size_t first = 0; first < feed.tokens.size(); first += chunkTokens) {
-        throwIfCancelled(stop);
-        Feed chunk = feed;
-        chunk.tokens = feed.tokens.subspan(first, std::min(chunkTokens, feed.tokens.size() - first));
+    Feed chunk = feed;
+    for (std::span rest = feed.tokens; !rest.empty(); rest = rest.subspan(chunk.tokens.size())) {
+        chunk.tokens = rest.first(std::min<std::size_t>(giveWay(stop), rest.size()));
         if (auto fault = faultOf(step({&chunk, 1}, Sampling::Skip).front())) {
             return fault;
         }
@@ -275,7 +312,8 @@ std::vector<FeedResult> Engine::step(std::span<const Feed> feeds, Sampling sampl
             }
         }
     } catch (const DeviceFailure& failure) {
-        if (failure.kind == FaultKind::OutOfMemory && sequences_->makeRoom()) {
+        if (failure.kind == FaultKind::OutOfMemory &&
+            (evictGuestsFor(feeds.front().sequence) || sequences_->makeRoom())) {
             return step(feeds, sampling, probe);
         }
         for (const Feed& feed : feeds) {
@@ -323,27 +361,18 @@ bool Engine::recoverOnCpu(const Fault& fault) {
         return false;
     }
     summary_.deviceFallback = fault.message + restartAdvice;
+    guestSequences_.clear();
+    ++guestEvictions_;
+    if (onDeviceChanged) {
+        onDeviceChanged();
+    }
+    scheduler_->restartOnCpu(fault);
     return true;
 }
 
 SharedCapture Engine::takeEarlyLoss(std::span<const TokenId> prompt) {
     const std::optional<Fault> loss = std::exchange(earlyLoss_, std::nullopt);
     return loss ? captureOfFault(*this, prompt, *loss) : nullptr;
-}
-
-double Engine::measureReadBandwidth() {
-    try {
-        double bytes = 0;
-        double seconds = 0;
-        for (const auto& [device, layers] : decoder_->parts()) {
-            const auto share = static_cast<double>(model_.weights.bytesOf(layers));
-            bytes += share;
-            seconds += share / device->measureReadBandwidth();
-        }
-        return bytes / seconds;
-    } catch (const DeviceFailure& failure) {
-        throw Error("Cannot measure the memory of {}. {}", summary_.deviceId, failure.what());
-    }
 }
 
 }  // namespace kvscope

@@ -1,20 +1,23 @@
-// A loaded model that answers prompts. It keeps what it has computed, so that a text's start is not computed again.
+// A model on its devices, with its cache and the scheduler that all of its answers share.
 #pragma once
 
 #include "chat/context_window.h"
-#include "engine/chat_history.h"
 #include "engine/sequence_store.h"
+#include "engine/turn_lock.h"
 #include "grammar/grammar.h"
 #include "protocol/answer.h"
 #include "protocol/step_record.h"
 
 namespace kvscope {
 
-// Any may be empty.
+class Scheduler;
+
+// Any of these may be empty.
 struct AnswerListener {
     std::function<void(const SharedStepRecord&)> onStep;
     NoticeCallback onNotice;
     std::function<void(PromptLaidOut)> onLayout;
+    std::function<void(Answer)> onEnd;
 };
 
 using FeedResult = std::variant<StepOutcome, Fault>;
@@ -24,73 +27,84 @@ inline std::optional<Fault> faultOf(const FeedResult& result) {
     return fault != nullptr ? std::optional(*fault) : std::nullopt;
 }
 
-// The sequences of the lab's largest scenario.
+// The number of sequences in the fault lab's largest scenario.
 inline constexpr int labSequences = 4;
 
-// One thread uses it at a time.
+// Threads that share an engine hold `turns()` while they use it. What never changes after the load needs no lock: the
+// model, the options, the grammars, and the parts of the summary that do not describe devices.
 class Engine {
 public:
     // Chooses the devices and puts the model on them. Throws an Error or Cancelled.
     Engine(Model model, const EngineOptions& options, const ProgressCallback& onProgress = {},
            const std::stop_token& stop = {});
+    ~Engine();
 
-    // Throws the Error that the constructor would for these options, without touching a device.
+    // Throws the Error that the constructor would throw for these options, without touching a device.
     static void check(const Model& model, const EngineOptions& options);
     static int contextTokensFor(const Model& model, const EngineOptions& options);
 
     const Model& model() const { return model_; }
     const ModelSummary& summary() const { return summary_; }
     const EngineOptions& options() const { return options_; }
+    GrammarCompiler& grammars();  // throws an Error if the model has no tokenizer
+    TurnLock& turns() { return turns_; }
+    Scheduler& scheduler() { return *scheduler_; }
+    Decoder& decoder() { return *decoder_; }
+    SequenceStore& sequences() { return *sequences_; }
 
-    // Throws an Error if the prompt or the options are refused, or Cancelled while a constraint is compiled. Anything
-    // that goes wrong after that is in the Answer.
-    Answer generate(const Prompt& prompt, const AnswerOptions& options, const AnswerListener& listener = {},
+    // Runs the scheduler until this answer ends. Throws an Error if the prompt or the options are refused, or Cancelled
+    // while a constraint is compiled. Anything that goes wrong after that is in the Answer.
+    Answer generate(const Prompt& prompt, const AnswerOptions& options, AnswerListener listener = {},
                     const std::stop_token& stop = {});
 
-    // Passes on each token's logits, a few rows at a time. Returns null, or the capture of a fault, from whose position
-    // on the rows mean nothing. Throws an Error or Cancelled.
+    // Runs Decoder::step, and turns failed guards and a failed device into faults. If memory is short, it frees pages
+    // and tries again.
+    std::vector<FeedResult> step(std::span<const Feed> feeds, Sampling sampling, const StepProbe& probe = {});
+
+    // Under `auto`, moves the model to the CPU if this fault lost the GPU, and returns whether it did. The decoder and
+    // the sequences are then new ones, and `onDeviceChanged` is called.
+    bool recoverOnCpu(const Fault& fault);
+    std::function<void()> onDeviceChanged;
+
+    // If the GPU was lost before the model was on it, as in its self-test, the first call gives that fault's capture,
+    // so that the first answer can report it. Otherwise the result is null.
+    SharedCapture takeEarlyLoss(std::span<const TokenId> prompt);
+
+    // The rest is for guests: inspections and diagnostics, which run steps of their own between the scheduler's.
+
+    // An answer that runs out of memory takes back the pages of these sequences first. Throws DeviceFailure.
+    std::shared_ptr<Sequence> makeGuestSequence();
+
+    // A guest calls this before each step. It lets the threads that are waiting have their turns, and returns how many
+    // tokens the step may have. Throws Cancelled, or an Error if the guests have lost their pages in the meantime.
+    int giveWay(const std::stop_token& stop);
+
+    // Feeds any number of tokens, chunk by chunk, until there is a fault. Throws an Error or Cancelled.
+    std::optional<Fault> feedAll(const Feed& feed, const std::stop_token& stop);
+
+    // Passes on each token's logits, a few rows at a time. Returns null, or the capture of a fault, in which case the
+    // rows from the fault's position on are meaningless. Throws an Error or Cancelled.
     SharedCapture computeLogits(std::span<const TokenId> tokens, const LogitsCallback& onRows,
                                 const std::stop_token& stop = {});
 
-    // Of several devices, the rate at which their weights can be read one after another.
-    double measureReadBandwidth();
-
-    // What follows is for the code that drives steps itself: answers, replays and the doctor.
-
-    Decoder& decoder() { return *decoder_; }
-    SequenceStore& sequences() { return *sequences_; }
-    ChatHistory& chatHistory() { return chatHistory_; }
-    GrammarCompiler& grammars();  // throws an Error if the model has no tokenizer
-
-    // As Decoder::step, with failed guards and a failed device turned into reports. Short of memory, it has the store
-    // make room, and tries again.
-    std::vector<FeedResult> step(std::span<const Feed> feeds, Sampling sampling, const StepProbe& probe = {});
-
-    // Feeds any number of tokens, chunk by chunk, until a fault. Throws an Error or Cancelled.
-    std::optional<Fault> feedAll(const Feed& feed, const std::stop_token& stop);
-
-    // Under `auto`, moves the model to the CPU if this fault lost the GPU, and returns whether it did. The decoder and
-    // the sequences are then new ones.
-    bool recoverOnCpu(const Fault& fault);
-
-    // If the GPU was lost before the model was on it, as in its self-test: once, the capture of that fault, for the
-    // first answer to report as it would a loss of its own. Else null.
-    SharedCapture takeEarlyLoss(std::span<const TokenId> prompt);
-
 private:
     CacheShape cacheShape() const;
-    std::unique_ptr<Sequence> makeSequence();
+    void place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop);
     void startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop);
+    bool evictGuestsFor(const Sequence* needy);
     Fault reportOf(const StepOutcome& outcome, const Feed& feed, int firstPosition) const;
 
     Model model_;
     EngineOptions options_;  // with the context resolved
     ModelSummary summary_;
     std::optional<Fault> earlyLoss_;
-    std::unique_ptr<Decoder> decoder_;
+    std::shared_ptr<Decoder> decoder_;  // a guest's sequence keeps it alive after a change of device
     std::unique_ptr<SequenceStore> sequences_;
-    ChatHistory chatHistory_;
     std::unique_ptr<GrammarCompiler> grammars_;
+    std::unique_ptr<Scheduler> scheduler_;
+    std::vector<Sequence*> guestSequences_;
+    int guestEvictions_ = 0;
+    TurnLock turns_;
 };
 
 }  // namespace kvscope

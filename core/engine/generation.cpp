@@ -12,6 +12,11 @@
 namespace kvscope {
 namespace {
 
+Request validated(Request request) {
+    validate(request.options);
+    return request;
+}
+
 SamplerSettings resolveSampler(const SamplingOptions& chosen, const SamplingOptions& defaults) {
     return {.repeatPenalty = chosen.repeatPenalty.value_or(*defaults.repeatPenalty),
             .temperature = chosen.temperature.value_or(*defaults.temperature),
@@ -40,13 +45,13 @@ bool hasThinkingTokens(const Tokenizer& tokenizer) {
 }  // namespace
 
 Generation::Generation(Engine& engine, Request request)
-    : engine_(engine), request_(std::move(request)),
-      isInteractiveChat_(engine.options().interactive && std::holds_alternative<std::vector<Message>>(request_.prompt)),
+    : engine_(engine), request_(validated(std::move(request))),
+      isInteractiveChat_(engine.options().interactive && !request_.isBatched &&
+                         std::holds_alternative<std::vector<Message>>(request_.prompt)),
       context_(engine.model(), request_.prompt, engine.options().contextTokens, engine.options().onFull,
                [this](const std::string& notice) { notify(notice); }),
       sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
       text_(stopStringsOf(request_.options, engine.model().generation)),
-      mask_(request_.options.constraint ? engine.model().spec.vocabulary : 0),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
     // A tokenizer that writes a space before every text has the model write one before its answer.
     const Model& model = engine.model();
@@ -54,18 +59,20 @@ Generation::Generation(Engine& engine, Request request)
                          model.tokenizer->addsLeadingSpace() && !context_.continuesMessage();
     if (const auto& constraint = request_.options.constraint) {
         StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop, dropsLeadingSpace_);
-        matcher_ = std::move(started.matcher);
+        mask_ = std::make_unique<AnswerMask>(std::move(started.matcher), model.spec.vocabulary);
         for (const std::string& warning : started.warnings) {
             notify(warning);
         }
     }
-    if (isInteractiveChat_ && engine.options().cache != CacheMode::Off) {
-        answer_.cacheMiss = engine.chatHistory().explain(chat());
-    }
     open();
+    if (mask_ && !finish_) {  // the first mask is often the slowest, and no step has to wait for it here
+        mask_->begin();
+        while (mask_->isBusy(std::chrono::steady_clock::now() + grammarPatience)) {
+        }
+    }
 }
 
-// The opening goes wherever drawn tokens go, shifts and all, but no step is run for it: it is fed in like a prompt.
+// The opening passes through the constraint, the text and the context as sampled tokens do, but is prefilled.
 void Generation::open() {
     const AnswerOpening& opening = request_.options.opening;
     if (!opening.text.empty()) {
@@ -106,14 +113,13 @@ void Generation::force(TokenId id) {
         throw Error("The prompt and the answer so far have more tokens than the context's {}. Raise the context.",
                     engine_.options().contextTokens);
     }
-    if (matcher_) {
-        matcher_->fillMask(mask_.words());
-        if (!mask_.contains(id)) {
+    if (mask_) {
+        if (!mask_->get().contains(id)) {
             throw Error("The constraint does not allow \"{}\" at position {}. Go on from an earlier token, or change "
                         "the constraint.",
                         model.tokenizer->labelOf(id), text().size());
         }
-        matcher_->accept(id);
+        mask_->accept(id);
     }
     context_.append(id);
 }
@@ -134,8 +140,12 @@ void Generation::notify(const std::string& notice) const {
     }
 }
 
-TokenizedChat Generation::chat() const {
-    return {std::get<std::vector<Message>>(request_.prompt), {text().begin(), text().end()}, context_.droppedTurns()};
+std::optional<TokenizedChat> Generation::chat() const {
+    if (!isInteractiveChat_) {
+        return std::nullopt;
+    }
+    return TokenizedChat{
+        std::get<std::vector<Message>>(request_.prompt), {text().begin(), text().end()}, context_.droppedTurns()};
 }
 
 void Generation::start(Sequence& sequence) {
@@ -149,14 +159,14 @@ void Generation::start(Sequence& sequence) {
 
 // Brings the sequence in line with the text, which is new to it or has shifted.
 std::optional<CacheMiss> Generation::resume() {
-    sequence_->setSampler(sampler_, isConstrained(), answer_.tokens.empty() ? context_.promptTokens() : 0);
+    sequence_->setSampler(sampler_, mask_ != nullptr, answer_.tokens.empty() ? context_.promptTokens() : 0);
     if (engine_.options().cache == CacheMode::Off) {
         sequence_->rewind(0);
         sequence_->expectLength(static_cast<int>(text().size()));
         return std::nullopt;
     }
     const std::optional<CacheMiss> miss = engine_.sequences().resume(*sequence_, text(), context_.promptTokens());
-    // What it finds again after a pause, it has computed itself.
+    // Pages that it finds again after being preempted are its own work, and do not count as reused.
     const auto held = static_cast<int>(sequence_->tokens().size());
     reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
     if (isInteractiveChat_) {
@@ -170,26 +180,25 @@ Feed Generation::nextFeed(int mostTokens) const {
     return {sequence_, pending().first(std::min<std::size_t>(pending().size(), mostTokens)), request_.number};
 }
 
-void Generation::computeMask() {
+void Generation::applyMask(std::chrono::steady_clock::time_point deadline) {
     try {
-        matcher_->fillMask(mask_.words());
-        return;
+        if (!mask_->isBusy(deadline)) {
+            sequence_->setMask(mask_->get());
+            return;
+        }
     } catch (const Error& error) {
-        maskError_ = error.what();
+        answer_.error = error.what();
     } catch (const Cancelled&) {
-        maskError_.reset();
+        finish_ = Finish::Cancelled;
     }
-    // The step is under way, and an empty mask would be a fault. What it draws is thrown away.
-    lacksMask_ = true;
-    std::ranges::fill(mask_.words(), ~0U);
+    // The step is under way, and an empty mask would be a fault. The token that it samples is thrown away.
+    TokenMask everything(engine_.model().spec.vocabulary);
+    std::ranges::fill(everything.words(), ~0U);
+    sequence_->setMask(everything);
+    sequence_->abandonStep();
 }
 
 void Generation::absorb(std::int64_t step, const Sample& sample, StepRecord record) {
-    if (lacksMask_) {
-        answer_.error = maskError_;
-        finish_ = maskError_ ? Finish::Error : Finish::Cancelled;
-        return;
-    }
     const bool draws = pending().empty();
     record.promptTokens = context_.promptTokens();
     record.cachedTokens = reusedTokens_;
@@ -213,12 +222,15 @@ void Generation::noteFailed(std::int64_t step, const Feed& feed, int position) {
 
 GeneratedToken Generation::accept(const Sample& sample) {
     GeneratedToken token = generatedTokenOf(engine_.model(), sample, sampler_);
-    if (matcher_) {
+    if (request_.allowedTokens != nullptr && *request_.allowedTokens) {
+        --**request_.allowedTokens;
+    }
+    if (mask_) {
         token.blockedProbability = sample.blockedProbability;
         for (ScoredToken& candidate : token.top) {
-            candidate.blocked = !mask_.contains(candidate.id);
+            candidate.blocked = !mask_->get().contains(candidate.id);
         }
-        matcher_->accept(sample.chosen.id);
+        mask_->accept(sample.chosen.id);
     }
     token.step = static_cast<int>(answer_.tokens.size());
     token.text = write(sample.chosen.id);
@@ -235,7 +247,7 @@ std::string Generation::write(TokenId id) {
 }
 
 std::optional<Finish> Generation::endOfText() const {
-    if ((matcher_ || !request_.options.ignoreEos) && isEndToken(answer_.tokens.back())) {
+    if ((mask_ || !request_.options.ignoreEos) && isEndToken(answer_.tokens.back())) {
         return Finish::Eos;
     }
     return text_.sawStopString() ? std::optional(Finish::Stop) : std::nullopt;
@@ -301,12 +313,9 @@ CapturedSequence Generation::captured() const {
 Answer Generation::finish(Finish finish) {
     answer_.finish = finish;
     answer_.text += text_.finish();
-    answer_.incomplete = matcher_ && finish != Finish::Eos && (finish == Finish::Stop || !matcher_->isComplete());
-    answer_.violation = matcher_ && !answer_.incomplete ? matcher_->violation() : std::nullopt;
-    if (isInteractiveChat_ && hasStarted_) {
-        TokenizedChat answered = chat();
-        answered.messages.push_back({"assistant", answer_.text});
-        engine_.chatHistory().add(std::move(answered));
+    if (mask_) {
+        answer_.incomplete = finish != Finish::Eos && (finish == Finish::Stop || !mask_->matcher().isComplete());
+        answer_.violation = answer_.incomplete ? std::nullopt : mask_->matcher().violation();
     }
     return std::move(answer_);
 }

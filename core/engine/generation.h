@@ -1,6 +1,8 @@
 // One answer under way: its text, what it has to feed in next, and when it ends.
 #pragma once
 
+#include "engine/answer_mask.h"
+#include "engine/chat_history.h"
 #include "engine/engine.h"
 #include "protocol/capture.h"
 #include "text/tokenizer/text_stream.h"
@@ -12,37 +14,58 @@ struct Request {
     AnswerOptions options;
     AnswerListener listener;
     std::stop_token stop;
-    int number = 0;  // names it in its records, its faults and its answer
+    int number = 0;          // the `sequence` of its records, its faults and its answer
+    bool isBatched = false;  // as in Generate
+
+    // While this points to a number, the answer pauses after sampling that many tokens. It counts them down.
+    std::optional<int>* allowedTokens = nullptr;
 };
+
+// A step waits this long for a grammar, and then goes on without the answer that needs it.
+inline constexpr std::chrono::milliseconds grammarPatience(50);
+
+// With nothing to do but wait for a grammar, the worker thread looks for new commands this often.
+inline constexpr std::chrono::milliseconds idleWait(5);
 
 class Generation {
 public:
     // A feed, and the number of the step that it was in.
     using Event = std::pair<std::int64_t, CapturedFeed>;
 
-    // Throws an Error if the request is refused, or Cancelled while its constraint is compiled or checked.
+    // Needs no turn on the engine, and may take long. Throws an Error if the request is refused, or Cancelled while
+    // its constraint is compiled or checked.
     Generation(Engine& engine, Request request);
+
+    const Request& request() const { return request_; }
+    bool isPaused() const { return request_.allowedTokens != nullptr && *request_.allowedTokens == 0; }
+
+    // Empty unless this is a turn of a chat on an interactive engine.
+    std::optional<TokenizedChat> chat() const;
 
     std::span<const TokenId> text() const { return context_.tokens(); }
 
     // The sequence that it runs on; null before `start` and after `leave`.
     Sequence* sequence() const { return sequence_; }
     void start(Sequence& sequence);
+    bool hasStarted() const { return hasStarted_; }
     void leave() { sequence_ = nullptr; }
 
-    // What the sequence lacks of the text. Feeding in all of it draws a token.
+    // What the sequence lacks of the text. The step that feeds the last of it samples a token.
     std::span<const TokenId> pending() const { return text().subspan(sequence_->tokens().size()); }
     Feed nextFeed(int mostTokens) const;
 
-    // Under a constraint: the first may run on another thread while the device works, and the second follows it.
-    bool isConstrained() const { return matcher_ != nullptr; }
-    void computeMask();
-    void applyMask() { sequence_->setMask(mask_); }
+    // Null without a constraint.
+    AnswerMask* mask() const { return mask_.get(); }
+    bool waitsForMask() const { return mask_ && mask_->isBusy(); }
+
+    // Gives the sequence its mask, between a step's layers and its sampling. If the mask is not ready by the deadline,
+    // the sequence abandons the step.
+    void applyMask(std::chrono::steady_clock::time_point deadline);
 
     // After a clean step, which has left `record`. It may end the answer.
     void absorb(std::int64_t step, const Sample& sample, StepRecord record);
 
-    // A feed that met a fault.
+    // Records a feed that met a fault.
     void noteFailed(std::int64_t step, const Feed& feed, int position);
 
     // Why it has ended, or should end now.
@@ -50,7 +73,7 @@ public:
 
     void notify(const std::string& notice) const;
 
-    // Since the context last shifted.
+    // The feeds since the context last shifted.
     std::vector<Event>& events() { return events_; }
     CapturedSequence captured() const;
 
@@ -59,7 +82,6 @@ public:
 
 private:
     std::optional<CacheMiss> resume();
-    TokenizedChat chat() const;
     GeneratedToken accept(const Sample& sample);
     void open();
     void force(TokenId id);
@@ -78,10 +100,7 @@ private:
     ContextWindow context_;
     SamplerSettings sampler_;
     TextStream text_;
-    std::unique_ptr<TokenMatcher> matcher_;
-    TokenMask mask_;
-    bool lacksMask_ = false;                // its computation was cancelled or took too long
-    std::optional<std::string> maskError_;  // in the latter case
+    std::unique_ptr<AnswerMask> mask_;
     Sequence* sequence_ = nullptr;
     std::vector<Event> events_;
     std::vector<TokenId> openingTextTokens_;

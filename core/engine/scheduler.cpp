@@ -5,33 +5,33 @@
 #include "log.h"
 
 #include <chrono>
-#include <future>
 
 namespace kvscope {
 
-Scheduler::Scheduler(Engine& engine, int parallel) : engine_(engine), parallel_(parallel), mostRunning_(parallel) {
-    assert(parallel >= 1 && parallel <= engine.options().parallel);
-    if (parallel > 1 && cachesEagerly()) {
-        engine.sequences().retire(engine.sequences().resident());
-    }
-}
+Scheduler::Scheduler(Engine& engine)
+    : engine_(engine), chatHistory_(engine.options().parallel), mostRunning_(engine.options().parallel) {}
 
-Scheduler::~Scheduler() {
-    for (Generation* generation : running()) {
-        release(*generation);
-    }
-}
-
-// A cached page is never written again. A chat on its own puts that off, and so can regenerate from mid-page.
+// A page in the prefix cache is never written again. A chat that runs alone keeps its pages out of that cache for now,
+// so that it can regenerate from the middle of a page.
 bool Scheduler::cachesEagerly() const {
-    return engine_.options().cache != CacheMode::Off && (parallel_ > 1 || !engine_.options().interactive);
+    return engine_.options().cache != CacheMode::Off && (isBatching_ || !engine_.options().interactive);
 }
 
-void Scheduler::add(Request request) {
-    assert(hasRoom());
-    validate(request.options);
-    active_.push_back(std::make_unique<Generation>(engine_, std::move(request)));
-    Generation& added = *active_.back();
+bool Scheduler::hasUnpausedAnswers() const {
+    return !std::ranges::all_of(active_, &Generation::isPaused);
+}
+
+void Scheduler::add(std::unique_ptr<Generation> generation) {
+    assert(hasRoomFor(1));
+    SequenceStore& sequences = engine_.sequences();
+    isBatching_ = generation->request().isBatched || !isIdle();
+    if (isBatching_ && cachesEagerly() && sequences.isIdle()) {
+        sequences.retire(sequences.resident());
+    }
+    Generation& added = *active_.emplace_back(std::move(generation));
+    if (const auto chat = added.chat(); chat && engine_.options().cache != CacheMode::Off) {
+        added.answer().cacheMiss = chatHistory_.explain(*chat);
+    }
     if (const SharedCapture capture = engine_.takeEarlyLoss(added.text())) {
         added.answer().recoveredFault = capture->fault;
         added.answer().recoveredCapture = capture;
@@ -49,28 +49,64 @@ std::vector<Generation*> Scheduler::running() const {
     return running;
 }
 
-std::vector<Answer> Scheduler::step() {
-    if (const Batch batch = gather(); !batch.feeds.empty()) {
+bool Scheduler::step() {
+    const Batch batch = gather();
+    if (!batch.feeds.empty()) {
         run(batch);
     }
-    std::vector<Answer> ended;
-    for (auto& generation : active_) {
-        if (const auto finish = generation->ending()) {
-            release(*generation);
-            Answer& answer = generation->answer();
-            answer.capture = answer.capture ? answer.capture : captureOf(engine_, {generation.get()});
-            logInfo(fmt::format("Answered {} prompt tokens ({} reused) with {}; seed {}, finish {}",
-                                answer.promptTokens, answer.cachedTokens, answer.tokens.size(), answer.seed,
-                                nameOf(*finish)));
-            ended.push_back(generation->finish(*finish));
-            generation.reset();
-            mostRunning_ = std::min(parallel_, mostRunning_ + 1);
-            mayReleaseSlabs_ = true;
-            chunkTokens_ = std::numeric_limits<int>::max();
+    const std::size_t before = active_.size();
+    for (auto next = active_.begin(); next != active_.end();) {
+        if (const auto finish = (*next)->waitsForMask() ? std::nullopt : (*next)->ending()) {
+            std::unique_ptr<Generation> ended = std::move(*next);
+            next = active_.erase(next);
+            end(*ended, *finish);
+        } else {
+            ++next;
         }
     }
-    std::erase(active_, nullptr);
-    return ended;
+    if (!batch.feeds.empty() || active_.size() < before) {
+        return true;
+    }
+    if (const auto waiting = std::ranges::find_if(active_, &Generation::waitsForMask); waiting != active_.end()) {
+        (*waiting)->mask()->isBusy(std::chrono::steady_clock::now() + idleWait);
+    }
+    return std::ranges::any_of(active_, [](const auto& left) { return !left->isPaused() || left->ending(); });
+}
+
+void Scheduler::end(Generation& generation, Finish finish) {
+    release(generation);
+    Answer answer = generation.finish(finish);
+    answer.capture = answer.capture ? answer.capture : captureOf(engine_, {&generation});
+    logInfo(fmt::format("Answered {} prompt tokens ({} reused) with {}; seed {}, finish {}", answer.promptTokens,
+                        answer.cachedTokens, answer.tokens.size(), answer.seed, nameOf(finish)));
+    if (auto chat = generation.chat(); chat && generation.hasStarted()) {
+        chat->messages.push_back({"assistant", answer.text});
+        chatHistory_.add(std::move(*chat));
+    }
+    mostRunning_ = isIdle() ? engine_.options().parallel : std::min(engine_.options().parallel, mostRunning_ + 1);
+    mayReleaseSlabs_ = true;
+    chunkTokens_ = std::numeric_limits<int>::max();
+    if (const auto& onEnd = generation.request().listener.onEnd) {
+        onEnd(std::move(answer));
+    }
+}
+
+void Scheduler::clear() {
+    for (Generation* generation : running()) {
+        generation->sequence()->rewind(0);
+        release(*generation);
+    }
+    active_.clear();
+}
+
+void Scheduler::restartOnCpu(const Fault& loss) {
+    for (Generation* generation : running()) {
+        generation->notify(loss.message + " The CPU finishes this answer.");
+    }
+    for (const auto& generation : active_) {
+        generation->leave();
+        generation->events().clear();
+    }
 }
 
 // Every sequence that is decoding gets its token, and prompts share what is left of the step, the oldest first.
@@ -80,7 +116,8 @@ Scheduler::Batch Scheduler::gather() {
     Batch batch;
     for (const auto& generation : active_) {
         const bool isNew = generation->sequence() == nullptr;
-        if (generation->ending() || (isNew && (promptBudget == 0 || !start(*generation)))) {
+        if (generation->ending() || generation->isPaused() || generation->waitsForMask() ||
+            (isNew && (promptBudget == 0 || !start(*generation)))) {
             continue;
         }
         const bool hasItsToken = !isNew && isDecoding(generation.get());
@@ -93,22 +130,24 @@ Scheduler::Batch Scheduler::gather() {
         batch.members.push_back(generation.get());
         batch.feeds.push_back(feed);
         batch.positions.push_back(static_cast<int>(feed.sequence->tokens().size()));
-        if (feed.tokens.size() == generation->pending().size()) {
-            batch.drawing.push_back(generation.get());
-        }
+        batch.samples = batch.samples || feed.tokens.size() == generation->pending().size();
     }
     return batch;
 }
 
 bool Scheduler::start(Generation& generation) {
     const std::size_t runningCount = running().size();
-    if (std::cmp_greater_equal(runningCount, mostRunning_) || sharesAPromptUnderWay(generation)) {
+    if (std::ranges::count(running(), false, &Generation::isPaused) >= mostRunning_ ||
+        sharesAPromptUnderWay(generation)) {
         return false;
     }
     try {
         generation.start(engine_.sequences().take());
         return true;
     } catch (const DeviceFailure& failure) {
+        if (preemptPaused()) {
+            return start(generation);
+        }
         // The first sequence always exists, so others are running, and they will meet a lost device too.
         logWarning(fmt::format("No more than {} sequences can run. {}", runningCount, failure.what()));
         mostRunning_ = static_cast<int>(runningCount);
@@ -121,7 +160,7 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
     const auto wanted = generation.text().first(generation.text().size() - 1);
     for (Generation* other : cachesEagerly() ? running() : std::vector<Generation*>()) {
         const int shared = commonLength(other->text(), wanted) / pageTokens * pageTokens;
-        if (other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
+        if (!other->isPaused() && other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
             if (shared > std::ssize(other->sequence()->tokens())) {
                 other->sequence()->tables().addCheckpoint(shared);
                 other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // stays the newest
@@ -135,26 +174,26 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
 void Scheduler::run(const Batch& batch) {
     const auto started = std::chrono::steady_clock::now();
     std::vector<Generation*> constrained = batch.members;
-    std::erase_if(constrained, [](const Generation* generation) { return !generation->isConstrained(); });
+    std::erase_if(constrained, [](const Generation* generation) { return generation->mask() == nullptr; });
     StepProbe probe;
-    std::future<void> masks;
-    if (!constrained.empty() && !batch.drawing.empty()) {
-        masks = std::async(std::launch::async, [&] { std::ranges::for_each(constrained, &Generation::computeMask); });
+    if (!constrained.empty() && batch.samples) {
+        std::ranges::for_each(constrained, &AnswerMask::begin, &Generation::mask);
         probe.beforeSampling = [&] {
-            masks.wait();
-            std::ranges::for_each(constrained, &Generation::applyMask);
+            const auto deadline = std::chrono::steady_clock::now() + grammarPatience;
+            for (Generation* generation : constrained) {
+                generation->applyMask(deadline);
+            }
         };
     }
     std::vector<FeedResult> results;
     try {
-        results = engine_.step(batch.feeds, batch.drawing.empty() ? Sampling::Skip : Sampling::Draw, probe);
+        results = engine_.step(batch.feeds, batch.samples ? Sampling::Draw : Sampling::Skip, probe);
     } catch (const Error& error) {
         for (Generation* generation : batch.members) {
             generation->answer().error = error.what();
         }
         return;
     }
-    masks = {};
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
 
     const std::optional<Fault> first = faultOf(results.front());
@@ -182,6 +221,9 @@ void Scheduler::run(const Batch& batch) {
 }
 
 void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutcome& outcome, double seconds) {
+    if (feed.sequence->isStepAbandoned()) {
+        return;
+    }
     if (cachesEagerly() && generation.pending().empty() && generation.answer().tokens.empty()) {
         engine_.sequences().publish(*feed.sequence);
         feed.sequence->tables().dropCheckpoints();  // their windows are the prefix cache's now
@@ -192,12 +234,15 @@ void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutco
     generation.absorb(steps_, outcome.sample, std::move(record));
 }
 
-// When pages have run out and nothing is left to evict. Returns whether another try is worthwhile.
+// Pages have run out and nothing is left to evict, so this preempts an answer or shrinks the step. Returns whether
+// another try is worthwhile.
 bool Scheduler::relieve(const Feed& first) {
     const std::vector<Generation*> all = running();
     mostRunning_ = std::max(1, static_cast<int>(all.size()) - 1);
     if (all.size() > 1) {
-        release(*all.back());
+        if (!preemptPaused()) {
+            release(*all.back());
+        }
         return true;
     }
     // Sliding layers need more pages to recompute an answer in chunks than they did to decode it.
@@ -221,7 +266,17 @@ bool Scheduler::relieve(const Feed& first) {
     return true;
 }
 
-// It has failed every sequence of the step, and `first` is one of them.
+// Takes the sequence of a paused answer, and returns whether there was one.
+bool Scheduler::preemptPaused() {
+    const std::vector<Generation*> all = running();
+    const auto paused = std::ranges::find_if(all, &Generation::isPaused);
+    if (paused != all.end()) {
+        release(**paused);
+    }
+    return paused != all.end();
+}
+
+// The device has failed every sequence of the step, and `first` is one of them.
 void Scheduler::afterDeviceFailure(Generation& first) {
     const Fault fault = *first.answer().fault;
     const std::vector<Generation*> all = running();
@@ -232,15 +287,10 @@ void Scheduler::afterDeviceFailure(Generation& first) {
         }
         return;
     }
-    for (const auto& generation : active_) {
-        generation->leave();  // its sequence went with the GPU
-        generation->events().clear();
-    }
     for (Generation* generation : all) {
         Answer& answer = generation->answer();
         answer.recoveredFault = std::exchange(answer.fault, std::nullopt).value_or(fault);
         answer.recoveredCapture = capture;
-        generation->notify(fault.message + " The CPU finishes this answer.");
     }
 }
 
@@ -263,7 +313,7 @@ void Scheduler::release(Generation& generation) {
     if (cachesEagerly()) {
         engine_.sequences().publish(*sequence);
     }
-    if (parallel_ > 1) {
+    if (isBatching_) {
         sequence->rewind(0);
     }
     engine_.sequences().giveBack(*sequence);

@@ -1,4 +1,4 @@
-// Continuous batching: answers join and leave between steps, and prompts are chunked among the others' tokens.
+// Continuous batching: answers join and leave between steps, and prefill chunks share steps with decoding.
 #pragma once
 
 #include "engine/generation.h"
@@ -7,30 +7,34 @@
 
 namespace kvscope {
 
-// An engine has one at a time, and does nothing else while it does.
+// An engine has one scheduler, which lives as long as the engine does.
 class Scheduler {
 public:
-    // `parallel` is at most the engine's.
-    Scheduler(Engine& engine, int parallel);
-    ~Scheduler();
-    Scheduler(const Scheduler&) = delete;
-    Scheduler& operator=(const Scheduler&) = delete;
+    explicit Scheduler(Engine& engine);
 
-    bool hasRoom() const { return std::ssize(active_) < parallel_; }
+    bool hasRoomFor(int answers) const { return std::ssize(active_) + answers <= engine_.options().parallel; }
     bool isIdle() const { return active_.empty(); }
+    bool hasUnpausedAnswers() const;
 
-    // Needs room. Throws as Generation's constructor does; anything that goes wrong later is in the answer.
-    void add(Request request);
+    // There must be room for it. Anything that goes wrong from here on is reported in its Answer.
+    void add(std::unique_ptr<Generation> generation);
 
-    // Runs at most one step, and returns the answers that have ended.
-    std::vector<Answer> step();
+    // Runs at most one step, and gives the answers that have ended to their listeners. Returns false if there is
+    // nothing to do until an answer is added, resumed or cancelled.
+    bool step();
+
+    // Drops every answer without telling its listener. It is for recovering from an unexpected exception.
+    void clear();
+
+    // The sequences have gone with the GPU, so each answer prefills its text again.
+    void restartOnCpu(const Fault& loss);
 
 private:
     struct Batch {
         std::vector<Generation*> members;
         std::vector<Feed> feeds;
         std::vector<int> positions;  // of each feed's first token
-        std::vector<Generation*> drawing;
+        bool samples = false;        // whether any feed reaches the end of its text
     };
 
     Batch gather();
@@ -39,17 +43,20 @@ private:
     void run(const Batch& batch);
     void absorb(Generation& generation, const Feed& feed, const StepOutcome& outcome, double seconds);
     bool relieve(const Feed& first);
+    bool preemptPaused();
     void afterDeviceFailure(Generation& first);
     void afterFault(Generation& generation);
+    void end(Generation& generation, Finish finish);
     void release(Generation& generation);
     std::vector<Generation*> running() const;
     bool cachesEagerly() const;
     std::shared_ptr<const PageMap> mapPages();
 
     Engine& engine_;
-    int parallel_;
-    int mostRunning_;                                    // falls when pages run out, and rises again as answers end
-    int chunkTokens_ = std::numeric_limits<int>::max();  // falls then too
+    ChatHistory chatHistory_;
+    bool isBatching_ = false;  // false while one answer has had the scheduler to itself since it was added
+    int mostRunning_;          // falls when pages run out, and rises again as answers end
+    int chunkTokens_ = std::numeric_limits<int>::max();  // falls when pages run out too
     bool mayReleaseSlabs_ = true;
     std::int64_t steps_ = 0;
     std::vector<std::unique_ptr<Generation>> active_;  // the oldest first

@@ -82,6 +82,7 @@ void Sequence::rebuildSeen() {
 }
 
 StepSequence Sequence::begin(std::span<const TokenId> fed) {
+    isStepAbandoned_ = false;
     tables_.reserve(static_cast<int>(tokens_.size() + fed.size()));
     for (DeviceArray<PageReference>& copy : deviceTables_) {
         copy.assign(tables_.entries());
@@ -111,6 +112,10 @@ StepSequence Sequence::begin(std::span<const TokenId> fed) {
 }
 
 void Sequence::commit(std::span<const TokenId> fed) {
+    if (isStepAbandoned_) {
+        rollBack();
+        return;
+    }
     tokens_.insert(tokens_.end(), fed.begin(), fed.end());
     tables_.commit(static_cast<int>(tokens_.size()));
 }

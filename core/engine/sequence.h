@@ -82,6 +82,10 @@ public:
     void commit(std::span<const TokenId> fed);
     void rollBack();
 
+    // Makes the `commit` of the step under way a `rollBack`.
+    void abandonStep() { isStepAbandoned_ = true; }
+    bool isStepAbandoned() const { return isStepAbandoned_; }
+
 private:
     void rebuildSeen();
     TokenMask latestTokens(std::span<const TokenId> fed) const;
@@ -95,6 +99,7 @@ private:
     bool isConstrained_ = false;
     int answerStart_ = 0;
     bool drawsFirstToken_ = false;  // in the step that is under way
+    bool isStepAbandoned_ = false;
     const TokenMask& allowed_;
     const GenerationConfig& generation_;
     TokenMask seen_;

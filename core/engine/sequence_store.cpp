@@ -101,7 +101,7 @@ bool SequenceStore::makeRoom() {
         std::ranges::any_of(sequences_, [](auto& sequence) { return sequence->tables().dropCheckpoints(); })) {
         return true;
     }
-    if (!taken_.empty() || resident().tokens().empty()) {
+    if (!isIdle() || resident().tokens().empty()) {
         return false;
     }
     retire(resident());

@@ -24,6 +24,7 @@ public:
     // Throws DeviceFailure.
     Sequence& take();
     void giveBack(Sequence& sequence);
+    bool isIdle() const { return taken_.empty(); }
 
     // Leaves `sequence` with the longest start of `text` that it or the prefix cache holds, short of the last token.
     // Returns why, if that is a page or more short of what was once computed.

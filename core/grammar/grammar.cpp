@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <list>
+#include <mutex>
 
 namespace kvscope {
 namespace {
@@ -32,17 +33,32 @@ struct GrammarCompiler::State {
     std::vector<TokenId> endTokens;
     std::shared_ptr<const grammar::Vocabulary> vocabulary;
     std::optional<xgrammar::GrammarCompiler> compiler;
+    std::once_flag compilerMade;
+    std::mutex recentMutex;
     std::list<grammar::Compiled> recent;  // the latest first
+
+    std::optional<grammar::Compiled> findRecent(const Constraint& constraint) {
+        const std::lock_guard lock(recentMutex);
+        const auto known = std::ranges::find_if(recent, [&](const grammar::Compiled& each) {
+            return each.constraint.kind == constraint.kind && each.constraint.text == constraint.text;
+        });
+        if (known == recent.end()) {
+            return std::nullopt;
+        }
+        recent.splice(recent.begin(), recent, known);
+        known->constraint.source = constraint.source;
+        return *known;
+    }
 
     grammar::Compiled compile(const Constraint& constraint, const std::stop_token& stop) {
         const grammar::Translation translation = grammar::translate(constraint, stop);
         if (translation.check.error) {
             throw Error("{}", translation.check.error->message);
         }
-        if (!compiler) {
+        std::call_once(compilerMade, [this] {
             vocabulary = std::make_shared<grammar::Vocabulary>(tokenizer, logits, endTokens);
             compiler = compilerFor(vocabulary->texts);
-        }
+        });
         std::vector<std::string> warnings;
         warnings.reserve(translation.check.warnings.size());
         for (const ConstraintProblem& warning : translation.check.warnings) {
@@ -69,31 +85,27 @@ struct GrammarCompiler::State {
 };
 
 GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int logits, std::span<const TokenId> endTokens)
-    : state_(std::make_unique<State>(State{tokenizer, logits, {endTokens.begin(), endTokens.end()}})) {}
+    : state_(new State{tokenizer, logits, {endTokens.begin(), endTokens.end()}}) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
 StartedMatcher GrammarCompiler::start(const Constraint& constraint, std::span<const TokenId> prompt,
                                       const std::stop_token& stop, bool dropsLeadingSpace) {
-    std::list<grammar::Compiled>& recent = state_->recent;
-    const auto known = std::ranges::find_if(recent, [&](const grammar::Compiled& each) {
-        return each.constraint.kind == constraint.kind && each.constraint.text == constraint.text;
-    });
-    if (known != recent.end()) {
-        recent.splice(recent.begin(), recent, known);
-        recent.front().constraint.source = constraint.source;
-    } else {
-        recent.push_front(state_->compile(constraint, stop));
-        if (recent.size() > keptGrammars) {
-            recent.pop_back();
+    std::optional<grammar::Compiled> compiled = state_->findRecent(constraint);
+    if (!compiled) {
+        compiled = state_->compile(constraint, stop);
+        const std::lock_guard lock(state_->recentMutex);
+        state_->recent.push_front(*compiled);
+        if (state_->recent.size() > keptGrammars) {
+            state_->recent.pop_back();
         }
     }
     throwIfCancelled(stop);
 
-    StartedMatcher started{grammar::makeMatcher(recent.front(), state_->vocabulary,
+    StartedMatcher started{grammar::makeMatcher(*compiled, state_->vocabulary,
                                                 state_->vocabulary->thinking.phaseAfter(prompt),
                                                 dropsLeadingSpace ? Opening::DroppedSpace : Opening::Nothing, stop)};
-    for (const std::string& warning : recent.front().warnings) {
+    for (const std::string& warning : compiled->warnings) {
         started.warnings.push_back(constraint.source + warning);
     }
     return started;

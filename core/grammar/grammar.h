@@ -37,7 +37,7 @@ struct StartedMatcher {
     std::vector<std::string> warnings;
 };
 
-// Compiles constraints for one model, and keeps the last few.
+// Compiles constraints for one model, and keeps the last few. Several threads may use it at once.
 class GrammarCompiler {
 public:
     // `tokenizer` must outlive it and its matchers. It does no work before the first `start`.

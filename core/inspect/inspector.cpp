@@ -13,6 +13,8 @@ namespace {
 // Sliding layers keep this much before the token for each checkpoint, so that stepping back seldom recomputes.
 constexpr int stepBackTokens = 64;
 
+constexpr int slotsPerTurn = 8192;
+
 // Ends an inspection, whose findings then hold the fault.
 struct InspectionFault : std::exception {
     explicit InspectionFault(Fault found) : fault(std::move(found)) {}
@@ -44,10 +46,6 @@ void requireInspectable(const InspectionRequest& request, const Engine& engine) 
 // How long the text was when the step was taken, from which LongRoPE's frequencies follow.
 int textTokensAtStep(const InspectionRequest& request) {
     return std::max(request.position + 1, request.promptTokens);
-}
-
-PositionRange viewFrom(int position, const LayerCache& layer) {
-    return {firstVisibleSlot(layer, position), position + 1};
 }
 
 std::optional<TokenId> tokenAfter(int position, std::span<const TokenId> tokens) {
@@ -130,8 +128,7 @@ void Inspector::inspectStep(const InspectionRequest& request, const std::stop_to
 
     const KvCache& cache = engine_.decoder().cache();
     for (int layer = 0; layer < std::ssize(traces); ++layer) {
-        throwIfCancelled(stop);
-        const PositionRange view = viewFrom(request.position, cache.layer(layer));
+        const PositionRange view = viewToRead(request.position, layer, stop);
         if (wants.attention.contains(layer) || wants.attentionMeans) {
             LayerAttention& attention = findings.attention[layer];
             attention =
@@ -157,11 +154,23 @@ void Inspector::inspectStep(const InspectionRequest& request, const std::stop_to
     }
 }
 
+// The positions that the token attends to in this layer. The host is about to read them, which takes a while when they
+// are many, so other requests get a turn every so often.
+PositionRange Inspector::viewToRead(int position, int layer, const std::stop_token& stop) {
+    const PositionRange view{firstVisibleSlot(engine_.decoder().cache().layer(layer), position), position + 1};
+    readSlots_ += view.end - view.begin;
+    if (readSlots_ > slotsPerTurn) {
+        readSlots_ = 0;
+        engine_.giveWay(stop);
+    }
+    return view;
+}
+
 // Leaves the sequence with as much as can be had of what lies before the token. Returns how much of it the engine has.
 int Inspector::borrow(const InspectionRequest& request) {
     const std::span text(request.tokens);
     if (!sequence_) {
-        sequence_ = engine_.decoder().makeSequence();
+        sequence_ = engine_.makeGuestSequence();
     }
     sequence_->expectLength(textTokensAtStep(request));
     const int ownTokens = sequence_->keepPrefixOf(text.first(request.position + 1));
@@ -194,8 +203,8 @@ int Inspector::borrow(const InspectionRequest& request) {
     return held.tokens;
 }
 
-std::unique_ptr<Sequence> Inspector::freshSequence(int textTokens) {
-    std::unique_ptr<Sequence> sequence = engine_.decoder().makeSequence();
+std::shared_ptr<Sequence> Inspector::freshSequence(int textTokens) {
+    std::shared_ptr<Sequence> sequence = engine_.makeGuestSequence();
     sequence->expectLength(textTokens);
     return sequence;
 }
@@ -203,12 +212,11 @@ std::unique_ptr<Sequence> Inspector::freshSequence(int textTokens) {
 // Feeds in what the sequence lacks of `text`. Engine::step would make room by evicting the chat's pages.
 void Inspector::feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe,
                      const std::stop_token& stop) {
-    Decoder& decoder = engine_.decoder();
     while (sequence.tokens().size() < text.size()) {
-        throwIfCancelled(stop);
+        const int chunkTokens = engine_.giveWay(stop);
         const auto lacking = text.subspan(sequence.tokens().size());
-        const Feed chunk{&sequence, lacking.first(std::min<std::size_t>(lacking.size(), decoder.chunkTokens()))};
-        const StepOutcome outcome = decoder.step({&chunk, 1}, Sampling::Skip, probe).front();
+        const Feed chunk{&sequence, lacking.first(std::min<std::size_t>(lacking.size(), chunkTokens))};
+        const StepOutcome outcome = engine_.decoder().step({&chunk, 1}, Sampling::Skip, probe).front();
         if (outcome.fault.site.kind != FaultKind::None) {
             throw InspectionFault(describeFault(outcome.fault.site, outcome.device->description().id, 0));
         }
@@ -260,13 +268,12 @@ CacheCheck Inspector::checkCache(std::span<const LayerTrace> traces, int cachedT
         return check;
     }
     const KvCache& cache = engine_.decoder().cache();
-    const std::unique_ptr<Sequence> fresh = freshSequence(textTokensAtStep(request));
+    const std::shared_ptr<Sequence> fresh = freshSequence(textTokensAtStep(request));
     const std::vector<LayerTrace> freshTraces = trace(*fresh, request, stop);
     for (int layer = 0; layer < std::ssize(traces); ++layer) {
-        throwIfCancelled(stop);
+        const PositionRange view = viewToRead(request.position, layer, stop);
         check.layers.push_back(differenceOf(traces[layer], {cache, sequence_->tables(), layer}, freshTraces[layer],
-                                            {cache, fresh->tables(), layer},
-                                            viewFrom(request.position, cache.layer(layer))));
+                                            {cache, fresh->tables(), layer}, view));
     }
     check.firstBadLayer = firstBadLayerOf(check);
     return check;

@@ -1,4 +1,4 @@
-// Looks inside one token's step, by taking it again on a sequence of its own beside the chat's.
+// Looks inside one token's step, by running that step again on a sequence of its own.
 #pragma once
 
 #include "engine/engine.h"
@@ -8,8 +8,8 @@ namespace kvscope {
 
 struct LayerTrace;
 
-// It borrows the pages that the engine has, computes what they lack, and evicts nothing. So that the next request is
-// quick, it holds on to its pages: it must be gone before the engine takes any other step.
+// It borrows the pages that the engine has, computes the rest, and evicts nothing. It keeps its pages between requests,
+// so that a nearby token is quick to inspect.
 class Inspector {
 public:
     explicit Inspector(Engine& engine) : engine_(engine) {}
@@ -19,8 +19,9 @@ public:
 
 private:
     void inspectStep(const InspectionRequest& request, const std::stop_token& stop, Findings& findings);
+    PositionRange viewToRead(int position, int layer, const std::stop_token& stop);
     int borrow(const InspectionRequest& request);
-    std::unique_ptr<Sequence> freshSequence(int textTokens);
+    std::shared_ptr<Sequence> freshSequence(int textTokens);
     void feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe, const std::stop_token& stop);
     std::vector<LayerTrace> trace(Sequence& sequence, const InspectionRequest& request, const std::stop_token& stop);
     std::vector<Prediction> predictFrom(std::span<const LayerTrace> traces, const InspectionRequest& request);
@@ -29,7 +30,8 @@ private:
                           const std::stop_token& stop);
 
     Engine& engine_;
-    std::unique_ptr<Sequence> sequence_;
+    std::shared_ptr<Sequence> sequence_;
+    int readSlots_ = 0;  // since other requests last had a turn
 };
 
 }  // namespace kvscope

@@ -4,6 +4,7 @@
 #include "model/config.h"
 #include "model/model_places.h"
 #include "model/weights.h"
+#include "protocol/options.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -27,9 +28,6 @@ struct ModelOptions {
     TemplateOptions chatTemplate;
     std::string adapter;  // a LoRA adapter's folder or hub id, or empty
 };
-
-// Each includes the ones before it. A part that is not needed cannot fail the load.
-enum class ModelParts { Weights, Tokenizer, ChatTemplate };
 
 // `name` is as for locateModelPlaces. Throws an Error or Cancelled.
 Model openModel(const std::string& name, ModelParts parts, const ModelOptions& options = {},

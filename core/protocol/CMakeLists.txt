@@ -1,5 +1,7 @@
 target_sources(kvscope_core PRIVATE
     cache_miss.cpp
+    command.cpp
+    diagnoses.cpp
     fault.cpp
     json_lines.cpp
     json_values.cpp

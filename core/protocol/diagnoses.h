@@ -15,6 +15,9 @@ struct LabScenario {
 
 std::span<const LabScenario> labScenarios();
 
+// Throws an Error that lists the scenarios.
+const LabScenario& labScenarioNamed(std::string_view name);
+
 struct LabResult {
     SharedCapture capture;   // of the run with the mistake; its `fault` is what the guard reported
     bool caught = false;     // that is the fault which the scenario should give, in the right sequence

@@ -71,6 +71,20 @@ struct AnswerOptions {
     AnswerOpening opening;
 };
 
+// How much of a model is opened. Each value includes the ones before it, and an unneeded part cannot fail the load.
+enum class ModelParts { Weights, Tokenizer, ChatTemplate };
+
+// The types of a model's matrices, as llama.cpp's quantiser chooses them for a file of that name.
+enum class WeightMix { BF16, Q8_0, Q4_K_M };  // NOLINT(readability-identifier-naming): spelled as people know them
+
+struct SyntheticOptions {
+    WeightMix mix = WeightMix::BF16;
+
+    // Matrices of the same type and shape are then the same bytes, so a large model is made in a moment. That suits
+    // a GPU, which copies each one. The CPU would find them in its caches, and seem faster than it is.
+    bool sharesMatrices = false;
+};
+
 // The GPU that a `device` option means; empty for the CPU. Throws an Error for any other name.
 std::optional<int> gpuOrdinalOf(std::string_view device);
 

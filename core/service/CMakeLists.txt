@@ -1,3 +1,4 @@
 target_sources(kvscope_core PRIVATE
-    inspection_queue.cpp
-    worker.cpp)
+    answer_requests.cpp
+    local_backend.cpp
+    side_requests.cpp)

@@ -4,6 +4,7 @@
 #include "files.h"
 #include "platform/system.h"
 #include "protocol/capture.h"
+#include "protocol/command.h"
 
 #include <nlohmann/json.hpp>
 
@@ -54,6 +55,12 @@ std::unique_ptr<Engine> loadEngine(const std::filesystem::path& folder, EngineOp
     options.threads = std::max(options.threads, 1);
     return std::make_unique<Engine>(
         openModel(toUtf8(folder), ModelParts::ChatTemplate, {options.chatTemplate, options.adapter}), options);
+}
+
+std::unique_ptr<Engine> loadForCapture(const std::filesystem::path& folder, const Capture& capture) {
+    LoadModel load = loadForReplay(capture, toUtf8(folder), {});
+    load.options.contextTokens = load.preferredContextTokens;
+    return loadEngine(folder, load.options);
 }
 
 Reference::Reference(std::string_view fixture)

@@ -19,6 +19,9 @@ std::filesystem::path modelPath(std::string_view fixture);
 // On the test device.
 std::unique_ptr<Engine> loadEngine(const std::filesystem::path& folder, EngineOptions options = {});
 
+// With the settings that the capture recorded.
+std::unique_ptr<Engine> loadForCapture(const std::filesystem::path& folder, const Capture& capture);
+
 struct Reference {
     explicit Reference(std::string_view fixture);
 

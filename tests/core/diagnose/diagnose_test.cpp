@@ -22,8 +22,7 @@ ReplayResult replayOn(const std::filesystem::path& model, const Capture& capture
     const ScratchFolder folder;
     writeCapture(capture, folder.path() / "a.kvcap");
     const Capture read = readCapture(folder.path() / "a.kvcap");
-    const EngineOptions options = optionsForReplay(read, openModel(toUtf8(model), ModelParts::Weights), {});
-    return replay(*loadEngine(model, options), read);
+    return replay(*loadForCapture(model, read), read);
 }
 
 // "failed: the message"

@@ -24,14 +24,16 @@ bool onCpu() {
 // In the order of the requests, which it numbers.
 std::vector<Answer> runBatch(Engine& engine, std::vector<Request> requests, int parallel) {
     std::vector<Answer> answers(requests.size());
-    Scheduler scheduler(engine, parallel);
-    for (int next = 0; next < std::ssize(requests) || !scheduler.isIdle();) {
-        for (; next < std::ssize(requests) && scheduler.hasRoom(); ++next) {
+    int active = 0;
+    for (int next = 0; next < std::ssize(requests) || active > 0; engine.scheduler().step()) {
+        for (; next < std::ssize(requests) && active < parallel; ++next, ++active) {
             requests[next].number = next;
-            scheduler.add(requests[next]);
-        }
-        for (Answer& answer : scheduler.step()) {
-            answers[answer.sequence] = std::move(answer);
+            requests[next].isBatched = true;
+            requests[next].listener.onEnd = [&, next](Answer answer) {
+                answers[next] = std::move(answer);
+                --active;
+            };
+            engine.scheduler().add(std::make_unique<Generation>(engine, requests[next]));
         }
     }
     return answers;
@@ -250,7 +252,7 @@ private Q_SLOTS:
         std::get<Tokens>(requests.back().prompt).back() = 999;
         const Capture capture = *runBatch(*engine, requests, 5).back().capture;
         QCOMPARE(capture.sequences.back().sharesWith, 0);
-        const auto replayer = loadEngine(modelPath("llama"), optionsForReplay(capture, engine->model(), {}));
+        const auto replayer = loadForCapture(modelPath("llama"), capture);
         const ReplayResult result = replay(*replayer, capture, {});
         QVERIFY2(result.sameFault && !result.firstDivergence, result.summary.c_str());
     }

@@ -94,7 +94,7 @@ private Q_SLOTS:
         if (testDevice() != "cpu") {
             QSKIP("The doctor reads tensors on the host.");
         }
-        DoctorRequest request{toUtf8(modelPath("adapters/nf4"))};
+        ExamineModel request{toUtf8(modelPath("adapters/nf4"))};
         request.options.device = "cpu";
         for (const DoctorCheck& check : examineModel(request).checks) {
             QVERIFY2(check.status != DoctorCheck::Status::Failed && check.status != DoctorCheck::Status::Skipped,

@@ -1,9 +1,8 @@
-#include "engine_io.h"
+#include "answer_notes.h"
 
 #include "console.h"
 #include "error.h"
 #include "files.h"
-#include "output_files.h"
 #include "protocol/capture.h"
 
 #include <fmt/core.h>
@@ -20,24 +19,6 @@ std::string placeOf(const SharedCapture& capture) {
 }
 
 }  // namespace
-
-Model openModelOf(const Arguments& arguments, ModelParts parts, const std::stop_token& stop) {
-    ProgressBar bar;
-    requireOutputsSpareModel(arguments, bar.callback(), stop);
-    Model model = openModel(arguments.model, parts, {arguments.engine.chatTemplate, arguments.engine.adapter},
-                            bar.callback(), stop);
-    bar.clear();
-    std::ranges::for_each(model.notes, printNote);
-    return model;
-}
-
-std::unique_ptr<Engine> startEngine(Model model, const EngineOptions& options, const std::stop_token& stop) {
-    ProgressBar bar;
-    auto engine = std::make_unique<Engine>(std::move(model), options, bar.callback(), stop);
-    bar.clear();
-    noteFallback(*engine);
-    return engine;
-}
 
 RequestBody requestOf(const Arguments& arguments) {
     RequestBody request;
@@ -62,43 +43,31 @@ RequestBody requestOf(const Arguments& arguments) {
     return request;
 }
 
-std::vector<std::string> compileConstraint(Engine& engine, const AnswerOptions& options, const std::stop_token& stop) {
-    if (!options.constraint) {
-        return {};
+std::vector<std::string> compileConstraint(Client& client, const AnswerOptions& options, const std::stop_token& stop) {
+    std::vector<std::string> warnings;
+    if (options.constraint) {
+        client.run(CompileConstraint{*options.constraint}, stop, {},
+                   [&warnings](const std::string& warning) { warnings.push_back(warning); });
     }
-    std::vector<std::string> warnings = engine.grammars().start(*options.constraint, {}, stop).warnings;
     std::ranges::for_each(warnings, printNote);
     return warnings;
 }
 
-void noteFallback(const Engine& engine) {
-    if (const std::string& reason = engine.summary().deviceFallback; !reason.empty()) {
-        printNote("Running on the CPU. " + reason);
-    }
-    if (const std::string& placement = engine.summary().placement; !placement.empty()) {
-        printNote(placement);
-    }
-    if (const std::string& advice = engine.summary().deviceAdvice;
-        !advice.empty() && !engine.options().cublasFolder.empty()) {
-        printNote(advice);
-    }
-}
-
-void noteMissingTemplate(const Engine& engine) {
-    if (!engine.summary().hasChatTemplate) {
+void noteMissingTemplate(const ModelSummary& model) {
+    if (!model.hasChatTemplate) {
         printNote(fmt::format("{} has no chat template, so it continues your text. --chat-template gives it one.",
-                              engine.summary().name));
+                              model.name));
     }
 }
 
-std::vector<std::string> finishNotesOf(const Answer& answer, const Engine& engine) {
+std::vector<std::string> finishNotesOf(const Answer& answer, const ModelSummary& model) {
     std::vector<std::string> notes{placeOf(answer.recoveredCapture)};
     if (answer.fault) {
         notes.push_back(describeInFull(*answer.fault));
         notes.push_back(placeOf(answer.capture));
     } else if (answer.finish == Finish::ContextFull) {
-        notes.push_back(fmt::format("The context of {} tokens is full. Raise --ctx, or use --on-full shift.",
-                                    engine.summary().contextTokens));
+        notes.push_back(
+            fmt::format("The context of {} tokens is full. Raise --ctx, or use --on-full shift.", model.contextTokens));
     }
     if (answer.incomplete && !answer.fault && !answer.error) {
         notes.push_back(
@@ -108,10 +77,6 @@ std::vector<std::string> finishNotesOf(const Answer& answer, const Engine& engin
     notes.push_back(answer.violation.value_or(""));
     std::erase(notes, "");
     return notes;
-}
-
-void noteFinish(const Answer& answer, const Engine& engine) {
-    std::ranges::for_each(finishNotesOf(answer, engine), printNote);
 }
 
 std::string describeInFull(const Fault& fault) {

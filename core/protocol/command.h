@@ -1,0 +1,101 @@
+// The commands that a Backend takes. Each one starts a request, whose events are described in event.h.
+#pragma once
+
+#include "protocol/answer.h"
+#include "protocol/benchmark_plan.h"
+#include "protocol/findings.h"
+#include "protocol/prompt.h"
+
+namespace kvscope {
+
+// Gives Progress, ModelOpened and then ModelLoaded. The previous model stays until the new one's files have been read
+// and checked. Its requests are then cancelled, and ModelUnloaded comes. Later commands wait for the load to end.
+struct LoadModel {
+    std::string model;  // a path or a hub id, or with `synthetic` the name of a shape
+    EngineOptions options;
+    ModelParts parts = ModelParts::ChatTemplate;
+    int preferredContextTokens = 0;  // if the options name no context, this one is used, up to the model's limit
+    std::optional<SyntheticOptions> synthetic;
+};
+
+// Cancels the model's requests, frees its memory on every device, and gives ModelUnloaded.
+struct UnloadModel {};
+
+// Generates `count` answers in parallel from one prompt. Answer i uses seed + i, and its events name the sequence
+// `firstSequence` + i. Each answer gives PromptLaidOut, step records and notices, and then its Answer, even if it is
+// cancelled. A request that is refused, or is cancelled before it has joined the scheduler, gives no Answer.
+struct Generate {
+    Prompt prompt;
+    AnswerOptions options;
+    int count = 1;
+    int firstSequence = 0;
+    std::optional<int> allowedTokens;  // if set, the request starts paused, and each answer may sample this many tokens
+    bool isBatched = false;  // it is one of many prompts, and not a turn of a chat that the next request will continue
+};
+
+// Compiles a constraint that many answers will use. It fails as they would, and gives each warning as a Notice.
+struct CompileConstraint {
+    Constraint constraint;
+};
+
+// Gives PromptLaidOut with the tokens that the model would read for this prompt.
+struct EncodePrompt {
+    Prompt prompt;
+};
+
+// Makes one of labScenarios() on the loaded model, and gives LabResult.
+struct RunLab {
+    std::string scenario;
+};
+
+// Runs the doctor's checks, and gives DoctorReport. The model does not have to be the loaded one, or one that loads.
+struct ExamineModel {
+    std::string model;  // a folder, a file in one, or a hub id
+    EngineOptions options;
+    std::optional<std::vector<TokenId>> tokens;  // the user's own ids, to check against the vocabulary and the context
+};
+
+// Compares another engine's logits, in a .npy file, with the loaded model's, and gives Comparison.
+struct CompareLogits {
+    std::vector<TokenId> tokens;
+    std::filesystem::path logitsFile;
+    double tolerance = 0;
+};
+
+// Writes every token's logits to a .npy file. After a fault it writes nothing, and gives the fault's SharedCapture.
+struct WriteLogits {
+    std::vector<TokenId> tokens;
+    std::filesystem::path file;
+};
+
+// Runs a capture again on the loaded model, and gives ReplayResult.
+struct ReplayCapture {
+    SharedCapture capture;
+};
+
+// Gives a SelfTestReport for the device that the options name, or under `auto` for each GPU. It needs no model.
+struct TestDevices {
+    EngineOptions options;
+};
+
+// An InspectionRequest gives SharedFindings. A BenchmarkPlan gives BenchmarkResult, and needs the engine to itself.
+using Command =
+    std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest, RunLab,
+                 ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan, TestDevices>;
+
+// What can be done to a request that is under way. Only a Generate request can be paused.
+enum class Control {
+    Cancel,
+    Pause,
+    StepOneToken,  // pauses the request too, and lets each of its answers sample one more token
+    Resume,
+};
+
+// The load that a replay needs: the recorded settings wherever `chosen` has the defaults, and the recorded model if
+// `model` is empty. A capture that was made on the CPU stays there under `auto`.
+LoadModel loadForReplay(const Capture& capture, const std::string& model, EngineOptions chosen);
+
+// The context that the plan needs. Throws an Error for a plan that makes no sense.
+int contextTokensFor(const BenchmarkPlan& plan);
+
+}  // namespace kvscope

@@ -1,0 +1,60 @@
+// The events that a Backend gives. command.h says which command leads to which of them.
+#pragma once
+
+#include "error.h"
+#include "progress.h"
+#include "protocol/benchmark_plan.h"
+#include "protocol/diagnoses.h"
+#include "protocol/selftest_report.h"
+
+#include <variant>
+
+namespace kvscope {
+
+using RequestId = std::uint64_t;  // never 0
+
+struct Findings;
+using SharedFindings = std::shared_ptr<const Findings>;
+
+// Something that the user should know about the request, such as that old turns were dropped.
+struct Notice {
+    std::string text;
+};
+
+// The model's files have been read and checked. Its weights are not on a device yet.
+struct ModelOpened {
+    std::string name;
+    int layers = 0;
+    int heads = 0;
+    std::vector<std::string> notes;  // what the user should know about how the files were read
+};
+
+struct ModelLoaded {
+    ModelSummary model;
+};
+
+struct ModelUnloaded {};
+
+// The GPU was lost, and the model now runs on the CPU. It belongs to no request, and comes before the results that the
+// CPU has computed.
+struct DeviceChanged {
+    ModelSummary model;
+};
+
+// The last event of every request.
+struct RequestEnded {
+    std::optional<Failure> failure;
+    bool wasCancelled = false;  // before it had a result
+};
+
+struct Event {
+    using Content =
+        std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged, PromptLaidOut,
+                     SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport, Comparison, SharedCapture,
+                     ReplayResult, BenchmarkResult, SelfTestReport, RequestEnded>;
+
+    RequestId request = 0;
+    Content content;
+};
+
+}  // namespace kvscope

@@ -1,0 +1,129 @@
+#include "service/answer_requests.h"
+
+#include "engine/scheduler.h"
+
+#include <random>
+
+namespace kvscope {
+
+void AnswerRequests::add(Generate command, const RequestLink& link) {
+    const int count = command.count;
+    if (const int most = served_.engine.options().parallel; count < 1 || count > most) {
+        throw Error("{} answers were asked for, but from 1 to {} can run in parallel.", count, most);
+    }
+    // A GPU's rounding depends on which answers share a step. So that a batch is repeatable there, its lines join in
+    // order: they are prepared on this thread, or awaited for a moment if they have a grammar to compile.
+    const bool isBatched = command.isBatched;
+    const auto policy = isBatched && !command.options.constraint ? std::launch::deferred : std::launch::async;
+    Entry& entry = entries_.emplace_back(Entry{.command = std::move(command), .link = link, .unendedAnswers = count});
+    entry.allowedTokens.resize(count, entry.command.allowedTokens);
+    entry.awaitedUntil = std::chrono::steady_clock::now() + grammarPatience * (isBatched ? 1 : 0);
+    entry.preparing = std::async(policy, [this, &entry] { return prepare(entry); });
+}
+
+AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
+    const Generate& command = entry.command;
+    const RequestLink& link = entry.link;
+    Request request{.prompt = command.prompt,
+                    .options = command.options,
+                    .listener = {.onStep = link.post, .onNotice = link.onNotice(), .onLayout = link.post},
+                    .stop = link.stop.get_token(),
+                    .number = command.firstSequence,
+                    .isBatched = command.isBatched};
+    request.listener.onEnd = [&entry](Answer answer) {
+        entry.link.post(std::move(answer));
+        if (--entry.unendedAnswers == 0) {
+            entry.hasEnded = true;
+            entry.link.post(RequestEnded{});
+        }
+    };
+    std::uint64_t seed = command.options.sampling.seed.value_or(std::random_device()());
+    Generations generations;
+    for (std::optional<int>& allowedTokens : entry.allowedTokens) {
+        request.options.sampling.seed = seed++;
+        request.allowedTokens = &allowedTokens;
+        generations.push_back(std::make_unique<Generation>(served_.engine, request));
+        request.listener.onNotice = {};  // every answer would give the same notices
+        ++request.number;
+    }
+    return generations;
+}
+
+void AnswerRequests::control(RequestId request, Control control) {
+    const auto entry = std::ranges::find(entries_, request, [](const Entry& each) { return each.link.id; });
+    if (entry == entries_.end() || control == Control::Cancel) {
+        return;
+    }
+    const std::lock_guard turn(served_.engine.turns());
+    for (std::optional<int>& allowedTokens : entry->allowedTokens) {
+        allowedTokens = control == Control::Resume  ? std::nullopt
+                        : control == Control::Pause ? std::optional(0)
+                                                    : std::optional(allowedTokens.value_or(0) + 1);
+    }
+}
+
+// Requests join in the order of their arrival, except that one which is still being prepared holds up nobody.
+void AnswerRequests::admit() {
+    Scheduler& scheduler = served_.engine.scheduler();
+    bool isFull = false;
+    for (Entry& entry : entries_) {
+        if (entry.preparing.valid() && entry.preparing.wait_until(entry.awaitedUntil) != std::future_status::timeout) {
+            entry.hasEnded = !entry.link.attempt([&entry] { entry.prepared = entry.preparing.get(); });
+        }
+        if (entry.prepared.empty()) {
+            continue;
+        }
+        isFull = isFull || !scheduler.hasRoomFor(entry.command.count);
+        if (!isFull) {
+            for (auto& generation : std::exchange(entry.prepared, {})) {
+                scheduler.add(std::move(generation));
+            }
+        } else if (entry.link.stop.stop_requested()) {
+            entry.hasEnded = true;
+            entry.link.post(RequestEnded{.wasCancelled = true});
+        }
+    }
+}
+
+bool AnswerRequests::advance() {
+    if (entries_.empty()) {
+        return false;
+    }
+    Scheduler& scheduler = served_.engine.scheduler();
+    std::unique_lock turn(served_.engine.turns());
+    bool hasWorked = true;
+    try {
+        admit();
+        if (scheduler.hasUnpausedAnswers()) {
+            served_.idleInspector.reset();
+        }
+        hasWorked = scheduler.step();
+    } catch (const std::exception& exception) {
+        scheduler.clear();
+        const Failure failure = failureOf(exception);
+        for (Entry& entry : entries_) {
+            if (!entry.preparing.valid() && !std::exchange(entry.hasEnded, true)) {
+                entry.link.post(RequestEnded{failure});
+            }
+        }
+    }
+    turn.unlock();
+    if (entries_.remove_if([](const Entry& entry) { return entry.hasEnded; }) > 0 || hasWorked) {
+        return true;
+    }
+    const auto unprepared = std::ranges::find_if(entries_, [](const Entry& entry) { return entry.preparing.valid(); });
+    if (unprepared != entries_.end()) {
+        unprepared->preparing.wait_for(idleWait);
+    }
+    return unprepared != entries_.end();
+}
+
+void AnswerRequests::cancelAll() {
+    for (Entry& entry : entries_) {
+        entry.link.stop.request_stop();
+    }
+    while (advance()) {
+    }
+}
+
+}  // namespace kvscope

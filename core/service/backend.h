@@ -1,0 +1,38 @@
+// The only way in which the window and the command line use the engine: commands go in, and events come out.
+#pragma once
+
+#include "protocol/command.h"
+#include "protocol/event.h"
+
+namespace kvscope {
+
+// Requests run side by side, and a new one never stops another, unless it replaces their model. Any thread may call
+// these functions, and none of them waits for the engine. The destructor cancels every request and waits for them.
+class Backend {
+public:
+    // It is called on one of the backend's threads when there are events to take. Step records and progress can wait,
+    // and call it only if no event was waiting already. Every other event calls it. That thread waits for the listener,
+    // so what the listener submits or cancels takes effect before the next step.
+    using Listener = std::function<void(bool canWait)>;
+
+    virtual ~Backend() = default;
+
+    // Must be called before the first command.
+    virtual void setListener(Listener listener) = 0;
+
+    // The requests reach the scheduler together, so the steps that they share do not depend on timing. Returns the id
+    // of the first, and the others follow it in order.
+    virtual RequestId submitAll(std::vector<Command> commands) = 0;
+
+    RequestId submit(Command command) { return submitAll({std::move(command)}); }
+
+    // Does nothing if the request has ended.
+    virtual void control(RequestId request, Control control) = 0;
+
+    virtual std::vector<Event> takeEvents() = 0;
+};
+
+// Runs models in this process.
+std::unique_ptr<Backend> startLocalBackend();
+
+}  // namespace kvscope

@@ -1,0 +1,117 @@
+#include "service/side_requests.h"
+
+#include "diagnose/benchmark.h"
+#include "diagnose/compare.h"
+#include "diagnose/doctor.h"
+#include "diagnose/lab.h"
+#include "diagnose/npy.h"
+#include "diagnose/replay.h"
+#include "diagnose/selftest.h"
+
+namespace kvscope {
+namespace {
+
+struct SideRequest {
+    void operator()(const CompileConstraint& command) const {
+        const StartedMatcher started = engine().grammars().start(command.constraint, {}, stop);
+        std::ranges::for_each(started.warnings, link.onNotice());
+    }
+
+    void operator()(const EncodePrompt& command) const {
+        const Model& model = engine().model();
+        const auto* ids = std::get_if<std::vector<TokenId>>(&command.prompt);
+        const EngineOptions& options = engine().options();
+        link.post(PromptLaidOut{ids != nullptr ? layoutOfIds(model, *ids)
+                                               : ContextWindow(model, command.prompt, options.contextTokens,
+                                                               options.onFull, link.onNotice())
+                                                     .layout({}, {})});
+    }
+
+    void operator()(const InspectionRequest& request) const {
+        const std::lock_guard turn(engine().turns());
+        auto inspector =
+            served->idleInspector ? std::move(served->idleInspector) : std::make_unique<Inspector>(engine());
+        try {
+            Findings findings = inspector->inspect(request, stop);
+            if (findings.fault && engine().recoverOnCpu(*findings.fault)) {
+                findings = inspector->inspect(request, stop);
+            }
+            link.post(std::make_shared<const Findings>(std::move(findings)));
+        } catch (const Cancelled&) {
+            served->idleInspector = std::move(inspector);  // the inspection that replaces this one goes on from here
+            throw;
+        }
+        served->idleInspector = std::move(inspector);
+    }
+
+    void operator()(const RunLab& command) const {
+        const auto turn = takeTurn();
+        link.post(runLab(engine(), command.scenario, stop));
+    }
+
+    void operator()(const ExamineModel& command) const {
+        link.post(examineModel(command, served != nullptr ? &engine() : nullptr, link.onProgress(), stop));
+    }
+
+    void operator()(const CompareLogits& command) const {
+        const auto turn = takeTurn();
+        link.post(compareLogits(engine(), command.tokens, command.logitsFile, command.tolerance, stop));
+    }
+
+    void operator()(const WriteLogits& command) const {
+        NpyWriter file(command.file, command.tokens.size(), engine().model().spec.vocabulary);
+        const auto turn = takeTurn();
+        const auto onRows = [&file](std::span<const float> rows) { file.append(rows); };
+        if (const SharedCapture faulty = engine().computeLogits(command.tokens, onRows, stop)) {
+            link.post(faulty);
+        } else {
+            file.finish();
+        }
+    }
+
+    void operator()(const ReplayCapture& command) const {
+        const auto turn = takeTurn();
+        link.post(replay(engine(), *command.capture, stop));
+    }
+
+    void operator()(const BenchmarkPlan& plan) const {
+        const auto turn = takeTurn();
+        link.post(runBenchmark(engine(), plan, stop));
+    }
+
+    void operator()(const TestDevices& command) const {
+        testDevices(command.options, link.post, link.onNotice(), link.onProgress(), stop);
+    }
+
+    // The worker thread serves these itself.
+    void operator()(const LoadModel& /*command*/) const { assert(false); }
+    void operator()(const UnloadModel& /*command*/) const { assert(false); }
+    void operator()(const Generate& /*command*/) const { assert(false); }
+
+    Engine& engine() const { return requireModel(served).engine; }
+
+    std::unique_lock<TurnLock> takeTurn() const {
+        std::unique_lock turn(engine().turns());
+        served->idleInspector.reset();
+        return turn;
+    }
+
+    ServedModel* served;
+    const RequestLink& link;
+    std::stop_token stop;
+};
+
+}  // namespace
+
+ServedModel& requireModel(ServedModel* served) {
+    if (served == nullptr) {
+        throw Error(ErrorKind::NoModel, "No model is loaded. Open one first.");
+    }
+    return *served;
+}
+
+void serveSideRequest(const Command& command, ServedModel* served, const RequestLink& link) {
+    std::visit(SideRequest{served, link, link.stop.get_token()}, command);
+}
+
+}  // namespace kvscope
