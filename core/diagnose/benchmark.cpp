@@ -122,17 +122,19 @@ private:
             depth.resize(depth.size() / pageTokens * pageTokens);
             generate(withNewIds(depth, 1), 1);
         }
+        const Model& model = engine_.model();
         int startedSequences = 0;
         std::int64_t tokens = 0;
-        std::int64_t slotsRead = 0;
+        std::int64_t cacheBytesRead = 0;
         const auto count = [&](const StepRecord& record) {
             if (!record.generated) {
                 return;
             }
             startedSequences += record.generated->step == 0 ? 1 : 0;
             ++tokens;
-            for (const LayerRecord& layer : record.layers) {
-                slotsRead += layer.last - layer.first + 1;
+            for (std::size_t index = 0; index < record.layers.size(); ++index) {
+                const LayerRecord& layer = record.layers[index];
+                cacheBytesRead += (layer.last - layer.first + 1) * model.spec.layers[index].memory().tokenBytes();
             }
         };
         for (int sequence = 0; sequence < plan_.sequences; ++sequence) {
@@ -140,13 +142,11 @@ private:
         }
         while (startedSequences < plan_.sequences && engine_.scheduler().step()) {
         }
-        tokens = slotsRead = 0;
+        tokens = cacheBytesRead = 0;
         const double seconds = secondsOf([&] { finish(); }, kernels);
 
-        const Model& model = engine_.model();
-        const double slotBytes = 2.0 * sizeof(std::uint16_t) * model.spec.kvHeads * model.spec.headDim;
         bytesReadPerToken_ = static_cast<double>(model.weights.bytesPerToken) / plan_.sequences +
-                             slotBytes * static_cast<double>(slotsRead) / static_cast<double>(tokens);
+                             static_cast<double>(cacheBytesRead) / static_cast<double>(tokens);
         return static_cast<double>(tokens) / seconds;
     }
 

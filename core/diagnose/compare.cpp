@@ -12,8 +12,8 @@ namespace {
 // Position `window` is the first that no longer sees position 0. A window that is one short goes wrong just before.
 std::optional<int> windowWithEdgeAt(const ModelSpec& spec, int position) {
     for (const LayerSpec& layer : spec.layers) {
-        if (layer.windowTokens > 0 && position > 0 && std::abs(position - layer.windowTokens) <= 1) {
-            return layer.windowTokens;
+        if (layer.memory().windowTokens > 0 && position > 0 && std::abs(position - layer.memory().windowTokens) <= 1) {
+            return layer.memory().windowTokens;
         }
     }
     return std::nullopt;

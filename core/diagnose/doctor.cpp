@@ -43,8 +43,8 @@ DoctorCheck checkCache(Engine& engine, const std::stop_token& stop) {
     const ModelSpec& spec = engine.model().spec;
     int window = 0;
     for (const LayerSpec& layer : spec.layers) {
-        if (layer.windowTokens < spec.maxContextTokens) {  // some configs give a window that no text can pass
-            window = std::max(window, layer.windowTokens);
+        if (layer.memory().windowTokens < spec.maxContextTokens) {  // some configs give a window that no text can pass
+            window = std::max(window, layer.memory().windowTokens);
         }
     }
     std::vector<TokenId> tokens(std::min(window + 3 * pageTokens, engine.summary().contextTokens));

@@ -106,7 +106,7 @@ struct Decoder::Stage {
                     pass.sample(step);
                 }
             };
-            if (step.tokenCount == step.sequenceCount && !probe.beforeLayer && !probe.afterLayer) {
+            if (step.tokenCount == step.sequenceCount && probe.allowsGraph()) {
                 const int parts = (draws ? 4 : 0) + (withLayers ? 2 : 0) + (withSampling ? 1 : 0);
                 device.repeat(sequences.size() * 8 + parts, operations);
             } else {

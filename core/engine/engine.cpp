@@ -110,7 +110,7 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
                 .adapterSource = model_.adapterSource,
                 .notes = model_.notes};
     for (const LayerSpec& layer : model_.spec.layers) {
-        summary_.layerWindows.push_back(layer.windowTokens);
+        summary_.layerWindows.push_back(layer.memory().windowTokens);
     }
     for (const WeightType type : model_.weights.types) {
         addToList(summary_.weightTypes, ", ", factsOf(type).name);

@@ -28,11 +28,12 @@ std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRan
 
 WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkTokens) {
     const ModelSpec& spec = model.spec;
+    const BlockWidths widths = blockWidthsOf(spec);
     return {.tokens = std::max(chunkTokens, shape.sequences),
             .sequences = shape.sequences,
-            .columns = std::max({spec.hidden, spec.feedForward, spec.heads * spec.headDim}),
-            .heads = spec.heads,
-            .headDim = spec.headDim,
+            .columns = std::max({spec.hidden, widths.inner, widths.mixed}),
+            .heads = widths.heads,
+            .headDim = widths.headDim,
             .vocabulary = spec.vocabulary,
             .contextTokens = shape.contextTokens,
             .adapterRank = model.weights.adapterRank};

@@ -227,18 +227,20 @@ std::vector<LayerTrace> Inspector::trace(Sequence& sequence, const InspectionReq
                                          const std::stop_token& stop) {
     const ModelSpec& spec = engine_.model().spec;
     std::vector<LayerTrace> traces(spec.layers.size());
-    const auto keep = [&](Device& device, const AttendArguments& attention, const float* hidden) {
+    const auto keepQueries = [&](Device& device, const AttendArguments& attention) {
         LayerTrace& layer = traces[attention.cache.layer];
-        layer = {.queries = std::vector<float>(static_cast<std::size_t>(spec.heads) * spec.headDim),
-                 .output = std::vector<float>(spec.hidden),
+        layer = {.queries = std::vector<float>(static_cast<std::size_t>(attention.heads) * attention.cache.headDim),
                  .scale = attention.scale,
                  .softCap = attention.softCap};
         device.download(std::as_writable_bytes(std::span(layer.queries)), attention.qkv);
-        device.download(std::as_writable_bytes(std::span(layer.output)), hidden);
+    };
+    const auto keepOutput = [&](Device& device, int layer, const float* hidden) {
+        traces[layer].output.resize(spec.hidden);
+        device.download(std::as_writable_bytes(std::span(traces[layer].output)), hidden);
     };
     const std::span text(request.tokens);
     feed(sequence, text.first(request.position), {}, stop);
-    feed(sequence, text.first(request.position + 1), {.afterLayer = keep}, stop);
+    feed(sequence, text.first(request.position + 1), {.afterLayer = keepOutput, .afterAttention = keepQueries}, stop);
     return traces;
 }
 

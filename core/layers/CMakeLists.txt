@@ -1,3 +1,4 @@
 target_sources(kvscope_core PRIVATE
     forward_pass.cpp
-    kv_cache.cpp)
+    kv_cache.cpp
+    layer_step.cpp)

@@ -9,14 +9,15 @@ int logitRowsFor(const WorkLimits& limits) {
     return std::max(limits.sequences, std::min(limits.tokens, 6));
 }
 
-// In the order of ForwardPass's members.
+// The sizes of the Workspace's buffers, in order, and then that of the logits.
 std::array<std::uint64_t, 6> activationFloats(const ModelSpec& spec, LayerRange layers, const WorkLimits& limits) {
     const std::uint64_t tokens = limits.tokens;
+    const BlockWidths widths = blockWidthsOf(spec);
     return {tokens * spec.hidden,
             tokens * spec.hidden,
-            tokens * (spec.heads + 2 * spec.kvHeads) * spec.headDim,
-            tokens * spec.heads * spec.headDim,
-            tokens * spec.feedForward,
+            tokens * widths.projected,
+            tokens * widths.mixed,
+            tokens * widths.inner,
             layers.end == std::ssize(spec.layers) ? static_cast<std::uint64_t>(logitRowsFor(limits)) * spec.vocabulary
                                                   : 1};
 }
@@ -28,7 +29,7 @@ ForwardPass::ForwardPass(Device& device, const ModelSpec& spec, LayerRange layer
     : device_(device), spec_(spec), layers_(layers), weights_(weights), cache_(cache),
       logitRows_(logitRowsFor(limits)) {
     const auto sizes = activationFloats(spec, layers, limits);
-    for (float** activation : {&hidden_, &scratch_, &qkv_, &mixed_, &inner_, &logits_}) {
+    for (float** activation : {&work_.hidden, &work_.scratch, &work_.projected, &work_.mixed, &work_.inner, &logits_}) {
         buffers_.push_back(device.allocate(sizes[buffers_.size()] * sizeof(float)));
         *activation = addressOf<float>(buffers_.back());
     }
@@ -45,41 +46,28 @@ std::uint64_t ForwardPass::activationBytes(const Device& device, const ModelSpec
 
 void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {
     if (layers_.first == 0) {
-        device_.embed(
-            {step, weights_.embedding, spec_.embeddingScale, hidden_, weights_.positions, weights_.embeddingAdapter});
+        device_.embed({step, weights_.embedding, spec_.embeddingScale, work_.hidden, weights_.positions,
+                       weights_.embeddingAdapter});
     }
     for (int index = layers_.first; index < layers_.end; ++index) {
         if (probe.beforeLayer) {
-            probe.beforeLayer(device_, index, hidden_);
+            probe.beforeLayer(device_, index, work_.hidden);
         }
-        runLayer(step, weights_.layers[index - layers_.first], cache_.layer(index), probe);
-    }
-}
-
-void ForwardPass::runLayer(const Step& step, const LayerWeights& layer, const LayerCache& cache,
-                           const StepProbe& probe) {
-    const int tokens = step.tokenCount;
-    device_.project({hidden_, tokens, layer.attentionNorm, {layer.query, layer.key, layer.value}, qkv_});
-    device_.rotateAndStore({step, cache, qkv_, spec_.heads, layer.queryNorm, layer.keyNorm, layer.inverseFrequencies,
-                            layer.longInverseFrequencies, spec_.interleavedRope});
-    const AttendArguments attention{
-        step, cache, qkv_, spec_.heads, layer.attentionScale, mixed_, spec_.attentionSoftCap};
-    device_.attend(attention);
-    device_.addProjection({step, Operation::AttentionOutput, cache.layer, mixed_, layer.output, layer.postAttentionNorm,
-                           scratch_, hidden_});
-    device_.gate({hidden_, tokens, layer.feedForwardNorm, layer.gate, layer.up, spec_.activation, inner_});
-    device_.addProjection(
-        {step, Operation::FeedForward, cache.layer, inner_, layer.down, layer.postFeedForwardNorm, scratch_, hidden_});
-    if (probe.afterLayer) {
-        probe.afterLayer(device_, attention, hidden_);
+        const LayerWeights& layer = weights_.layers[index - layers_.first];
+        const LayerStep layerStep{device_, step, cache_.layer(index), work_, probe};
+        std::visit([&](const auto& mixer) { layerStep.run(mixer); }, layer.mixer);
+        std::visit([&](const auto& block) { layerStep.run(block); }, layer.feedForward);
+        if (probe.afterLayer) {
+            probe.afterLayer(device_, index, work_.hidden);
+        }
     }
 }
 
 void ForwardPass::computeLastLogits(const Step& step) {
-    const float* lastRows = hidden_;
+    const float* lastRows = work_.hidden;
     if (step.tokenCount != step.sequenceCount) {
-        device_.selectLast({step, hidden_, spec_.hidden, scratch_});
-        lastRows = scratch_;
+        device_.selectLast({step, work_.hidden, spec_.hidden, work_.scratch});
+        lastRows = work_.scratch;
     }
     device_.project({lastRows, step.sequenceCount, weights_.finalNorm, {weights_.head}, logits_, spec_.logitSoftCap});
 }
@@ -91,7 +79,7 @@ void ForwardPass::sample(const Step& step) {
 void ForwardPass::readLogits(int tokens, const LogitsCallback& onRows) {
     for (int first = 0; first < tokens; first += logitRows_) {
         const int count = std::min(logitRows_, tokens - first);
-        device_.project({hidden_ + std::int64_t{first} * spec_.hidden,
+        device_.project({work_.hidden + std::int64_t{first} * spec_.hidden,
                          count,
                          weights_.finalNorm,
                          {weights_.head},

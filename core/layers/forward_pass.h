@@ -2,14 +2,13 @@
 #pragma once
 
 #include "layers/kv_cache.h"
-#include "layers/step_probe.h"
-#include "model/weights.h"
+#include "layers/layer_step.h"
 
 namespace kvscope {
 
 class ForwardPass {
 public:
-    // It runs `layers`, whose weights those are. All arguments must outlive it.
+    // It runs `layers`, and `weights` are theirs. All arguments must outlive it.
     ForwardPass(Device& device, const ModelSpec& spec, LayerRange layers, const Weights& weights, const KvCache& cache,
                 const WorkLimits& limits);
 
@@ -18,8 +17,8 @@ public:
                                          const WorkLimits& limits);
 
     // The residual stream, [tokens, hidden], on its way from one device to the next.
-    void readHidden(std::span<float> rows) { device_.download(std::as_writable_bytes(rows), hidden_); }
-    void writeHidden(std::span<const float> rows) { device_.upload(hidden_, std::as_bytes(rows)); }
+    void readHidden(std::span<float> rows) { device_.download(std::as_writable_bytes(rows), work_.hidden); }
+    void writeHidden(std::span<const float> rows) { device_.upload(work_.hidden, std::as_bytes(rows)); }
 
     // Leaves its last layer's output for each of the step's tokens on the device.
     void runLayers(const Step& step, const StepProbe& probe);
@@ -38,8 +37,6 @@ public:
     void readSampledLogits(int sequences, const LogitsCallback& onRows);
 
 private:
-    void runLayer(const Step& step, const LayerWeights& layer, const LayerCache& cache, const StepProbe& probe);
-
     Device& device_;
     const ModelSpec& spec_;
     LayerRange layers_;
@@ -47,12 +44,8 @@ private:
     const KvCache& cache_;
     int logitRows_;
     std::vector<Buffer> buffers_;
-    float* hidden_ = nullptr;   // [tokens, hidden]: the residual stream
-    float* scratch_ = nullptr;  // [tokens, hidden]
-    float* qkv_ = nullptr;      // [tokens, (heads + 2 * kvHeads) * headDim]
-    float* mixed_ = nullptr;    // [tokens, heads * headDim]
-    float* inner_ = nullptr;    // [tokens, feedForward]
-    float* logits_ = nullptr;   // [logitRows_, vocabulary]
+    Workspace work_;
+    float* logits_ = nullptr;  // [logitRows_, vocabulary]
 };
 
 }  // namespace kvscope

@@ -17,7 +17,7 @@ int pagesFor(int tokens) {
 }
 
 int keptTokensOf(const LayerSpec& layer, const CacheShape& shape) {
-    return shape.keepsEverything ? 0 : layer.windowTokens;
+    return shape.keepsEverything ? 0 : layer.memory().windowTokens;
 }
 
 int pageLimitOf(const CacheShape& shape) {
@@ -34,7 +34,7 @@ int mostHeldPages(int keptTokens, int chunkTokens, int tokens) {
 std::map<int, std::int64_t> pageBytesByGroup(const ModelSpec& spec, LayerRange layers, const CacheShape& shape) {
     std::map<int, std::int64_t> pageBytes;
     for (const LayerSpec& layer : std::span(spec.layers).subspan(layers.first, layers.end - layers.first)) {
-        pageBytes[keptTokensOf(layer, shape)] += layerPageBytes(spec.kvHeads, spec.headDim);
+        pageBytes[keptTokensOf(layer, shape)] += layer.memory().pageBytes();
     }
     return pageBytes;
 }
@@ -55,6 +55,7 @@ KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, c
                  int chunkTokens) {
     const int pageLimit = pageLimitOf(shape);
     for (const LayerSpec& layer : spec.layers) {
+        const LayerMemory memory = layer.memory();
         const int keptTokens = keptTokensOf(layer, shape);
         std::size_t group = 0;
         while (group < groups_.size() && groups_[group].keptTokens != keptTokens) {
@@ -82,10 +83,10 @@ KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, c
                            .group = static_cast<std::int32_t>(group),
                            .offsetBytes = storage.pageBytes,
                            .layer = static_cast<std::int32_t>(layers_.size()),
-                           .windowTokens = layer.windowTokens,
-                           .kvHeads = spec.kvHeads,
-                           .headDim = spec.headDim});
-        storage.pageBytes += layerPageBytes(spec.kvHeads, spec.headDim);
+                           .windowTokens = memory.windowTokens,
+                           .kvHeads = memory.kvHeads,
+                           .headDim = memory.headDim});
+        storage.pageBytes += memory.pageBytes();
     }
 }
 
@@ -179,7 +180,7 @@ std::vector<LayerRecord> KvCache::describe(const PageTables& tables, std::span<c
         record.first = attended[layer.layer].first;
         record.last = attended[layer.layer].last;
         // Keys and values alone, so that the figure is the one that other engines would give.
-        record.bytes = record.slots / pageTokens * (layerPageBytes(layer.kvHeads, layer.headDim) - pageTagBytes);
+        record.bytes = record.slots * LayerMemory{layer.kvHeads, layer.headDim}.tokenBytes();
     }
     return records;
 }

@@ -10,12 +10,12 @@ namespace kvscope {
 
 using LogitsCallback = std::function<void(std::span<const float>)>;
 
-// Each may be empty.
+// Any of these may be empty.
 struct StepProbe {
     // Gets the descriptor after the host's own checks, just before it goes to each device.
     std::function<void(Device&, std::span<StepSequence>, std::span<StepToken>)> editDescriptor;
 
-    // Gets the device's address of the residual stream, [tokens, hidden]. With this set, the step runs with no graph.
+    // Gets the device's address of the residual stream, [tokens, hidden].
     std::function<void(Device&, int layer, float* hidden)> beforeLayer;
 
     // Gets logits, a few rows at a time: one row per sequence if the step draws tokens, else one per token.
@@ -24,8 +24,14 @@ struct StepProbe {
     // Runs once the layers and the logits have been sent to the device, and may set the sequences' masks.
     std::function<void()> beforeSampling;
 
-    // As beforeLayer, with the arguments of the layer's attention, whose rotated queries are still in place.
-    std::function<void(Device&, const AttendArguments&, const float* hidden)> afterLayer;
+    // Gets the residual stream as `beforeLayer` does, with the layer's output in it.
+    std::function<void(Device&, int layer, const float* hidden)> afterLayer;
+
+    // Gets the arguments of a layer's attention, while its rotated queries are still in place.
+    std::function<void(Device&, const AttendArguments&)> afterAttention;
+
+    // A CUDA graph cannot stop between its kernels.
+    bool allowsGraph() const { return !beforeLayer && !afterLayer && !afterAttention; }
 };
 
 }  // namespace kvscope

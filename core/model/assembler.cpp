@@ -26,7 +26,7 @@ struct ModuleNames {
 struct Assembler::Part {
     Linear* linear = nullptr;
     int rows = 0;
-    bool interleaved = false;  // its stored rows are, and an adapter's are not
+    int interleavedHeadDim = 0;  // if set, its rows are stored interleaved within each head, and an adapter's are not
 };
 
 namespace {
@@ -92,36 +92,43 @@ void Assembler::addEmbedding(Weights& weights) {
 
 void Assembler::addLayer(int index, Weights& weights) {
     const std::string prefix = fmt::format("{}.{}.", names_.layers, index);
-    const int queryWidth = spec_.heads * spec_.headDim;
-    const int keyWidth = spec_.kvHeads * spec_.headDim;
-    const RopeSpec& rope = spec_.layers[index].rope;
     LayerWeights& layer = weights.layers.emplace_back();
+    std::visit([&](const auto& spec) { layer.mixer = assemble(spec, prefix); }, spec_.layers[index].mixer);
+    std::visit([&](const auto& spec) { layer.feedForward = assemble(spec, prefix); }, spec_.layers[index].feedForward);
+}
 
-    layer.attentionNorm = norm(prefix + names_.attentionNorm, spec_.hidden);
-    const std::array queryKeyValue{Part{&layer.query, queryWidth, spec_.interleavedRope},
-                                   Part{&layer.key, keyWidth, spec_.interleavedRope}, Part{&layer.value, keyWidth}};
-    addLinears(prefix, names_.queryKeyValue, spec_.hidden, spec_.attentionBias, queryKeyValue);
-    addLinears(prefix + names_.output, queryWidth, spec_.outputBias, std::array{Part{&layer.output, spec_.hidden}});
-    layer.inverseFrequencies = placeFloats(inverseFrequencies(rope, spec_.headDim));
-    layer.longInverseFrequencies = placeFloats(inverseFrequencies(rope, spec_.headDim, RopeRange::Long));
-    layer.attentionScale = static_cast<float>(spec_.attentionScale * rope.attentionFactor * rope.attentionFactor);
-    if (spec_.queryKeyNorms) {
-        layer.queryNorm = norm(prefix + "self_attn.q_norm", spec_.headDim);
-        layer.keyNorm = norm(prefix + "self_attn.k_norm", spec_.headDim);
+AttentionWeights Assembler::assemble(const AttentionSpec& spec, const std::string& prefix) {
+    const int queryWidth = spec.heads * spec.headDim;
+    const int keyWidth = spec.kvHeads * spec.headDim;
+    const int interleaved = spec.interleavedRope ? spec.headDim : 0;
+    AttentionWeights block{&spec, norm(prefix + names_.attentionNorm, spec_.hidden)};
+    const std::array queryKeyValue{Part{&block.query, queryWidth, interleaved}, Part{&block.key, keyWidth, interleaved},
+                                   Part{&block.value, keyWidth}};
+    addLinears(prefix, names_.queryKeyValue, spec_.hidden, spec.inputBias, queryKeyValue);
+    addLinears(prefix + names_.output, queryWidth, spec.outputBias, std::array{Part{&block.output, spec_.hidden}});
+    block.inverseFrequencies = placeFloats(inverseFrequencies(spec.rope, spec.headDim));
+    block.longInverseFrequencies = placeFloats(inverseFrequencies(spec.rope, spec.headDim, RopeRange::Long));
+    if (spec.queryKeyNorms) {
+        block.queryNorm = norm(prefix + "self_attn.q_norm", spec.headDim);
+        block.keyNorm = norm(prefix + "self_attn.k_norm", spec.headDim);
     }
-
-    // One name has two meanings: without post-norms, "post_attention" is the norm before the feed-forward part.
-    layer.feedForwardNorm = norm(prefix + names_.secondNorm, spec_.hidden);
     if (spec_.postNorms) {
-        layer.postAttentionNorm = layer.feedForwardNorm;
-        layer.feedForwardNorm = norm(prefix + "pre_feedforward_layernorm", spec_.hidden);
-        layer.postFeedForwardNorm = norm(prefix + "post_feedforward_layernorm", spec_.hidden);
+        block.postNorm = norm(prefix + names_.secondNorm, spec_.hidden);
     }
-    const std::array gateAndUp{Part{&layer.gate, spec_.feedForward}, Part{&layer.up, spec_.feedForward}};
-    addLinears(prefix, names_.gateAndUp, spec_.hidden, spec_.feedForwardBias,
-               std::span(gateAndUp).first(spec_.gated ? 2 : 1));
-    addLinears(prefix + names_.down, spec_.feedForward, spec_.feedForwardBias,
-               std::array{Part{&layer.down, spec_.hidden}});
+    return block;
+}
+
+DenseWeights Assembler::assemble(const DenseSpec& spec, const std::string& prefix) {
+    // In a model without post-norms, "post_attention_layernorm" names the norm before the feed-forward block.
+    DenseWeights block{
+        &spec, norm(prefix + (spec_.postNorms ? "pre_feedforward_layernorm" : names_.secondNorm), spec_.hidden)};
+    if (spec_.postNorms) {
+        block.postNorm = norm(prefix + "post_feedforward_layernorm", spec_.hidden);
+    }
+    const std::array gateAndUp{Part{&block.gate, spec.width}, Part{&block.up, spec.width}};
+    addLinears(prefix, names_.gateAndUp, spec_.hidden, spec.bias, std::span(gateAndUp).first(spec.gated ? 2 : 1));
+    addLinears(prefix + names_.down, spec.width, spec.bias, std::array{Part{&block.down, spec_.hidden}});
+    return block;
 }
 
 void Assembler::addHead(Weights& weights) {
@@ -168,9 +175,10 @@ Adapter Assembler::adapter(const LowRankUpdate& update, int columns, int firstRo
 Matrix Assembler::placeUp(const LowRankUpdate& update, int firstRow, const Part& part) {
     Piece up = rowsOf(Piece::Role::Update, update.up, firstRow, part.rows, update.rank);
     up.scale = update.scale;
+    highestAdapterRank_ = std::max(highestAdapterRank_, update.rank);
     std::vector<std::byte> reordered;
-    if (part.interleaved) {
-        reordered = interleaveRows(up, spec_.headDim);
+    if (part.interleavedHeadDim > 0) {
+        reordered = interleaveRows(up, part.interleavedHeadDim);
         up.bytes = reordered;
     }
     return place(up);

@@ -32,8 +32,14 @@ public:
     void addLayer(int index, Weights& weights);
     void addHead(Weights& weights);  // it shares the table of `weights`, if it is tied and that has one
 
+    int highestAdapterRank() const { return highestAdapterRank_; }  // of what has been added
+
 private:
     struct Part;
+
+    // There is one of these for each kind of mixer and feed-forward block.
+    AttentionWeights assemble(const AttentionSpec& spec, const std::string& prefix);
+    DenseWeights assemble(const DenseSpec& spec, const std::string& prefix);
 
     void addLinears(const std::string& module, int columns, bool hasBias, std::span<const Part> parts);
     void addLinears(const std::string& prefix, std::span<const char* const> modules, int columns, bool hasBias,
@@ -51,6 +57,7 @@ private:
     const ModuleNames& names_;
     TensorSource& tensors_;
     Place place_;
+    int highestAdapterRank_ = 0;
 };
 
 }  // namespace kvscope

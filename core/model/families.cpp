@@ -42,7 +42,7 @@ void requireCausalAlikeLayers(const JsonSection& config) {
     }
 }
 
-// For these two, null turns off what absence leaves at its default.
+// For a window and a soft cap, an absent key means the default, and null means none.
 int readWindow(const JsonSection& config, int fallback) {
     const bool slides = config.find("sliding_window") != nullptr || (fallback > 0 && !config.isNull("sliding_window"));
     return slides ? config.whole("sliding_window", fallback, 1, maxConfigCount) : 0;
@@ -52,52 +52,66 @@ float readSoftCap(const JsonSection& config, const char* key, double fallback) {
     return config.isNull(key) ? 0 : static_cast<float>(config.number(key, fallback, 0, 1e30));
 }
 
-// The keys of Llama and its descendants. `spec` comes with the defaults of the family's Transformers class; a default
-// of 0 for kvHeads or headDim stands for one that follows from the other sizes.
-ModelSpec readShapes(const JsonSection& config, ModelSpec spec) {
-    spec.vocabulary = config.whole("vocab_size", spec.vocabulary, 1, maxConfigCount);
-    spec.hidden = config.whole("hidden_size", spec.hidden, 1, maxWidth);
-    spec.feedForward = config.whole("intermediate_size", spec.feedForward, 1, maxWidth);
-    spec.heads = config.whole("num_attention_heads", spec.heads, 1, maxHeads);
-    const bool sharesKeys = spec.kvHeads > 0 && !config.isNull("num_key_value_heads");
-    spec.kvHeads = config.whole("num_key_value_heads", sharesKeys ? spec.kvHeads : spec.heads, 1, maxHeads);
-    spec.headDim = config.whole("head_dim", spec.headDim > 0 ? spec.headDim : spec.hidden / spec.heads, 2, maxHeadDim);
-    spec.maxContextTokens = config.whole("max_position_embeddings", spec.maxContextTokens, 2, maxConfigCount);
-    spec.layers.resize(config.whole("num_hidden_layers", static_cast<int>(spec.layers.size()), 1, maxLayers));
-    spec.normEpsilon = static_cast<float>(config.number("rms_norm_eps", spec.normEpsilon, 0, 1));
-    spec.tiedEmbeddings = config.flag("tie_word_embeddings", spec.tiedEmbeddings);
-    spec.attentionScale = 1 / std::sqrt(static_cast<float>(spec.headDim));
-    if (spec.heads % spec.kvHeads != 0) {
-        config.refuse("num_key_value_heads", fmt::format("a divisor of the {} attention heads", spec.heads));
+// A model whose layers differ only in their window and their RoPE, while it is being read.
+struct FamilyDraft {
+    ModelSpec model;  // its layers are counted, and `withLayers` fills them in
+    AttentionSpec attention;
+    DenseSpec dense;
+};
+
+// Reads the keys of Llama and its descendants. `draft` comes with the defaults of the family's Transformers class, in
+// which a 0 for kvHeads or headDim means that it follows from the other sizes.
+FamilyDraft readShapes(const JsonSection& config, FamilyDraft draft) {
+    auto& [model, attention, dense] = draft;
+    model.vocabulary = config.whole("vocab_size", model.vocabulary, 1, maxConfigCount);
+    model.hidden = config.whole("hidden_size", model.hidden, 1, maxWidth);
+    dense.width = config.whole("intermediate_size", dense.width, 1, maxWidth);
+    attention.heads = config.whole("num_attention_heads", attention.heads, 1, maxHeads);
+    const bool sharesKeys = attention.kvHeads > 0 && !config.isNull("num_key_value_heads");
+    attention.kvHeads =
+        config.whole("num_key_value_heads", sharesKeys ? attention.kvHeads : attention.heads, 1, maxHeads);
+    attention.headDim = config.whole(
+        "head_dim", attention.headDim > 0 ? attention.headDim : model.hidden / attention.heads, 2, maxHeadDim);
+    model.maxContextTokens = config.whole("max_position_embeddings", model.maxContextTokens, 2, maxConfigCount);
+    model.layers.resize(config.whole("num_hidden_layers", static_cast<int>(model.layers.size()), 1, maxLayers));
+    model.normEpsilon = static_cast<float>(config.number("rms_norm_eps", model.normEpsilon, 0, 1));
+    model.tiedEmbeddings = config.flag("tie_word_embeddings", model.tiedEmbeddings);
+    attention.scale = 1 / std::sqrt(static_cast<float>(attention.headDim));
+    if (attention.heads % attention.kvHeads != 0) {
+        config.refuse("num_key_value_heads", fmt::format("a divisor of the {} attention heads", attention.heads));
     }
-    if (spec.headDim % 2 != 0) {
-        config.refuse("head_dim", fmt::format("an even head size, not {}", spec.headDim));
+    if (attention.headDim % 2 != 0) {
+        config.refuse("head_dim", fmt::format("an even head size, not {}", attention.headDim));
     }
-    return spec;
+    return draft;
 }
 
-// Which layers slide, where the config has no `layer_types` to say so.
+// Says which layers slide, if the config has no `layer_types`.
 using SlidingRule = std::function<bool(int layer)>;
 
-void assignLayers(const JsonSection& config, const LayerSpec& sliding, const RopeSpec& full, const SlidingRule& slides,
-                  ModelSpec& spec) {
+ModelSpec withLayers(const JsonSection& config, FamilyDraft draft, int windowTokens, const SlidingRule& slides,
+                     const RopeSpec& slidingRope, const RopeSpec& fullRope) {
+    std::vector<LayerSpec>& layers = draft.model.layers;
     const Json* types = config.find("layer_types");
     const auto isKnown = [](const Json& type) {
         return type == "sliding_attention" || type == "full_attention" || type == "attention";  // an older name
     };
-    if (types != nullptr && (!types->is_array() || types->size() != spec.layers.size() ||
-                             !std::all_of(types->begin(), types->end(), isKnown))) {
+    if (types != nullptr &&
+        (!types->is_array() || types->size() != layers.size() || !std::all_of(types->begin(), types->end(), isKnown))) {
         config.refuse("layer_types",
-                      fmt::format("{} entries, each sliding_attention or full_attention", spec.layers.size()));
+                      fmt::format("{} entries, each sliding_attention or full_attention", layers.size()));
     }
-    for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
         const bool isSliding =
-            types != nullptr ? (*types)[layer] == "sliding_attention" : sliding.windowTokens > 0 && slides(layer);
-        if (isSliding && sliding.windowTokens == 0) {
+            types != nullptr ? (*types)[layer] == "sliding_attention" : windowTokens > 0 && slides(layer);
+        if (isSliding && windowTokens == 0) {
             config.refuse("layer_types", "full_attention in every layer, since no sliding_window is in use");
         }
-        spec.layers[layer] = isSliding ? sliding : LayerSpec{0, full};
+        draft.attention.windowTokens = isSliding ? windowTokens : 0;
+        draft.attention.rope = isSliding ? slidingRope : fullRope;
+        layers[layer] = {draft.attention, draft.dense};
     }
+    return std::move(draft.model);
 }
 
 bool noLayerSlides(int /*layer*/) {
@@ -108,21 +122,24 @@ bool everyLayerSlides(int /*layer*/) {
     return true;
 }
 
-// Both types of layer have the same rotation, unless the config gives one for each.
-void readRotatingLayers(const JsonSection& config, int windowTokens, const SlidingRule& slides, ModelSpec& spec) {
+// Both types of layer have the same RoPE, unless the config gives one for each.
+ModelSpec withRotatingLayers(const JsonSection& config, const FamilyDraft& draft, int windowTokens,
+                             const SlidingRule& slides) {
     const Json* scaling = config.find("rope_scaling");
     const auto parameters =
         config.section(scaling != nullptr && !scaling->empty() ? "rope_scaling" : "rope_parameters");
     const auto ropeOf = [&](const char* layerType) {
         const auto own = parameters ? parameters->section(layerType) : std::nullopt;
-        return readRope(config, own ? own : parameters, config.positive("rope_theta", 10000), spec);
+        return readRope(config, own ? own : parameters, config.positive("rope_theta", 10000), draft.model,
+                        draft.attention.headDim);
     };
     const RopeSpec full = ropeOf("full_attention");
-    assignLayers(config, {windowTokens, ropeOf("sliding_attention")}, full, slides, spec);
+    ModelSpec spec = withLayers(config, draft, windowTokens, slides, ropeOf("sliding_attention"), full);
     if (full.kind == RopeSpec::Kind::Yarn) {  // users add it to a config to get this context, and change nothing else
         const double stretched = std::min<double>(full.factor * full.originalContextTokens, maxConfigCount);
         spec.maxContextTokens = std::max(spec.maxContextTokens, static_cast<int>(stretched));
     }
+    return spec;
 }
 
 // For the families that slide only where `layer_types` asks for it. Without that key, the window means nothing.
@@ -130,124 +147,114 @@ int readOptionalWindow(const JsonSection& config) {
     return config.find("layer_types") != nullptr ? config.whole("sliding_window", 0, 0, maxConfigCount) : 0;
 }
 
-ModelSpec readLlamaLike(const JsonSection& config, ModelSpec defaults, int windowTokens, const SlidingRule& slides) {
-    ModelSpec spec = readShapes(config, std::move(defaults));
-    spec.activation = readActivation(config, "hidden_act", "silu");
-    readRotatingLayers(config, windowTokens, slides, spec);
-    return spec;
+ModelSpec readLlamaLike(const JsonSection& config, FamilyDraft draft, int windowTokens, const SlidingRule& slides) {
+    draft.dense.activation = readActivation(config, "hidden_act", "silu");
+    return withRotatingLayers(config, readShapes(config, std::move(draft)), windowTokens, slides);
 }
 
-ModelSpec llamaDefaults(std::string family, int vocabulary, int feedForward, int contextTokens) {
-    return {.family = std::move(family),
-            .vocabulary = vocabulary,
-            .hidden = 4096,
-            .feedForward = feedForward,
-            .heads = 32,
-            .maxContextTokens = contextTokens,
-            .layers = std::vector<LayerSpec>(32),
-            .normEpsilon = 1e-6F};
+FamilyDraft llamaDefaults(std::string family, int vocabulary, int feedForward, int contextTokens) {
+    return {{.family = std::move(family),
+             .vocabulary = vocabulary,
+             .hidden = 4096,
+             .maxContextTokens = contextTokens,
+             .layers = std::vector<LayerSpec>(32),
+             .normEpsilon = 1e-6F},
+            {.heads = 32},
+            {.width = feedForward}};
 }
 
 ModelSpec readLlama(const JsonSection& config) {
-    ModelSpec spec =
-        readLlamaLike(config, llamaDefaults("Llama", 32000, 11008, 2048), readOptionalWindow(config), noLayerSlides);
-    spec.attentionBias = spec.outputBias = config.flag("attention_bias", false);
-    spec.feedForwardBias = config.flag("mlp_bias", false);
-    return spec;
+    FamilyDraft draft = llamaDefaults("Llama", 32000, 11008, 2048);
+    draft.attention.inputBias = draft.attention.outputBias = config.flag("attention_bias", false);
+    draft.dense.bias = config.flag("mlp_bias", false);
+    return readLlamaLike(config, std::move(draft), readOptionalWindow(config), noLayerSlides);
 }
 
 ModelSpec readMistral(const JsonSection& config) {
-    ModelSpec defaults = llamaDefaults("Mistral", 32000, 14336, 131072);
-    defaults.kvHeads = 8;
-    return readLlamaLike(config, std::move(defaults), readWindow(config, 4096), everyLayerSlides);
+    FamilyDraft draft = llamaDefaults("Mistral", 32000, 14336, 131072);
+    draft.attention.kvHeads = 8;
+    return readLlamaLike(config, std::move(draft), readWindow(config, 4096), everyLayerSlides);
 }
 
 ModelSpec readPhi3(const JsonSection& config) {
-    ModelSpec defaults = llamaDefaults("Phi-3", 32064, 8192, 4096);
-    defaults.hidden = 3072;
-    defaults.normEpsilon = 1e-5F;
-    defaults.layout = TensorLayout::Phi3;
-    return readLlamaLike(config, std::move(defaults), readWindow(config, 0), everyLayerSlides);
+    FamilyDraft draft = llamaDefaults("Phi-3", 32064, 8192, 4096);
+    draft.model.hidden = 3072;
+    draft.model.normEpsilon = 1e-5F;
+    draft.model.layout = TensorLayout::Phi3;
+    return readLlamaLike(config, std::move(draft), readWindow(config, 0), everyLayerSlides);
 }
 
-ModelSpec readQwen(const JsonSection& config, std::string family, int usualHeadDim) {
-    ModelSpec defaults = llamaDefaults(std::move(family), 151936, 22016, 32768);
-    defaults.kvHeads = 32;
-    defaults.headDim = usualHeadDim;
+ModelSpec readQwen(const JsonSection& config, std::string family, AttentionSpec attention) {
+    FamilyDraft draft = llamaDefaults(std::move(family), 151936, 22016, 32768);
+    draft.attention = std::move(attention);
+    draft.attention.heads = draft.attention.kvHeads = 32;
     const int windowTokens = config.flag("use_sliding_window", false) ? readWindow(config, 4096) : 0;
     const int fullLayers = config.whole("max_window_layers", 28, 0, maxConfigCount);
-    return readLlamaLike(config, std::move(defaults), windowTokens, [=](int layer) { return layer >= fullLayers; });
+    return readLlamaLike(config, std::move(draft), windowTokens, [=](int layer) { return layer >= fullLayers; });
 }
 
 ModelSpec readQwen2(const JsonSection& config) {
-    ModelSpec spec = readQwen(config, "Qwen2", 0);
-    spec.attentionBias = true;
-    return spec;
+    return readQwen(config, "Qwen2", {.inputBias = true});
 }
 
 ModelSpec readQwen3(const JsonSection& config) {
-    ModelSpec spec = readQwen(config, "Qwen3", 128);
-    spec.attentionBias = spec.outputBias = config.flag("attention_bias", false);
-    spec.queryKeyNorms = true;
-    return spec;
+    const bool bias = config.flag("attention_bias", false);
+    return readQwen(config, "Qwen3", {.headDim = 128, .queryKeyNorms = true, .inputBias = bias, .outputBias = bias});
 }
 
-ModelSpec readGemmaShapes(const JsonSection& config, ModelSpec defaults) {
+FamilyDraft readGemmaShapes(const JsonSection& config, FamilyDraft defaults) {
     requireFlag(config, "use_bidirectional_attention", false, "this is an embedding model, which writes no text");
-    defaults.headDim = 256;
-    defaults.normEpsilon = 1e-6F;
-    defaults.normOffset = 1;
-    defaults.tiedEmbeddings = true;
-    ModelSpec spec = readShapes(config, std::move(defaults));
-    spec.attentionBias = spec.outputBias = config.flag("attention_bias", false);
-    spec.embeddingScale = std::sqrt(static_cast<float>(spec.hidden));
-    return spec;
+    defaults.attention.headDim = 256;
+    defaults.model.normEpsilon = 1e-6F;
+    defaults.model.normOffset = 1;
+    defaults.model.tiedEmbeddings = true;
+    FamilyDraft draft = readShapes(config, std::move(defaults));
+    draft.attention.inputBias = draft.attention.outputBias = config.flag("attention_bias", false);
+    draft.model.embeddingScale = std::sqrt(static_cast<float>(draft.model.hidden));
+    return draft;
 }
 
 ModelSpec readGemma(const JsonSection& config) {
-    ModelSpec spec = readGemmaShapes(config, {.family = "Gemma",
-                                              .vocabulary = 256000,
-                                              .hidden = 3072,
-                                              .feedForward = 24576,
-                                              .heads = 16,
-                                              .kvHeads = 16,
-                                              .maxContextTokens = 8192,
-                                              .layers = std::vector<LayerSpec>(28)});
+    FamilyDraft draft = readGemmaShapes(config, {{.family = "Gemma",
+                                                  .vocabulary = 256000,
+                                                  .hidden = 3072,
+                                                  .maxContextTokens = 8192,
+                                                  .layers = std::vector<LayerSpec>(28)},
+                                                 {.heads = 16, .kvHeads = 16},
+                                                 {.width = 24576}});
     // Its configs say "gelu", the exact form, but it was trained with the tanh form.
-    spec.activation = config.text("hidden_act") == "gelu" ? Activation::GeluTanh
-                                                          : readActivation(config, "hidden_act", "gelu_pytorch_tanh");
-    readRotatingLayers(config, readOptionalWindow(config), noLayerSlides, spec);
-    return spec;
+    draft.dense.activation = config.text("hidden_act") == "gelu"
+                                 ? Activation::GeluTanh
+                                 : readActivation(config, "hidden_act", "gelu_pytorch_tanh");
+    return withRotatingLayers(config, draft, readOptionalWindow(config), noLayerSlides);
 }
 
 // What Gemma 2 and 3 have in common.
-ModelSpec readLaterGemma(const JsonSection& config, std::string family, int vocabulary, int contextTokens) {
-    ModelSpec spec = readGemmaShapes(config, {.family = std::move(family),
-                                              .vocabulary = vocabulary,
-                                              .hidden = 2304,
-                                              .feedForward = 9216,
-                                              .heads = 8,
-                                              .kvHeads = 4,
-                                              .maxContextTokens = contextTokens,
-                                              .layers = std::vector<LayerSpec>(26),
-                                              .postNorms = true});
-    spec.activation = readActivation(config, "hidden_activation", "gelu_pytorch_tanh");
-    spec.attentionScale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
-    return spec;
+FamilyDraft readLaterGemma(const JsonSection& config, std::string family, int vocabulary, int contextTokens) {
+    FamilyDraft draft = readGemmaShapes(config, {{.family = std::move(family),
+                                                  .vocabulary = vocabulary,
+                                                  .hidden = 2304,
+                                                  .maxContextTokens = contextTokens,
+                                                  .layers = std::vector<LayerSpec>(26),
+                                                  .postNorms = true},
+                                                 {.heads = 8, .kvHeads = 4},
+                                                 {.width = 9216}});
+    draft.dense.activation = readActivation(config, "hidden_activation", "gelu_pytorch_tanh");
+    draft.attention.scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
+    return draft;
 }
 
 ModelSpec readGemma2(const JsonSection& config) {
-    ModelSpec spec = readLaterGemma(config, "Gemma 2", 256000, 8192);
-    spec.attentionSoftCap = readSoftCap(config, "attn_logit_softcapping", 50);
-    spec.logitSoftCap = readSoftCap(config, "final_logit_softcapping", 30);
-    readRotatingLayers(config, readWindow(config, 4096), [](int layer) { return layer % 2 == 0; }, spec);
-    return spec;
+    FamilyDraft draft = readLaterGemma(config, "Gemma 2", 256000, 8192);
+    draft.attention.softCap = readSoftCap(config, "attn_logit_softcapping", 50);
+    draft.model.logitSoftCap = readSoftCap(config, "final_logit_softcapping", 30);
+    return withRotatingLayers(config, draft, readWindow(config, 4096), [](int layer) { return layer % 2 == 0; });
 }
 
 ModelSpec readGemma3Text(const JsonSection& config) {
-    ModelSpec spec = readLaterGemma(config, "Gemma 3", 262208, 131072);
-    spec.queryKeyNorms = true;
-    spec.logitSoftCap = readSoftCap(config, "final_logit_softcapping", 0);
+    FamilyDraft draft = readLaterGemma(config, "Gemma 3", 262208, 131072);
+    draft.attention.queryKeyNorms = true;
+    draft.model.logitSoftCap = readSoftCap(config, "final_logit_softcapping", 0);
     if (config.find("attn_logit_softcapping") != nullptr) {
         config.refuse("attn_logit_softcapping", "null: Gemma 3 has no cap on attention");
     }
@@ -259,17 +266,18 @@ ModelSpec readGemma3Text(const JsonSection& config) {
     if (!fullParameters && !slidingParameters) {
         fullParameters = parameters;
     }
-    RopeSpec fullRope = readRope(config, fullParameters, config.positive("rope_theta", 1e6), spec);
+    const auto ropeOf = [&](const std::optional<JsonSection>& section, double theta) {
+        return readRope(config, section, theta, draft.model, draft.attention.headDim);
+    };
+    RopeSpec fullRope = ropeOf(fullParameters, config.positive("rope_theta", 1e6));
     if (const auto scaling = config.section("rope_scaling")) {
-        fullRope = readRope(config, scaling, fullRope.theta, spec);
+        fullRope = ropeOf(scaling, fullRope.theta);
     }
-    const LayerSpec sliding{config.whole("sliding_window", 4096, 1, maxConfigCount),
-                            readRope(config, slidingParameters, config.positive("rope_local_base_freq", 10000), spec)};
     const auto slides = [&config](int layer) {
         return (layer + 1) % config.whole("sliding_window_pattern", 6, 1, maxConfigCount) != 0;
     };
-    assignLayers(config, sliding, fullRope, slides, spec);
-    return spec;
+    return withLayers(config, draft, config.whole("sliding_window", 4096, 1, maxConfigCount), slides,
+                      ropeOf(slidingParameters, config.positive("rope_local_base_freq", 10000)), fullRope);
 }
 
 ModelSpec readGemma3(const JsonSection& config) {
@@ -289,35 +297,33 @@ ModelSpec readGpt2(const JsonSection& config) {
         return config.find(common) != nullptr ? common : own;
     };
     const char* headsKey = keyOf("n_head", "num_attention_heads");
-    ModelSpec spec{.family = "GPT-2",
-                   .vocabulary = config.whole("vocab_size", 50257, 1, maxConfigCount),
-                   .hidden = config.whole(keyOf("n_embd", "hidden_size"), 768, 1, maxWidth / 4),
-                   .heads = config.whole(headsKey, 12, 1, maxHeads),
-                   .maxContextTokens =
-                       config.whole(keyOf("n_positions", "max_position_embeddings"), 1024, 2, maxConfigCount),
-                   .activation = readActivation(config, "activation_function", "gelu_new"),
-                   .normEpsilon = static_cast<float>(config.number("layer_norm_epsilon", 1e-5, 0, 1)),
-                   .attentionBias = true,
-                   .outputBias = true,
-                   .feedForwardBias = true,
-                   .tiedEmbeddings = config.flag("tie_word_embeddings", true),
-                   .layerNorms = true,
-                   .gated = false,
-                   .learnedPositions = true,
-                   .layout = TensorLayout::Gpt2};
-    spec.feedForward = config.whole("n_inner", 4 * spec.hidden, 1, maxWidth);
-    spec.kvHeads = spec.heads;
-    spec.headDim = spec.hidden / spec.heads;
-    if (spec.hidden % (2 * spec.heads) != 0 || spec.headDim > maxHeadDim) {
+    ModelSpec model{.family = "GPT-2",
+                    .vocabulary = config.whole("vocab_size", 50257, 1, maxConfigCount),
+                    .hidden = config.whole(keyOf("n_embd", "hidden_size"), 768, 1, maxWidth / 4),
+                    .maxContextTokens =
+                        config.whole(keyOf("n_positions", "max_position_embeddings"), 1024, 2, maxConfigCount),
+                    .normEpsilon = static_cast<float>(config.number("layer_norm_epsilon", 1e-5, 0, 1)),
+                    .tiedEmbeddings = config.flag("tie_word_embeddings", true),
+                    .layerNorms = true,
+                    .learnedPositions = true,
+                    .layout = TensorLayout::Gpt2};
+    model.layers.resize(config.whole(keyOf("n_layer", "num_hidden_layers"), 12, 1, maxLayers));
+    const int heads = config.whole(headsKey, 12, 1, maxHeads);
+    AttentionSpec attention{
+        .heads = heads, .kvHeads = heads, .headDim = model.hidden / heads, .inputBias = true, .outputBias = true};
+    if (model.hidden % (2 * heads) != 0 || attention.headDim > maxHeadDim) {
         config.refuse(headsKey, fmt::format("heads of an even size up to {} that fill n_embd", maxHeadDim));
     }
     if (config.flag("scale_attn_weights", true)) {
-        spec.attentionScale = 1 / std::sqrt(static_cast<float>(spec.headDim));
+        attention.scale = 1 / std::sqrt(static_cast<float>(attention.headDim));
     }
-    spec.layers.resize(config.whole(keyOf("n_layer", "num_hidden_layers"), 12, 1, maxLayers));
+    const DenseSpec dense{.width = config.whole("n_inner", 4 * model.hidden, 1, maxWidth),
+                          .activation = readActivation(config, "activation_function", "gelu_new"),
+                          .gated = false,
+                          .bias = true};
     const RopeSpec unrotated{.kind = RopeSpec::Kind::None};
-    assignLayers(config, {readOptionalWindow(config), unrotated}, unrotated, noLayerSlides, spec);
-    return spec;
+    return withLayers(config, {model, attention, dense}, readOptionalWindow(config), noLayerSlides, unrotated,
+                      unrotated);
 }
 
 struct Family {

@@ -67,14 +67,15 @@ public:
             translateWindow(window);
         }
         ModelSpec spec = parse();
-        requireWholeHeads(spec.headDim);
         spec.normOffset = 0;  // Gemma's 1 was added to the weights when they were converted
-        spec.interleavedRope = architecture_ == "llama";
-        spec.attentionBias = spec.attentionBias || tensors_.contains("blk.0.attn_q.bias");
-        spec.outputBias = tensors_.contains("blk.0.attn_output.bias");
-        spec.feedForwardBias = tensors_.contains("blk.0.ffn_down.bias");
         for (LayerSpec& layer : spec.layers) {
-            layer.rope.attentionFactor *= attentionFactor("rope.scaling.attn_factor");
+            auto& attention = std::get<AttentionSpec>(layer.mixer);
+            requireWholeHeads(attention.headDim);
+            attention.interleavedRope = architecture_ == "llama";
+            attention.inputBias = attention.inputBias || tensors_.contains("blk.0.attn_q.bias");
+            attention.outputBias = tensors_.contains("blk.0.attn_output.bias");
+            attention.rope.attentionFactor *= attentionFactor("rope.scaling.attn_factor");
+            std::get<DenseSpec>(layer.feedForward).bias = tensors_.contains("blk.0.ffn_down.bias");
         }
         return spec;
     }

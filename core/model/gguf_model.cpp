@@ -104,8 +104,8 @@ private:
         return entry.tensor;
     }
 
-    std::vector<double> takeDivisors(const char* ggufName) {
-        std::vector<float> divisors(spec_.headDim / 2);
+    std::vector<double> takeDivisors(const char* ggufName, int headDim) {
+        std::vector<float> divisors(headDim / 2);
         const Tensor tensor = take(ggufName, {std::ssize(divisors)});
         widenRow(tensor.bytes.data(), tensor.type, 0, divisors);
         if (!std::ranges::all_of(divisors, [](float divisor) { return divisor > 1e-9F; })) {
@@ -117,11 +117,12 @@ private:
 
     void readRopeDivisors() {
         for (LayerSpec& layer : spec_.layers) {
-            if (layer.rope.kind == RopeSpec::Kind::LongRope) {
-                layer.rope.divisors = takeDivisors(shortRopeDivisorsTensor);
-                layer.rope.longDivisors = takeDivisors(longRopeDivisorsTensor);
-            } else if (layer.rope.kind != RopeSpec::Kind::None && entries_.contains(ropeDivisorsTensor)) {
-                layer.rope.divisors = takeDivisors(ropeDivisorsTensor);
+            auto& attention = std::get<AttentionSpec>(layer.mixer);
+            if (attention.rope.kind == RopeSpec::Kind::LongRope) {
+                attention.rope.divisors = takeDivisors(shortRopeDivisorsTensor, attention.headDim);
+                attention.rope.longDivisors = takeDivisors(longRopeDivisorsTensor, attention.headDim);
+            } else if (attention.rope.kind != RopeSpec::Kind::None && entries_.contains(ropeDivisorsTensor)) {
+                attention.rope.divisors = takeDivisors(ropeDivisorsTensor, attention.headDim);
             }
         }
     }

@@ -63,7 +63,7 @@ void readLongRope(const JsonSection& parameters, int headDim, RopeSpec& rope) {
 }  // namespace
 
 RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& parameters, double theta,
-                  const ModelSpec& spec) {
+                  const ModelSpec& spec, int headDim) {
     requireWholeRotation(config);
     if (!parameters) {
         return {.theta = theta};
@@ -91,7 +91,7 @@ RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& p
     } else if (rope.kind == RopeSpec::Kind::Yarn) {
         readYarn(*parameters, rope);
     } else {
-        readLongRope(*parameters, spec.headDim, rope);
+        readLongRope(*parameters, headDim, rope);
     }
     return rope;
 }

@@ -9,8 +9,8 @@ namespace kvscope {
 inline constexpr int maxConfigCount = 1 << 24;  // tokens or positions; fp32 holds a position exactly up to here
 
 // `parameters` is the part of `config` that describes the rotation, and `theta` serves where that gives none. `spec`
-// has its head size, context and layout already.
+// must have its context and layout already.
 RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& parameters, double theta,
-                  const ModelSpec& spec);
+                  const ModelSpec& spec, int headDim);
 
 }  // namespace kvscope

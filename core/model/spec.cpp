@@ -50,8 +50,9 @@ std::vector<float> inverseFrequencies(const RopeSpec& rope, int headDim, RopeRan
 
 int longestShortRopeSequence(const ModelSpec& spec) {
     for (const LayerSpec& layer : spec.layers) {
-        if (!layer.rope.longDivisors.empty()) {
-            return layer.rope.originalContextTokens;
+        const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+        if (attention != nullptr && !attention->rope.longDivisors.empty()) {
+            return attention->rope.originalContextTokens;
         }
     }
     return std::numeric_limits<int>::max();

@@ -4,6 +4,7 @@
 #include "arguments.h"
 
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace kvscope {
@@ -25,9 +26,48 @@ struct RopeSpec {
     double attentionFactor = 1;        // YaRN and LongRoPE scale queries and keys by it
 };
 
-struct LayerSpec {
-    int windowTokens = 0;  // 0 for a full layer
+// What a layer keeps of each token that it has read: pages of keys and values. Whatever shows, sizes or checks a cache
+// goes by this, and never by the kind of mixer.
+struct LayerMemory {
+    std::int64_t pageBytes() const { return layerPageBytes(kvHeads, headDim); }
+    std::int64_t tokenBytes() const { return (pageBytes() - pageTagBytes) / pageTokens; }  // without the guards' tags
+
+    int kvHeads = 0;
+    int headDim = 0;
+    int windowTokens = 0;  // 0 if it keeps every token
+};
+
+struct AttentionSpec {
+    LayerMemory memory() const { return {kvHeads, headDim, windowTokens}; }
+
+    int heads = 0;
+    int kvHeads = 0;
+    int headDim = 0;
+    int windowTokens = 0;  // 0 for full attention
     RopeSpec rope;
+    float scale = 1;
+    float softCap = 0;
+    bool queryKeyNorms = false;
+    bool inputBias = false;  // of queries, keys and values
+    bool outputBias = false;
+    bool interleavedRope = false;  // query and key rows are ordered as in Llama's GGUF files
+};
+
+struct DenseSpec {
+    int width = 0;
+    Activation activation = Activation::Silu;
+    bool gated = true;  // it multiplies two projections
+    bool bias = false;
+};
+
+// The mixer lets a token see the tokens before it. The feed-forward block then works on each token alone.
+struct LayerSpec {
+    LayerMemory memory() const {
+        return std::visit([](const auto& kind) { return kind.memory(); }, mixer);
+    }
+
+    std::variant<AttentionSpec> mixer;
+    std::variant<DenseSpec> feedForward;
 };
 
 // How a family's tensors are named and grouped.
@@ -37,29 +77,16 @@ struct ModelSpec {
     std::string family;
     int vocabulary = 0;  // rows of the embedding table, and logits
     int hidden = 0;
-    int feedForward = 0;
-    int heads = 0;
-    int kvHeads = 0;
-    int headDim = 0;
     int maxContextTokens = 0;
     std::vector<LayerSpec> layers;
 
-    Activation activation = Activation::Silu;
     float normEpsilon = 0;
     float normOffset = 0;  // added to every stored norm weight
     float embeddingScale = 1;
-    float attentionScale = 1;
-    bool queryKeyNorms = false;
-    bool postNorms = false;      // attention and feed-forward results are normed before they join the residual stream
-    bool attentionBias = false;  // of queries, keys and values
-    bool outputBias = false;
-    bool feedForwardBias = false;
+    bool postNorms = false;  // each block's result is normalised before it joins the residual stream
     bool tiedEmbeddings = false;
-    bool layerNorms = false;  // they take off the mean and have a bias; else they are RMS norms
-    bool gated = true;        // the feed-forward part multiplies two projections
+    bool layerNorms = false;  // norms subtract the mean and have a bias; otherwise they are RMS norms
     bool learnedPositions = false;
-    bool interleavedRope = false;  // query and key rows are ordered as in Llama's GGUF files
-    float attentionSoftCap = 0;
     float logitSoftCap = 0;
     TensorLayout layout = TensorLayout::Llama;
 };

@@ -75,16 +75,18 @@ GgufRecords ggufSettingsOf(const ModelSpec& spec) {
     add("context_length", spec.maxContextTokens);
     add("block_count", spec.layers.size());
     add("embedding_length", spec.hidden);
-    add("feed_forward_length", spec.feedForward);
-    add("attention.head_count", spec.heads);
-    add("attention.head_count_kv", spec.kvHeads);
-    add("attention.key_length", spec.headDim);
-    add("attention.value_length", spec.headDim);
+    add("feed_forward_length", std::get<DenseSpec>(spec.layers[0].feedForward).width);
+    const auto& attention = std::get<AttentionSpec>(spec.layers[0].mixer);
+    add("attention.head_count", attention.heads);
+    add("attention.head_count_kv", attention.kvHeads);
+    add("attention.key_length", attention.headDim);
+    add("attention.value_length", attention.headDim);
     add("attention.layer_norm_rms_epsilon", spec.normEpsilon);
-    const auto firstFull = std::ranges::find(spec.layers, 0, &LayerSpec::windowTokens);
-    add("rope.freq_base", firstFull->rope.theta);
+    const auto firstFull =
+        std::ranges::find(spec.layers, 0, [](const LayerSpec& layer) { return layer.memory().windowTokens; });
+    add("rope.freq_base", std::get<AttentionSpec>(firstFull->mixer).rope.theta);
     if (firstFull != spec.layers.begin()) {
-        add("attention.sliding_window", spec.layers[0].windowTokens);
+        add("attention.sliding_window", attention.windowTokens);
         add("attention.sliding_window_pattern", firstFull - spec.layers.begin() + 1);
     }
     return settings;

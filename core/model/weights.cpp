@@ -94,13 +94,7 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
         facts.types.push_back(type);
     }
     std::ranges::stable_sort(facts.types, std::greater(), [&](WeightType type) { return bytesByType[type]; });
-    facts.adapterRank = std::max(weights.embeddingAdapter.up.columns, weights.head.adapter.up.columns);
-    for (const LayerWeights& layer : weights.layers) {
-        for (const Linear* linear :
-             {&layer.query, &layer.key, &layer.value, &layer.output, &layer.gate, &layer.up, &layer.down}) {
-            facts.adapterRank = std::max(facts.adapterRank, linear->adapter.up.columns);
-        }
-    }
+    facts.adapterRank = assembler.highestAdapterRank();
     return facts;
 }
 

@@ -7,8 +7,10 @@
 
 namespace kvscope {
 
-struct LayerWeights {
-    Norm attentionNorm;
+// Each block normalises its input. `postNorm` is for its result, in the models that have one.
+struct AttentionWeights {
+    const AttentionSpec* spec = nullptr;
+    Norm norm;
     Linear query;
     Linear key;
     Linear value;
@@ -16,17 +18,25 @@ struct LayerWeights {
     Norm keyNorm;
     const float* inverseFrequencies = nullptr;
     const float* longInverseFrequencies = nullptr;
-    float attentionScale = 1;
     Linear output;
-    Norm postAttentionNorm;
-    Norm feedForwardNorm;
+    Norm postNorm;
+};
+
+struct DenseWeights {
+    const DenseSpec* spec = nullptr;
+    Norm norm;
     Linear gate;
     Linear up;
     Linear down;
-    Norm postFeedForwardNorm;
+    Norm postNorm;
 };
 
-// Those of a range of layers.
+struct LayerWeights {
+    std::variant<AttentionWeights> mixer;
+    std::variant<DenseWeights> feedForward;
+};
+
+// The weights of a range of layers.
 struct Weights {
     Matrix embedding;
     Adapter embeddingAdapter;
@@ -58,7 +68,7 @@ struct WeightFacts {
 // Checks every tensor against the spec without touching a device. Throws an Error that names the first bad one.
 WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors);
 
-// The result must not outlive `tensors` or `device`. Throws DeviceFailure.
+// The result must not outlive `spec`, `tensors` or `device`. Throws DeviceFailure.
 // `onBytes` is told of each piece that has arrived.
 Weights placeWeights(const ModelSpec& spec, TensorSource& tensors, LayerRange layers, Device& device,
                      const std::function<void(std::uint64_t)>& onBytes);

@@ -29,7 +29,7 @@ OrderedJson traceJson(const StepRecord& record) {
     }
     OrderedJson layers = OrderedJson::array();
     for (const LayerRecord& layer : record.layers) {
-        layers.push_back({{"kind", layer.windowTokens > 0 ? "sliding" : "full"},
+        layers.push_back({{"kind", layer.kind()},
                           {"first", layer.first},
                           {"last", layer.last},
                           {"slots", layer.slots},

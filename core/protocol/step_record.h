@@ -30,6 +30,7 @@ struct LayerRecord {
     std::uint64_t bytes = 0;
     std::vector<PositionRange> held;  // the positions in those pages; before the window, they are checkpoints
 
+    const char* kind() const { return windowTokens > 0 ? "sliding" : "full"; }
     bool operator==(const LayerRecord&) const = default;
 };
 

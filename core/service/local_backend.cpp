@@ -137,7 +137,8 @@ private:
 
     void load(const LoadModel& command, const RequestLink& link) {
         Model model = openModelFor(command, link);
-        link.post(ModelOpened{model.name, static_cast<int>(model.spec.layers.size()), model.spec.heads, model.notes});
+        link.post(ModelOpened{model.name, static_cast<int>(model.spec.layers.size()), blockWidthsOf(model.spec).heads,
+                              model.notes});
         EngineOptions options = command.options;
         if (options.contextTokens == 0) {
             options.contextTokens = std::min(command.preferredContextTokens, model.spec.maxContextTokens);

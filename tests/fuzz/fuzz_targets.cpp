@@ -133,7 +133,8 @@ void fuzzConfig(std::string_view input, const Scratch& scratch) {
     scratch.put("config.json", takePart(input));
     scratch.put("generation_config.json", input);
     const ModelSpec spec = readModelConfig(scratch.folder()).spec;
-    inverseFrequencies(spec.layers.back().rope, spec.headDim);
+    const auto& attention = std::get<AttentionSpec>(spec.layers.back().mixer);
+    inverseFrequencies(attention.rope, attention.headDim);
 }
 
 // Mutation would hardly ever keep a header and its length in step.
@@ -149,11 +150,7 @@ std::string safetensorsOf(std::string_view header, std::string_view data) {
 ModelSpec tinySpec(int hidden) {
     return {.vocabulary = 2,
             .hidden = hidden,
-            .feedForward = 2,
-            .heads = 1,
-            .kvHeads = 1,
-            .headDim = 2,
-            .layers = std::vector<LayerSpec>(1),
+            .layers = {{AttentionSpec{.heads = 1, .kvHeads = 1, .headDim = 2}, DenseSpec{.width = 2}}},
             .tiedEmbeddings = true};
 }
 

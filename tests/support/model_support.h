@@ -22,6 +22,14 @@ std::unique_ptr<Engine> loadEngine(const std::filesystem::path& folder, EngineOp
 // With the settings that the capture recorded.
 std::unique_ptr<Engine> loadForCapture(const std::filesystem::path& folder, const Capture& capture);
 
+inline const AttentionSpec& attentionOf(const ModelSpec& spec, int layer = 0) {
+    return std::get<AttentionSpec>(spec.layers[layer].mixer);
+}
+
+inline const DenseSpec& denseOf(const ModelSpec& spec) {
+    return std::get<DenseSpec>(spec.layers[0].feedForward);
+}
+
 struct Reference {
     explicit Reference(std::string_view fixture);
 

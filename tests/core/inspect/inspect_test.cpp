@@ -110,7 +110,7 @@ struct Chat {
 
     // Of a model with one KV head, whose values both back ends keep slot by slot.
     void zeroValue(int layer, int position) const {
-        const std::int64_t slotBytes = std::int64_t{2} * engine->model().spec.headDim;
+        const std::int64_t slotBytes = std::int64_t{2} * engine->model().spec.layers[layer].memory().headDim;
         overwrite(layer, position, pageTagBytes + (pageTokens + position % pageTokens) * slotBytes,
                   std::vector<std::byte>(slotBytes));
     }

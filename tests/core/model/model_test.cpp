@@ -25,7 +25,8 @@ std::string loadError(const ModelCopy& model) {
 std::string describe(const ModelSpec& spec) {
     std::string text;
     for (const LayerSpec& layer : spec.layers) {
-        text += fmt::format("{}/{}/{} ", layer.windowTokens, layer.rope.theta, layer.rope.factor);
+        text += fmt::format("{}/{}/{} ", layer.memory().windowTokens, std::get<AttentionSpec>(layer.mixer).rope.theta,
+                            std::get<AttentionSpec>(layer.mixer).rope.factor);
     }
     return text;
 }
@@ -50,25 +51,25 @@ void renameTensors(const ModelCopy& copy, const std::function<std::string(const 
 // In the form that make_config_expected.py writes.
 Json resolvedValuesOf(const ModelSpec& spec) {
     Json values{{"sizes",
-                 {spec.vocabulary, spec.hidden, spec.feedForward, spec.heads, spec.kvHeads, spec.headDim,
-                  spec.maxContextTokens}},
+                 {spec.vocabulary, spec.hidden, denseOf(spec).width, attentionOf(spec).heads, attentionOf(spec).kvHeads,
+                  attentionOf(spec).headDim, spec.maxContextTokens}},
                 {"flags",
-                 {{"gelu", spec.activation == Activation::GeluTanh},
+                 {{"gelu", denseOf(spec).activation == Activation::GeluTanh},
                   {"tied", spec.tiedEmbeddings},
-                  {"attention_bias", spec.attentionBias},
-                  {"output_bias", spec.outputBias},
-                  {"query_norm", spec.queryKeyNorms},
+                  {"attention_bias", attentionOf(spec).inputBias},
+                  {"output_bias", attentionOf(spec).outputBias},
+                  {"query_norm", attentionOf(spec).queryKeyNorms},
                   {"post_norms", spec.postNorms}}},
-                {"epsilon_and_caps", {spec.normEpsilon, spec.attentionSoftCap, spec.logitSoftCap}}};
+                {"epsilon_and_caps", {spec.normEpsilon, attentionOf(spec).softCap, spec.logitSoftCap}}};
     for (const LayerSpec& layer : spec.layers) {
-        values["windows"].push_back(layer.windowTokens);
+        values["windows"].push_back(layer.memory().windowTokens);
     }
     const bool hasLongRange = longestShortRopeSequence(spec) < spec.maxContextTokens;
     for (const auto& [layer, range] : {std::pair(0, RopeRange::Original), std::pair(5, RopeRange::Original),
                                        std::pair(0, hasLongRange ? RopeRange::Long : RopeRange::Original)}) {
-        const RopeSpec& rope = spec.layers[layer].rope;
-        const std::vector<float> frequencies = inverseFrequencies(rope, spec.headDim, range);
-        values["rotations"].push_back(spec.attentionScale * rope.attentionFactor * rope.attentionFactor);
+        const RopeSpec& rope = attentionOf(spec, layer).rope;
+        const std::vector<float> frequencies = inverseFrequencies(rope, attentionOf(spec).headDim, range);
+        values["rotations"].push_back(attentionOf(spec).scale * rope.attentionFactor * rope.attentionFactor);
         for (std::size_t eighth = 0; eighth <= 8; ++eighth) {
             values["rotations"].push_back(frequencies[eighth * (frequencies.size() - 1) / 8]);
         }
@@ -84,14 +85,14 @@ class ModelTest : public QObject {
 private Q_SLOTS:
     void gemma3TextConfigFallsBackOnTheClassDefaults() {
         const ModelSpec spec = specOf(R"({"model_type": "gemma3", "text_config": {"hidden_size": 2560}})");
-        QCOMPARE(spec.heads, 8);
-        QCOMPARE(spec.kvHeads, 4);
-        QCOMPARE(spec.headDim, 256);
+        QCOMPARE(attentionOf(spec).heads, 8);
+        QCOMPARE(attentionOf(spec).kvHeads, 4);
+        QCOMPARE(attentionOf(spec).headDim, 256);
         QCOMPARE(spec.vocabulary, 262208);
-        QCOMPARE(spec.attentionScale, 1.0F / 16);
+        QCOMPARE(attentionOf(spec).scale, 1.0F / 16);
         QVERIFY(spec.tiedEmbeddings);
-        QCOMPARE(spec.layers[4].rope.theta, 1e4);
-        QCOMPARE(spec.layers[5].rope.theta, 1e6);
+        QCOMPARE(attentionOf(spec, 4).rope.theta, 1e4);
+        QCOMPARE(attentionOf(spec, 5).rope.theta, 1e6);
     }
 
     void oldAndNewGemmaKeysScaleTheFullLayersOnly() {
@@ -172,7 +173,8 @@ private Q_SLOTS:
                               {"use_sliding_window", true},
                               {"layer_types", Json::array({"full_attention", "sliding_attention"})}};
             const ModelSpec spec = specOf(config.dump());
-            QCOMPARE(fmt::format("{} {} {}", family, spec.layers[0].windowTokens, spec.layers[1].windowTokens),
+            QCOMPARE(fmt::format("{} {} {}", family, spec.layers[0].memory().windowTokens,
+                                 spec.layers[1].memory().windowTokens),
                      family + " 0 7");
         }
     }
@@ -204,8 +206,9 @@ private Q_SLOTS:
     void gpt2TakesTheOtherFamiliesNamesForItsSizes() {
         const ModelSpec spec = specOf(R"({"model_type": "gpt2", "hidden_size": 96, "num_attention_heads": 3,
                                           "num_hidden_layers": 5, "max_position_embeddings": 9})");
-        QCOMPARE(fmt::format("{} {} {} {}", spec.hidden, spec.heads, spec.layers.size(), spec.maxContextTokens),
-                 "96 3 5 9");
+        QCOMPARE(
+            fmt::format("{} {} {} {}", spec.hidden, attentionOf(spec).heads, spec.layers.size(), spec.maxContextTokens),
+            "96 3 5 9");
     }
 
     void gemma3sOuterConfigDecidesWhetherTheHeadIsTied() {
@@ -215,21 +218,21 @@ private Q_SLOTS:
 
     void everyNameOfTheTanhGeluIsRead() {
         for (const std::string name : {"gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"}) {
-            QCOMPARE(specOf(Json{{"model_type", "gpt2"}, {"activation_function", name}}.dump()).activation,
+            QCOMPARE(denseOf(specOf(Json{{"model_type", "gpt2"}, {"activation_function", name}}.dump())).activation,
                      Activation::GeluTanh);
         }
     }
 
     void nullTurnsOffWhatAbsenceLeavesAtItsDefault() {
-        QCOMPARE(specOf(R"({"model_type": "mistral"})").layers[0].windowTokens, 4096);
-        QCOMPARE(specOf(R"({"model_type": "mistral", "sliding_window": null})").layers[0].windowTokens, 0);
+        QCOMPARE(specOf(R"({"model_type": "mistral"})").layers[0].memory().windowTokens, 4096);
+        QCOMPARE(specOf(R"({"model_type": "mistral", "sliding_window": null})").layers[0].memory().windowTokens, 0);
         const ModelSpec gemma = specOf(R"({"model_type": "gemma2", "attn_logit_softcapping": null})");
-        QCOMPARE(gemma.attentionSoftCap, 0.0F);
+        QCOMPARE(attentionOf(gemma).softCap, 0.0F);
         QCOMPARE(gemma.logitSoftCap, 30.0F);
     }
 
     void gemma1SaysGeluAndMeansTheTanhForm() {
-        QCOMPARE(specOf(R"({"model_type": "gemma", "hidden_act": "gelu"})").activation, Activation::GeluTanh);
+        QCOMPARE(denseOf(specOf(R"({"model_type": "gemma", "hidden_act": "gelu"})")).activation, Activation::GeluTanh);
         VERIFY_CONTAINS(errorOf([] { specOf(R"({"model_type": "llama", "hidden_act": "gelu"})"); }), "hidden_act");
     }
 

@@ -79,11 +79,15 @@ private Q_SLOTS:
             mistake(model.spec);
             return errorOf(std::move(model), Reference(reference));
         };
-        const auto halves = [](ModelSpec& spec) { spec.interleavedRope = false; };
+        const auto halves = [](ModelSpec& spec) {
+            for (LayerSpec& layer : spec.layers) {
+                std::get<AttentionSpec>(layer.mixer).interleavedRope = false;
+            }
+        };
         const auto offset = [](ModelSpec& spec) { spec.normOffset = 1; };
         const auto noDivisors = [](ModelSpec& spec) {
             for (LayerSpec& layer : spec.layers) {
-                layer.rope.divisors.clear();
+                std::get<AttentionSpec>(layer.mixer).rope.divisors.clear();
             }
         };
         QVERIFY(errorWith("llama-q4_0", "gguf/llama-q4_0", halves) > 0.2);

@@ -69,18 +69,21 @@ std::string fixtureBytes(const char* name) {
 
 std::vector<int> windowsOf(const ModelSpec& spec) {
     std::vector<int> windows;
-    std::ranges::transform(spec.layers, std::back_inserter(windows), &LayerSpec::windowTokens);
+    std::ranges::transform(spec.layers, std::back_inserter(windows),
+                           [](const LayerSpec& layer) { return layer.memory().windowTokens; });
     return windows;
 }
 
 std::string describe(const ModelSpec& spec) {
-    std::string text = fmt::format("{} {} {} {} {} {} {} {:g} {:g} {:g} {:g} {:g} {} {} {}", spec.family, spec.hidden,
-                                   spec.feedForward, spec.heads, spec.kvHeads, spec.headDim, spec.maxContextTokens,
-                                   spec.normEpsilon, spec.embeddingScale, spec.attentionScale, spec.attentionSoftCap,
-                                   spec.logitSoftCap, spec.attentionBias, spec.outputBias, spec.tiedEmbeddings);
-    for (const auto& [window, rope] : spec.layers) {
-        text += fmt::format(", {} {} {:g} {} {:g}", window, static_cast<int>(rope.kind), rope.theta,
-                            rope.originalContextTokens, rope.attentionFactor);
+    std::string text = fmt::format(
+        "{} {} {} {} {} {} {} {:g} {:g} {:g} {:g} {:g} {} {} {}", spec.family, spec.hidden, denseOf(spec).width,
+        attentionOf(spec).heads, attentionOf(spec).kvHeads, attentionOf(spec).headDim, spec.maxContextTokens,
+        spec.normEpsilon, spec.embeddingScale, attentionOf(spec).scale, attentionOf(spec).softCap, spec.logitSoftCap,
+        attentionOf(spec).inputBias, attentionOf(spec).outputBias, spec.tiedEmbeddings);
+    for (const LayerSpec& layer : spec.layers) {
+        const RopeSpec& rope = std::get<AttentionSpec>(layer.mixer).rope;
+        text += fmt::format(", {} {} {:g} {} {:g}", layer.memory().windowTokens, static_cast<int>(rope.kind),
+                            rope.theta, rope.originalContextTokens, rope.attentionFactor);
     }
     return text;
 }
@@ -249,7 +252,7 @@ private Q_SLOTS:
              {std::tuple{"gemma2", 42, 16}, {"gemma2", 46, 8}, {"gemma3", 48, 16}, {"gemma3", 62, 8}}) {
             const std::string key = fmt::format("{}.attention.key_length", architecture);
             const ModelSpec spec = summaryOf(model(architecture, layers).whole(key, 16)).spec;
-            QCOMPARE(spec.attentionScale, 1 / std::sqrt(static_cast<float>(scale)));
+            QCOMPARE(attentionOf(spec).scale, 1 / std::sqrt(static_cast<float>(scale)));
             QCOMPARE(spec.normOffset, 0.0F);
         }
     }
@@ -259,8 +262,8 @@ private Q_SLOTS:
         large.whole("gemma3.attention.sliding_window", 8).remove("gemma3.attention.layer_norm_rms_epsilon");
         const ModelSpec spec = summaryOf(large).spec;
         QCOMPARE(spec.normEpsilon, 1e-6F);
-        QCOMPARE(std::pair(spec.layers[0].rope.theta, spec.layers[0].rope.factor), std::pair(1e4, 1.0));
-        QCOMPARE(std::pair(spec.layers[5].rope.theta, spec.layers[5].rope.factor), std::pair(1e6, 8.0));
+        QCOMPARE(std::pair(attentionOf(spec, 0).rope.theta, attentionOf(spec, 0).rope.factor), std::pair(1e4, 1.0));
+        QCOMPARE(std::pair(attentionOf(spec, 5).rope.theta, attentionOf(spec, 5).rope.factor), std::pair(1e6, 8.0));
 
         GgufBuilder small = model("gemma3", 3).whole("gemma3.attention.sliding_window", 8);
         small.number("gemma3.rope.global.freq_base", 500).number("gemma3.rope.local.freq_base", 50);
@@ -268,7 +271,8 @@ private Q_SLOTS:
             .numbers("gemma3.attention.sliding_window_pattern", {1, 0, 1});
         const ModelSpec smallSpec = summaryOf(small).spec;
         QCOMPARE(windowsOf(smallSpec), std::vector({8, 0, 8}));
-        QCOMPARE(std::pair(smallSpec.layers[0].rope.theta, smallSpec.layers[1].rope.theta), std::pair(50.0, 500.0));
+        QCOMPARE(std::pair(attentionOf(smallSpec, 0).rope.theta, attentionOf(smallSpec, 1).rope.theta),
+                 std::pair(50.0, 500.0));
         QCOMPARE(smallSpec.logitSoftCap, 0.0F);
     }
 
@@ -276,7 +280,7 @@ private Q_SLOTS:
         const ModelSpec spec = summaryOf(model("llama", 2).whole("llama.attention.sliding_window", 9)).spec;
         QCOMPARE(spec.family, "Mistral");
         QCOMPARE(windowsOf(spec), std::vector({9, 9}));
-        QVERIFY(spec.interleavedRope);
+        QVERIFY(attentionOf(spec).interleavedRope);
         QCOMPARE(windowsOf(summaryOf(model("phi3").whole("phi3.attention.sliding_window", 0)).spec), std::vector({0}));
     }
 
@@ -346,7 +350,7 @@ private Q_SLOTS:
             QCOMPARE(describe(specOf(name.starts_with("Qwen") ? name + "-Instruct" : name)),
                      describe(parseModelSpec(config, name)));
         }
-        QCOMPARE(specOf("gemma-2b-it").kvHeads, 1);
+        QCOMPARE(attentionOf(specOf("gemma-2b-it")).kvHeads, 1);
         QCOMPARE(windowsOf(specOf("Mistral-7B-Instruct-v0.2")), std::vector(32, 0));
     }
 };

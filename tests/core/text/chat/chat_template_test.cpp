@@ -306,7 +306,7 @@ private Q_SLOTS:
     void malformedMessageFilesAreRefused() {
         VERIFY_CONTAINS(messagesError("[]"), "holds no messages");
         VERIFY_CONTAINS(messagesError("[{"), "messages.json is not valid JSON");
-        VERIFY_CONTAINS(messagesError(R"({"role": "user"})"), "must hold a JSON list");
+        VERIFY_CONTAINS(messagesError(R"({"role": "user"})"), "has none of prompt, messages and tokens");
         VERIFY_CONTAINS(messagesError(R"(["Hi"])"), "message 1 has no role");
         VERIFY_CONTAINS(messagesError(R"([{"role": "user", "text": "Hi"}])"), "message 1 has no 'content'");
         VERIFY_CONTAINS(messagesError(R"([{"role": "user", "content": 5}])"), "content of type number");
