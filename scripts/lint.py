@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+from structure import structure_problems
+
 SOURCE_SUFFIXES = {".cpp", ".cu"}
 HEADER_SUFFIXES = {".h", ".cuh"}
 # A change to one of these, or to any .clang-tidy, can bring a finding to any source.
@@ -52,6 +54,12 @@ def passes(tool: list[str], files: Iterable[Path]) -> bool:
     names = sorted(map(str, files))
     print(f"{' '.join(tool)}: {len(names)} files", flush=True)
     return not names or subprocess.run([*tool, *names], check=False).returncode == 0
+
+
+def passes_structure(cpp_files: set[Path]) -> bool:
+    problems = list(structure_problems(cpp_files))
+    print("\n".join([f"structure: {len(cpp_files)} files", *problems]), flush=True)
+    return not problems
 
 
 def is_shell_script(file: Path) -> bool:
@@ -186,6 +194,7 @@ def main() -> None:
         "ruff format": passes(["ruff", "format", "--check"], python_files),
         "shellcheck": passes(["shellcheck", "--external-sources"], filter(is_shell_script, files)),
         "clang-format": passes(["clang-format-19", "--dry-run", "--Werror"], cpp_files),
+        "structure": passes_structure(cpp_files),
         "clang-tidy": passes_tidy(cpp_files, changed),
     }
     if failed := [tool for tool, clean in results.items() if not clean]:
