@@ -9,8 +9,6 @@
 
 #include "cpu/words_inl.h"
 
-#include <utility>
-
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::HWY_NAMESPACE {
 
@@ -202,8 +200,11 @@ HWY_INLINE void unpackWithMinimums(Blocks blocks, const auto& take) {
     const auto lastFour = [](Words firstFour, Words low) HWY_ATTR {
         return hn::Or(hn::And(low, inEveryByte(15)), hn::And(hn::ShiftRight<2>(firstFour), inEveryByte(48)));
     };
+    // std::exchange is not compiled for this target, so it would garble a vector wherever it is not inlined.
     const auto takeByte = [](Words& bytes) HWY_ATTR {
-        return hn::And(std::exchange(bytes, hn::ShiftRight<8>(bytes)), inRegister(hn::Set(WordTag(), 255)));
+        const Words lowest = hn::And(bytes, inRegister(hn::Set(WordTag(), 255)));
+        bytes = hn::ShiftRight<8>(bytes);
+        return lowest;
     };
 
     const Packed<32> high(blocks, 16);
