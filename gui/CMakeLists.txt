@@ -2,20 +2,8 @@
 pkg_check_modules(Md4c REQUIRED IMPORTED_TARGET md4c)
 
 add_library(kvscope_gui STATIC
-    background_job.cpp
-    engine_bridge.cpp
-    indicators.cpp
     main_window.cpp
-    model_chooser.cpp
-    text_cache.cpp
-    theme.cpp
-    widgets.cpp
-    workbench.cpp
-    workbench_candidates.cpp
-    workbench_faults.cpp
-    workbench_history.cpp
-    workbench_models.cpp
-    workbench_steering.cpp
+    startup.cpp
     chat/answer_context.cpp
     chat/candidate_grid.cpp
     chat/chat_legend.cpp
@@ -24,12 +12,11 @@ add_library(kvscope_gui STATIC
     chat/composer.cpp
     chat/constraint_editor.cpp
     chat/conversation.cpp
-    chat/draft.h
     chat/false_markup.cpp
-    chat/highlights.cpp
     chat/markdown.cpp
     chat/message_editor.cpp
     chat/message_field.cpp
+    chat/notices.cpp
     chat/raw_view.cpp
     chat/selection_source.cpp
     chat/text_marks.cpp
@@ -47,8 +34,8 @@ add_library(kvscope_gui STATIC
     chat/turn_rows.cpp
     chat/turn_text.cpp
     chat/view_bar.cpp
+    common/background_job.cpp
     faults/faults_panel.cpp
-    faults/recording.cpp
     history/branch_tree.cpp
     history/conversation_captures.cpp
     history/conversation_export.cpp
@@ -63,7 +50,6 @@ add_library(kvscope_gui STATIC
     inspector/attention_panel.cpp
     inspector/cache_map.cpp
     inspector/cache_panel.cpp
-    inspector/inspection.cpp
     inspector/layers_model.cpp
     inspector/layers_panel.cpp
     inspector/logits_model.cpp
@@ -81,6 +67,7 @@ add_library(kvscope_gui STATIC
     library/library_list.cpp
     library/library_state.cpp
     library/library_view.cpp
+    library/model_chooser.cpp
     library/model_details.cpp
     library/setup_pages.cpp
     settings/option_text.cpp
@@ -88,12 +75,30 @@ add_library(kvscope_gui STATIC
     shell/docks.cpp
     shell/focus_ring.cpp
     shell/help.cpp
+    shell/indicators.cpp
     shell/menus.cpp
     shell/preferences.cpp
-    shell/startup.cpp
     shell/tour.cpp
+    state/answer_settings.cpp
+    state/answer_stream.cpp
+    state/capture_files.cpp
+    state/chat_state.cpp
+    state/draft.h
+    state/fault_list.cpp
+    state/highlights.cpp
+    state/inspection.cpp
+    state/model_state.cpp
+    state/recording.cpp
+    state/request_slot.cpp
+    state/requests.cpp
+    state/selection.cpp
+    state/steering.cpp
+    state/tools.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
+    widgets/text_cache.cpp
+    widgets/theme.cpp
+    widgets/widgets.cpp
 )
 set_target_properties(kvscope_gui PROPERTIES AUTOMOC ON)
 target_include_directories(kvscope_gui PUBLIC .)

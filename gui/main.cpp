@@ -9,8 +9,8 @@
 #include "program_run.h"
 #include "settings/option_text.h"
 #include "shell/desktop_theme.h"
-#include "shell/startup.h"
-#include "theme.h"
+#include "startup.h"
+#include "widgets/theme.h"
 
 #include <QApplication>
 #include <QCommandLineParser>

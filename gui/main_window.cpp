@@ -1,9 +1,9 @@
 #include "main_window.h"
 
 #include "chat/chat_panel.h"
+#include "chat/notices.h"
 #include "faults/faults_panel.h"
 #include "history/conversations_panel.h"
-#include "indicators.h"
 #include "inspector/attention_panel.h"
 #include "inspector/cache_panel.h"
 #include "inspector/layers_panel.h"
@@ -11,17 +11,17 @@
 #include "inspector/timeline_panel.h"
 #include "library/download_indicators.h"
 #include "library/library_dialog.h"
-#include "model_chooser.h"
+#include "library/model_chooser.h"
 #include "settings/option_text.h"
 #include "settings/settings_panel.h"
 #include "shell/focus_ring.h"
 #include "shell/help.h"
+#include "shell/indicators.h"
 #include "shell/tour.h"
 #include "tools/tool_dialogs.h"
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QActionGroup>
-#include <QBoxLayout>
 #include <QDropEvent>
 #include <QMenu>
 #include <QMimeData>
@@ -39,31 +39,26 @@ QString droppedPath(const QMimeData& dropped) {
     return urls.isEmpty() ? QString() : urls.front().toLocalFile();
 }
 
-QWidget* stackOfBanners(const QList<QWidget*>& widgets) {
-    auto* stack = new QWidget;
-    auto* column = new QVBoxLayout(stack);
-    column->setContentsMargins(0, 0, 0, 0);
-    for (QWidget* widget : widgets) {
-        column->addWidget(widget);
-    }
-    return stack;
-}
-
 }  // namespace
 
-MainWindow::MainWindow(EngineOptions options)
-    : workbench_(std::move(options)), history_(workbench_), menus_(*this), docks_(*this, *menus_[Menu::View]),
-      news_(new Banner("lastModel", Banner::Kind::News)), deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)),
-      chat_(new ChatPanel(workbench_,
-                          stackOfBanners(makeHistoryBanners(history_)
-                                         << news_ << deviceAdvice_ << makeDownloadBanner(workbench_, library_)))),
-      chooser_(new ModelChooser(workbench_, library_, this, menus_)) {
+MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
+    : state_(std::move(backend), std::move(options)),
+      history_(state_.chat, state_.settings, state_.selection, state_.faults), menus_(*this),
+      docks_(*this, *menus_[Menu::View]), news_(new Banner("lastModel", Banner::Kind::News)),
+      deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)),
+      notices_(new Notices(state_.model, state_.selection, state_.tools, state_.captureFiles,
+                           makeHistoryBanners(history_)
+                               << news_ << deviceAdvice_ << makeDownloadBanner(state_.model, library_))),
+      chat_(new ChatPanel(state_.model, state_.settings, state_.selection, state_.stream, state_.chat, state_.steering,
+                          state_.inspection, state_.highlights, notices_)),
+      chooser_(new ModelChooser(state_.model, library_, this, menus_)) {
     setWindowIcon(applicationIcon());
     setAcceptDrops(true);
     setContextMenuPolicy(Qt::NoContextMenu);
     setCentralWidget(chat_);
-    setStatusBar(makeStatusBar(
-        workbench_, makeDownloadStatus(library_, [this] { chooser_->showLibraryPage(LibraryPage::Downloads); })));
+    setStatusBar(
+        makeStatusBar(state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles,
+                      makeDownloadStatus(library_, [this] { chooser_->showLibraryPage(LibraryPage::Downloads); })));
     constexpr QSize frame(16, 40);  // what Windows adds, and does not then fit into the screen
     resize(QSize(1440, 900).boundedTo(screen()->availableSize() - frame).expandedTo({1024, 600}));
     showKeyboardFocus(*this);
@@ -80,15 +75,19 @@ MainWindow::MainWindow(EngineOptions options)
     connect(chat_, &ChatPanel::folderRequested, chooser_, &ModelChooser::chooseFolder);
     connect(chat_, &ChatPanel::fileRequested, chooser_, &ModelChooser::chooseFile);
     connect(chat_, &ChatPanel::libraryRequested, chooser_, &ModelChooser::showLibrary);
-    connect(chat_, &ChatPanel::tokenRequested, this, [this] { chooser_->showLibraryPage(LibraryPage::Token); });
-    connect(chat_, &ChatPanel::doctorRequested, this,
-            [this] { showDoctor(workbench_, workbench_.requestedChoice(), this); });
-    connect(chat_, &ChatPanel::restartRequested, this, &MainWindow::restart);
-    connect(&workbench_, &Workbench::faultChosen, this, [this] { docks_.bringForward("Faults"); });
+    connect(notices_, &Notices::tokenRequested, this, [this] { chooser_->showLibraryPage(LibraryPage::Token); });
+    connect(notices_, &Notices::doctorRequested, this,
+            [this] { showDoctor(state_.tools.doctor, state_.model, state_.model.requestedChoice(), this); });
+    connect(notices_, &Notices::restartRequested, this, &MainWindow::restart);
+    connect(&state_.stream, &AnswerStream::changed, notices_, [this] {
+        if (state_.stream.isRunning()) {
+            notices_->clearFailures();
+        }
+    });
     chat_->setFocus();
 }
 
-// The panels refer to the workbench, which as a member would otherwise go before them.
+// The panels refer to the state objects, which as members would otherwise be destroyed before them.
 MainWindow::~MainWindow() {
     qDeleteAll(findChildren<QDialog*>(Qt::FindDirectChildrenOnly));
     delete takeCentralWidget();
@@ -100,29 +99,35 @@ void MainWindow::sendWhenReady(const QString& text) {
 
 // Tab goes on from the chat in this order.
 void MainWindow::addPanels() {
-    auto* timeline = new TimelinePanel(workbench_, menus_);
+    auto* timeline = new TimelinePanel(state_.selection, state_.stream, state_.steering, menus_);
     docks_.add("&Timeline", "Ctrl+Shift+T", Place::UnderChat, timeline, timeline->summary(), timeline->tools());
     connect(timeline, &TimelinePanel::exportEnded, this, [this] { docks_.bringForward("Timeline"); });
-    docks_.add("&Faults", "Ctrl+Shift+F", Place::UnderChat, new FaultsPanel(workbench_));
+    docks_.add("&Faults", "Ctrl+Shift+F", Place::UnderChat,
+               new FaultsPanel(state_.faults, state_.selection, state_.captureFiles));
 
-    auto* cache = new CachePanel(workbench_);
+    auto* cache = new CachePanel(state_.selection, state_.inspection, state_.highlights);
     docks_.add("&KV cache", "Ctrl+Shift+K", Place::UpperRight, cache, cache->summary(), cache->viewChoice());
+    connect(&state_.faults, &FaultList::chosen, cache, [this, cache] {
+        cache->showLayers();
+        docks_.bringForward("Faults");
+    });
 
-    auto* logits = new LogitsPanel(workbench_);
+    auto* logits = new LogitsPanel(state_.selection, state_.inspection, state_.steering);
     docks_.add("&Logits", "Ctrl+Shift+L", Place::LowerRight, logits, logits->summary());
-    docks_.add("&Attention", "Ctrl+Shift+A", Place::LowerRight, new AttentionPanel(workbench_));
-    docks_.add("La&yers", "Ctrl+Shift+Y", Place::LowerRight, new LayersPanel(workbench_.inspection()));
+    docks_.add("&Attention", "Ctrl+Shift+A", Place::LowerRight,
+               new AttentionPanel(state_.model, state_.selection, state_.inspection, state_.highlights));
+    docks_.add("La&yers", "Ctrl+Shift+Y", Place::LowerRight, new LayersPanel(state_.inspection));
 
     auto* conversations = new ConversationsPanel(history_);
     docks_.add("&Conversations", "Ctrl+Shift+H", Place::Left, conversations);
     connect(conversations, &ConversationsPanel::started, chat_, qOverload<>(&QWidget::setFocus));
 
-    docks_.add("&Settings", "Ctrl+,", Place::Left, new SettingsPanel(workbench_));
+    docks_.add("&Settings", "Ctrl+,", Place::Left, new SettingsPanel(state_.model, state_.settings));
 }
 
 void MainWindow::addChatCommands() {
     menus_.add(Menu::File, "startChat", "&New chat", "Ctrl+N", [this] {
-        workbench_.newChat();
+        state_.chat.newChat();
         chat_->setFocus();
     });
     menus_.add(Menu::File, "findConversation", "&Find a conversation", "Ctrl+K", [this] {
@@ -132,12 +137,12 @@ void MainWindow::addChatCommands() {
     menus_.addTextCommands();
 
     menus_.add(Menu::Chat, "focusComposer", "&Write a message", "Ctrl+M", [this] {
-        workbench_.closeRecording();
+        state_.selection.closeRecording();
         chat_->setFocus();
     });
     menus_.add(
-        Menu::Chat, "regenerateAnswer", "&Regenerate\tCtrl+R", "", [this] { workbench_.regenerate(); },
-        [this] { return workbench_.canRegenerate(); });
+        Menu::Chat, "regenerateAnswer", "&Regenerate\tCtrl+R", "", [this] { state_.chat.regenerate(); },
+        [this] { return state_.chat.canRegenerate(); });
     menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R", [this] { chat_->toggleRawView(); });
     menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->toggleTint(); });
     menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc", [this] { backOut(); });
@@ -146,8 +151,8 @@ void MainWindow::addChatCommands() {
 void MainWindow::addInspectCommands() {
     const auto addStep = [this](const char* name, const QString& text, const char* keys, int offset) {
         menus_.add(
-            Menu::Inspect, name, text, keys, [this, offset] { workbench_.selectBeside(offset); },
-            [this, offset] { return workbench_.canSelectBeside(offset); });
+            Menu::Inspect, name, text, keys, [this, offset] { state_.selection.selectBeside(offset); },
+            [this, offset] { return state_.selection.canSelectBeside(offset); });
     };
     addStep("selectPrevious", "&Previous token", "Alt+Left", -1);
     addStep("selectNext", "&Next token", "Alt+Right", 1);
@@ -156,11 +161,11 @@ void MainWindow::addInspectCommands() {
 void MainWindow::addFileCommands() {
     menus_.addSeparator(Menu::File);
     menus_.add(Menu::File, "openCaptureFile", "&Open a capture…", "",
-               [this] { chooseCaptureToOpen(workbench_, this); });
+               [this] { chooseCaptureToOpen(state_.captureFiles, this); });
     menus_.add(
         Menu::File, "saveAnswerCapture", "&Save this answer’s capture…", "Ctrl+Shift+S",
-        [this] { chooseWhereToSave(workbench_, workbench_.captureInView(), this); },
-        [this] { return workbench_.captureInView() != nullptr; });
+        [this] { chooseWhereToSave(state_.captureFiles, state_.selection.captureInView(), this); },
+        [this] { return state_.selection.captureInView() != nullptr; });
     menus_.addSeparator(Menu::File);
     menus_.add(Menu::File, "quit", "&Quit", "Ctrl+Q", [this] { close(); });
 }
@@ -199,29 +204,28 @@ void MainWindow::addDiagnoseCommands() {
     for (const LabScenario& scenario : labScenarios()) {
         const QString name = QString::fromStdString(std::string(scenario.name));
         lab->addAction(QString::fromStdString(std::string(scenario.mistake)) + '\t' + name, this,
-                       [this, name] { workbench_.runLab(name); })
+                       [this, name] { state_.tools.runLab(name); })
             ->setObjectName(name);
     }
     connect(lab, &QMenu::aboutToShow, this, [this, lab, heading] {
-        heading->setText(workbench_.model() ? "Make a real mistake, and see it caught" : "Open a model first");
+        heading->setText(state_.model.summary() ? "Make a real mistake, and see it caught" : "Open a model first");
         for (QAction* action : lab->actions()) {
-            action->setEnabled(action != heading && workbench_.canSend());
+            action->setEnabled(action != heading && state_.model.isReady() && !state_.tools.lab.isRunning());
         }
     });
 
     menus_.add(
         Menu::Diagnose, "runDoctor", "&Doctor…", "",
-        [this] { showDoctor(workbench_, workbench_.currentChoice(), this); },
-        [this] {
-            return workbench_.activity() == Workbench::Activity::Idle && !workbench_.currentChoice().source.isEmpty();
-        });
+        [this] { showDoctor(state_.tools.doctor, state_.model, state_.model.currentChoice(), this); },
+        [this] { return !state_.model.isLoading() && !state_.model.currentChoice().source.isEmpty(); });
     menus_.add(
-        Menu::Diagnose, "compareLogits", "&Compare logits…", "", [this] { showComparison(workbench_, this); },
-        [this] { return workbench_.canSend(); });
+        Menu::Diagnose, "compareLogits", "&Compare logits…", "",
+        [this] { showComparison(state_.tools.comparison, state_.model, this); },
+        [this] { return state_.model.isReady(); });
 }
 
 void MainWindow::addHelpCommands() {
-    auto* tour = new Tour(*this, workbench_, docks_);
+    auto* tour = new Tour(*this, state_.selection, state_.faults, docks_);
     connect(chat_, &ChatPanel::tourRequested, tour, &Tour::start);
     menus_.add(Menu::Help, "startTour", "Take the &tour", "", [tour] { tour->start(); });
     menus_.add(Menu::Help, "listShortcuts", "&Keyboard shortcuts", "F1", [this] { showShortcuts(*this); });
@@ -254,14 +258,14 @@ void MainWindow::addTools() {
     lab->setToolTip("Make a known mistake on the loaded model, and see it caught");
     lab->setMenu(findChild<QMenu*>("labMenu"));
     bar->addWidget(lab);
-    bar->addWidget(makeTokenStepper(workbench_));
+    bar->addWidget(makeTokenStepper(state_.model, state_.selection));
 }
 
 void MainWindow::backOut() {
-    if (workbench_.activity() == Workbench::Activity::Answering) {
-        workbench_.stop();
+    if (state_.stream.isRunning()) {
+        state_.stream.stop();
     } else {
-        workbench_.closeRecording();
+        state_.selection.closeRecording();
     }
 }
 
@@ -269,8 +273,8 @@ void MainWindow::restart() {
     if (!close()) {
         return;
     }
-    const ModelChoice& choice = workbench_.currentChoice();
-    Q_EMIT restartRequested(argumentsOf(workbench_.engineOptionsFor(choice)) << "--model=" + choice.source);
+    const ModelChoice& choice = state_.model.currentChoice();
+    Q_EMIT restartRequested(argumentsOf(state_.model.engineOptionsFor(choice)) << "--model=" + choice.source);
 }
 
 // Qt would take a panel that has a focus proxy for one control, and skip all that comes before the proxy.
@@ -297,7 +301,7 @@ void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
 
 void MainWindow::dropEvent(QDropEvent* event) {
     if (const QString path = droppedPath(*event->mimeData()); !path.isEmpty()) {
-        path.endsWith(".kvcap", Qt::CaseInsensitive) ? workbench_.openCapture(path) : workbench_.openModel(path);
+        path.endsWith(".kvcap", Qt::CaseInsensitive) ? state_.captureFiles.open(path) : state_.model.open(path);
         event->setDropAction(Qt::CopyAction);
         event->accept();
     }
@@ -308,9 +312,10 @@ void MainWindow::closeEvent(QCloseEvent* event) {
         event->ignore();
         return;
     }
-    workbench_.closeRecording();  // and with it the tour, which is no part of the layout
+    state_.selection.closeRecording();  // and with it the tour, which is no part of the layout
     Q_EMIT closing();
-    workbench_.stop();  // the worker winds down while the window goes
+    state_.stream.stop();  // the engine winds down while the window goes
+    state_.model.cancelLoad();
     library_.stop();
     for (QDialog* dialog : findChildren<QDialog*>(Qt::FindDirectChildrenOnly)) {
         dialog->hide();

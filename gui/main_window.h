@@ -5,7 +5,7 @@
 #include "library/library_state.h"
 #include "shell/docks.h"
 #include "shell/menus.h"
-#include "workbench.h"
+#include "state/window_state.h"
 
 #include <QMainWindow>
 
@@ -14,15 +14,16 @@ namespace kvscope {
 class Banner;
 class ChatPanel;
 class ModelChooser;
+class Notices;
 
 class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    explicit MainWindow(EngineOptions options = {});
+    explicit MainWindow(EngineOptions options = {}, std::unique_ptr<Backend> backend = startLocalBackend());
     ~MainWindow() override;
 
-    Workbench& workbench() { return workbench_; }
+    WindowState& state() { return state_; }
     Library& library() { return library_; }
     History& history() { return history_; }
     Docks& docks() { return docks_; }
@@ -56,13 +57,14 @@ private:
     void backOut();
     void restart();
 
-    Workbench workbench_;
+    WindowState state_;
     Library library_;
     History history_;
     Menus menus_;
     Docks docks_;  // after all that the panels refer to
     Banner* news_;
     Banner* deviceAdvice_;
+    Notices* notices_;
     ChatPanel* chat_;
     ModelChooser* chooser_;
 };

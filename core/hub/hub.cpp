@@ -167,7 +167,8 @@ fs::path locateModel(const std::string& model, ModelFiles needed, const Progress
         const fs::path parent = pathFromUtf8(model).parent_path();
         std::error_code ignored;
         if (name->choice.empty() && (parent.empty() || fs::is_directory(parent, ignored))) {
-            throw Error("The folder {} does not exist, so it was taken for a hub id. {}", model, error.what());
+            throw Error(error.kind(), "The folder {} does not exist, so it was taken for a hub id. {}", model,
+                        error.what());
         }
         throw;
     }

@@ -2,9 +2,10 @@
 
 #include "chat/transcript_link.h"
 #include "chat/transcript_view.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/chat_state.h"
+#include "state/selection.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -22,8 +23,8 @@ constexpr int keyedCandidates = 9;
 
 }  // namespace
 
-CandidateGrid::CandidateGrid(Workbench& workbench, const ChatOverlay& overlay)
-    : workbench_(workbench), overlay_(overlay), grid_(new QGridLayout) {
+CandidateGrid::CandidateGrid(Selection& selection, ChatState& chat, const ChatOverlay& overlay)
+    : selection_(selection), chat_(chat), overlay_(overlay), grid_(new QGridLayout) {
     QLabel* hint =
         makeWrappingLabel("Keep one to go on, and the others are discarded. Click one to inspect it.", "muted");
     hint->setFont(scaledFont(font(), 0.92));
@@ -47,8 +48,8 @@ CandidateGrid::CandidateGrid(Workbench& workbench, const ChatOverlay& overlay)
     layout->setSpacing(6);
     layout->addWidget(hint);
     layout->addWidget(area, 1);
-    connect(&workbench, &Workbench::candidatesChanged, this, &CandidateGrid::arrange);
-    connect(&workbench, &Workbench::inspectedStepChanged, this, &CandidateGrid::markInspected);
+    connect(&selection, &Selection::pathChanged, this, &CandidateGrid::arrange);
+    connect(&selection, &Selection::inspectedStepChanged, this, &CandidateGrid::markInspected);
     hide();
 }
 
@@ -66,9 +67,9 @@ CandidateGrid::Card CandidateGrid::makeCard(int candidate) {
             button->setToolTip(button->toolTip() + " (" + key + number + ')');
         }
     }
-    connect(title, &QPushButton::clicked, this, [this, candidate] { workbench_.inspectCandidate(candidate); });
+    connect(title, &QPushButton::clicked, this, [this, candidate] { selection_.inspectCandidate(candidate); });
     connect(keep, &QPushButton::clicked, this, [this, candidate] {
-        workbench_.keepCandidate(candidate);
+        chat_.keepCandidate(candidate);
         Q_EMIT kept();
     });
 
@@ -86,7 +87,7 @@ CandidateGrid::Card CandidateGrid::makeCard(int candidate) {
     layout->setSpacing(2);
     layout->addLayout(header);
     TranscriptView* view =
-        makeTranscript("candidate" + number, workbench_, overlay_, workbench_.conversation(), candidate);
+        makeTranscript("candidate" + number, selection_, overlay_, selection_.conversation(), candidate);
     connect(view, &TranscriptView::backgroundClicked, title, &QPushButton::click);
     layout->addWidget(view, 1);
     return {.frame = frame, .title = title};
@@ -94,7 +95,7 @@ CandidateGrid::Card CandidateGrid::makeCard(int candidate) {
 
 // As many columns as fit, but no more than it takes to fill the rows evenly.
 void CandidateGrid::arrange() {
-    const auto count = static_cast<int>(workbench_.conversation().candidates().size());
+    const auto count = static_cast<int>(selection_.conversation().candidates().size());
     const int room =
         (width() - 2 * gridMargin + candidateGap) / (narrowestCardLines * fontMetrics().height() + candidateGap);
     const int rows = std::max(1, (count - 1) / std::max(1, room) + 1);
@@ -116,7 +117,7 @@ void CandidateGrid::arrange() {
 }
 
 void CandidateGrid::markInspected() {
-    const std::optional<int> inspected = workbench_.inspectedCandidate();
+    const std::optional<int> inspected = selection_.inspectedCandidate();
     for (int candidate = 0; candidate < std::ssize(cards_); ++candidate) {
         cards_[candidate].title->setChecked(candidate == inspected);
         setLook(cards_[candidate].frame, candidate == inspected ? "on" : "off");

@@ -11,14 +11,15 @@ class QPushButton;
 namespace kvscope {
 
 class ChatOverlay;
-class Workbench;
+class ChatState;
+class Selection;
 
 class CandidateGrid : public QWidget {
     Q_OBJECT
 
 public:
     // Hidden while there are no candidates.
-    CandidateGrid(Workbench& workbench, const ChatOverlay& overlay);
+    CandidateGrid(Selection& selection, ChatState& chat, const ChatOverlay& overlay);
 
 Q_SIGNALS:
     void kept();
@@ -36,7 +37,8 @@ private:
     void arrange();
     void markInspected();
 
-    Workbench& workbench_;
+    Selection& selection_;
+    ChatState& chat_;
     const ChatOverlay& overlay_;
     QGridLayout* grid_;
     std::vector<Card> cards_;  // those past the last candidate are hidden

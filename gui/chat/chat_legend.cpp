@@ -1,11 +1,10 @@
 #include "chat/chat_legend.h"
 
 #include "chat/chat_overlay.h"
-#include "inspector/inspection.h"
-#include "swatch.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/inspection.h"
+#include "widgets/swatch.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -59,7 +58,8 @@ void paintAttentionScale(QPainter& painter, const QRectF& area) {
 
 }  // namespace
 
-ChatLegend::ChatLegend(Workbench& workbench, const ChatOverlay& overlay) : workbench_(workbench), overlay_(overlay) {
+ChatLegend::ChatLegend(Inspection& inspection, const ChatOverlay& overlay)
+    : inspection_(inspection), overlay_(overlay) {
     setObjectName("chatLegend");
     setFont(scaledFont(font(), 0.9));
     auto* column = new QVBoxLayout(this);
@@ -101,7 +101,7 @@ QWidget* ChatLegend::makeTintRow() {
     scorePrompt_->setToolTip(
         "Tint the questions too. The model reads the inspected answer’s whole prompt again for it.");
     connect(scorePrompt_, &QPushButton::toggled, this, [this](bool isWanted) {
-        workbench_.inspection().want(scorePrompt_, {.promptPredictions = isWanted});
+        inspection_.want(scorePrompt_, {.promptPredictions = isWanted});
         refresh();
     });
     tint_ = legendRowOf({scale, scoring_, scorePrompt_});
@@ -130,7 +130,7 @@ void ChatLegend::refresh() {
     attention_->setVisible(largest > 0);
 
     const bool awaitsScores = scorePrompt_->isChecked() && overlay_.predictionOf(1) == nullptr;
-    scoring_->setText(awaitsScores ? workbench_.inspection().reason() : "Probability");
+    scoring_->setText(awaitsScores ? inspection_.reason() : "Probability");
     scoring_->setToolTip(awaitsScores ? plainToolTip(scoring_->text()) : QString());
     tint_->setVisible(overlay_.tints());
 }

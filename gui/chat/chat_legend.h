@@ -11,11 +11,11 @@ class QPushButton;
 namespace kvscope {
 
 class ChatOverlay;
-class Workbench;
+class Inspection;
 
 class ChatLegend : public QWidget {
 public:
-    ChatLegend(Workbench& workbench, const ChatOverlay& overlay);
+    ChatLegend(Inspection& inspection, const ChatOverlay& overlay);
 
     // The raw view has the tint, but no other mark.
     void setTintOnly(bool isTintOnly);
@@ -30,7 +30,7 @@ private:
     QWidget* makeTintRow();
     void refresh();
 
-    Workbench& workbench_;
+    Inspection& inspection_;
     const ChatOverlay& overlay_;
     bool isTintOnly_ = false;
     QWidget* tint_ = nullptr;

@@ -1,9 +1,10 @@
 #include "chat/chat_overlay.h"
 
-#include "inspector/inspection.h"
-#include "theme.h"
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/highlights.h"
+#include "state/inspection.h"
+#include "state/selection.h"
+#include "widgets/theme.h"
 
 #include <algorithm>
 #include <cmath>
@@ -97,14 +98,16 @@ QColor highlightOf(Highlights::Source source, float share) {
     return color;
 }
 
-ChatOverlay::ChatOverlay(Workbench& workbench, QObject* parent) : QObject(parent), workbench_(workbench) {
-    connect(&workbench.highlights(), &Highlights::changed, this, &ChatOverlay::forgetPlaces);
-    connect(&workbench.inspection(), &Inspection::changed, this, [this] {
+ChatOverlay::ChatOverlay(const Selection& selection, const Inspection& inspection, const Highlights& highlights,
+                         QObject* parent)
+    : QObject(parent), selection_(selection), inspection_(inspection), highlights_(highlights) {
+    connect(&highlights, &Highlights::changed, this, &ChatOverlay::forgetPlaces);
+    connect(&inspection, &Inspection::changed, this, [this] {
         if (tints_) {
             forgetPlaces();
         }
     });
-    connect(&workbench, &Workbench::inspectedStepChanged, this, [this] {
+    connect(&selection, &Selection::inspectedStepChanged, this, [this] {
         if (hasPlacedValues()) {
             forgetPlaces();
         }
@@ -123,18 +126,18 @@ void ChatOverlay::forgetPlaces() {
 }
 
 bool ChatOverlay::hasPlacedValues() const {
-    const auto hasWeights = [this](auto source) { return !workbench_.highlights().of(source).weights.empty(); };
+    const auto hasWeights = [this](auto source) { return !highlights_.of(source).weights.empty(); };
     return std::ranges::any_of(highlightSources, hasWeights) ||
-           (tints_ && !workbench_.inspection().findings().promptPredictions.empty());
+           (tints_ && !inspection_.findings().promptPredictions.empty());
 }
 
 const Prediction* ChatOverlay::predictionOf(int position) const {
-    const Inspection& inspection = workbench_.inspection();
+    const Inspection& inspection = inspection_;
     const std::vector<Prediction>& predictions = inspection.findings().promptPredictions;
     if (position < 1 || position > std::ssize(predictions) || !predictions[position - 1].actual) {
         return nullptr;
     }
-    const std::optional<AnswerContext> context = workbench_.inspectedContext();
+    const std::optional<AnswerContext> context = selection_.inspectedContext();
     return context && context->turn() == inspection.turn() ? &predictions[position - 1] : nullptr;
 }
 
@@ -143,12 +146,12 @@ const ChatOverlay::Placed& ChatOverlay::placed() const {
         return *placed_;
     }
     Placed& found = placed_.emplace();
-    const std::optional<AnswerContext> context = workbench_.inspectedContext();
+    const std::optional<AnswerContext> context = selection_.inspectedContext();
     if (!context) {
         return found;
     }
     for (std::size_t index = 0; index < highlightSources.size(); ++index) {
-        const Highlights::Weights& given = workbench_.highlights().of(highlightSources[index]);
+        const Highlights::Weights& given = highlights_.of(highlightSources[index]);
         const int end = given.first + static_cast<int>(given.weights.size());
         context->forEachSpan({given.first, end}, [&](int position, TurnSpan span) {
             const float weight = given.weights[position - given.first];
@@ -157,7 +160,7 @@ const ChatOverlay::Placed& ChatOverlay::placed() const {
         });
     }
     if (tints_ && predictionOf(1) != nullptr) {
-        const std::vector<Prediction>& predictions = workbench_.inspection().findings().promptPredictions;
+        const std::vector<Prediction>& predictions = inspection_.findings().promptPredictions;
         context->forEachSpan({1, static_cast<int>(predictions.size()) + 1}, [&](int position, TurnSpan span) {
             if (const std::optional<ScoredToken>& token = predictions[position - 1].actual) {
                 found.promptProbabilities.push_back({.span = span, .position = position, .value = token->probability});
@@ -183,7 +186,7 @@ std::span<const ChatOverlay::PlacedValue> ChatOverlay::valuesIn(std::span<const 
 
 // What the model wrote itself keeps the probability that it had then.
 MarkLayer ChatOverlay::tintIn(TurnSpan visible) const {
-    const std::vector<AnswerToken>& tokens = workbench_.shown().turns()[visible.turn].tokens;
+    const std::vector<AnswerToken>& tokens = selection_.shown().turns()[visible.turn].tokens;
     const int given = tokens.empty() ? visible.end : std::min(visible.end, tokens.front().begin);
     MarkLayer layer;
     for (const PlacedValue& token : valuesIn(placed().promptProbabilities, {visible.turn, visible.begin, given})) {
@@ -226,7 +229,7 @@ QString ChatOverlay::tipAt(int turn, int byte) const {
     if (!tints_) {
         return {};
     }
-    const Turn& shown = workbench_.shown().turns()[turn];
+    const Turn& shown = selection_.shown().turns()[turn];
     if (const auto token = shown.tokenAt(byte)) {
         const ScoredToken* chosen = chosenOf(shown.tokens[*token]);
         return chosen != nullptr ? probabilityTip(*chosen) : QString();
@@ -239,9 +242,9 @@ QString ChatOverlay::tipAt(int turn, int byte) const {
 
 void ChatOverlay::findMarginMarks() {
     std::vector<MarginMark> marks;
-    if (const std::optional<AnswerContext> context = workbench_.inspectedContext()) {
-        marks = droppedMarksOf(*context, workbench_.shown().turns());
-        const SharedStepRecord step = workbench_.inspectedStep().record;
+    if (const std::optional<AnswerContext> context = selection_.inspectedContext()) {
+        marks = droppedMarksOf(*context, selection_.shown().turns());
+        const SharedStepRecord step = selection_.inspectedStep().record;
         if (const std::optional<MarginMark> mark = step ? windowMarkOf(*context, *step) : std::nullopt) {
             marks.insert(marks.begin(), *mark);
         }

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "chat/conversation.h"
-#include "chat/highlights.h"
 #include "chat/text_marks.h"
+#include "state/highlights.h"
 
 #include <array>
 
 namespace kvscope {
 
-class Workbench;
+class Inspection;
+class Selection;
 struct Prediction;
 
 // The least probability of each step of the tint, from none to the strongest.
@@ -19,12 +20,13 @@ inline constexpr std::array<float, 5> tintSteps{0.9F, 0.5F, 0.2F, 0.05F, 0};
 QColor tintOf(float probability);
 QColor highlightOf(Highlights::Source source, float share);
 
-// Turns are the rows of the workbench's shown conversation.
+// Turns are the rows of the conversation or recording that is shown.
 class ChatOverlay : public QObject {
     Q_OBJECT
 
 public:
-    ChatOverlay(Workbench& workbench, QObject* parent);
+    ChatOverlay(const Selection& selection, const Inspection& inspection, const Highlights& highlights,
+                QObject* parent);
 
     bool tints() const { return tints_; }
     void setTints(bool tints);
@@ -70,7 +72,9 @@ private:
     MarkLayer tintIn(TurnSpan visible) const;
     MarkLayer highlightsIn(TurnSpan visible, Highlights::Source source) const;
 
-    Workbench& workbench_;
+    const Selection& selection_;
+    const Inspection& inspection_;
+    const Highlights& highlights_;
     bool tints_ = false;
     mutable std::optional<Placed> placed_;  // found at the first painting that needs it
     std::vector<MarginMark> marginMarks_;

@@ -9,12 +9,18 @@
 #include "chat/transcript_link.h"
 #include "chat/transcript_view.h"
 #include "chat/view_bar.h"
-#include "files.h"
+#include "common/wording.h"
 #include "hub/hub.h"
 #include "library/library.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/answer_settings.h"
+#include "state/answer_stream.h"
+#include "state/chat_state.h"
+#include "state/highlights.h"
+#include "state/inspection.h"
+#include "state/model_state.h"
+#include "state/selection.h"
+#include "state/steering.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -24,8 +30,6 @@
 
 namespace kvscope {
 namespace {
-
-using Activity = Workbench::Activity;
 
 // A stack of widgets, centred and no wider than `widest`.
 QLayout* centredColumn(std::initializer_list<QWidget*> widgets, int widest, const QMargins& margins) {
@@ -43,51 +47,27 @@ QLayout* centredColumn(std::initializer_list<QWidget*> widgets, int widest, cons
     return row;
 }
 
-QString captionOf(const Capture& capture) {
-    constexpr int longest = 60;
-    const QString subject =
-        capture.lab ? "the lab’s " + shortened(*capture.lab, longest) : shortened(capture.model.name, longest);
-    const QString file = capture.file.empty() ? "" : '\n' + shortened(toUtf8(capture.file.filename()), 2L * longest);
-    QString batch;
-    if (capture.sequences.size() > 1) {
-        batch = '\n' + countText(std::ssize(capture.sequences), "sequence") + " ran side by side" +
-                (capture.fault ? QString(", and sequence %1 met the fault").arg(capture.fault->sequence) : "");
-    }
-    return QString("A recording of %1, made %2").arg(subject, shortened(capture.created, longest)) + batch + file;
-}
-
-QString placementAndNotesOf(const ModelSummary& model) {
-    QStringList lines{QString::fromStdString(model.placement)};
-    for (const std::string& note : model.notes) {
-        lines << QString::fromStdString(note);
-    }
-    lines.removeAll(QString());
-    return lines.join('\n');
-}
-
 }  // namespace
 
-ChatPanel::ChatPanel(Workbench& workbench, QWidget* downloads)
-    : workbench_(workbench), fallback_(new Banner("deviceFallback", Banner::Kind::LastingWarning)),
-      placement_(new Banner("placement", Banner::Kind::LastingNote)),
-      deviceLost_(new Banner("deviceLost", Banner::Kind::LastingWarning)),
-      recording_(new Banner("recording", Banner::Kind::LastingWarning)),
-      loadFailure_(new Banner("loadFailure", Banner::Kind::Failure)),
-      commandFailure_(new Banner("commandFailure", Banner::Kind::Failure)),
+ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& selection, AnswerStream& stream,
+                     ChatState& chat, Steering& steering, Inspection& inspection, const Highlights& highlights,
+                     QWidget* notices)
+    : model_(model), settings_(settings), selection_(selection),
       weightsLost_(new Banner("weightsLost", Banner::Kind::LastingWarning)),
       unloaded_(new Banner("unloaded", Banner::Kind::LastingNote)),
       refusal_(new Banner("refusal", Banner::Kind::Failure)), greedy_(new Banner("greedy", Banner::Kind::LastingNote)),
-      constraint_(new ConstraintEditor(workbench)), overlay_(new ChatOverlay(workbench, this)),
-      viewBar_(new ViewBar(*overlay_)), legend_(new ChatLegend(workbench, *overlay_)),
-      composer_(new Composer(workbench, constraint_->toggle())) {
+      constraint_(new ConstraintEditor(settings, selection)),
+      overlay_(new ChatOverlay(selection, inspection, highlights, this)), viewBar_(new ViewBar(*overlay_)),
+      legend_(new ChatLegend(inspection, *overlay_)),
+      composer_(new Composer(model, settings, stream, chat, constraint_->toggle())),
+      commands_(new CommandLink(selection, chat, steering, *overlay_)) {
     setObjectName("chat");
     setMinimumWidth(400);
-    loadStrip_ = makeLoadStrip();
     pages_ = new QStackedWidget;
     pages_->addWidget(makeWelcome());
-    pages_->addWidget(makeChat());
-    pages_->addWidget(makeTranscript("recordedTranscript", workbench, *overlay_, workbench.recording()));
-    pages_->addWidget(new RawView(workbench, *overlay_));
+    pages_->addWidget(makeChat(chat));
+    pages_->addWidget(makeTranscript("recordedTranscript", selection, *overlay_, selection.recording()));
+    pages_->addWidget(new RawView(selection, *overlay_));
     inputs_ = new QWidget;
     auto* inputs = new QVBoxLayout(inputs_);
     inputs->setContentsMargins(0, 0, 0, 0);
@@ -100,66 +80,35 @@ ChatPanel::ChatPanel(Workbench& workbench, QWidget* downloads)
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
-    layout->addLayout(centredColumn(
-        {fallback_, placement_, deviceLost_, loadFailure_, commandFailure_, downloads, loadStrip_, recording_}, widest,
-        {16, 0, 16, 0}));
+    layout->addLayout(centredColumn({notices}, widest, {16, 0, 16, 0}));
     layout->addLayout(centredColumn({viewBar_}, widest, {16, 0, 16, 0}));
     layout->addWidget(pages_, 1);
     layout->addLayout(centredColumn({legend_, weightsLost_, unloaded_, refusal_, inputs_}, widest, {16, 4, 16, 14}));
     setFocusProxy(composer_);
 
-    connect(&workbench, &Workbench::modelChanged, this, &ChatPanel::refresh);
-    connect(&workbench, &Workbench::answerSettingsChanged, this, &ChatPanel::refreshBanners);
+    connect(&model, &ModelState::changed, this, &ChatPanel::refresh);
+    connect(&settings, &AnswerSettings::changed, this, &ChatPanel::refreshBanners);
     connect(viewBar_, &ViewBar::viewChanged, this, &ChatPanel::refresh);
-    connect(&workbench, &Workbench::candidatesChanged, this, [this] {
+    connect(&selection, &Selection::pathChanged, this, [this] {
         refusal_->setMessage({});
         refresh();
     });
     connect(constraint_, &ConstraintEditor::closed, composer_, qOverload<>(&QWidget::setFocus));
-    connect(&workbench, &Workbench::activityChanged, this, [this] {
-        if (workbench_.activity() != Activity::Idle) {
-            loadFailure_->setMessage({});
-            commandFailure_->setMessage({});
-            refusal_->setMessage({});
-        }
+    connect(&model, &ModelState::activityChanged, this, [this] {
+        refusal_->setMessage({});
         refresh();
     });
-    connect(&workbench, &Workbench::recordingChanged, this, [this] {
-        commandFailure_->setMessage({});
+    connect(&selection, &Selection::recordingChanged, this, [this] {
         refresh();
-        (workbench_.shownCapture() ? pages_->currentWidget() : composer_)->setFocus();
+        (selection_.shownCapture() ? pages_->currentWidget() : composer_)->setFocus();
     });
-    connectBanners();
-    connect(&workbench, &Workbench::promptRefused, this, &ChatPanel::restoreDraft);
+    connect(&chat, &ChatState::refused, this, &ChatPanel::restoreDraft);
+    connect(&stream, &AnswerStream::changed, &commands_->view(), &TranscriptView::sourcesChanged);
+    connect(&settings, &AnswerSettings::changed, &commands_->view(), &TranscriptView::sourcesChanged);
+    connect(weightsLost_->addButton("reloadModel", "Reload the model"), &QPushButton::clicked, &model,
+            &ModelState::reload);
+    connect(unloaded_->addButton("loadAgain", "Load again"), &QPushButton::clicked, &model, &ModelState::reload);
     refresh();
-}
-
-void ChatPanel::connectBanners() {
-    connect(&workbench_, &Workbench::loadFailed, loadFailure_, &Banner::setMessage);
-    connect(&workbench_, &Workbench::commandFailed, commandFailure_, &Banner::setMessage);
-    QPushButton* doctor = loadFailure_->addButton("examineFailed", "Run the doctor");
-    QPushButton* token = loadFailure_->addButton("giveToken", "Access token…");
-    connect(doctor, &QPushButton::clicked, this, &ChatPanel::doctorRequested);
-    connect(token, &QPushButton::clicked, this, &ChatPanel::tokenRequested);
-    connect(&workbench_, &Workbench::loadFailed, this, [doctor, token](const QString& message) {
-        token->setVisible(asksForAccessToken(message));
-        doctor->setVisible(token->isHidden());
-    });
-    connect(deviceLost_->addButton("restart", "Restart"), &QPushButton::clicked, this, &ChatPanel::restartRequested);
-    connect(recording_->addButton("backToChat", "Back to my chat"), &QPushButton::clicked, &workbench_,
-            &Workbench::closeRecording);
-    connect(weightsLost_->addButton("reloadModel", "Reload the model"), &QPushButton::clicked, &workbench_,
-            &Workbench::reloadModel);
-    connect(unloaded_->addButton("loadAgain", "Load again"), &QPushButton::clicked, &workbench_,
-            &Workbench::reloadModel);
-}
-
-QWidget* ChatPanel::makeLoadStrip() {
-    auto* strip = new ProgressStrip("cancelLoad");
-    strip->setObjectName("loadStrip");
-    connect(strip->cancelButton(), &QPushButton::clicked, &workbench_, &Workbench::stop);
-    connect(&workbench_, &Workbench::progressed, strip, &ProgressStrip::setProgress);
-    return strip;
 }
 
 QWidget* ChatPanel::makeWelcome() {
@@ -185,7 +134,7 @@ QWidget* ChatPanel::makeWelcome() {
     QPushButton* folder = makeButton("openFolder", "Open a folder…");
     QPushButton* file = makeButton("openFile", "Open a GGUF file…");
     QPushButton* library = makeButton("openLibrary", "Browse the model library");
-    connect(starter, &QPushButton::clicked, this, [this] { workbench_.openModel(starterModel); });
+    connect(starter, &QPushButton::clicked, this, [this] { model_.open(starterModel); });
     connect(folder, &QPushButton::clicked, this, &ChatPanel::folderRequested);
     connect(file, &QPushButton::clicked, this, &ChatPanel::fileRequested);
     connect(library, &QPushButton::clicked, this, &ChatPanel::libraryRequested);
@@ -206,7 +155,7 @@ QWidget* ChatPanel::makeWelcome() {
     layout->addStretch(1);
     layout->addLayout(centredColumn({logo, welcomeTitle_, welcomeFacts_, welcomeText_, welcomeChoices_}, 420, {}));
     layout->addStretch(1);
-    auto* area = new QScrollArea;  // or the welcome would set the least height of the window
+    auto* area = new QScrollArea;  // without it, the welcome would set the window's minimum height
     area->setWidget(welcome);
     area->setWidgetResizable(true);
     area->setFrameShape(QFrame::NoFrame);
@@ -216,20 +165,19 @@ QWidget* ChatPanel::makeWelcome() {
     return area;
 }
 
-QWidget* ChatPanel::makeChat() {
-    TranscriptView* transcript = makeTranscript("transcript", workbench_, *overlay_, workbench_.conversation());
-    edits_ = new EditLink(workbench_, *transcript);
+QWidget* ChatPanel::makeChat(ChatState& chat) {
+    TranscriptView* transcript = &commands_->view();
     connect(transcript, &TranscriptView::editOrphaned, composer_, &Composer::restore);
-    connect(transcript, &TranscriptView::unsentEditChanged, &workbench_.draft(), &Draft::setEdit);
-    auto* candidates = new CandidateGrid(workbench_, *overlay_);
+    connect(transcript, &TranscriptView::unsentEditChanged, &chat.draft(), &Draft::setEdit);
+    auto* candidates = new CandidateGrid(selection_, chat, *overlay_);
     connect(candidates, &CandidateGrid::kept, this, qOverload<>(&QWidget::setFocus));
-    auto* chat = new QWidget;
-    auto* layout = new QVBoxLayout(chat);
+    auto* page = new QWidget;
+    auto* layout = new QVBoxLayout(page);
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
     layout->addWidget(transcript, 1);
     layout->addWidget(candidates, 6);
-    return chat;
+    return page;
 }
 
 void ChatPanel::sendWhenReady(const QString& text) {
@@ -246,15 +194,15 @@ void ChatPanel::toggleTint() {
 
 void ChatPanel::restoreDraft(const QString& reason, const QString& refused) {
     refusal_->setMessage(reason);
-    if (!edits_->reopen(refused)) {
+    if (!commands_->reopen(refused)) {
         composer_->restore(refused);
     }
 }
 
 void ChatPanel::refresh() {
-    const bool showsRecording = workbench_.shownCapture() != nullptr;
-    const bool hasTurns = !workbench_.conversation().turns().empty();
-    const bool hasViews = showsRecording || hasTurns || workbench_.model();
+    const bool showsRecording = selection_.shownCapture() != nullptr;
+    const bool hasTurns = !selection_.conversation().turns().empty();
+    const bool hasViews = showsRecording || hasTurns || model_.summary();
     const bool showsRaw = hasViews && viewBar_->showsRaw();
     pages_->setCurrentIndex(showsRaw ? 3 : showsRecording ? 2 : hasTurns ? 1 : 0);
     viewBar_->setVisible(hasViews);
@@ -267,23 +215,15 @@ void ChatPanel::refresh() {
 }
 
 void ChatPanel::refreshBanners() {
-    const auto& model = workbench_.model();
-    const SharedCapture& capture = workbench_.shownCapture();
-    const bool isLoading = workbench_.activity() == Activity::Loading;
-    const bool showsFallback = model && !capture && workbench_.restartReason().isEmpty();
-    fallback_->setMessage(showsFallback ? QString::fromStdString(model->deviceFallback) : QString());
-    placement_->setMessage(showsFallback ? placementAndNotesOf(*model) : QString());
-    deviceLost_->setMessage(workbench_.restartReason());
-    recording_->setMessage(capture ? captionOf(*capture) : QString());
-    weightsLost_->setMessage(workbench_.needsReload() && !isLoading
+    const bool isLoading = model_.isLoading();
+    weightsLost_->setMessage(model_.needsReload() && !isLoading
                                  ? "The model cannot answer until it is loaded again. The conversation stays."
                                  : "");
-    unloaded_->setMessage(workbench_.isUnloaded() && !isLoading && !capture
+    unloaded_->setMessage(model_.isUnloaded() && !isLoading && !selection_.shownCapture()
                               ? "The model is unloaded, and its memory is free. The conversation stays."
                               : "");
-    loadStrip_->setVisible(isLoading || workbench_.activity() == Activity::RunningLab);
-    const int count = workbench_.answerCount();
-    greedy_->setMessage(count > 1 && workbench_.samplesGreedily()
+    const int count = settings_.answerCount();
+    greedy_->setMessage(count > 1 && settings_.samplesGreedily()
                             ? QString("Sampling is greedy, so the %1 answers would be identical. In Settings, give a "
                                       "temperature above 0 and a top-k other than 1.")
                                   .arg(count)
@@ -291,8 +231,8 @@ void ChatPanel::refreshBanners() {
 }
 
 void ChatPanel::refreshWelcome() {
-    const auto& model = workbench_.model();
-    const bool isLoading = workbench_.activity() == Activity::Loading;
+    const auto& model = model_.summary();
+    const bool isLoading = model_.isLoading();
     welcomeChoices_->setVisible(!model && !isLoading);
     welcomeFacts_->setVisible(model && !isLoading);
     if (isLoading) {

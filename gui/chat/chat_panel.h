@@ -8,21 +8,29 @@ class QStackedWidget;
 
 namespace kvscope {
 
+class AnswerSettings;
+class AnswerStream;
 class Banner;
 class ChatLegend;
 class ChatOverlay;
+class ChatState;
+class CommandLink;
 class Composer;
 class ConstraintEditor;
-class EditLink;
+class Highlights;
+class Inspection;
+class ModelState;
+class Selection;
+class Steering;
 class ViewBar;
-class Workbench;
 
 class ChatPanel : public QFrame {
     Q_OBJECT
 
 public:
-    // `downloads` is shown among the banners above the chat.
-    ChatPanel(Workbench& workbench, QWidget* downloads);
+    // `notices` is shown above the chat.
+    ChatPanel(ModelState& model, AnswerSettings& settings, Selection& selection, AnswerStream& stream, ChatState& chat,
+              Steering& steering, Inspection& inspection, const Highlights& highlights, QWidget* notices);
 
     // Puts `text` in the message box, and sends it once a model is ready.
     void sendWhenReady(const QString& text);
@@ -35,28 +43,19 @@ Q_SIGNALS:
     void fileRequested();
     void libraryRequested();
     void tourRequested();
-    void tokenRequested();
-    void doctorRequested();  // for the model that failed to load
-    void restartRequested();
 
 private:
-    void connectBanners();
-    QWidget* makeLoadStrip();
     QWidget* makeWelcome();
-    QWidget* makeChat();
+    QWidget* makeChat(ChatState& chat);
 
     void restoreDraft(const QString& reason, const QString& refused);
     void refresh();
     void refreshBanners();
     void refreshWelcome();
 
-    Workbench& workbench_;
-    Banner* fallback_;
-    Banner* placement_;
-    Banner* deviceLost_;
-    Banner* recording_;
-    Banner* loadFailure_;
-    Banner* commandFailure_;
+    ModelState& model_;
+    AnswerSettings& settings_;
+    Selection& selection_;
     Banner* weightsLost_;
     Banner* unloaded_;
     Banner* refusal_;
@@ -66,9 +65,8 @@ private:
     ViewBar* viewBar_;
     ChatLegend* legend_;
     Composer* composer_;
-    EditLink* edits_ = nullptr;
+    CommandLink* commands_;
     QWidget* inputs_ = nullptr;  // all that a recording hides
-    QWidget* loadStrip_ = nullptr;
     QStackedWidget* pages_ = nullptr;
     QLabel* welcomeTitle_ = nullptr;
     QLabel* welcomeFacts_ = nullptr;

@@ -1,9 +1,12 @@
 #include "chat/composer.h"
 
 #include "chat/message_field.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/answer_settings.h"
+#include "state/answer_stream.h"
+#include "state/chat_state.h"
+#include "state/model_state.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QComboBox>
@@ -14,10 +17,12 @@
 
 namespace kvscope {
 
-Composer::Composer(Workbench& workbench, QWidget* constraintToggle)
-    : workbench_(workbench), box_(new MessageField("composer", 8)), adapter_(new Switch("adapterSwitch")),
-      regenerate_(makeButton("regenerate", "Regenerate")), complete_(makeButton("complete", "Complete")),
-      stop_(makeButton("stop", "Stop", "primary")), send_(makeButton("send", "Send", "primary")) {
+Composer::Composer(ModelState& model, AnswerSettings& settings, AnswerStream& stream, ChatState& chat,
+                   QWidget* constraintToggle)
+    : model_(model), settings_(settings), stream_(stream), chat_(chat), box_(new MessageField("composer", 8)),
+      adapter_(new Switch("adapterSwitch")), regenerate_(makeButton("regenerate", "Regenerate")),
+      complete_(makeButton("complete", "Complete")), stop_(makeButton("stop", "Stop", "primary")),
+      send_(makeButton("send", "Send", "primary")) {
     setObjectName("composerFrame");
     setFocusProxy(box_);
     box_->setAccessibleName("Message");
@@ -50,28 +55,28 @@ Composer::Composer(Workbench& workbench, QWidget* constraintToggle)
     layout->addLayout(buttons_);
 
     connect(box_, &MessageField::textChanged, this, [this] {
-        workbench_.draft().setMessage(box_->text());
+        chat_.draft().setMessage(box_->text());
         refresh();
     });
-    connect(&workbench.draft(), &Draft::replaced, this, [this] {
+    connect(&chat.draft(), &Draft::replaced, this, [this] {
         sendsWhenReady_ = false;  // the text that was waiting has left with its conversation
         const QSignalBlocker notTyped(box_);
-        box_->setText(workbench_.draft().message());
+        box_->setText(chat_.draft().message());
         refresh();
     });
     connect(box_, &MessageField::submitted, this, [this](Qt::KeyboardModifiers modifiers) {
         submit(offersCompletion_ && modifiers.testFlag(Qt::ControlModifier));
     });
-    connect(regenerate_, &QPushButton::clicked, &workbench, &Workbench::regenerate);
+    connect(regenerate_, &QPushButton::clicked, &chat, &ChatState::regenerate);
     connect(complete_, &QPushButton::clicked, this, [this] { submit(true); });
-    connect(stop_, &QPushButton::clicked, &workbench, &Workbench::stop);
+    connect(stop_, &QPushButton::clicked, &stream, &AnswerStream::stop);
     connect(send_, &QPushButton::clicked, this, [this] { submit(false); });
-    connect(adapter_, &Switch::clicked, &workbench, &Workbench::switchAdapter);
-    for (const auto signal : {&Workbench::modelChanged, &Workbench::answerSettingsChanged,
-                              &Workbench::candidatesChanged, &Workbench::activityChanged}) {
-        connect(&workbench, signal, this, &Composer::refresh);
-    }
-    connect(&workbench, &Workbench::activityChanged, this, [this] {
+    connect(adapter_, &Switch::clicked, &model, &ModelState::switchAdapter);
+    connect(&model, &ModelState::changed, this, &Composer::refresh);
+    connect(&chat.conversation(), &ConversationModel::modelReset, this, &Composer::refresh);
+    connect(&settings, &AnswerSettings::changed, this, &Composer::refresh);
+    connect(&stream, &AnswerStream::changed, this, [this] {
+        refresh();
         if (sendsWhenReady_) {
             submit(false);
         }
@@ -87,7 +92,7 @@ QWidget* Composer::makeAnswerCount() {
     answerCount_->setItemDelegate(new QStyledItemDelegate(answerCount_));  // the usual one ignores the style sheet
     answerCount_->setFocusPolicy(Qt::TabFocus);
     answerCount_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
-    connect(answerCount_, &QComboBox::activated, this, [this](int row) { workbench_.setAnswerCount(row + 1); });
+    connect(answerCount_, &QComboBox::activated, this, [this](int row) { settings_.setAnswerCount(row + 1); });
     return answerCount_;
 }
 
@@ -122,11 +127,11 @@ void Composer::submit(bool isPlain) {
     if (box_->isComposing()) {
         QGuiApplication::inputMethod()->commit();
     }
-    if (workbench_.canSend() && !box_->isBlank()) {
+    if (stream_.canStart() && !box_->isBlank()) {
         const QString text = box_->text();
         sendsWhenReady_ = false;
         box_->clear();
-        isPlain ? workbench_.complete(text) : workbench_.send(text);
+        chat_.send(text, isPlain);
     }
 }
 
@@ -137,22 +142,22 @@ void Composer::restore(const QString& draft) {
 }
 
 void Composer::refresh() {
-    const bool isAnswering = workbench_.activity() == Workbench::Activity::Answering;
+    const bool isAnswering = stream_.isRunning();
     refreshAdapter();
     refreshAnswerCount();
-    regenerate_->setVisible(!workbench_.conversation().turns().empty());
-    regenerate_->setEnabled(workbench_.canRegenerate());
+    regenerate_->setVisible(!chat_.conversation().turns().empty());
+    regenerate_->setEnabled(chat_.canRegenerate());
     (isAnswering ? send_ : stop_)->hide();
     (isAnswering ? stop_ : send_)->show();
-    send_->setEnabled(workbench_.canSend() && !box_->isBlank());
+    send_->setEnabled(stream_.canStart() && !box_->isBlank());
     complete_->setVisible(offersCompletion_);
     complete_->setEnabled(send_->isEnabled());
 }
 
 void Composer::refreshAdapter() {
-    const auto& adapter = workbench_.adapter();
-    const ModelChoice& choice = workbench_.currentChoice();
-    const auto& model = workbench_.model();
+    const auto& adapter = model_.adapter();
+    const ModelChoice& choice = model_.currentChoice();
+    const auto& model = model_.summary();
     adapter_->setVisible(adapter && model && choice.source.toStdString() == model->source);
     if (adapter) {
         adapter_->setChecked(!choice.adapter.isEmpty());
@@ -162,13 +167,13 @@ void Composer::refreshAdapter() {
 }
 
 void Composer::refreshAnswerCount() {
-    if (answerCount_->count() != workbench_.mostAnswers()) {
+    if (answerCount_->count() != settings_.mostAnswers()) {
         answerCount_->clear();
-        for (int count = 1; count <= workbench_.mostAnswers(); ++count) {
+        for (int count = 1; count <= settings_.mostAnswers(); ++count) {
             answerCount_->addItem(countText(count, "answer"));
         }
     }
-    const int count = workbench_.answerCount();
+    const int count = settings_.answerCount();
     answerCount_->setCurrentIndex(count - 1);
     setLook(answerCount_, count > 1 ? "on" : "off");
 }

@@ -9,15 +9,19 @@ class QPushButton;
 
 namespace kvscope {
 
+class AnswerSettings;
+class AnswerStream;
+class ChatState;
 class MessageField;
+class ModelState;
 class Switch;
-class Workbench;
 
 class Composer : public QFrame {
     Q_OBJECT
 
 public:
-    Composer(Workbench& workbench, QWidget* constraintToggle);
+    Composer(ModelState& model, AnswerSettings& settings, AnswerStream& stream, ChatState& chat,
+             QWidget* constraintToggle);
 
     // Puts `text` in the box, and sends it once a model is ready.
     void sendWhenReady(const QString& text);
@@ -39,7 +43,10 @@ private:
     void refreshAdapter();
     void refreshAnswerCount();
 
-    Workbench& workbench_;
+    ModelState& model_;
+    AnswerSettings& settings_;
+    AnswerStream& stream_;
+    ChatState& chat_;
     bool sendsWhenReady_ = false;
     bool offersCompletion_ = false;
     MessageField* box_;

@@ -1,9 +1,10 @@
 #include "chat/constraint_editor.h"
 
+#include "common/wording.h"
 #include "files.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/answer_settings.h"
+#include "state/selection.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QEvent>
@@ -95,8 +96,8 @@ QTextEdit::ExtraSelection markAt(QTextDocument* document, int position, const QC
 
 }  // namespace
 
-ConstraintEditor::ConstraintEditor(Workbench& workbench)
-    : workbench_(workbench), toggle_(makeButton("constraintToggle", {})),
+ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& selection)
+    : settings_(settings), toggle_(makeButton("constraintToggle", {})),
       examples_(makeButton("constraintExamples", "Examples", "menu")),
       open_(makeButton("openConstraint", "Open…", "segment")), schema_(makeTextBox("schemaText", "A JSON Schema")),
       regex_(makeTextBox("regexText", "A regular expression that the whole answer must match")),
@@ -145,24 +146,25 @@ ConstraintEditor::ConstraintEditor(Workbench& workbench)
     pause_.setInterval(pauseMilliseconds);
     connect(&pause_, &QTimer::timeout, this, &ConstraintEditor::check);
     for (const BackgroundJob* job : {&checking_, &reading_}) {
-        connect(job, &BackgroundJob::failed, this, [this](const QString& message) { showStatus(message, "problem"); });
+        connect(job, &BackgroundJob::failed, this,
+                [this](const Failure& failure) { showStatus(messageOf(failure), "problem"); });
     }
-    // Cards need the room, unless the editor is in use or has something to say.
-    connect(&workbench, &Workbench::candidatesChanged, this, [this] {
+    // The editor closes to make room for the candidates' cards, unless it is in use or has something to say.
+    connect(&selection, &Selection::pathChanged, this, [this, &selection] {
         const bool isNeeded = isAncestorOf(window()->focusWidget()) || toggle_->property("look") == "wrong" ||
                               (kind_ && textBox()->document()->isEmpty());
-        if (!workbench_.conversation().candidates().empty() && !isNeeded) {
+        if (!selection.conversation().candidates().empty() && !isNeeded) {
             toggle_->setChecked(false);
         }
     });
-    connect(&workbench, &Workbench::settingsReplaced, this, &ConstraintEditor::showConstraint);
+    connect(&settings, &AnswerSettings::replaced, this, &ConstraintEditor::showConstraint);
     setKind(std::nullopt);
     hide();
 }
 
-// That of a conversation which has just been opened.
+// Shows the constraint of a conversation that has just been opened.
 void ConstraintEditor::showConstraint() {
-    const std::optional<Constraint> constraint = workbench_.constraint();
+    const std::optional<Constraint> constraint = settings_.constraint();
     const bool isRegex = constraint && constraint->kind == Constraint::Kind::Regex;
     if (constraint) {
         QPlainTextEdit* box = isRegex ? regex_ : schema_;
@@ -272,11 +274,11 @@ void ConstraintEditor::apply() {
     checking_.cancel();
     pause_.stop();
     if (!kind_) {
-        workbench_.setConstraint(std::nullopt);
+        settings_.setConstraint(std::nullopt);
         showStatus("Answers are free text. Under a constraint, the model can only write what matches it.", "muted");
         return;
     }
-    workbench_.setConstraint(
+    settings_.setConstraint(
         Constraint{.kind = *kind_,
                    .text = textOf(*textBox()),
                    .source = kind_ == Constraint::Kind::Regex ? "The regular expression" : "The schema"});
@@ -289,7 +291,7 @@ void ConstraintEditor::apply() {
 }
 
 void ConstraintEditor::check() {
-    checking_.start([constraint = *workbench_.constraint()](
+    checking_.start([constraint = *settings_.constraint()](
                         const std::stop_token& stop) { return checkConstraint(constraint, stop); },
                     [this](const ConstraintCheck& result) { showCheck(result); });
     QTimer::singleShot(pauseMilliseconds, this, [this] {
@@ -317,7 +319,7 @@ void ConstraintEditor::showCheck(const ConstraintCheck& result) {
         item->setForeground(isError ? theme().danger : theme().text);
         item->setToolTip(plainToolTip(item->text()));
         if (problem.offset) {
-            const int position = positionOf(workbench_.constraint()->text, *problem.offset);
+            const int position = positionOf(settings_.constraint()->text, *problem.offset);
             item->setData(Qt::UserRole, position);
             marks << markAt(textBox()->document(), position, isError ? theme().danger : theme().warning);
         }

@@ -1,7 +1,7 @@
 // Where the user writes the JSON Schema or regular expression that answers must match, and sees what is wrong with it.
 #pragma once
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "grammar/constraint_check.h"
 
 #include <QFrame>
@@ -14,13 +14,14 @@ class QPushButton;
 
 namespace kvscope {
 
-class Workbench;
+class AnswerSettings;
+class Selection;
 
 class ConstraintEditor : public QFrame {
     Q_OBJECT
 
 public:
-    explicit ConstraintEditor(Workbench& workbench);
+    ConstraintEditor(AnswerSettings& settings, const Selection& selection);
 
     // Names the constraint in force, and shows or hides the editor. It is for the message box, which takes it over.
     QPushButton* toggle() const { return toggle_; }
@@ -46,7 +47,7 @@ private:
     void showCheck(const ConstraintCheck& result);
     void showStatus(const QString& text, const char* look);
 
-    Workbench& workbench_;
+    AnswerSettings& settings_;
     std::optional<Constraint::Kind> kind_;
     QPushButton* toggle_;
     QPushButton* examples_;

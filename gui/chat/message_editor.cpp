@@ -1,7 +1,7 @@
 #include "chat/message_editor.h"
 
 #include "chat/message_field.h"
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QKeyEvent>

@@ -1,6 +1,6 @@
 #include "chat/message_field.h"
 
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QAbstractTextDocumentLayout>
 #include <QKeyEvent>

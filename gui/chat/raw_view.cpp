@@ -1,10 +1,10 @@
 #include "chat/raw_view.h"
 
 #include "chat/chat_overlay.h"
+#include "common/wording.h"
 #include "protocol/findings.h"
-#include "theme.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/selection.h"
+#include "widgets/theme.h"
 
 #include <QKeyEvent>
 #include <QPainter>
@@ -46,10 +46,10 @@ void paintRawGround(QPainter& painter, const QRectF& area, RawView::TokenKind ki
     }
 }
 
-RawView::TokenKind rawKindOf(const Workbench& workbench, const AnswerContext& context, int position) {
+RawView::TokenKind rawKindOf(const Selection& selection, const AnswerContext& context, int position) {
     using enum RawView::TokenKind;
     if (const std::optional<TokenRef> token = context.answerTokenAt(position)) {
-        const Turn& turn = workbench.shown().turns()[token->turn];
+        const Turn& turn = selection.shown().turns()[token->turn];
         return turn.finish == Finish::Eos && token->token + 1 == std::ssize(turn.tokens) ? Special : Generated;
     }
     const PromptToken& token = context.prompt().at(position);
@@ -58,22 +58,22 @@ RawView::TokenKind rawKindOf(const Workbench& workbench, const AnswerContext& co
 
 }  // namespace
 
-RawView::RawView(Workbench& workbench, const ChatOverlay& overlay) : workbench_(workbench), overlay_(overlay) {
+RawView::RawView(Selection& selection, const ChatOverlay& overlay) : selection_(selection), overlay_(overlay) {
     setObjectName("rawView");
     setAccessibleName("Raw tokens");
     setFrameShape(QFrame::NoFrame);
     setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     viewport()->setAttribute(Qt::WA_OpaquePaintEvent);
-    connect(&workbench, &Workbench::inspectedStepChanged, this, &RawView::refresh);
-    connect(&workbench, &Workbench::selectionChanged, this, &RawView::revealSelection);
+    connect(&selection, &Selection::inspectedStepChanged, this, &RawView::refresh);
+    connect(&selection, &Selection::changed, this, &RawView::revealSelection);
     connect(&overlay, &ChatOverlay::layersChanged, viewport(), qOverload<>(&QWidget::update));
 }
 
 // After another model has been loaded no answer is live, but the last one's tokens are still known.
 std::optional<AnswerContext> RawView::context() const {
-    const std::optional<AnswerContext> inspected = workbench_.inspectedContext();
-    const std::vector<Turn>& turns = workbench_.shown().turns();
-    return inspected || workbench_.hasSelection() ? inspected
+    const std::optional<AnswerContext> inspected = selection_.inspectedContext();
+    const std::vector<Turn>& turns = selection_.shown().turns();
+    return inspected || selection_.hasSelection() ? inspected
                                                   : AnswerContext::of(turns, static_cast<int>(turns.size()) - 1);
 }
 
@@ -83,16 +83,16 @@ int RawView::tokenCount() const {
 }
 
 RawView::TokenKind RawView::kindAt(int position) const {
-    return rawKindOf(workbench_, *context(), position);
+    return rawKindOf(selection_, *context(), position);
 }
 
 std::optional<int> RawView::selectedPosition() const {
-    return workbench_.hasSelection() ? workbench_.inspectedPosition() : std::nullopt;
+    return selection_.hasSelection() ? selection_.inspectedPosition() : std::nullopt;
 }
 
 std::optional<float> RawView::probabilityAt(const AnswerContext& context, int position) const {
     if (const std::optional<TokenRef> token = context.answerTokenAt(position)) {
-        const SharedStepRecord& step = workbench_.shown().turns()[token->turn].tokens[token->token].record;
+        const SharedStepRecord& step = selection_.shown().turns()[token->turn].tokens[token->token].record;
         return step && step->generated ? std::optional(step->generated->chosen.probability) : std::nullopt;
     }
     const Prediction* prediction = overlay_.predictionOf(position);
@@ -140,7 +140,7 @@ void RawView::refresh() {
     keyHeight_ = 2 * QFontMetrics(numbers_.font()).height() + 14;
 
     QScrollBar* bar = verticalScrollBar();
-    const bool follows = bar->value() == bar->maximum() && !workbench_.hasSelection();
+    const bool follows = bar->value() == bar->maximum() && !selection_.hasSelection();
     const int rows = (tokenCount() + columns_ - 1) / columns_;
     bar->setSingleStep(cellSize_.height());
     bar->setPageStep(viewport()->height() - keyHeight_);
@@ -181,7 +181,7 @@ void RawView::paintEvent(QPaintEvent* event) {
 
 void RawView::paintCell(QPainter& painter, const AnswerContext& context, int position, bool isSelected) {
     const QRectF cell = cellRect(position);
-    paintRawGround(painter, cell, rawKindOf(workbench_, context, position));
+    paintRawGround(painter, cell, rawKindOf(selection_, context, position));
     if (const auto probability = overlay_.tints() ? probabilityAt(context, position) : std::nullopt) {
         painter.fillRect(cell, tintOf(*probability));
     }
@@ -245,7 +245,7 @@ void RawView::resizeEvent(QResizeEvent* /*event*/) {
 
 void RawView::mousePressEvent(QMouseEvent* event) {
     if (const auto position = event->button() == Qt::LeftButton ? positionAt(event->pos()) : std::nullopt) {
-        workbench_.selectPosition(*context(), *position);
+        selection_.selectPosition(*context(), *position);
     }
 }
 
@@ -264,7 +264,7 @@ void RawView::keyPressEvent(QKeyEvent* event) {
     default: QAbstractScrollArea::keyPressEvent(event);
     }
     if (next && last >= 0) {
-        workbench_.selectPosition(*context(), *next);
+        selection_.selectPosition(*context(), *next);
     }
 }
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "chat/answer_context.h"
-#include "text_cache.h"
+#include "widgets/text_cache.h"
 
 #include <QAbstractScrollArea>
 
 namespace kvscope {
 
 class ChatOverlay;
-class Workbench;
+class Selection;
 
 class RawView : public QAbstractScrollArea {
     Q_OBJECT
@@ -17,7 +17,7 @@ class RawView : public QAbstractScrollArea {
 public:
     enum class TokenKind { Special, Template, Message, Generated };
 
-    RawView(Workbench& workbench, const ChatOverlay& overlay);
+    RawView(Selection& selection, const ChatOverlay& overlay);
 
     int tokenCount() const;
     TokenKind kindAt(int position) const;
@@ -42,7 +42,7 @@ private:
     void paintCell(QPainter& painter, const AnswerContext& context, int position, bool isSelected);
     void paintKey(QPainter& painter);
 
-    Workbench& workbench_;
+    Selection& selection_;
     const ChatOverlay& overlay_;
     TextCache labels_;
     TextCache numbers_;

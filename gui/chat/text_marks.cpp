@@ -1,6 +1,6 @@
 #include "chat/text_marks.h"
 
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QPainter>
 

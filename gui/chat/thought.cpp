@@ -1,7 +1,7 @@
 #include "chat/thought.h"
 
 #include "chat/conversation.h"
-#include "wording.h"
+#include "common/wording.h"
 
 namespace kvscope {
 

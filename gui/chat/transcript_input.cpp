@@ -1,7 +1,7 @@
 // The part of transcript_view.h that follows the pointer and the keys.
 #include "chat/selection_source.h"
 #include "chat/transcript_view.h"
-#include "wording.h"
+#include "common/wording.h"
 
 #include <QApplication>
 #include <QClipboard>

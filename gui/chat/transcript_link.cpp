@@ -2,12 +2,13 @@
 
 #include "chat/chat_overlay.h"
 #include "chat/transcript_view.h"
-#include "workbench.h"
+#include "state/chat_state.h"
+#include "state/steering.h"
 
 namespace kvscope {
 namespace {
 
-// The span as `view` counts turns; empty if it does not show that one.
+// Numbers the span's turn as `view` does. The result is empty if the view does not show that turn.
 std::optional<TurnSpan> spanWithin(const TranscriptView& view, std::optional<TurnSpan> span) {
     if (span) {
         span->turn -= view.firstRow();
@@ -15,64 +16,44 @@ std::optional<TurnSpan> spanWithin(const TranscriptView& view, std::optional<Tur
     return span && span->turn >= 0 && span->turn < view.turnCount() ? span : std::nullopt;
 }
 
-std::optional<TurnSpan> selectedSpanOf(const Workbench& workbench) {
-    if (const std::optional<TokenRef>& token = workbench.selectedToken()) {
-        const AnswerToken& bytes = workbench.shown().turns()[token->turn].tokens[token->token];
+std::optional<TurnSpan> selectedSpanOf(const Selection& selection) {
+    if (const std::optional<TokenRef>& token = selection.selectedToken()) {
+        const AnswerToken& bytes = selection.shown().turns()[token->turn].tokens[token->token];
         return TurnSpan{.turn = token->turn, .begin = bytes.begin, .end = bytes.end};
     }
-    const auto context = workbench.selectedPromptToken() ? workbench.inspectedContext() : std::nullopt;
-    return context ? context->spanAt(workbench.selectedPromptToken()->position) : std::nullopt;
+    const auto context = selection.selectedPromptToken() ? selection.inspectedContext() : std::nullopt;
+    return context ? context->spanAt(selection.selectedPromptToken()->position) : std::nullopt;
 }
 
-bool workbenchAllows(const Workbench& workbench, int turn, TurnCommand command) {
-    const BranchPlace place = workbench.conversation().placeOf(turn);
+bool chatAllows(const ChatState& chat, const Steering& steering, int turn, TurnCommand command) {
+    const BranchPlace place = chat.conversation().placeOf(turn);
     switch (command) {
-    case TurnCommand::Edit: return workbench.canEditMessage(turn);
-    case TurnCommand::Regenerate: return workbench.canSend();
-    case TurnCommand::Continue: return workbench.canContinue(turn);
+    case TurnCommand::Edit: return chat.canEditMessage(turn);
+    case TurnCommand::Regenerate: return chat.canRegenerate();
+    case TurnCommand::Continue: return steering.canContinue(turn);
     case TurnCommand::PreviousBranch: return place.index > 0;
     case TurnCommand::NextBranch: return place.index + 1 < place.count;
     default: return true;
     }
 }
 
-void linkCommands(TranscriptView* view, Workbench& workbench) {
-    QObject::connect(view, &TranscriptView::commandRequested, &workbench, [&workbench](int turn, TurnCommand command) {
-        if (command == TurnCommand::Regenerate) {
-            workbench.regenerateTurn(turn);
-        } else if (command == TurnCommand::Continue) {
-            workbench.continueAnswer(turn);
-        } else {
-            workbench.switchBranch(turn, command == TurnCommand::NextBranch ? 1 : -1);
-        }
-    });
-    for (const auto signal :
-         {&Workbench::activityChanged, &Workbench::modelChanged, &Workbench::answerSettingsChanged}) {
-        QObject::connect(&workbench, signal, view, &TranscriptView::sourcesChanged);
-    }
-}
-
-void linkSelection(TranscriptView* view, Workbench& workbench, const Conversation& conversation,
+void linkSelection(TranscriptView* view, Selection& selection, const Conversation& conversation,
                    std::optional<int> candidate) {
-    QObject::connect(view, &TranscriptView::tokenClicked, &workbench, [view, &workbench](TokenRef token) {
-        workbench.selectToken(TokenRef{.turn = view->firstRow() + token.turn, .token = token.token});
+    QObject::connect(view, &TranscriptView::tokenClicked, &selection, [view, &selection](TokenRef token) {
+        selection.selectToken(TokenRef{.turn = view->firstRow() + token.turn, .token = token.token});
     });
-    QObject::connect(view, &TranscriptView::textClicked, &workbench,
-                     [view, &workbench](int turn, int byte) { workbench.selectText(view->firstRow() + turn, byte); });
-    QObject::connect(view, &TranscriptView::tokenStepRequested, &workbench, [candidate, &workbench](int offset) {
-        if (candidate && candidate != workbench.inspectedCandidate()) {
-            workbench.inspectCandidate(*candidate);
+    QObject::connect(view, &TranscriptView::textClicked, &selection,
+                     [view, &selection](int turn, int byte) { selection.selectText(view->firstRow() + turn, byte); });
+    QObject::connect(view, &TranscriptView::tokenStepRequested, &selection, [candidate, &selection](int offset) {
+        if (candidate && candidate != selection.inspectedCandidate()) {
+            selection.inspectCandidate(*candidate);
         }
-        if (const auto context = workbench.selectedPromptToken() ? workbench.inspectedContext() : std::nullopt) {
-            workbench.selectPosition(*context, workbench.selectedPromptToken()->position + offset);
-        } else if (const auto token = workbench.tokenBeside(workbench.selectedToken() ? offset : 0)) {
-            workbench.selectToken(token);
-        }
+        selection.selectBeside(selection.hasSelection() ? offset : 0);
     });
-    QObject::connect(&workbench, &Workbench::selectionChanged, view, [view, &workbench, &conversation] {
-        const bool isShown = &workbench.shown() == &conversation;
-        view->showText(isShown ? spanWithin(*view, selectedSpanOf(workbench)) : std::nullopt);
-        view->showFault(isShown ? spanWithin(*view, workbench.faultToken()) : std::nullopt);
+    QObject::connect(&selection, &Selection::changed, view, [view, &selection, &conversation] {
+        const bool isShown = &selection.shown() == &conversation;
+        view->showText(isShown ? spanWithin(*view, selectedSpanOf(selection)) : std::nullopt);
+        view->showFault(isShown ? spanWithin(*view, selection.faultToken()) : std::nullopt);
     });
 }
 
@@ -86,13 +67,14 @@ std::vector<MarginMark> marginMarksWithin(const TranscriptView& view, std::vecto
 
 }  // namespace
 
-TranscriptView* makeTranscript(const QString& name, Workbench& workbench, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate) {
+TranscriptView* makeTranscript(const QString& name, Selection& selection, const ChatOverlay& overlay,
+                               const Conversation& conversation, std::optional<int> candidate,
+                               std::function<bool(int, TurnCommand)> allows) {
     auto* view = new TranscriptView(conversation, candidate);
     view->setObjectName(name);
-    linkSelection(view, workbench, conversation, candidate);
+    linkSelection(view, selection, conversation, candidate);
 
-    const auto isShown = [&workbench, &conversation] { return &workbench.shown() == &conversation; };
+    const auto isShown = [&selection, &conversation] { return &selection.shown() == &conversation; };
     TranscriptSources sources;
     sources.layersIn = [view, isShown, &overlay](TurnSpan visible) {
         visible.turn += view->firstRow();
@@ -101,32 +83,40 @@ TranscriptView* makeTranscript(const QString& name, Workbench& workbench, const 
     sources.tipAt = [view, isShown, &overlay](int turn, int byte) {
         return isShown() ? overlay.tipAt(view->firstRow() + turn, byte) : QString();
     };
-    if (&conversation == &workbench.conversation() && !candidate) {
-        sources.allows = [&workbench](int turn, TurnCommand command) {
-            return workbenchAllows(workbench, turn, command);
-        };
-        linkCommands(view, workbench);
-    }
+    sources.allows = std::move(allows);
     view->setSources(std::move(sources));
 
     QObject::connect(&overlay, &ChatOverlay::layersChanged, view, &TranscriptView::sourcesChanged);
     QObject::connect(
-        &overlay, &ChatOverlay::marginMarksChanged, view, [view, isShown, candidate, &workbench, &overlay] {
-            const bool isInspected = isShown() && (!candidate || candidate == workbench.inspectedCandidate());
+        &overlay, &ChatOverlay::marginMarksChanged, view, [view, isShown, candidate, &selection, &overlay] {
+            const bool isInspected = isShown() && (!candidate || candidate == selection.inspectedCandidate());
             view->setMarginMarks(isInspected ? marginMarksWithin(*view, overlay.marginMarks())
                                              : std::vector<MarginMark>());
         });
     return view;
 }
 
-EditLink::EditLink(Workbench& workbench, TranscriptView& view) : QObject(&view), view_(view) {
-    connect(&view, &TranscriptView::edited, this, [this, &workbench](int turn, const QString& text) {
+CommandLink::CommandLink(Selection& selection, ChatState& chat, Steering& steering, const ChatOverlay& overlay)
+    : view_(*makeTranscript(
+          "transcript", selection, overlay, chat.conversation(), std::nullopt,
+          [&chat, &steering](int turn, TurnCommand command) { return chatAllows(chat, steering, turn, command); })) {
+    setParent(&view_);
+    connect(&view_, &TranscriptView::commandRequested, this, [&chat, &steering](int turn, TurnCommand command) {
+        if (command == TurnCommand::Regenerate) {
+            chat.regenerateTurn(turn);
+        } else if (command == TurnCommand::Continue) {
+            steering.continueAnswer(turn);
+        } else {
+            chat.switchBranch(turn, command == TurnCommand::NextBranch ? 1 : -1);
+        }
+    });
+    connect(&view_, &TranscriptView::edited, this, [this, &chat](int turn, const QString& text) {
         last_ = {.turn = turn, .turnId = view_.turns()[turn].id, .text = text};
-        workbench.editMessage(turn, text);
+        chat.editMessage(turn, text);
     });
 }
 
-bool EditLink::reopen(const QString& draft) {
+bool CommandLink::reopen(const QString& draft) {
     const std::optional<Edit> edit = std::exchange(last_, std::nullopt);
     if (!edit || edit->text != draft || edit->turn >= view_.turnCount() ||
         view_.turns()[edit->turn].id != edit->turnId) {

@@ -1,28 +1,35 @@
-// Ties views of the turns to the workbench: its selection, its overlay and its commands.
+// Ties views of the turns to the selection, the overlay and the chat's commands.
 #pragma once
+
+#include "chat/turn_command.h"
 
 #include <QObject>
 
+#include <functional>
 #include <optional>
 
 namespace kvscope {
 
 class ChatOverlay;
+class ChatState;
 class Conversation;
+class Selection;
+class Steering;
 class TranscriptView;
-class Workbench;
 
-// A view of the workbench's conversation or recording, or of one candidate, that shares the workbench's selection.
-// That of the whole conversation offers the commands that change it.
-TranscriptView* makeTranscript(const QString& name, Workbench& workbench, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate = std::nullopt);
+// A view of the conversation, the recording or one candidate. It offers the commands that `allows` accepts, if any.
+TranscriptView* makeTranscript(const QString& name, Selection& selection, const ChatOverlay& overlay,
+                               const Conversation& conversation, std::optional<int> candidate = std::nullopt,
+                               std::function<bool(int, TurnCommand)> allows = {});
 
-// Hands a view's edits to the workbench, and takes back one that is refused.
-class EditLink : public QObject {
+// Makes the view of the whole conversation, which owns this link, and carries out the view's commands and edits.
+class CommandLink : public QObject {
 public:
-    EditLink(Workbench& workbench, TranscriptView& view);
+    CommandLink(Selection& selection, ChatState& chat, Steering& steering, const ChatOverlay& overlay);
 
-    // Opens the editor again if `draft` is the last edit, and its message is back.
+    TranscriptView& view() const { return view_; }
+
+    // Opens the editor again if `draft` is the last edit, which was refused, and its message is back.
     bool reopen(const QString& draft);
 
 private:

@@ -1,6 +1,6 @@
 // The part of transcript_view.h that paints.
 #include "chat/transcript_view.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QPaintEvent>
 #include <QPainter>

@@ -3,8 +3,8 @@
 #include "chat/message_editor.h"
 #include "chat/thought.h"
 #include "chat/transcript_accessible.h"
-#include "theme.h"
-#include "wording.h"
+#include "common/wording.h"
+#include "widgets/theme.h"
 
 #include <QEvent>
 #include <QScopedValueRollback>

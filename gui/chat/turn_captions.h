@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chat/conversation.h"
-#include "wording.h"
+#include "common/wording.h"
 
 namespace kvscope {
 

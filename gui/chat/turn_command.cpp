@@ -1,6 +1,6 @@
 #include "chat/turn_command.h"
 
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QPainter>
 

@@ -2,7 +2,7 @@
 
 #include "chat/turn_captions.h"
 #include "chat/turn_passages.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QFontMetricsF>
 

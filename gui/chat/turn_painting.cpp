@@ -1,6 +1,6 @@
 // The part of turn_layout.h that paints.
 #include "chat/turn_layout.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QFontMetricsF>
 #include <QPainter>

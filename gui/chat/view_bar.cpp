@@ -1,7 +1,7 @@
 #include "chat/view_bar.h"
 
 #include "chat/chat_overlay.h"
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QPushButton>

@@ -1,16 +1,18 @@
 #include "faults/faults_panel.h"
 
 #include "capture/bug_report.h"
+#include "common/wording.h"
 #include "files.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/capture_files.h"
+#include "state/fault_list.h"
+#include "state/selection.h"
+#include "widgets/widgets.h"
 
 #include <QApplication>
 #include <QBoxLayout>
 #include <QCheckBox>
 #include <QClipboard>
-#include <QFileDialog>
+#include <QDialog>
 #include <QLabel>
 #include <QListView>
 #include <QPlainTextEdit>
@@ -19,7 +21,7 @@
 namespace kvscope {
 namespace {
 
-// "operation attention · layer 3 · …", with whatever the fault has.
+// Lists the facts that the fault has, such as "operation attention · layer 3".
 QString factsOf(const Fault& fault) {
     constexpr int longest = 80;
     QStringList facts;
@@ -82,21 +84,18 @@ QPushButton* makeCopyButton(const char* name, const QCheckBox* includesPrivate,
     return button;
 }
 
-QFileDialog* makeCaptureDialog(QWidget* parent, const QString& title) {
-    auto* dialog = new QFileDialog(parent->window(), title, {}, "KVScope captures (*.kvcap);;All files (*)");
-    dialog->setAttribute(Qt::WA_DeleteOnClose);
-    return dialog;
-}
+constexpr const char* captureFilters = "KVScope captures (*.kvcap);;All files (*)";
 
 }  // namespace
 
-FaultsPanel::FaultsPanel(Workbench& workbench)
-    : workbench_(workbench), list_(new QListView), report_(makeReadOnlyText("faultReport", "The fault’s report")),
+FaultsPanel::FaultsPanel(FaultList& faults, Selection& selection, CaptureFiles& captureFiles)
+    : faults_(faults), selection_(selection), captureFiles_(captureFiles), list_(new QListView),
+      report_(makeReadOnlyText("faultReport", "The fault’s report")),
       includesPrivate_(makePrivacyBox("includePrivate", "Include prompt text and paths")) {
     addWidget(makeEmptyState());
     addWidget(makeReportPage());
-    connect(&workbench, &Workbench::faultChosen, this, &FaultsPanel::showFault);
-    connect(&workbench, &Workbench::recordingChanged, this, [this] {
+    connect(&faults, &FaultList::chosen, this, &FaultsPanel::showFault);
+    connect(&selection, &Selection::recordingChanged, this, [this] {
         if (row_ >= 0) {
             showReport();
         }
@@ -114,7 +113,7 @@ QWidget* FaultsPanel::makeEmptyState() {
     text->setObjectName("noFaults");
     text->setAlignment(Qt::AlignCenter);
     QPushButton* open = makeButton("chooseCapture", "Open a capture…");
-    connect(open, &QPushButton::clicked, this, [this] { chooseCaptureToOpen(workbench_, this); });
+    connect(open, &QPushButton::clicked, this, [this] { chooseCaptureToOpen(captureFiles_, this); });
 
     auto* page = new QWidget;
     auto* layout = new QVBoxLayout(page);
@@ -129,14 +128,13 @@ QWidget* FaultsPanel::makeEmptyState() {
 QWidget* FaultsPanel::makeReportPage() {
     list_->setObjectName("faultList");
     list_->setAccessibleName("Faults");
-    list_->setModel(const_cast<FaultList*>(&workbench_.faults()));  // a view only reads a model that cannot be edited
+    list_->setModel(&faults_);
     list_->setFixedWidth(fontMetrics().horizontalAdvance("Lab: cache-overflow") + 48);
     list_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-    connect(list_, &QListView::clicked, this,
-            [this](const QModelIndex& index) { workbench_.chooseFault(index.row()); });
+    connect(list_, &QListView::clicked, this, [this](const QModelIndex& index) { faults_.choose(index.row()); });
     connect(list_->selectionModel(), &QItemSelectionModel::currentChanged, this, [this](const QModelIndex& index) {
         if (index.isValid() && index.row() != row_) {
-            workbench_.chooseFault(index.row());
+            faults_.choose(index.row());
             list_->setFocus();  // for the next arrow key
         }
     });
@@ -144,10 +142,10 @@ QWidget* FaultsPanel::makeReportPage() {
     QPushButton* copy = makeCopyButton("copyReport", includesPrivate_,
                                        [this](PrivateText choice) { return bugReportOf(*chosen().capture, choice); });
     QPushButton* save = makeButton("saveCapture", "Save capture…");
-    connect(save, &QPushButton::clicked, this, [this] { chooseWhereToSave(workbench_, chosen().capture, this); });
+    connect(save, &QPushButton::clicked, this, [this] { chooseWhereToSave(captureFiles_, chosen().capture, this); });
     QPushButton* open = makeButton("openCapture", "Open capture");
     open->setToolTip("Show this fault’s recording, token by token, in place of the chat");
-    connect(open, &QPushButton::clicked, this, [this] { workbench_.showRecording(chosen().capture); });
+    connect(open, &QPushButton::clicked, this, [this] { selection_.showRecording(chosen().capture); });
     openButton_ = open;
     includesPrivate_->setMinimumWidth(60);  // the dock must fit beside the others on a small screen
 
@@ -170,7 +168,7 @@ QWidget* FaultsPanel::makeReportPage() {
 }
 
 const ListedFault& FaultsPanel::chosen() const {
-    return workbench_.faults().at(row_);
+    return faults_.at(row_);
 }
 
 void FaultsPanel::showFault(int row) {
@@ -178,7 +176,7 @@ void FaultsPanel::showFault(int row) {
         includesPrivate_->setChecked(false);  // consent is given for one report
     }
     row_ = row;
-    list_->setCurrentIndex(workbench_.faults().index(row));
+    list_->setCurrentIndex(faults_.index(row));
     showReport();
     setCurrentIndex(1);
 }
@@ -188,7 +186,7 @@ void FaultsPanel::showReport() {
     const ListedFault& listed = chosen();
     const Capture& capture = *listed.capture;
     const Fault& fault = *capture.fault;
-    const bool isRecordingShown = workbench_.shownCapture() == listed.capture;
+    const bool isRecordingShown = selection_.shownCapture() == listed.capture;
     openButton_->setEnabled(!isRecordingShown);
 
     report_->clear();
@@ -211,25 +209,15 @@ void FaultsPanel::showReport() {
     report_->moveCursor(QTextCursor::Start);
 }
 
-void chooseCaptureToOpen(Workbench& workbench, QWidget* parent) {
-    QFileDialog* dialog = makeCaptureDialog(parent, "Open a capture");
-    dialog->setFileMode(QFileDialog::ExistingFile);
-    QObject::connect(dialog, &QFileDialog::fileSelected, &workbench, &Workbench::openCapture);
-    dialog->open();
+void chooseCaptureToOpen(CaptureFiles& files, QWidget* parent) {
+    askForFile(parent->window(), "Open a capture", captureFilters, [&files](const QString& file) { files.open(file); });
 }
 
-void chooseWhereToSave(Workbench& workbench, const SharedCapture& capture, QWidget* parent) {
-    if (!capture) {
-        return;
-    }
-    QFileDialog* dialog = makeCaptureDialog(parent, "Save the capture, which holds the prompt and the answer");
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-    dialog->setDefaultSuffix("kvcap");
-    dialog->selectFile(QString::fromStdString(std::string(capture->fault ? nameOf(capture->fault->kind) : "answer")) +
-                       ".kvcap");
-    QObject::connect(dialog, &QFileDialog::fileSelected, &workbench,
-                     [&workbench, capture](const QString& file) { workbench.saveCapture(capture, file); });
-    dialog->open();
+void chooseWhereToSave(CaptureFiles& files, const SharedCapture& capture, QWidget* parent) {
+    const std::string name(capture->fault ? nameOf(capture->fault->kind) : "answer");
+    askWhereToSave(parent->window(), "Save the capture, which holds the prompt and the answer", captureFilters,
+                   QString::fromStdString(name + ".kvcap"),
+                   [&files, capture](const QString& file) { files.save(capture, file); });
 }
 
 void showCrashReport(const CrashReport& crash, QWidget* parent) {

@@ -11,13 +11,15 @@ class QPlainTextEdit;
 
 namespace kvscope {
 
-class Workbench;
+class CaptureFiles;
+class FaultList;
+class Selection;
 struct CrashReport;
 struct ListedFault;
 
 class FaultsPanel : public QStackedWidget {
 public:
-    explicit FaultsPanel(Workbench& workbench);
+    FaultsPanel(FaultList& faults, Selection& selection, CaptureFiles& captureFiles);
 
     QSize sizeHint() const override;
 
@@ -28,7 +30,9 @@ private:
     void showFault(int row);
     void showReport();
 
-    Workbench& workbench_;
+    FaultList& faults_;
+    Selection& selection_;
+    CaptureFiles& captureFiles_;
     int row_ = -1;
     QListView* list_;
     QPlainTextEdit* report_;
@@ -36,10 +40,8 @@ private:
     QWidget* openButton_ = nullptr;
 };
 
-void chooseCaptureToOpen(Workbench& workbench, QWidget* parent);
-
-// Does nothing for a null capture.
-void chooseWhereToSave(Workbench& workbench, const SharedCapture& capture, QWidget* parent);
+void chooseCaptureToOpen(CaptureFiles& files, QWidget* parent);
+void chooseWhereToSave(CaptureFiles& files, const SharedCapture& capture, QWidget* parent);
 
 // The window stays usable behind it.
 void showCrashReport(const CrashReport& crash, QWidget* parent);

@@ -1,6 +1,6 @@
 #include "history/conversation_list.h"
 
-#include "wording.h"
+#include "common/wording.h"
 
 #include <QStringMatcher>
 

@@ -1,12 +1,11 @@
 #include "history/conversations_panel.h"
 
+#include "common/wording.h"
 #include "history/conversation_export.h"
 #include "history/history.h"
-#include "widgets.h"
-#include "wording.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
-#include <QFileDialog>
 #include <QKeyEvent>
 #include <QLabel>
 #include <QLineEdit>
@@ -225,17 +224,12 @@ void ConversationsPanel::open(const QModelIndex& index) {
 void ConversationsPanel::askWhereToExport(ExportFormat format) {
     const QModelIndex row = view_->currentIndex();
     const bool isMarkdown = format == ExportFormat::Markdown;
-    auto* dialog = new QFileDialog(window(), "Export the shown branch", {},
-                                   isMarkdown ? "Markdown (*.md)" : "Messages for kvscope-cli (*.json)");
-    dialog->setAttribute(Qt::WA_DeleteOnClose);
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-    dialog->setDefaultSuffix(isMarkdown ? "md" : "json");
-    dialog->selectFile(fileNameFor(row.data().toString()) + '.' + dialog->defaultSuffix());
-    connect(dialog, &QFileDialog::fileSelected, this,
-            [this, format, name = row.data(ConversationList::NameRole).toString()](const QString& file) {
-                history_.exportTo(name, format, file);
-            });
-    dialog->open();
+    askWhereToSave(this, "Export the shown branch",
+                   isMarkdown ? "Markdown (*.md)" : "Messages for kvscope-cli (*.json)",
+                   fileNameFor(row.data().toString()) + (isMarkdown ? ".md" : ".json"),
+                   [this, format, name = row.data(ConversationList::NameRole).toString()](const QString& file) {
+                       history_.exportTo(name, format, file);
+                   });
 }
 
 void ConversationsPanel::startSearch() {

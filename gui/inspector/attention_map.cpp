@@ -1,7 +1,7 @@
 #include "inspector/attention_map.h"
 
 #include "inspector/cache_map.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QPaintEvent>
 #include <QPainter>

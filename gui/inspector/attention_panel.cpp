@@ -1,10 +1,12 @@
 #include "inspector/attention_panel.h"
 
-#include "inspector/inspection.h"
+#include "common/wording.h"
 #include "inspector/position_labels.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/highlights.h"
+#include "state/inspection.h"
+#include "state/model_state.h"
+#include "state/selection.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QComboBox>
@@ -63,8 +65,9 @@ AttentionRow meanOfLayers(const std::map<int, LayerAttention>& layers) {
 
 }  // namespace
 
-AttentionPanel::AttentionPanel(Workbench& workbench)
-    : workbench_(workbench),
+AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selection, Inspection& inspection,
+                               Highlights& highlights)
+    : model_(model), selection_(selection), inspection_(inspection), highlights_(highlights),
       layers_(makeAttentionChoice("attentionLayer", "Layer", "All layers",
                                   "With all layers, each has a row with the mean of its heads.")),
       heads_(makeAttentionChoice("attentionHead", "Head", "Mean of heads",
@@ -77,7 +80,7 @@ AttentionPanel::AttentionPanel(Workbench& workbench)
     mostAttended_->setMinimumWidth(1);
     mostAttended_->setToolTip(plainToolTip("The first token of a context often takes much of the weight, whatever it "
                                            "is: a head rests there when nothing else concerns it."));
-    map_->setLabels([&workbench](int position) { return inspectedLabelAt(workbench, position); });
+    map_->setLabels([&selection](int position) { return inspectedLabelAt(selection, position); });
     setFocusProxy(layers_);
 
     auto* choices = new QHBoxLayout;
@@ -98,8 +101,8 @@ AttentionPanel::AttentionPanel(Workbench& workbench)
     connect(heads_, &QComboBox::currentIndexChanged, this, &AttentionPanel::refresh);
     connect(map_, &AttentionMap::pointed, this, &AttentionPanel::followPointer);
     connect(map_, &AttentionMap::rowClicked, this, &AttentionPanel::chooseRow);
-    connect(&workbench, &Workbench::modelChanged, this, &AttentionPanel::listLayers);
-    connect(&workbench.inspection(), &Inspection::changed, this, &AttentionPanel::refresh);
+    connect(&model, &ModelState::changed, this, &AttentionPanel::listLayers);
+    connect(&inspection, &Inspection::changed, this, &AttentionPanel::refresh);
     listLayers();
 }
 
@@ -112,7 +115,7 @@ std::optional<int> AttentionPanel::chosenHead() const {
 }
 
 void AttentionPanel::listLayers() {
-    const std::optional<ModelSummary>& model = workbench_.model();
+    const std::optional<ModelSummary>& model = model_.summary();
     listNumbered(*layers_, "Layer", model ? static_cast<int>(model->layerWindows.size()) : 0);
     layers_->setEnabled(model.has_value());
     askForAttention();
@@ -124,14 +127,13 @@ void AttentionPanel::askForAttention() {
     if (!layer) {
         heads_->setCurrentIndex(0);
     }
-    workbench_.inspection().want(this, layer ? InspectionWants{.attention = {*layer}}
-                                             : InspectionWants{.attentionMeans = true});
+    inspection_.want(this, layer ? InspectionWants{.attention = {*layer}} : InspectionWants{.attentionMeans = true});
     refresh();
 }
 
 // The mean comes first. Empty until they have been computed.
 std::vector<AttentionRow> AttentionPanel::foundRows() const {
-    const std::map<int, LayerAttention>& layers = workbench_.inspection().findings().attention;
+    const std::map<int, LayerAttention>& layers = inspection_.findings().attention;
     std::vector<AttentionRow> rows;
     if (const std::optional<int> chosen = chosenLayer()) {
         if (const auto found = layers.find(*chosen); found != layers.end() && !found->second.heads.empty()) {
@@ -154,7 +156,7 @@ void AttentionPanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    const Inspection& inspection = workbench_.inspection();
+    const Inspection& inspection = inspection_;
     std::vector<AttentionRow> rows = foundRows();
     leaders_.clear();
     if (rows.empty()) {
@@ -162,7 +164,7 @@ void AttentionPanel::refresh() {
             map_->setWeights({}, std::nullopt);
         }
         map_->setNotice(inspection.reason().isEmpty() ? "Computing…" : inspection.reason());
-        workbench_.highlights().clear(Highlights::Source::Attention);
+        highlights_.clear(Highlights::Source::Attention);
     } else {
         if (chosenLayer()) {
             listNumbered(*heads_, "Head", static_cast<int>(rows.size()) - 1);
@@ -175,10 +177,10 @@ void AttentionPanel::refresh() {
         std::ranges::partial_sort(order, order.begin() + std::ssize(best), std::greater(),
                                   [&row](int index) { return row.weights[index]; });
         for (const int index : best) {
-            leaders_ << QString("“%1” %2").arg(inspectedLabelAt(workbench_, row.first + index),
+            leaders_ << QString("“%1” %2").arg(inspectedLabelAt(selection_, row.first + index),
                                                weightText(row.weights[index]));
         }
-        workbench_.highlights().set(Highlights::Source::Attention, {.first = row.first, .weights = row.weights});
+        highlights_.set(Highlights::Source::Attention, {.first = row.first, .weights = row.weights});
         map_->setNotice({});
         map_->setWeights(std::move(rows), marked);
     }
@@ -206,13 +208,13 @@ void AttentionPanel::followPointer() {
     const std::optional<AttentionMap::Cell>& cell = map_->pointedCell();
     if (!cell || !map_->notice().isEmpty()) {
         map_->setReadout({});
-        workbench_.highlights().clear(Highlights::Source::Hover);
+        highlights_.clear(Highlights::Source::Hover);
         return;
     }
     const std::optional<float> weight = map_->weightAt(*cell);
-    map_->setReadout(dotted({map_->rows()[cell->row].name, describeInspectedPosition(workbench_, cell->position),
+    map_->setReadout(dotted({map_->rows()[cell->row].name, describeInspectedPosition(selection_, cell->position),
                              weight ? "weight " + weightText(*weight) : "left the window"}));
-    workbench_.highlights().setRange(Highlights::Source::Hover, cell->position, cell->position + 1);
+    highlights_.setRange(Highlights::Source::Hover, cell->position, cell->position + 1);
 }
 
 void AttentionPanel::chooseRow(int row) {
@@ -227,7 +229,7 @@ void AttentionPanel::showEvent(QShowEvent* /*event*/) {
 
 void AttentionPanel::hideEvent(QHideEvent* /*event*/) {
     map_->setWeights({}, std::nullopt);
-    workbench_.highlights().clear(Highlights::Source::Attention);
+    highlights_.clear(Highlights::Source::Attention);
 }
 
 void AttentionPanel::resizeEvent(QResizeEvent* /*event*/) {

@@ -9,11 +9,14 @@ class QLabel;
 
 namespace kvscope {
 
-class Workbench;
+class Highlights;
+class Inspection;
+class ModelState;
+class Selection;
 
 class AttentionPanel : public QWidget {
 public:
-    explicit AttentionPanel(Workbench& workbench);
+    AttentionPanel(const ModelState& model, const Selection& selection, Inspection& inspection, Highlights& highlights);
 
 protected:
     void showEvent(QShowEvent* event) override;
@@ -33,7 +36,10 @@ private:
     void followPointer();
     void chooseRow(int row);
 
-    Workbench& workbench_;
+    const ModelState& model_;
+    const Selection& selection_;
+    Inspection& inspection_;
+    Highlights& highlights_;
     QComboBox* layers_;
     QComboBox* heads_;
     AttentionMap* map_;

@@ -1,7 +1,7 @@
 #include "inspector/cache_map.h"
 
-#include "theme.h"
-#include "wording.h"
+#include "common/wording.h"
+#include "widgets/theme.h"
 
 #include <QPaintEvent>
 #include <QPainter>

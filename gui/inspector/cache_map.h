@@ -2,8 +2,8 @@
 // view, however long the context is.
 #pragma once
 
-#include "inspector/cache_spans.h"
 #include "inspector/position_view.h"
+#include "state/cache_spans.h"
 
 namespace kvscope {
 

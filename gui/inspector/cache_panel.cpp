@@ -1,14 +1,15 @@
 #include "inspector/cache_panel.h"
 
 #include "cache_layout.h"
+#include "common/wording.h"
 #include "inspector/cache_map.h"
-#include "inspector/inspection.h"
 #include "inspector/page_view.h"
 #include "inspector/position_labels.h"
-#include "swatch.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/highlights.h"
+#include "state/inspection.h"
+#include "state/selection.h"
+#include "widgets/swatch.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -97,10 +98,10 @@ QString describeSlot(const StepRecord& record, const LayerRecord& layer, int pos
 
 }  // namespace
 
-CachePanel::CachePanel(Workbench& workbench)
-    : workbench_(workbench), summary_(makeLabel({}, "muted")), map_(new CacheMap), pages_(new PageView),
-      viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
-      showsPages_(makeSegment("showPages", "Pages")) {
+CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights& highlights)
+    : selection_(selection), inspection_(inspection), highlights_(highlights), summary_(makeLabel({}, "muted")),
+      map_(new CacheMap), pages_(new PageView), viewChoice_(new QWidget(this)),
+      showsLayers_(makeSegment("showLayers", "Layers")), showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setObjectName("cacheSummary");
     summary_->setParent(this);
     showsLayers_->setToolTip("What each layer holds for one answer");
@@ -124,17 +125,16 @@ CachePanel::CachePanel(Workbench& workbench)
         turnedToPages_ = false;
         views->setCurrentIndex(showsPages ? 1 : 0);
     });
-    connect(pages_, &PageView::sequenceClicked, &workbench, &Workbench::inspectCandidate);
-    connect(&workbench, &Workbench::candidatesChanged, this, &CachePanel::followCandidates);
-    connect(&workbench, &Workbench::faultChosen, this, [this] { showsLayers_->setChecked(true); });
-    connect(&workbench, &Workbench::inspectedStepChanged, this, &CachePanel::refresh);
+    connect(pages_, &PageView::sequenceClicked, &selection, &Selection::inspectCandidate);
+    connect(&selection, &Selection::pathChanged, this, &CachePanel::followCandidates);
+    connect(&selection, &Selection::inspectedStepChanged, this, &CachePanel::refresh);
     connect(map_, &CacheMap::pointed, this, &CachePanel::followPointer);
-    connect(&workbench.inspection(), &Inspection::changed, this, [this] {
+    connect(&inspection, &Inspection::changed, this, [this] {
         if (map_->pointedCell()) {
             followPointer();
         }
     });
-    map_->setLabels([&workbench](int position) { return inspectedLabelAt(workbench, position); });
+    map_->setLabels([&selection](int position) { return inspectedLabelAt(selection, position); });
     refresh();
 }
 
@@ -150,8 +150,12 @@ QLayout* CachePanel::makePageLegend(const QFont& font) {
     return legend;
 }
 
+void CachePanel::showLayers() {
+    showsLayers_->setChecked(true);
+}
+
 void CachePanel::followCandidates() {
-    const bool hasCandidates = !workbench_.conversation().candidates().empty();
+    const bool hasCandidates = !selection_.conversation().candidates().empty();
     if (hasCandidates && !showsPages_->isChecked()) {
         showsPages_->setChecked(true);
         turnedToPages_ = true;
@@ -161,7 +165,7 @@ void CachePanel::followCandidates() {
 }
 
 void CachePanel::refresh() {
-    const InspectedStep step = workbench_.inspectedStep();
+    const InspectedStep step = selection_.inspectedStep();
     const bool wasLetGo = step.record && step.record->layers.empty();
     const QString letGo =
         "The cache at this step is no longer known. It is not saved with a chat, and the oldest steps "
@@ -172,9 +176,9 @@ void CachePanel::refresh() {
     map_->setStep(step.record, step.contextTokens, step.layerWindows);
     map_->setDevices(step.layerDevices);
     map_->markFault(step.fault);
-    const auto sequences = workbench_.inspectedCandidate() ? std::ssize(workbench_.conversation().candidates()) : 0;
+    const auto sequences = selection_.inspectedCandidate() ? std::ssize(selection_.conversation().candidates()) : 0;
     pages_->setStep(step.record, static_cast<int>(sequences),
-                    workbench_.shownCapture() ? "A capture does not record pages."
+                    selection_.shownCapture() ? "A capture does not record pages."
                     : wasLetGo                ? letGo
                                               : "As the model reads and writes, the pages of its cache appear here.");
     for (std::size_t index = 0; index < pageUses.size(); ++index) {
@@ -182,7 +186,7 @@ void CachePanel::refresh() {
         pageCounts_[index]->setText(pages_->isEmpty() ? nameOf(use)
                                                       : countText(pages_->countOf(use)) + ' ' + nameOf(use));
     }
-    if (!step.record && (step.fault || workbench_.shownCapture())) {
+    if (!step.record && (step.fault || selection_.shownCapture())) {
         summary_->setText(step.fault ? "no step was recorded before the fault" : "this step was not recorded");
     } else {
         summary_->setText(wasLetGo ? "not kept for this step" : totalsOf(map_->layers()));
@@ -197,22 +201,22 @@ void CachePanel::followPointer() {
     const SharedStepRecord& record = map_->record();
     if (!cell || !record || cell->row >= std::ssize(record->layers)) {
         map_->setReadout({});
-        workbench_.inspection().want(this, {});
-        workbench_.highlights().clear(Highlights::Source::Hover);
+        inspection_.want(this, {});
+        highlights_.clear(Highlights::Source::Hover);
         return;
     }
     const auto [row, position] = *cell;
     const LayerRecord& layer = record->layers[row];
     const bool isInView = position >= layer.first;
-    const QString place = dotted({QString("L%1").arg(row), describeInspectedPosition(workbench_, position),
+    const QString place = dotted({QString("L%1").arg(row), describeInspectedPosition(selection_, position),
                                   describeSlot(*record, layer, position)});
-    workbench_.inspection().want(this, isInView ? InspectionWants{.norms = {row}} : InspectionWants{});
-    workbench_.highlights().setRange(Highlights::Source::Hover, position, position + 1);
+    inspection_.want(this, isInView ? InspectionWants{.norms = {row}} : InspectionWants{});
+    highlights_.setRange(Highlights::Source::Hover, position, position + 1);
     map_->setReadout(dotted({place, isInView ? describeNorms(row, position) : ""}));
 }
 
 QString CachePanel::describeNorms(int layer, int position) const {
-    const Inspection& inspection = workbench_.inspection();
+    const Inspection& inspection = inspection_;
     const std::map<int, LayerNorms>& norms = inspection.findings().norms;
     if (const auto found = norms.find(layer); found != norms.end()) {
         const LayerNorms& lengths = found->second;

@@ -9,16 +9,20 @@ class QPushButton;
 namespace kvscope {
 
 class CacheMap;
+class Highlights;
+class Inspection;
 class PageView;
-class Workbench;
+class Selection;
 
 class CachePanel : public QWidget {
 public:
-    explicit CachePanel(Workbench& workbench);
+    CachePanel(Selection& selection, Inspection& inspection, Highlights& highlights);
 
     // For the dock's title bar, which takes them over.
     QLabel* summary() const { return summary_; }
     QWidget* viewChoice() const { return viewChoice_; }
+
+    void showLayers();
 
 private:
     QLayout* makePageLegend(const QFont& font);
@@ -27,7 +31,9 @@ private:
     void followPointer();
     QString describeNorms(int layer, int position) const;
 
-    Workbench& workbench_;
+    Selection& selection_;
+    Inspection& inspection_;
+    Highlights& highlights_;
     QLabel* summary_;
     CacheMap* map_;
     PageView* pages_;

@@ -1,7 +1,7 @@
 #include "inspector/layers_model.h"
 
+#include "common/wording.h"
 #include "inspector/logits_model.h"
-#include "wording.h"
 
 #include <algorithm>
 #include <array>

@@ -1,9 +1,9 @@
 #include "inspector/layers_panel.h"
 
-#include "inspector/inspection.h"
+#include "common/wording.h"
 #include "inspector/layers_model.h"
-#include "widgets.h"
-#include "wording.h"
+#include "state/inspection.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QHeaderView>

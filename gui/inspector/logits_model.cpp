@@ -1,6 +1,6 @@
 #include "inspector/logits_model.h"
 
-#include "wording.h"
+#include "common/wording.h"
 
 #include <algorithm>
 #include <array>

@@ -1,11 +1,12 @@
 #include "inspector/logits_panel.h"
 
-#include "inspector/inspection.h"
+#include "common/wording.h"
 #include "inspector/logits_model.h"
-#include "text_cache.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/inspection.h"
+#include "state/selection.h"
+#include "state/steering.h"
+#include "widgets/text_cache.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QEvent>
@@ -104,9 +105,10 @@ private:
 
 }  // namespace
 
-LogitsPanel::LogitsPanel(Workbench& workbench)
-    : workbench_(workbench), model_(new LogitsModel(this)), summary_(makeLabel({}, "muted")),
-      placeholder_(makeWrappingLabel({}, "muted")), blocking_(makeWrappingLabel()), table_(new QTableView) {
+LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering)
+    : selection_(selection), inspection_(inspection), steering_(steering), model_(new LogitsModel(this)),
+      summary_(makeLabel({}, "muted")), placeholder_(makeWrappingLabel({}, "muted")), blocking_(makeWrappingLabel()),
+      table_(new QTableView) {
     summary_->setObjectName("logitsSummary");
     summary_->setParent(this);
     summary_->setToolTip(plainToolTip("Entropy is how unsure the model was: 0 for one certain token, and about 2.3 "
@@ -124,8 +126,8 @@ LogitsPanel::LogitsPanel(Workbench& workbench)
     layout->setSpacing(0);
     layout->addWidget(blocking_);
     layout->addWidget(table_, 1);
-    connect(&workbench, &Workbench::inspectedStepChanged, this, &LogitsPanel::refresh);
-    connect(&workbench.inspection(), &Inspection::changed, this, [this] {
+    connect(&selection, &Selection::inspectedStepChanged, this, &LogitsPanel::refresh);
+    connect(&inspection, &Inspection::changed, this, [this] {
         if (awaitsPrediction_) {
             showPrediction();
         }
@@ -210,17 +212,8 @@ void LogitsPanel::pointAt(int row) {
 
 // Why no branch can start from this row; empty if one can.
 QString LogitsPanel::problemWith(int row) const {
-    if (!token_) {
-        return "Only an answer can go on from another token.";
-    }
-    if (workbench_.activity() == Workbench::Activity::Answering && !workbench_.isPaused() &&
-        !workbench_.selectedToken()) {
-        return "Pause, or select a token, to go on from one of these.";
-    }
-    if (model_->tokenAt(row).blocked && workbench_.constraint()) {
-        return "The constraint blocks this token.";
-    }
-    return workbench_.branchProblem(*token_);
+    return token_ ? steering_.offerProblem(*token_, model_->tokenAt(row))
+                  : "Only an answer can go on from another token.";
 }
 
 void LogitsPanel::activate(int row) {
@@ -232,7 +225,7 @@ void LogitsPanel::activate(int row) {
         QToolTip::showText(table_->viewport()->mapToGlobal(cell.center()), plainToolTip(problem), table_);
         return;
     }
-    workbench_.branchFrom(*token_, model_->tokenAt(row));
+    steering_.branchFrom(*token_, model_->tokenAt(row));
     pointAt(-1);
 }
 
@@ -249,31 +242,31 @@ void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank
     (token != nullptr ? static_cast<QWidget*>(placeholder_) : table_)->hide();
     (token != nullptr ? static_cast<QWidget*>(table_) : placeholder_)->show();
     table_->scrollToTop();
-    if (token != nullptr && workbench_.hasSelection()) {
+    if (token != nullptr && selection_.hasSelection()) {
         table_->scrollTo(model_->index(model_->chosenRow(), 0));
     }
 }
 
 void LogitsPanel::refresh() {
-    const SharedStepRecord record = workbench_.inspectedStep().record;
-    const bool isPrompts = workbench_.selectedPromptToken().has_value();
+    const SharedStepRecord record = selection_.inspectedStep().record;
+    const bool isPrompts = selection_.selectedPromptToken().has_value();
     const GeneratedToken* token = record && record->generated && !isPrompts ? &*record->generated : nullptr;
-    token_ = token != nullptr ? workbench_.tokenBeside(0) : std::nullopt;
-    if (token_ && workbench_.shown().turns()[token_->turn].tokens[token_->token].record != record) {
+    token_ = token != nullptr ? selection_.tokenBeside(0) : std::nullopt;
+    if (token_ && selection_.shown().turns()[token_->turn].tokens[token_->token].record != record) {
         token_.reset();
     }
     // No step recorded the alternatives to a prompt's token, and a saved conversation does not keep an answer's.
     awaitsPrediction_ = isPrompts || (token != nullptr && token->top.empty());
-    workbench_.inspection().want(this, {.prediction = awaitsPrediction_});
+    inspection_.want(this, {.prediction = awaitsPrediction_});
     if (awaitsPrediction_) {
         showPrediction();
     } else if (token != nullptr) {
         showToken(token);
         // The logits come from the position that was fed in, and are for the one after it.
         summarise(record->position + 1, *token, token->isForced ? "you chose" : "chose");
-    } else if (workbench_.inspectsFault()) {
+    } else if (selection_.inspectsFault()) {
         showPlaceholder("No logits were recorded just before the fault.");
-    } else if (workbench_.shownCapture()) {
+    } else if (selection_.shownCapture()) {
         showPlaceholder("The capture has no logits for this step.");
     } else {
         showPlaceholder(record ? "No logits yet: they come with the prompt’s last chunk."
@@ -282,7 +275,7 @@ void LogitsPanel::refresh() {
 }
 
 void LogitsPanel::showPrediction() {
-    const Inspection& inspection = workbench_.inspection();
+    const Inspection& inspection = inspection_;
     const std::optional<Prediction>& prediction = inspection.findings().prediction;
     if (!prediction || !prediction->actual) {
         showPlaceholder(inspection.reason());

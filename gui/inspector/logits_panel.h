@@ -10,12 +10,14 @@ class QTableView;
 
 namespace kvscope {
 
+class Inspection;
 class LogitsModel;
-class Workbench;
+class Selection;
+class Steering;
 
 class LogitsPanel : public QWidget {
 public:
-    explicit LogitsPanel(Workbench& workbench);
+    LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering);
 
     // For the dock's title bar, which takes it over.
     QLabel* summary() const { return summary_; }
@@ -35,7 +37,9 @@ private:
     void activate(int row);
     QString problemWith(int row) const;
 
-    Workbench& workbench_;
+    const Selection& selection_;
+    Inspection& inspection_;
+    Steering& steering_;
     std::optional<TokenRef> token_;  // the answer's token whose step is shown
     bool awaitsPrediction_ = false;  // the model computes what is shown, as no record has it
     int pointedRow_ = -1;

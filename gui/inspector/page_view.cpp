@@ -1,8 +1,8 @@
 #include "inspector/page_view.h"
 
 #include "cache_layout.h"
-#include "theme.h"
-#include "wording.h"
+#include "common/wording.h"
+#include "widgets/theme.h"
 
 #include <QHelpEvent>
 #include <QPainter>

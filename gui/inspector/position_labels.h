@@ -1,24 +1,24 @@
 // The tokens at the positions of the inspected step, as the inspector writes them.
 #pragma once
 
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/selection.h"
 
 namespace kvscope {
 
 // Empty if it is not known.
-inline QString inspectedLabelAt(const Workbench& workbench, int position) {
+inline QString inspectedLabelAt(const Selection& selection, int position) {
     constexpr qsizetype longest = 24;
     std::string label;
-    if (const auto context = workbench.inspectedContext(); context && position < context->size()) {
+    if (const auto context = selection.inspectedContext(); context && position < context->size()) {
         label = context->labelAt(position);
     }
     return visibleToken(shortened(label, longest).toStdString());
 }
 
 // "position 12 “␣Paris”"
-inline QString describeInspectedPosition(const Workbench& workbench, int position) {
-    const QString label = inspectedLabelAt(workbench, position);
+inline QString describeInspectedPosition(const Selection& selection, int position) {
+    const QString label = inspectedLabelAt(selection, position);
     return "position " + countText(position) + (label.isEmpty() ? "" : " “" + label + "”");
 }
 

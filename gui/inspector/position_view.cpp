@@ -1,8 +1,8 @@
 #include "inspector/position_view.h"
 
 #include "cache_layout.h"
-#include "widgets.h"
-#include "wording.h"
+#include "common/wording.h"
+#include "widgets/widgets.h"
 
 #include <QApplication>
 #include <QBoxLayout>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "protocol/step_record.h"
-#include "text_cache.h"
+#include "widgets/text_cache.h"
 
 #include <QAbstractScrollArea>
 

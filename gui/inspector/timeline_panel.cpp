@@ -1,15 +1,16 @@
 #include "inspector/timeline_panel.h"
 
+#include "common/wording.h"
 #include "files.h"
 #include "inspector/step_csv.h"
 #include "inspector/timeline_plot.h"
 #include "shell/menus.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/answer_stream.h"
+#include "state/selection.h"
+#include "state/steering.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
-#include <QFileDialog>
 #include <QLabel>
 #include <QPushButton>
 #include <QToolButton>
@@ -18,8 +19,9 @@
 
 namespace kvscope {
 
-TimelinePanel::TimelinePanel(Workbench& workbench, const Menus& menus)
-    : workbench_(workbench), plot_(new TimelinePlot(series_)), exported_(new Banner("exported", Banner::Kind::News)),
+TimelinePanel::TimelinePanel(Selection& selection, AnswerStream& stream, Steering& steering, const Menus& menus)
+    : selection_(selection), stream_(stream), steering_(steering), plot_(new TimelinePlot(series_)),
+      exported_(new Banner("exported", Banner::Kind::News)),
       exportFailure_(new Banner("exportFailure", Banner::Kind::Failure)), summary_(makeLabel({}, "muted")),
       tools_(new QWidget(this)), previous_(makeIconButton("timelinePrevious", Glyph::Previous, "Previous token")),
       next_(makeIconButton("timelineNext", Glyph::Next, "Next token")),
@@ -40,20 +42,18 @@ TimelinePanel::TimelinePanel(Workbench& workbench, const Menus& menus)
 
     connect(plot_, &TimelinePlot::pointChosen, this, &TimelinePanel::choosePoint);
     connect(plot_, &TimelinePlot::liveRequested, live_, &QPushButton::click);
-    connect(&exportJob_, &BackgroundJob::failed, this, [this](const QString& message) {
-        exportFailure_->setMessage("The steps were not exported. " + message);
+    connect(&exportJob_, &BackgroundJob::failed, this, [this](const Failure& failure) {
+        exportFailure_->setMessage("The steps were not exported. " + messageOf(failure));
         refreshTools();
         Q_EMIT exportEnded();
     });
-    followConversation(workbench.conversation());
-    followConversation(workbench.recording());
-    connect(&workbench, &Workbench::recordingChanged, this, [this] { series_.forgetFrom(0); });
-    for (const auto signal : {&Workbench::inspectedStepChanged, &Workbench::recordingChanged,
-                              &Workbench::activityChanged, &Workbench::pauseChanged}) {
-        connect(&workbench, signal, this, &TimelinePanel::refresh);
-    }
-    connect(&workbench.bridge(), &EngineBridge::stepped, this, [this] {
-        if (workbench_.hasSelection()) {  // or else the inspected step has changed
+    followConversation(selection.conversation());
+    followConversation(selection.recording());
+    connect(&selection, &Selection::recordingChanged, this, [this] { series_.forgetFrom(0); });
+    connect(&selection, &Selection::inspectedStepChanged, this, &TimelinePanel::refresh);
+    connect(&stream, &AnswerStream::changed, this, &TimelinePanel::refresh);
+    connect(&stream, &AnswerStream::stepped, this, [this] {
+        if (selection_.hasSelection()) {  // otherwise inspectedStepChanged has refreshed the panel already
             refresh();
         }
     });
@@ -75,9 +75,9 @@ void TimelinePanel::setUpTools() {
         button->setAutoRepeat(true);
         connect(button, &QToolButton::clicked, this, [this, by = offset] { choosePoint(plot_->shownPoint() + by); });
     }
-    connect(live_, &QPushButton::clicked, this, [this] { workbench_.selectToken(std::nullopt); });
+    connect(live_, &QPushButton::clicked, this, [this] { selection_.selectToken(std::nullopt); });
     connect(pause_, &QPushButton::clicked, this, &TimelinePanel::togglePause);
-    connect(step_, &QPushButton::clicked, &workbench_, &Workbench::stepOneToken);
+    connect(step_, &QPushButton::clicked, this, [this] { steering_.stepOneToken(); });
     connect(export_, &QPushButton::clicked, this, &TimelinePanel::chooseExportFile);
 }
 
@@ -86,15 +86,15 @@ void TimelinePanel::addCommands(const Menus& menus) {
         Menu::Inspect, "pauseOrResume", "Pause or &resume", "F8", [this] { togglePause(); },
         [this] { return canPause(); });
     menus.add(
-        Menu::Inspect, "writeOneToken", "Step &one token", "F9", [this] { workbench_.stepOneToken(); },
-        [this] { return workbench_.canStepOneToken(); });
+        Menu::Inspect, "writeOneToken", "Step &one token", "F9", [this] { steering_.stepOneToken(); },
+        [this] { return steering_.canStepOneToken(); });
     menus.add(
         Menu::Inspect, "exportCsv", "&Export the steps as CSV…", "", [this] { chooseExportFile(); },
         [this] { return canExport(); });
     menus.addSeparator(Menu::Inspect);
 }
 
-// The workbench may be in the middle of a change, so the refresh waits for its end.
+// The conversation may be in the middle of a change, so the refresh waits for its end.
 void TimelinePanel::followConversation(const Conversation& conversation) {
     const auto forgetFrom = [this](int row) {
         series_.forgetFrom(row);
@@ -114,71 +114,66 @@ void TimelinePanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    const Conversation& shown = workbench_.shown();
-    const std::optional<int> candidate = workbench_.inspectedCandidate();
+    const Conversation& shown = selection_.shown();
+    const std::optional<int> candidate = selection_.inspectedCandidate();
     std::optional<int> candidateRow;
     if (!shown.candidates().empty()) {
         candidateRow = shown.firstAnswerRow() + candidate.value_or(0);
     }
     series_.follow(shown.turns(), candidateRow);
-    const std::optional<TokenRef>& selected = workbench_.selectedToken();
+    const std::optional<TokenRef>& selected = selection_.selectedToken();
     const std::optional<int> cursor = selected ? series_.pointOf(*selected) : std::nullopt;
     plot_->setCursorPoint(cursor);
     const QString count = series_.size() > 0 ? countText(series_.size(), "token") : "";
     summary_->setText(
-        dotted({workbench_.isPaused() ? "paused" : "", cursor ? countText(*cursor + 1) + " of " + count : count}));
+        dotted({stream_.isPaused() ? "paused" : "", cursor ? countText(*cursor + 1) + " of " + count : count}));
     refreshTools();
 }
 
 void TimelinePanel::refreshTools() {
-    const bool isPaused = workbench_.isPaused();
-    const bool isAnswering = workbench_.activity() == Workbench::Activity::Answering;
+    const bool isPaused = stream_.isPaused();
+    const bool isAnswering = stream_.isRunning();
     previous_->setEnabled(plot_->shownPoint() > 0);
     next_->setEnabled(plot_->shownPoint() + 1 < series_.size());
-    live_->setEnabled(workbench_.hasSelection() || workbench_.inspectsFault());
+    live_->setEnabled(selection_.hasSelection() || selection_.inspectsFault());
     pause_->setEnabled(canPause());
     pause_->setText(isPaused ? "Resume" : "Pause");
     pause_->setToolTip(isPaused      ? "Let the model write on (F8)"
                        : isAnswering ? "Hold the answer after this token (F8)"
                                      : "Hold the next answer at its start, to step through it (F8)");
-    step_->setEnabled(workbench_.canStepOneToken());
+    step_->setEnabled(steering_.canStepOneToken());
     export_->setEnabled(series_.size() > 0 && !exportJob_.isRunning());
 }
 
 void TimelinePanel::choosePoint(int point) {
     if (point >= 0 && point < series_.size()) {
-        workbench_.selectToken(series_.tokenAt(point));
+        selection_.selectToken(series_.tokenAt(point));
     }
 }
 
 bool TimelinePanel::canPause() const {
-    return workbench_.isPaused() || workbench_.activity() == Workbench::Activity::Answering || workbench_.canSend();
+    return stream_.isPaused() || stream_.isRunning() || stream_.canStart();
 }
 
 void TimelinePanel::togglePause() {
-    workbench_.isPaused() ? workbench_.resume() : workbench_.pause();
+    stream_.setPaused(!stream_.isPaused());
 }
 
 bool TimelinePanel::canExport() const {
     return !exportJob_.isRunning() &&
-           std::ranges::any_of(workbench_.shown().turns(), [](const Turn& turn) { return !turn.tokens.empty(); });
+           std::ranges::any_of(selection_.shown().turns(), [](const Turn& turn) { return !turn.tokens.empty(); });
 }
 
 void TimelinePanel::chooseExportFile() {
-    auto* dialog = new QFileDialog(this, "Export the steps, which hold the answers’ text", {}, "CSV files (*.csv)");
-    dialog->setAttribute(Qt::WA_DeleteOnClose);
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-    dialog->setDefaultSuffix("csv");
-    dialog->selectFile("steps.csv");
-    connect(dialog, &QFileDialog::fileSelected, this, &TimelinePanel::exportTo);
-    dialog->open();
+    askWhereToSave(this, "Export the steps, which hold the answers’ text", "CSV files (*.csv)", "steps.csv",
+                   [this](const QString& file) { exportTo(file); });
 }
 
 void TimelinePanel::exportTo(const QString& file) {
     exported_->setMessage({});
     exportFailure_->setMessage({});
     exportJob_.start(
-        [steps = stepsToExport(workbench_.shown().turns()), file](const std::stop_token&) {
+        [steps = stepsToExport(selection_.shown().turns()), file](const std::stop_token&) {
             writeStepsCsv(steps, pathFromUtf8(file.toStdString()));
             return std::ssize(steps);
         },

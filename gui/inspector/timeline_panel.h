@@ -1,7 +1,7 @@
 // The timeline: plots over the chat's tokens to scrub through, the pause and step buttons, and the export as CSV.
 #pragma once
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "inspector/timeline_series.h"
 
 #include <QWidget>
@@ -12,16 +12,18 @@ class QToolButton;
 
 namespace kvscope {
 
+class AnswerStream;
 class Banner;
 class Menus;
+class Selection;
+class Steering;
 class TimelinePlot;
-class Workbench;
 
 class TimelinePanel : public QWidget {
     Q_OBJECT
 
 public:
-    TimelinePanel(Workbench& workbench, const Menus& menus);
+    TimelinePanel(Selection& selection, AnswerStream& stream, Steering& steering, const Menus& menus);
 
     // For the dock's title bar, which takes them over.
     QLabel* summary() const { return summary_; }
@@ -46,7 +48,9 @@ private:
     void chooseExportFile();
     void exportTo(const QString& file);
 
-    Workbench& workbench_;
+    Selection& selection_;
+    AnswerStream& stream_;
+    Steering& steering_;
     TimelineSeries series_;
     TimelinePlot* plot_;
     Banner* exported_;

@@ -1,8 +1,8 @@
 #include "inspector/timeline_plot.h"
 
+#include "common/wording.h"
 #include "inspector/position_view.h"
-#include "theme.h"
-#include "wording.h"
+#include "widgets/theme.h"
 
 #include <QHelpEvent>
 #include <QPainter>

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "inspector/timeline_series.h"
-#include "text_cache.h"
+#include "widgets/text_cache.h"
 
 #include <QWidget>
 

@@ -1,10 +1,10 @@
 #include "library/download_indicators.h"
 
+#include "common/wording.h"
 #include "library/library_list.h"
 #include "library/library_state.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/model_state.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QPushButton>
@@ -49,7 +49,7 @@ QWidget* makeDownloadStatus(Library& library, const std::function<void()>& onCli
     return holder;
 }
 
-QWidget* makeDownloadBanner(Workbench& workbench, Library& library) {
+QWidget* makeDownloadBanner(ModelState& model, Library& library) {
     auto* banner = new Banner("downloaded", Banner::Kind::News);
     const auto source = std::make_shared<QString>();
     QObject::connect(&library.downloads(), &Downloads::finished, banner,
@@ -58,14 +58,12 @@ QWidget* makeDownloadBanner(Workbench& workbench, Library& library) {
                          banner->setMessage(shortened(download.model.name, 200) + " has been downloaded" +
                                             (download.adapter.isEmpty() ? "." : ", as your adapter’s base."));
                      });
-    QObject::connect(banner->addButton("loadDownloaded", "Load"), &QPushButton::clicked, &workbench,
-                     [&workbench, &library, source] {
-                         workbench.openModel(*source, library.downloads().takeAdapter(source->toStdString()));
-                     });
-    QObject::connect(&workbench, &Workbench::activityChanged, banner, [banner, source, &workbench] {
-        const ModelChoice& choice = workbench.currentChoice();
-        if (workbench.activity() == Workbench::Activity::Loading &&
-            (choice.source == *source || choice.adapter == *source)) {
+    QObject::connect(
+        banner->addButton("loadDownloaded", "Load"), &QPushButton::clicked, &model,
+        [&model, &library, source] { model.open(*source, library.downloads().takeAdapter(source->toStdString())); });
+    QObject::connect(&model, &ModelState::activityChanged, banner, [banner, source, &model] {
+        const ModelChoice& choice = model.currentChoice();
+        if (model.isLoading() && (choice.source == *source || choice.adapter == *source)) {
             banner->setMessage({});
         }
     });

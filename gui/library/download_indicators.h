@@ -8,12 +8,12 @@ class QWidget;
 namespace kvscope {
 
 class Library;
-class Workbench;
+class ModelState;
 
 // For the status bar: how far the downloads are, or that one has failed.
 QWidget* makeDownloadStatus(Library& library, const std::function<void()>& onClick);
 
 // Offers to load the model whose download has just ended.
-QWidget* makeDownloadBanner(Workbench& workbench, Library& library);
+QWidget* makeDownloadBanner(ModelState& model, Library& library);
 
 }  // namespace kvscope

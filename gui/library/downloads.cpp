@@ -1,6 +1,6 @@
 #include "library/downloads.h"
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "hub/hub.h"
 
 #include <QElapsedTimer>
@@ -72,8 +72,8 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
     Transfer* transfer = transferOf(model.source);
     if (transfer == nullptr) {
         transfer = transfers_.insert(transfers_.begin(), std::make_unique<Transfer>())->get();
-        connect(&transfer->job, &BackgroundJob::failed, this, [this, transfer](const QString& message) {
-            transfer->download.failure = message;
+        connect(&transfer->job, &BackgroundJob::failed, this, [this, transfer](const Failure& failure) {
+            transfer->download.failure = failure;
             end(*transfer, State::Failed);
         });
     }

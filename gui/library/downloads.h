@@ -1,6 +1,7 @@
 // The downloads begun in the library. Each has a thread of its own, so they go on while the user chats.
 #pragma once
 
+#include "error.h"
 #include "library/library.h"
 #include "progress.h"
 
@@ -18,8 +19,8 @@ struct ModelDownload {
     State state = State::Running;
     Progress progress;
     std::uint64_t bytesPerSecond = 0;
-    QString failure;
-    QString adapter;  // that waits for this model as its base
+    Failure failure;
+    QString adapter;  // an adapter that waits for this model as its base
 };
 
 class Downloads : public QObject {

@@ -1,12 +1,12 @@
 #include "library/library_dialog.h"
 
+#include "common/wording.h"
 #include "library/library_state.h"
 #include "library/library_view.h"
 #include "library/model_details.h"
 #include "library/setup_pages.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/model_state.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QButtonGroup>
@@ -31,8 +31,8 @@ bool matches(const LibraryEntry& model, const QString& filter) {
 
 }  // namespace
 
-LibraryDialog::LibraryDialog(Workbench& workbench, Library& library, QWidget* parent)
-    : QDialog(parent), workbench_(workbench), library_(library), list_(new LibraryList(library)),
+LibraryDialog::LibraryDialog(ModelState& modelState, Library& library, QWidget* parent)
+    : QDialog(parent), modelState_(modelState), library_(library), list_(new LibraryList(library)),
       tabs_(new QButtonGroup(this)), pages_(new QStackedWidget),
       baseQuestion_(new Banner("baseQuestion", Banner::Kind::LastingWarning)),
       problem_(new Banner("libraryProblem", Banner::Kind::LastingWarning)),
@@ -40,7 +40,7 @@ LibraryDialog::LibraryDialog(Workbench& workbench, Library& library, QWidget* pa
       hubName_(new QLineEdit), lookUp_(makeButton("lookUp", "Look up")),
       openFolder_(makeButton("libraryOpenFolder", "Open a folder…")),
       openFile_(makeButton("libraryOpenFile", "Open a GGUF file…")), view_(new LibraryView),
-      details_(new ModelDetails(workbench, library)) {
+      details_(new ModelDetails(modelState, library)) {
     setObjectName("library");
     setWindowTitle("Model library");
     list_->setParent(this);
@@ -138,10 +138,9 @@ void LibraryDialog::connectBrowser() {
         chosen_[LibraryPage::Hub] =
             model.preferred < model.choices.size() ? model.choices[model.preferred] : LibraryEntry{};
     });
-    connect(&workbench_, &Workbench::modelChanged, this, &LibraryDialog::refresh);
-    connect(&workbench_, &Workbench::activityChanged, this, [this] {
-        if (!adapter_.isEmpty() && workbench_.activity() == Workbench::Activity::Loading &&
-            workbench_.currentChoice().adapter == adapter_) {
+    connect(&modelState_, &ModelState::changed, this, &LibraryDialog::refresh);
+    connect(&modelState_, &ModelState::activityChanged, this, [this] {
+        if (!adapter_.isEmpty() && modelState_.isLoading() && modelState_.currentChoice().adapter == adapter_) {
             accept();  // the download's banner can answer the question too
         }
     });
@@ -166,7 +165,7 @@ void LibraryDialog::connectBrowser() {
     connect(openFile_, &QPushButton::clicked, this, [this, loadPath] { askForGgufFile(this, loadPath); });
     connect(details_, &ModelDetails::loadRequested, this, &LibraryDialog::load);
     connect(details_, &ModelDetails::adapterRequested, this, [this](const QString& source) {
-        workbench_.openAdapter(source);
+        modelState_.openAdapter(source);
         accept();
     });
     connect(details_, &ModelDetails::tokenRequested, this, [this] { turnTo(LibraryPage::Token); });
@@ -275,7 +274,7 @@ void LibraryDialog::refresh() {
     }
     refreshHeader();
     QStringList loaded;
-    if (const auto& model = workbench_.model()) {
+    if (const auto& model = modelState_.summary()) {
         loaded << QString::fromStdString(model->source) << QString::fromStdString(model->adapterSource);
     }
     list_->setItems(itemsOfPage(), page_ == LibraryPage::Disk, loaded);
@@ -339,7 +338,7 @@ void LibraryDialog::enterHubName() {
 
 void LibraryDialog::load(const QString& source) {
     const QString remembered = library_.downloads().takeAdapter(source.toStdString());
-    workbench_.openModel(source, adapter_.isEmpty() ? remembered : adapter_);
+    modelState_.open(source, adapter_.isEmpty() ? remembered : adapter_);
     accept();
 }
 

@@ -17,13 +17,13 @@ namespace kvscope {
 class Banner;
 class LibraryView;
 class ModelDetails;
-class Workbench;
+class ModelState;
 
 enum class LibraryPage { Disk, Catalogue, Hub, Downloads, Folders, Token };
 
 class LibraryDialog : public QDialog {
 public:
-    LibraryDialog(Workbench& workbench, Library& library, QWidget* parent);
+    LibraryDialog(ModelState& modelState, Library& library, QWidget* parent);
 
     // On the page where it was left.
     void bringUp();
@@ -52,7 +52,7 @@ private:
     void enterHubName();
     void load(const QString& source);
 
-    Workbench& workbench_;
+    ModelState& modelState_;
     Library& library_;
     const std::vector<CatalogueEntry> catalogue_ = modelCatalogue();
     LibraryList* list_;

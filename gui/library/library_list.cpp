@@ -1,7 +1,7 @@
 #include "library/library_list.h"
 
+#include "common/wording.h"
 #include "library/library_state.h"
-#include "wording.h"
 
 #include <algorithm>
 

@@ -33,18 +33,18 @@ std::vector<LibraryFolder> withAdded(std::vector<LibraryFolder> folders, const Q
 Library::Library() {
     connect(&downloads_, &Downloads::changed, this, &Library::changed);
     connect(&downloads_, &Downloads::ended, this, &Library::refresh);
-    connect(&search_, &BackgroundJob::failed, this, [this](const QString& message) {
-        disk_.problems = {message.toStdString()};
+    connect(&search_, &BackgroundJob::failed, this, [this](const Failure& failure) {
+        disk_.problems = {failure.message};
         Q_EMIT changed();
     });
-    connect(&lookUp_, &BackgroundJob::failed, this, [this](const QString& message) {
-        lookUpFailure_ = message;
+    connect(&lookUp_, &BackgroundJob::failed, this, [this](const Failure& failure) {
+        lookUpFailure_ = QString::fromStdString(failure.message);
         Q_EMIT changed();
     });
-    connect(&check_, &BackgroundJob::failed, this, [this](const QString& message) {
+    connect(&check_, &BackgroundJob::failed, this, [this](const Failure& failure) {
         for (LibraryEntry& choice : hubModel_.choices) {
             if (choice.source == checkedSource_) {
-                choice.reason = message.toStdString();
+                choice.reason = failure.message;
             }
         }
         Q_EMIT changed();

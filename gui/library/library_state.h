@@ -2,7 +2,7 @@
 // It has no widgets, and reads nothing until it is refreshed.
 #pragma once
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "library/downloads.h"
 #include "library/fit.h"
 

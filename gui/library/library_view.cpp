@@ -1,7 +1,7 @@
 #include "library/library_view.h"
 
 #include "library/library_list.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QKeyEvent>
 #include <QPainter>

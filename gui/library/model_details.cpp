@@ -1,10 +1,10 @@
 #include "library/model_details.h"
 
+#include "common/wording.h"
 #include "files.h"
 #include "library/library_state.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/model_state.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -54,8 +54,8 @@ QString factsOf(const CatalogueEntry& item) {
 
 }  // namespace
 
-ModelDetails::ModelDetails(const Workbench& workbench, Library& library)
-    : workbench_(workbench), library_(library), name_(makeWrappingLabel({}, "heading")),
+ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
+    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading")),
       description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted")), place_(makeWrappingLabel({}, "muted")),
       progressText_(makeWrappingLabel({}, "muted")), progress_(new QProgressBar),
       token_(makeButton("needsToken", "Access token…")), apply_(makeButton("applyToLoaded", "Put on the loaded model")),
@@ -155,14 +155,17 @@ void ModelDetails::setItem(const CatalogueEntry& item, const QString& waitingAda
 
     const ModelDownload* download = library_.downloads().find(model.source);
     Verdict access;
+    bool needsToken = false;
     if (download != nullptr && download->state == State::Failed && !isWhole) {
-        access = {"The download failed", Tone::Bad, shortened(download->failure.toStdString(), longestText)};
+        access = {"The download failed", Tone::Bad, shortened(download->failure.message, longestText)};
+        needsToken = download->failure.kind == ErrorKind::NeedsAccessToken;
     } else if (item.gated && !isWhole) {
+        needsToken = true;
         access = {"Gated", Tone::Caution,
                   "Accept its terms on its Hugging Face page, and give KVScope an access token."};
     }
     showVerdict(access_, access);
-    token_->setVisible(asksForAccessToken(access.explanation));
+    token_->setVisible(needsToken);
     showButtons();
 }
 
@@ -187,7 +190,7 @@ void ModelDetails::showButtons() {
     download_->setText(isPartial             ? "Resume the download"
                        : model.sizeBytes > 0 ? "Download " + bytesText(model.sizeBytes)
                                              : "Download");
-    apply_->setVisible(isWhole && isAdapter && isUsable && workbench_.model());
+    apply_->setVisible(isWhole && isAdapter && isUsable && modelState_.summary());
     load_->setVisible(isWhole && !isRunning);
     load_->setEnabled(isUsable);
     const bool isAwaited = download != nullptr && !download->adapter.isEmpty();

@@ -13,13 +13,13 @@ class QPushButton;
 namespace kvscope {
 
 class Library;
-class Workbench;
+class ModelState;
 
 class ModelDetails : public QFrame {
     Q_OBJECT
 
 public:
-    ModelDetails(const Workbench& workbench, Library& library);
+    ModelDetails(const ModelState& modelState, Library& library);
 
     // While an adapter waits for a base, the model is downloaded or loaded as that, and no adapter can be.
     void setItem(const CatalogueEntry& item, const QString& waitingAdapter);
@@ -43,7 +43,7 @@ private:
     static void showVerdict(const VerdictLabels& labels, const Verdict& verdict);
     void showButtons();
 
-    const Workbench& workbench_;
+    const ModelState& modelState_;
     Library& library_;
     CatalogueEntry item_;
     QString waitingAdapter_;

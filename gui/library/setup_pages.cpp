@@ -1,11 +1,11 @@
 #include "library/setup_pages.h"
 
+#include "common/wording.h"
 #include "error.h"
 #include "files.h"
 #include "hub/access_token.h"
 #include "library/library_state.h"
-#include "widgets.h"
-#include "wording.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QLabel>
@@ -128,7 +128,8 @@ public:
             field_->setText({});  // which, unlike `clear`, cannot be undone
         });
         connect(remove_, &QPushButton::clicked, this, [this] { change(removeAccessToken); });
-        connect(&job_, &BackgroundJob::failed, failure_, &Banner::setMessage);
+        connect(&job_, &BackgroundJob::failed, this,
+                [this](const Failure& failure) { failure_->setMessage(messageOf(failure)); });
     }
 
 protected:

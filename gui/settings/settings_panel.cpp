@@ -1,10 +1,10 @@
 #include "settings/settings_panel.h"
 
+#include "common/wording.h"
 #include "cuda/cuda_device.h"
 #include "error.h"
 #include "settings/option_text.h"
-#include "widgets.h"
-#include "wording.h"
+#include "widgets/widgets.h"
 #include "workbench.h"
 
 #include <QAbstractItemView>

@@ -1,7 +1,7 @@
 // The settings: those of the chat apply to the next answer, and those of the engine by reloading the model.
 #pragma once
 
-#include "background_job.h"
+#include "common/background_job.h"
 
 #include <QWidget>
 

@@ -1,6 +1,6 @@
 // desktop_theme.h for Linux.
 #include "shell/desktop_theme.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QDBusConnection>
 #include <QDBusMessage>

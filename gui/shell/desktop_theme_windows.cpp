@@ -1,6 +1,6 @@
 // desktop_theme.h for Windows, which keeps the choice in the registry and tells every window when a setting changes.
 #include "shell/desktop_theme.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QAbstractNativeEventFilter>
 #include <QCoreApplication>

@@ -1,7 +1,7 @@
 #include "shell/docks.h"
 
 #include "shell/focus_ring.h"
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QApplication>
 #include <QBoxLayout>

@@ -1,6 +1,6 @@
 #include "shell/focus_ring.h"
 
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QApplication>
 #include <QEvent>

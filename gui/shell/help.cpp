@@ -1,6 +1,6 @@
 #include "shell/help.h"
 
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QDialog>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "settings/option_text.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QByteArray>
 #include <QVariantMap>

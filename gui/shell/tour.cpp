@@ -3,8 +3,9 @@
 #include "capture/capture_file.h"
 #include "shell/docks.h"
 #include "shell/focus_ring.h"
-#include "widgets.h"
-#include "workbench.h"
+#include "state/fault_list.h"
+#include "state/selection.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
 #include <QFile>
@@ -52,9 +53,10 @@ SharedCapture readTourCapture() {
 
 }  // namespace
 
-Tour::Tour(QMainWindow& window, Workbench& workbench, Docks& docks)
-    : QToolBar("Tour"), window_(window), workbench_(workbench), docks_(docks), title_(makeLabel({}, "heading")),
-      text_(makeWrappingLabel()), back_(makeButton("tourBack", "Back")), next_(makeButton("tourNext", {}, "primary")) {
+Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& docks)
+    : QToolBar("Tour"), window_(window), selection_(selection), faults_(faults), docks_(docks),
+      title_(makeLabel({}, "heading")), text_(makeWrappingLabel()), back_(makeButton("tourBack", "Back")),
+      next_(makeButton("tourNext", {}, "primary")) {
     setObjectName("tour");
     setMovable(false);
     title_->setObjectName("tourTitle");
@@ -81,10 +83,10 @@ Tour::Tour(QMainWindow& window, Workbench& workbench, Docks& docks)
 
     connect(back_, &QPushButton::clicked, this, [this] { goTo(step_ - 1); });
     connect(next_, &QPushButton::clicked, this,
-            [this] { step_ + 1 < std::ssize(tourSteps) ? goTo(step_ + 1) : workbench_.closeRecording(); });
-    connect(end, &QPushButton::clicked, &workbench, &Workbench::closeRecording);
-    connect(&workbench, &Workbench::recordingChanged, this, [this] {
-        if (workbench_.shownCapture() != capture_) {
+            [this] { step_ + 1 < std::ssize(tourSteps) ? goTo(step_ + 1) : selection_.closeRecording(); });
+    connect(end, &QPushButton::clicked, &selection, &Selection::closeRecording);
+    connect(&selection, &Selection::recordingChanged, this, [this] {
+        if (selection_.shownCapture() != capture_) {
             leave();
         }
     });
@@ -94,7 +96,7 @@ void Tour::start() {
     if (!capture_) {
         capture_ = readTourCapture();
     }
-    workbench_.showRecording(capture_);
+    selection_.showRecording(capture_);
     show();
     goTo(0);
 }
@@ -103,11 +105,9 @@ void Tour::goTo(int step) {
     step_ = step;
     const TourStep& shown = tourSteps.at(step);
     if (shown.token) {
-        workbench_.selectToken(TokenRef{.turn = 1, .token = *shown.token});
-    } else if (const auto row = workbench_.faults().rowOf(capture_)) {
-        workbench_.chooseFault(*row);
+        selection_.selectToken(TokenRef{.turn = 1, .token = *shown.token});
     } else {
-        workbench_.addCapture(capture_);
+        faults_.addCapture(capture_);
     }
     title_->setText(QString("Tour, %1 of %2\n%3").arg(step + 1).arg(tourSteps.size()).arg(shown.title));
     text_->setText(shown.text);

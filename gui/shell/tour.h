@@ -13,12 +13,13 @@ class QPushButton;
 namespace kvscope {
 
 class Docks;
-class Workbench;
+class FaultList;
+class Selection;
 
 class Tour : public QToolBar {
 public:
     // It takes a row under the window's tool bar, and is hidden until it starts.
-    Tour(QMainWindow& window, Workbench& workbench, Docks& docks);
+    Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& docks);
 
     void start();
 
@@ -27,7 +28,8 @@ private:
     void leave();
 
     QMainWindow& window_;
-    Workbench& workbench_;
+    Selection& selection_;
+    FaultList& faults_;
     Docks& docks_;
     SharedCapture capture_;
     int step_ = 0;

@@ -1,7 +1,7 @@
 #include "tools/error_plot.h"
 
-#include "theme.h"
-#include "wording.h"
+#include "common/wording.h"
+#include "widgets/theme.h"
 
 #include <QHelpEvent>
 #include <QPainter>

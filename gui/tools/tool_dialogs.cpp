@@ -1,14 +1,15 @@
 #include "tools/tool_dialogs.h"
 
+#include "common/wording.h"
 #include "error.h"
+#include "files.h"
+#include "state/model_state.h"
 #include "text/token_list.h"
 #include "tools/error_plot.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "widgets/widgets.h"
 
 #include <QBoxLayout>
-#include <QFileDialog>
+#include <QDialog>
 #include <QFormLayout>
 #include <QLabel>
 #include <QLineEdit>
@@ -19,9 +20,7 @@
 namespace kvscope {
 namespace {
 
-using Activity = Workbench::Activity;
-
-// Token ids and a button that starts a job, then its progress or failure. A subclass adds its fields and its result.
+// Has a field for token ids, a start button, and the progress or failure. A subclass adds its fields and its result.
 class ToolDialog : public QDialog {
 public:
     void start() {
@@ -35,22 +34,20 @@ public:
     }
 
     void done(int result) override {
-        if (isRunning()) {
-            workbench.stop();
-        }
+        request.cancel();
         QDialog::done(result);
     }
 
 protected:
-    ToolDialog(Workbench& bench, Activity activity, const QString& introduction, const QString& verb, QWidget* parent)
-        : QDialog(parent), workbench(bench), activity_(activity) {
+    ToolDialog(RequestSlot& slot, const ModelState& modelState, bool needsModel, const QString& introduction,
+               const QString& verb, QWidget* parent)
+        : QDialog(parent), request(slot), model(modelState) {
         setAttribute(Qt::WA_DeleteOnClose);
         tokens_->setObjectName("toolTokens");
         tokens_->setAccessibleName("Token ids");
         tokens_->setTabChangesFocus(true);
-        tokens_->setPlaceholderText(activity == Activity::Examining
-                                        ? "Optional: your own ids, to check against the model. 1, 2, 3"
-                                        : "The ids that the other engine was given. 1, 2, 3");
+        tokens_->setPlaceholderText(needsModel ? "The ids that the other engine was given. 1, 2, 3"
+                                               : "Optional: your own ids, to check against the model. 1, 2, 3");
         tokens_->setFixedHeight(2 * fontMetrics().lineSpacing() + 20);
         form->addRow(makeLabel("Token ids"), tokens_);
         QPushButton* startButton = makeButton("startTool", verb, "primary");
@@ -69,19 +66,18 @@ protected:
             column->addWidget(part);
         }
 
-        const auto refresh = [this, startButton, progress] {
-            startButton->setEnabled(activity_ == Activity::Comparing ? workbench.canSend()
-                                                                     : workbench.activity() == Activity::Idle);
-            progress->setVisible(isRunning());
+        const auto refresh = [this, needsModel, startButton, progress] {
+            startButton->setEnabled(!request.isRunning() && (needsModel ? model.isReady() : !model.isLoading()));
+            progress->setVisible(request.isRunning());
         };
-        connect(&workbench, &Workbench::activityChanged, this, refresh);
-        connect(&workbench, &Workbench::progressed, progress, &ProgressStrip::setProgress);
-        connect(&workbench, &Workbench::toolFailed, this, [this](const QString& message) {
-            if (isRunning()) {
-                failure_->setMessage(message);
-            }
+        connect(&model, &ModelState::activityChanged, this, refresh);
+        connect(&request, &RequestSlot::started, this, refresh);
+        connect(&request, &RequestSlot::progressed, progress, &ProgressStrip::setProgress);
+        connect(&request, &RequestSlot::ended, this, [this, refresh](const RequestEnded& ending) {
+            failure_->setMessage(ending.failure ? messageOf(*ending.failure) : "");
+            refresh();
         });
-        connect(progress->cancelButton(), &QPushButton::clicked, &workbench, &Workbench::stop);
+        connect(progress->cancelButton(), &QPushButton::clicked, &request, &RequestSlot::cancel);
         connect(startButton, &QPushButton::clicked, this, &ToolDialog::start);
         refresh();
         resize(780, 560);
@@ -91,15 +87,13 @@ protected:
     virtual void run(std::vector<TokenId> tokens) = 0;
     virtual void clearResult() = 0;
 
-    Workbench& workbench;
+    RequestSlot& request;
+    const ModelState& model;
     QVBoxLayout* column = new QVBoxLayout(this);
     QFormLayout* form = new QFormLayout;
     QLabel* verdict = makeWrappingLabel({}, "heading");
 
 private:
-    bool isRunning() const { return workbench.activity() == activity_; }
-
-    Activity activity_;
     QPlainTextEdit* tokens_ = new QPlainTextEdit;
     Banner* failure_ = new Banner("toolFailure", Banner::Kind::Failure);
 };
@@ -126,20 +120,22 @@ QString verdictOf(const DoctorReport& report) {
 
 class DoctorDialog : public ToolDialog {
 public:
-    DoctorDialog(Workbench& bench, const ModelChoice& model, QWidget* parent)
-        : ToolDialog(bench, Activity::Examining, "Looks for trouble in " + model.source + " before it stops an answer.",
+    DoctorDialog(RequestSlot& slot, const ModelState& modelState, const ModelChoice& choice, QWidget* parent)
+        : ToolDialog(slot, modelState, false, "Looks for trouble in " + choice.source + " before it stops an answer.",
                      "Check again", parent),
-          model_(model) {
+          choice_(choice) {
         setWindowTitle("Doctor");
         checks_->setFrameShape(QFrame::NoFrame);
         checks_->setWidgetResizable(true);
         column->addWidget(checks_, 1);
-        connect(&workbench, &Workbench::examined, this, &DoctorDialog::showReport);
+        request.on<DoctorReport>(this, [this](const DoctorReport& report) { showReport(report); });
     }
 
 private:
     void run(std::vector<TokenId> tokens) override {
-        workbench.examine(model_, tokens.empty() ? std::nullopt : std::optional(std::move(tokens)));
+        request.start(ExamineModel{choice_.source.toStdString(), model.engineOptionsFor(choice_),
+                                   tokens.empty() ? std::nullopt : std::optional(std::move(tokens))},
+                      "Reading the model’s files");
     }
 
     void clearResult() override {
@@ -174,29 +170,30 @@ private:
         verdict->setText(verdictOf(report));
     }
 
-    ModelChoice model_;
+    ModelChoice choice_;
     QScrollArea* checks_ = new QScrollArea;
 };
 
 class ComparisonDialog : public ToolDialog {
 public:
-    ComparisonDialog(Workbench& bench, QWidget* parent)
-        : ToolDialog(bench, Activity::Comparing,
+    ComparisonDialog(RequestSlot& slot, const ModelState& modelState, QWidget* parent)
+        : ToolDialog(slot, modelState, true,
                      "Finds the first position at which another engine’s logits part from those of the loaded model.",
                      "Compare", parent) {
         setWindowTitle("Compare logits");
         file_->setObjectName("logitsFile");
-        file_->setAccessibleName("Their logits");
+        file_->setAccessibleName("Their logits’ file");
         file_->setPlaceholderText("A .npy file with a row for each token");
         tolerance_->setObjectName("tolerance");
         tolerance_->setAccessibleName("Tolerance");
         tolerance_->setPlaceholderText(QString::number(defaultCompareTolerance));
         tolerance_->setFixedWidth(70);
         QPushButton* browse = makeButton("chooseLogits", "Choose…");
-        connect(browse, &QPushButton::clicked, this, &ComparisonDialog::chooseFile);
+        connect(browse, &QPushButton::clicked, this, [this] {
+            askForFile(this, "Their logits", "NumPy arrays (*.npy);;All files (*)",
+                       [this](const QString& file) { file_->setText(file); });
+        });
 
-        file_->setAccessibleName("Their logits’ file");
-        tolerance_->setAccessibleName("Tolerance");
         auto* row = new QHBoxLayout;
         row->addWidget(file_, 1);
         row->addWidget(browse);
@@ -207,18 +204,10 @@ public:
         setTabOrder(form->itemAt(0, QFormLayout::FieldRole)->widget(), file_);
         setTabOrder(file_, browse);
         setTabOrder(browse, tolerance_);
-        connect(&workbench, &Workbench::compared, this, &ComparisonDialog::showResult);
+        request.on<Comparison>(this, [this](const Comparison& comparison) { showResult(comparison); });
     }
 
 private:
-    void chooseFile() {
-        auto* dialog = new QFileDialog(this, "Their logits", {}, "NumPy arrays (*.npy);;All files (*)");
-        dialog->setAttribute(Qt::WA_DeleteOnClose);
-        dialog->setFileMode(QFileDialog::ExistingFile);
-        connect(dialog, &QFileDialog::fileSelected, file_, &QLineEdit::setText);
-        dialog->open();
-    }
-
     void run(std::vector<TokenId> tokens) override {
         if (tokens.empty() || file_->text().isEmpty()) {
             throw Error("Give the token ids, and the file with the other engine's logits for them.");
@@ -230,7 +219,8 @@ private:
             throw Error("The tolerance cannot be \"{}\". Give a number from 0 up, or nothing for the default.",
                         tolerance_->text().toStdString());
         }
-        workbench.compare(std::move(tokens), file_->text(), tolerance);
+        request.start(CompareLogits{std::move(tokens), pathFromUtf8(file_->text().toStdString()), tolerance},
+                      "Computing KVScope’s logits");
     }
 
     void clearResult() override {
@@ -241,7 +231,7 @@ private:
     void showResult(const Comparison& comparison) {
         verdict->setText(
             QString::fromStdString(comparison.summary + (comparison.fault ? '\n' + explain(*comparison.fault) : "")));
-        plot_->setComparison(comparison, std::ranges::max(workbench.model()->layerWindows));
+        plot_->setComparison(comparison, std::ranges::max(model.summary()->layerWindows));
     }
 
     QLineEdit* file_ = new QLineEdit;
@@ -251,18 +241,18 @@ private:
 
 }  // namespace
 
-void showDoctor(Workbench& workbench, const ModelChoice& model, QWidget* parent) {
+void showDoctor(RequestSlot& request, const ModelState& model, const ModelChoice& choice, QWidget* parent) {
     delete parent->findChild<QDialog*>("doctorDialog");  // it may be about another model
-    auto* dialog = new DoctorDialog(workbench, model, parent);
+    auto* dialog = new DoctorDialog(request, model, choice, parent);
     dialog->setObjectName("doctorDialog");
     dialog->show();
     dialog->start();
 }
 
-void showComparison(Workbench& workbench, QWidget* parent) {
+void showComparison(RequestSlot& request, const ModelState& model, QWidget* parent) {
     auto* dialog = parent->findChild<QDialog*>("comparisonDialog");
     if (dialog == nullptr) {
-        dialog = new ComparisonDialog(workbench, parent);
+        dialog = new ComparisonDialog(request, model, parent);
         dialog->setObjectName("comparisonDialog");
     }
     dialog->show();

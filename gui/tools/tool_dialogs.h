@@ -5,12 +5,13 @@ class QWidget;
 
 namespace kvscope {
 
-class Workbench;
+class ModelState;
+class RequestSlot;
 struct ModelChoice;
 
-// Starts at once. `model` need not be one that loads.
-void showDoctor(Workbench& workbench, const ModelChoice& model, QWidget* parent);
+// Starts the doctor at once. `choice` need not be a model that loads.
+void showDoctor(RequestSlot& request, const ModelState& model, const ModelChoice& choice, QWidget* parent);
 
-void showComparison(Workbench& workbench, QWidget* parent);
+void showComparison(RequestSlot& request, const ModelState& model, QWidget* parent);
 
 }  // namespace kvscope

@@ -7,7 +7,7 @@
 #include "inspector/record_budget.h"
 #include "inspector/timeline_plot.h"
 #include "main_window.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QApplication>
 #include <QCommandLineParser>
@@ -59,7 +59,7 @@ public:
     using Action = std::function<void(int frame)>;
 
     FrameBench(int positions, int recordsPerSecond, QSize size)
-        : window({.device = "cpu", .threads = 1}), engine(window.workbench(), layerCount, positions),
+        : window({}, std::unique_ptr<Backend>(&backend)), engine(window.state(), backend, layerCount, positions),
           recordsPerSecond_(recordsPerSecond) {
         window.resize(size);
         window.show();
@@ -112,12 +112,12 @@ public:
         lateFrames += late;
         allRecords_ += records_;
         fmt::print("| {} | {} | {} | {} | {:.0f} | {} | {:.1f} | {:.1f} | {} | {:.0f} |\n", name,
-                   window.workbench().conversation().rowCount(), engine.positions(), allRecords_,
-                   records_ / took.count(), frames_.size(), frames_[frames_.size() / 2], frames_.back(), late,
-                   residentMebibytes());
+                   window.state().conversation.rowCount(), engine.positions(), allRecords_, records_ / took.count(),
+                   frames_.size(), frames_[frames_.size() / 2], frames_.back(), late, residentMebibytes());
         std::fflush(stdout);
     }
 
+    test::ScriptedBackend& backend = *new test::ScriptedBackend;  // the window owns it
     MainWindow window;
     test::MadeUpEngine engine;
     std::int64_t lateFrames = 0;
@@ -176,7 +176,7 @@ void useChat(FrameBench& bench, int positions) {
                    : QTest::mouseMove(plot, placeAt(frame));
     });
     QTest::mouseRelease(plot, Qt::LeftButton);
-    window.workbench().selectToken(std::nullopt);
+    window.state().selection.selectToken(std::nullopt);
 
     phase("zooming the cache", [&](int frame) { zoomAndPoint(window.findChild<CacheMap*>(), frame); });
     QTest::keyClick(window.findChild<CacheMap*>(), Qt::Key_0);
@@ -193,7 +193,7 @@ void useChat(FrameBench& bench, int positions) {
             const int row = frame / 30 % layerCount;
             attention->setNotice({});
             attention->setWeights(rows, row);
-            window.workbench().highlights().set(Highlights::Source::Attention, {.weights = rows[row].weights});
+            window.state().highlights.set(Highlights::Source::Attention, {.weights = rows[row].weights});
         }
         zoomAndPoint(attention, frame);
     });

@@ -15,8 +15,6 @@
 
 using namespace kvscope;
 using namespace kvscope::test;
-using Activity = Workbench::Activity;
-
 namespace {
 
 constexpr const char* longQuestion = "Tell me, in as many words as it takes, all that there is to know about pages.";
@@ -25,10 +23,10 @@ class Chooser : public Driver {
 public:
     using Driver::Driver;
 
-    std::span<const Turn> candidates() const { return workbench.conversation().candidates(); }
+    std::span<const Turn> candidates() const { return state.conversation.candidates(); }
     TranscriptView* card(int number) const { return find<TranscriptView>(QString("candidate%1").arg(number)); }
     QRect areaOf(int number) const { return {card(number)->mapTo(&window, QPoint()), card(number)->size()}; }
-    int inspectedSequence() const { return workbench.inspectedStep().record->sequence; }
+    int inspectedSequence() const { return state.selection.inspectedStep().record->sequence; }
 
     void wantAnswers(int count) const {
         auto* box = find<QComboBox>("answerCount");
@@ -134,7 +132,7 @@ private Q_SLOTS:
         QVERIFY(second.seed == 2U && second.tokens.size() == 12 && second.text != user.candidates()[0].text);
         QCOMPARE(user.chatText(), longQuestion);
         user.clickToken(user.card(3), 0);
-        QVERIFY(user.workbench.selectedToken() && user.inspectedSequence() == 2);
+        QVERIFY(user.state.selection.selectedToken() && user.inspectedSequence() == 2);
         QVERIFY(user.find<QPushButton>("inspect3")->isChecked());
 
         if (byKey) {
@@ -146,9 +144,10 @@ private Q_SLOTS:
         QCOMPARE(user.turns()[1].text, second.text);
         QVERIFY(!user.card(2)->isVisible() && user.composer()->hasFocus());
         user.clickToken(user.find<TranscriptView>("transcript"), 1);
-        QVERIFY(user.workbench.selectedToken());
-        QCOMPARE(user.workbench.inspectedStep().record, second.tokens[user.workbench.selectedToken()->token].record);
-        QCOMPARE(user.workbench.conversation().messages("").back().content, second.text);
+        QVERIFY(user.state.selection.selectedToken());
+        QCOMPARE(user.state.selection.inspectedStep().record,
+                 second.tokens[user.state.selection.selectedToken()->token].record);
+        QCOMPARE(user.state.conversation.messages("").back().content, second.text);
         QVERIFY(user.ask("More"));
         QCOMPARE(user.candidates().size(), 3U);
         QVERIFY(user.candidates()[0].latestStep->cachedTokens >= 32);
@@ -183,8 +182,8 @@ private Q_SLOTS:
         QCOMPARE(user.inspectedSequence(), 2);
         QTest::mouseClick(user.card(2)->viewport(), Qt::LeftButton, {}, {2, 2});
         QCOMPARE(user.inspectedSequence(), 1);
-        const int position = user.workbench.inspectedStep().record->position;
-        QVERIFY(eventually([&] { return user.workbench.inspectedStep().record->position > position; }));
+        const int position = user.state.selection.inspectedStep().record->position;
+        QVERIFY(eventually([&] { return user.state.selection.inspectedStep().record->position > position; }));
         QTest::keyClick(user.composer(), Qt::Key_3, Qt::AltModifier);
         QVERIFY(eventually([&] { return user.inspectedSequence() == 2; }));
 
@@ -220,7 +219,7 @@ private Q_SLOTS:
         QVERIFY(startEndlessAnswers(user, 8));
         QVERIFY(!user.find<QWidget>("constraintEditor")->isVisible());
         const auto ended = std::ranges::find(user.candidates(), Finish::Eos, &Turn::finish);
-        QVERIFY(ended != user.candidates().end() && user.workbench.activity() == Activity::Answering);
+        QVERIFY(ended != user.candidates().end() && user.state.stream.isRunning());
         QVERIFY(!user.candidates()[user.inspectedSequence()].finish);
         const std::string text = ended->text;
         const auto* pages = user.find<PageView>();
@@ -235,34 +234,36 @@ private Q_SLOTS:
         Chooser user({.device = "cpu", .threads = 1, .chatTemplate = {.file = file}});
         user.wantAnswers(2);
         QVERIFY(user.open(fixtureModel("gemma3")) && user.ask("Look"));
-        QCOMPARE(user.workbench.faults().rowCount(), 2);
-        VERIFY_CONTAINS(user.workbench.faults().at(1).outcome.toStdString(), "Answer 2 stopped");
+        QCOMPARE(user.state.faults.rowCount(), 2);
+        VERIFY_CONTAINS(user.state.faults.at(1).outcome.toStdString(), "Answer 2 stopped");
         QCOMPARE(user.find<TranscriptView>("transcript")->faultText(), "Look");
         QTest::keySequence(user.card(2), QKeySequence::SelectAll);
         VERIFY_CONTAINS(user.card(2)->selectedText().toStdString(), "Fault: token_out_of_range");
 
         user.click("keep1");
         VERIFY_CONTAINS(user.chatText(), "Fault: token_out_of_range");
-        user.workbench.chooseFault(1);
+        user.state.faults.choose(1);
         VERIFY_CONTAINS(user.banner("recording"), "A recording of");
     }
 
     void aFaultSharedWithADiscardedCandidateComesForward() {
         Chooser user;
         QVERIFY(askFor(user, 2));
+        Capture capture = *user.candidates()[1].capture;
+        user.backend.takeOver();
+        user.click("regenerate");
         user.click("keep2");
-        Capture capture = *user.turns()[1].capture;
         Answer answer;
-        answer.text = user.turns()[1].text;
+        answer.text = "So far";
         answer.fault = capture.fault = Fault{.kind = FaultKind::NonFinite};
         answer.capture = std::make_shared<const Capture>(capture);
         for (answer.sequence = 0; answer.sequence < 2; ++answer.sequence) {
-            QVERIFY(!user.workbench.inspectsFault());
-            Q_EMIT user.workbench.bridge().candidateEnded(answer);
+            QVERIFY(!user.state.selection.inspectsFault());
+            user.deliver(answer);
         }
-        QVERIFY(user.workbench.inspectsFault());
-        QCOMPARE(user.workbench.faults().rowCount(), 1);
-        VERIFY_CONTAINS(user.workbench.faults().at(0).outcome.toStdString(), "The answer stopped there");
+        QVERIFY(user.state.selection.inspectsFault());
+        QCOMPARE(user.state.faults.rowCount(), 1);
+        VERIFY_CONTAINS(user.state.faults.at(0).outcome.toStdString(), "The answer stopped there");
     }
 
     void greedySamplingIsSaidToGiveIdenticalAnswers() {
@@ -299,7 +300,7 @@ private Q_SLOTS:
         QVERIFY(user.settle());
         QCOMPARE(user.find<QComboBox>("answerCount")->count(), 3);
         QCOMPARE(user.find<QComboBox>("answerCount")->currentText(), "3 answers");
-        const QStringList arguments = argumentsOf(user.workbench.engineOptionsFor({}));
+        const QStringList arguments = argumentsOf(user.state.model.engineOptionsFor({}));
         QVERIFY(arguments.contains("--parallel=3") && arguments.contains("--cache-tokens=256"));
         user.set("parallel", "0");
         user.click("applyEngine");
@@ -324,7 +325,7 @@ private Q_SLOTS:
         QCOMPARE(picture.pixelColor(pages->pointOf(2, shared)), theme().generated);
 
         QTest::mouseClick(pages->viewport(), Qt::LeftButton, {}, pages->pointOf(1, 0));
-        QVERIFY(!user.workbench.selectedToken() && user.inspectedSequence() == 1);
+        QVERIFY(!user.state.selection.selectedToken() && user.inspectedSequence() == 1);
         user.click("keep1");
         QVERIFY(!pages->isVisible());
 
@@ -364,7 +365,7 @@ private Q_SLOTS:
         user.click("newChat");
         QVERIFY(user.ask("Something else"));
         QVERIFY(!user.turns()[1].cacheMiss);
-        user.workbench.setChatSettings({.systemPrompt = "Be brief.", .answer = {.maxTokens = 2}});
+        user.state.settings.setChatSettings({.systemPrompt = "Be brief.", .answer = {.maxTokens = 2}});
         QVERIFY(user.ask("More"));
         VERIFY_CONTAINS(footer(), "The cache missed at token " +
                                       std::to_string(user.turns()[3].cacheMiss.value().token) +
@@ -415,12 +416,12 @@ private Q_SLOTS:
         user.click("openConstraint");
         QVERIFY(user.chooseFile(scratch_.write("regex.txt", "\xef\xbb\xbf"
                                                             "é+\r\n")));
-        QVERIFY(eventually([&] { return user.workbench.constraint()->text == "é+"; }));
+        QVERIFY(eventually([&] { return user.state.settings.constraint()->text == "é+"; }));
         user.click("closeConstraint");
         QCOMPARE(user.find<QPushButton>("constraintToggle")->text(), "Regex");
         user.click("constraintToggle");
         user.click("noConstraint");
-        QVERIFY(!user.workbench.constraint());
+        QVERIFY(!user.state.settings.constraint());
     }
 
     void constrainedTextIsVerbatimAndMarkedWhenCutOff() {
@@ -431,7 +432,7 @@ private Q_SLOTS:
         QCOMPARE(user.chatText(), "Hello\n\n**bold** `x`");
 
         user.clickToken(user.find<TranscriptView>("transcript"), 1);
-        const GeneratedToken& token = *user.workbench.inspectedStep().record->generated;
+        const GeneratedToken& token = *user.state.selection.inspectedStep().record->generated;
         const auto* logits = static_cast<LogitsModel*>(user.find<QTableView>("logitsTable")->model());
         QCOMPARE(logits->chosenRow(), 10);
         QVERIFY(logits->index(0, 0).data(LogitsModel::BlockedRole).toBool());
@@ -490,18 +491,18 @@ private Q_SLOTS:
 
         Chooser user;
         QVERIFY(drop(user.window, QUrl::fromLocalFile(pathText(file))));
-        QVERIFY(eventually([&] { return !user.workbench.hasFileJobs(); }));
+        QVERIFY(eventually([&] { return !user.state.captureFiles.isBusy(); }));
         QCOMPARE(user.banner("commandFailure"), "");
         VERIFY_CONTAINS(user.banner("recording"), "40 sequences ran side by side, and sequence 20 met the fault");
         auto* view = user.find<TranscriptView>("recordedTranscript");
         QCOMPARE(view->faultText(), "here");
         QVERIFY(eventually([&] { return view->viewport()->rect().contains(view->tokenRect({41, 1})); }));
-        const std::vector<Turn>& turns = user.workbench.recording().turns();
+        const std::vector<Turn>& turns = user.state.selection.recording().turns();
         QCOMPARE(turns[40].text.size(), 2U * (length - 2));
         QVERIFY(turns[0].text.size() < length);
         VERIFY_CONTAINS(turns[79].notices.at(0).toStdString(), "after 16 of its 1,998 tokens");
         QTest::keyClick(view, Qt::Key_Left);
-        QCOMPARE(user.workbench.selectedToken()->turn, 41);
+        QCOMPARE(user.state.selection.selectedToken()->turn, 41);
     }
 };
 

@@ -2,7 +2,7 @@
 #include "chat/chat_overlay.h"
 #include "chat/raw_view.h"
 #include "gui/window_driver.h"
-#include "inspector/inspection.h"
+#include "state/inspection.h"
 
 #include <QAccessible>
 #include <QClipboard>
@@ -255,7 +255,7 @@ private Q_SLOTS:
         QVERIFY(user.editor()->isVisible() && user.composer()->toPlainText().isEmpty());
         QCOMPARE(user.editor()->toPlainText(), tooLong);
 
-        user.workbench.newChat();
+        user.state.chat.newChat();
         QCOMPARE(user.composer()->toPlainText(), "");
         user.window.history().reopenLast();
         QVERIFY(eventually([&] { return !user.turns().empty(); }));
@@ -270,7 +270,7 @@ private Q_SLOTS:
         QCOMPARE(user.turns()[1].tokens.size(), 6U);
         press(user.view, 1, TurnCommand::Regenerate);
         QVERIFY(user.settle());
-        QCOMPARE(user.workbench.conversation().placeOf(1).count, 2);
+        QCOMPARE(user.state.conversation.placeOf(1).count, 2);
         VERIFY_CONTAINS(
             toolTipAt(user.view.viewport(), user.view.buttonRect(1, TurnCommand::Edit).center()).toStdString(), "(F2)");
 
@@ -293,8 +293,8 @@ private Q_SLOTS:
         ChatUser user;
         QVERIFY(user.begin("llama", 5, {"Hello there"}));
         QTest::mouseClick(user.view.viewport(), Qt::LeftButton, {}, user.characterOf(0, 7).center());
-        QVERIFY(user.workbench.selectedPromptToken());
-        const int position = user.workbench.selectedPromptToken()->position;
+        QVERIFY(user.state.selection.selectedPromptToken());
+        const int position = user.state.selection.selectedPromptToken()->position;
         const PromptToken token = user.turns()[1].prompts[0]->at(position);
         QVERIFY(token.message == 0 && token.begin <= 7 && 7 < token.end);
         QCOMPARE(colorBehind(user.view, user.characterOf(0, 7)), theme().tokenHighlight);
@@ -309,10 +309,10 @@ private Q_SLOTS:
         VERIFY_CONTAINS(toolTipAt(raw->viewport(), raw->cellRect(position).center()).toStdString(),
                         QString("position %1 · id %2").arg(position).arg(token.id).toStdString());
         QTest::keyClick(raw, Qt::Key_Left);
-        QCOMPARE(user.workbench.selectedPromptToken()->position, position - 1);
+        QCOMPARE(user.state.selection.selectedPromptToken()->position, position - 1);
         QTest::keyClick(raw, Qt::Key_End);
         QTest::mouseClick(raw->viewport(), Qt::LeftButton, {}, raw->cellRect(promptTokens + 2).center());
-        QVERIFY(user.workbench.selectedToken() == (TokenRef{.turn = 1, .token = 2}));
+        QVERIFY(user.state.selection.selectedToken() == (TokenRef{.turn = 1, .token = 2}));
     }
 
     void theRawViewCompletesPlainText() {
@@ -352,7 +352,7 @@ private Q_SLOTS:
         QCOMPARE(colorBehind(user.view, user.characterOf(0, 7)), bubble);
 
         user.click("tintPrompt");
-        QVERIFY(eventually([&] { return !user.workbench.inspection().findings().promptPredictions.empty(); }));
+        QVERIFY(eventually([&] { return !user.state.inspection.findings().promptPredictions.empty(); }));
         QVERIFY(colorBehind(user.view, user.characterOf(0, 7)) != bubble);
         VERIFY_CONTAINS(toolTipAt(user.view.viewport(), user.characterOf(0, 7).center()).toStdString(), "rank");
         user.click("tint");
@@ -363,7 +363,7 @@ private Q_SLOTS:
         ChatUser user;
         QVERIFY(user.begin("llama", 2, {"Hello there"}));
         const auto positionOf = [&user](int byte) {
-            return user.workbench.inspectedContext()->positionsOf({0, byte, byte + 1})->begin;
+            return user.state.selection.inspectedContext()->positionsOf({0, byte, byte + 1})->begin;
         };
         const auto shadeOf = [&user](int byte) { return colorBehind(user.view, user.characterOf(0, byte)).red(); };
         const int plain = shadeOf(0);
@@ -371,12 +371,12 @@ private Q_SLOTS:
         weights.weights[0] = 0.8F;  // the template's
         weights.weights[positionOf(0)] = 0.04F;
         weights.weights[positionOf(7)] = 0.16F;
-        user.workbench.highlights().set(Highlights::Source::Attention, weights);
+        user.state.highlights.set(Highlights::Source::Attention, weights);
         QVERIFY(shadeOf(7) < shadeOf(0) && shadeOf(0) < plain);
         VERIFY_CONTAINS(user.label("attentionNote"), "16%");
 
-        user.workbench.highlights().clear(Highlights::Source::Attention);
-        user.workbench.highlights().setRange(Highlights::Source::Hover, positionOf(7), positionOf(7) + 1);
+        user.state.highlights.clear(Highlights::Source::Attention);
+        user.state.highlights.setRange(Highlights::Source::Hover, positionOf(7), positionOf(7) + 1);
         QVERIFY(shadeOf(7) < plain);
         QCOMPARE(shadeOf(0), plain);
     }
@@ -392,9 +392,9 @@ private Q_SLOTS:
         QVERIFY(endsBeforeToken(39 - 16));  // the 16 tokens before the last are in the window of the step that drew it
         QVERIFY(user.find<QLabel>("windowNote")->isVisible());
         VERIFY_CONTAINS(user.label("windowNote"), "only the last 16 tokens");
-        user.workbench.selectToken(TokenRef{.turn = 1, .token = 20});
+        user.state.selection.selectToken(TokenRef{.turn = 1, .token = 20});
         QVERIFY(endsBeforeToken(20 - 16));
-        user.workbench.newChat();
+        user.state.chat.newChat();
         QVERIFY(user.view.marginMarks().empty());
     }
 
@@ -413,7 +413,7 @@ private Q_SLOTS:
         QCOMPARE(user.view.viewport()->grab().toImage().pixelColor(bar), theme().warning);
         VERIFY_CONTAINS(toolTipAt(user.view.viewport(), bar).toStdString(), "the context was full");
 
-        user.workbench.selectToken(TokenRef{.turn = 1, .token = 0});
+        user.state.selection.selectToken(TokenRef{.turn = 1, .token = 0});
         QVERIFY(user.view.marginMarks().empty() && !user.find<QLabel>("droppedNote")->isVisible());
     }
 };

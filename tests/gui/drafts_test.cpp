@@ -212,7 +212,7 @@ private Q_SLOTS:
         {
             FaultyChat user(home);
             for (const char* question : {"my secret picture", "another picture"}) {
-                user.workbench.newChat();
+                user.state.chat.newChat();
                 const fs::path file = user.fail(question);
                 const std::string time = listFaultCaptures(file.parent_path()).back().time;
                 captures.push_back(file.parent_path() / ("fault-" + time + '-' + question[0] + ".kvcap"));

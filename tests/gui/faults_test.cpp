@@ -2,12 +2,12 @@
 #include "capture/capture_file.h"
 #include "diagnose/npy.h"
 #include "faults/faults_panel.h"
-#include "faults/recording.h"
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
 #include "platform/system.h"
 #include "program_run.h"
+#include "state/recording.h"
 #include "tools/error_plot.h"
 
 #include <QApplication>
@@ -25,8 +25,8 @@ namespace {
 class FaultDriver : public Driver {
 public:
     explicit FaultDriver(EngineOptions options = {.device = "cpu", .threads = 1})
-        : Driver(std::move(options)), faultsTester_(const_cast<FaultList*>(&workbench.faults())),
-          recordingTester_(const_cast<Conversation*>(&workbench.recording())) {
+        : Driver(std::move(options)), faultsTester_(&state.faults),
+          recordingTester_(const_cast<Conversation*>(&state.selection.recording())) {
         fixAnswerLength(12);
     }
 
@@ -99,7 +99,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(user.report(), "<image_soft_token>");
         VERIFY_CONTAINS(user.report(), "limit 320");
         VERIFY_CONTAINS(user.report(), "Capture: ~/");
-        const SharedCapture capture = user.workbench.faults().at(0).capture;
+        const SharedCapture capture = user.state.faults.at(0).capture;
         QVERIFY(user.find<CacheMap>()->faultMark() == CacheMark{.position = *capture->fault->position});
         QCOMPARE(user.label("cacheSummary"), "no step was recorded before the fault");
         QCOMPARE(user.find<TranscriptView>("transcript")->faultText(), "my secret picture");
@@ -119,7 +119,7 @@ private Q_SLOTS:
         QVERIFY(!user.find<CacheMap>()->faultMark());
 
         user.clickFault(0);
-        QVERIFY(user.find<CacheMap>()->faultMark() && !user.workbench.shownCapture());
+        QVERIFY(user.find<CacheMap>()->faultMark() && !user.state.selection.shownCapture());
         user.click("newChat");
         user.clickFault(0);
         QCOMPARE(user.recordingView()->faultText(), "<image_soft_token>");
@@ -147,14 +147,14 @@ private Q_SLOTS:
         for (const LabScenario& scenario : labScenarios()) {
             user.choose("lab", QString::fromStdString(std::string(scenario.name)));
             QVERIFY(user.settle());
-            QCOMPARE(user.workbench.faults().rowCount(), row + 1);
-            const Capture& capture = *user.workbench.faults().at(row++).capture;
+            QCOMPARE(user.state.faults.rowCount(), row + 1);
+            const Capture& capture = *user.state.faults.at(row++).capture;
             const Fault& fault = *capture.fault;
             QVERIFY(fault.kind == scenario.expected);
             VERIFY_CONTAINS(user.report(), "Caught and recovered");
             VERIFY_CONTAINS(user.banner("recording"), scenario.name);
-            QCOMPARE(user.workbench.recording().turns().size(), 2 * capture.sequences.size());
-            QCOMPARE(user.workbench.faultToken()->turn / 2, fault.sequence);
+            QCOMPARE(user.state.selection.recording().turns().size(), 2 * capture.sequences.size());
+            QCOMPARE(user.state.selection.faultToken()->turn / 2, fault.sequence);
             const auto mark = user.find<CacheMap>()->faultMark();
             QVERIFY(mark && mark->layer == fault.layer && mark->position == slotOf(fault).value_or(*fault.position));
         }
@@ -178,8 +178,8 @@ private Q_SLOTS:
         user.choose("file", "openCaptureFile");
         QVERIFY(user.chooseFile(file));
         VERIFY_CONTAINS(user.banner("recording"), "answer.kvcap");
-        QCOMPARE(user.workbench.faults().rowCount(), 0);
-        VERIFY_CONTAINS(user.workbench.recording().turns()[0].text, "Hello");
+        QCOMPARE(user.state.faults.rowCount(), 0);
+        VERIFY_CONTAINS(user.state.selection.recording().turns()[0].text, "Hello");
 
         TranscriptView* view = user.recordingView();
         int token = 0;
@@ -187,8 +187,8 @@ private Q_SLOTS:
             ++token;
         }
         QTest::mouseClick(view->viewport(), Qt::LeftButton, {}, view->tokenRect({1, token}).center());
-        QVERIFY(user.workbench.selectedToken());
-        const StepRecord& step = *original.tokens[user.workbench.selectedToken()->token].record;
+        QVERIFY(user.state.selection.selectedToken());
+        const StepRecord& step = *original.tokens[user.state.selection.selectedToken()->token].record;
         QVERIFY(step.position < original.latestStep->position && user.find<CacheMap>()->layers() == step.layers);
         const auto* logits = static_cast<LogitsModel*>(user.find<QTableView>("logitsTable")->model());
         QCOMPARE(logits->index(logits->chosenRow(), LogitsModel::Id).data().toInt(), step.generated->chosen.id);
@@ -201,7 +201,7 @@ private Q_SLOTS:
         writeCapture(bareCapture(), file);
         FaultDriver user;
         QVERIFY(drop(user.window, QUrl::fromLocalFile(pathText(file))));
-        QVERIFY(eventually([&] { return !user.workbench.hasFileJobs(); }));
+        QVERIFY(eventually([&] { return !user.state.captureFiles.isBusy(); }));
         QCOMPARE(user.banner("commandFailure"), "");
         QCOMPARE(user.recordingView()->faultText(), "<img src=x>");
         VERIFY_CONTAINS(user.report(), "<i>");
@@ -233,7 +233,7 @@ private Q_SLOTS:
         QVERIFY(user.chooseFile(file));
         VERIFY_CONTAINS(user.banner("commandFailure"), "cut.kvcap");
         VERIFY_CONTAINS(user.banner("commandFailure"), "damaged");
-        QVERIFY(!user.workbench.shownCapture());
+        QVERIFY(!user.state.selection.shownCapture());
     }
 
     void theDoctorChecksTheModelAndTokenIds() {
@@ -254,7 +254,7 @@ private Q_SLOTS:
         user.click("startTool");
         user.click("cancelTool");
         QVERIFY(user.settle());
-        QVERIFY(user.workbench.canSend() && user.banner("toolFailure").empty());
+        QVERIFY(user.state.stream.canStart() && user.banner("toolFailure").empty());
     }
 
     void theDoctorIsOfferedForAModelThatDoesNotLoad() {
@@ -330,10 +330,10 @@ private Q_SLOTS:
         QStringList arguments;
         connect(&user.window, &MainWindow::restartRequested, [&](const QStringList& given) { arguments = given; });
         QVERIFY(user.open(fixtureModel("llama")) && user.ask("Hello"));
-        ModelSummary model = *user.workbench.model();
+        ModelSummary model = *user.state.model.summary();
         model.deviceName = "Spare";
         model.deviceFallback = "The GPU was lost.";
-        user.workbench.bridge().deliver({{.job = 1, .content = DeviceChanged{model}}});  // a job long superseded
+        user.deliver(DeviceChanged{model});
         VERIFY_CONTAINS(user.label("deviceLabel"), "Spare");
         QVERIFY(user.ask("More"));
         QCOMPARE(user.banner("deviceLost"), "The GPU was lost.");
@@ -348,13 +348,13 @@ private Q_SLOTS:
     void aLostNamedGpuOffersARestartToo() {
         FaultDriver user;
         QVERIFY(user.open(fixtureModel("llama")));
+        user.backend.takeOver();
         user.send("Hello");
         Capture capture = bareCapture();
         capture.fault = describeDeviceFailure(FaultKind::DeviceLost, "it fell off the bus.", "cuda:0", 0);
         const Answer answer{
             .finish = Finish::Fault, .fault = capture.fault, .capture = std::make_shared<const Capture>(capture)};
-        user.workbench.bridge().deliver({{.job = 2, .content = answer}});
-        user.workbench.bridge().abandon();
+        user.deliver(answer);
         VERIFY_CONTAINS(user.banner("deviceLost"), "fell off the bus");
         QVERIFY(user.find<QAbstractButton>("restart")->isVisible());
     }

@@ -71,7 +71,7 @@ public:
         return all;
     }
 
-    BranchPlace place(int turn) const { return workbench.conversation().placeOf(turn); }
+    BranchPlace place(int turn) const { return state.conversation.placeOf(turn); }
 
     QStringList listed(int role = Qt::DisplayRole) const {
         QStringList rows;

@@ -49,11 +49,11 @@ int streamUntilKilled(const fs::path& home) {
     if (!user.load()) {
         return 1;
     }
-    user.workbench.send("Go on for ever");
-    user.workbench.bridge().abandon();
+    user.backend.takeOver();
+    user.state.chat.send("Go on for ever");
     for (int step = 0;; ++step) {
         const StepRecord record{.position = step, .generated = GeneratedToken{.step = step, .text = "word "}};
-        Q_EMIT user.workbench.bridge().stepped({std::make_shared<const StepRecord>(record)});
+        user.deliver(std::make_shared<const StepRecord>(record));
         std::printf("%d\n", step + 1);
         if (std::fflush(stdout) != 0) {
             return 1;
@@ -75,27 +75,27 @@ private Q_SLOTS:
         QVERIFY(user.load() && user.ask("One") && user.ask("Two"));
         const Texts first = user.texts();
 
-        user.workbench.setChatSettings({.answer = {.sampling = {.seed = 2}, .maxTokens = 9, .ignoreEos = true}});
-        user.workbench.regenerateTurn(1);
+        user.state.settings.setChatSettings({.answer = {.sampling = {.seed = 2}, .maxTokens = 9, .ignoreEos = true}});
+        user.state.chat.regenerateTurn(1);
         QVERIFY(user.settle() && user.turns().size() == 2 && user.ask("Three"));
         const Texts second = user.texts();
         QVERIFY(user.place(1) == (BranchPlace{1, 2}) && second[1] != first[1]);
 
-        user.workbench.editMessage(1, "Mine");
+        user.state.chat.editMessage(1, "Mine");
         QCOMPARE(user.texts(), (Texts{"One", "Mine"}));
         QVERIFY(user.turns()[1].isEdited && user.turns()[1].tokens.empty());
-        user.workbench.switchBranch(1, -2);
+        user.state.chat.switchBranch(1, -2);
         QCOMPARE(user.texts(), first);
-        user.workbench.selectToken(TokenRef{3, 2});
-        user.workbench.switchBranch(1, 1);
+        user.state.selection.selectToken(TokenRef{3, 2});
+        user.state.chat.switchBranch(1, 1);
         QCOMPARE(user.texts(), second);
-        QVERIFY(!user.workbench.selectedToken());
+        QVERIFY(!user.state.selection.selectedToken());
 
-        user.workbench.editMessage(0, "Uno");
+        user.state.chat.editMessage(0, "Uno");
         QVERIFY(user.settle() && user.texts().size() == 2 && user.turns()[1].tokens.size() == 9);
-        user.workbench.switchBranch(0, 1);
+        user.state.chat.switchBranch(0, 1);
         QCOMPARE(user.turns()[0].text, "Uno");
-        user.workbench.switchBranch(0, -1);
+        user.state.chat.switchBranch(0, -1);
         QCOMPARE(user.texts(), second);
         VERIFY_CONTAINS(user.chatText(), "Three");
     }
@@ -104,14 +104,14 @@ private Q_SLOTS:
         Keeper user;
         QVERIFY(user.load() && user.ask("One") && user.ask("Two"));
         const Texts before = user.texts();
+        user.backend.takeOver();
         user.click("regenerate");
-        user.workbench.bridge().abandon();  // the worker's word on a Stop before the first token:
-        Q_EMIT user.workbench.bridge().answered({.finish = Finish::Cancelled});
+        user.deliver(Answer{.finish = Finish::Cancelled});  // as after a Stop before the first token
         QCOMPARE(user.texts(), before);
         QCOMPARE(user.place(3).count, 1);
 
         user.set("seed", "many");
-        user.workbench.editMessage(0, "Refused");
+        user.state.chat.editMessage(0, "Refused");
         QCOMPARE(user.texts(), before);
         QCOMPARE(user.place(0).count, 1);
         QCOMPARE(user.composer()->toPlainText(), "Refused");
@@ -119,12 +119,12 @@ private Q_SLOTS:
 
     void aKeptCandidatesRivalsBecomeItsSiblings() {
         Keeper user;
-        user.workbench.setAnswerCount(3);
+        user.state.settings.setAnswerCount(3);
         QVERIFY(user.load() && user.ask("One"));
         const Texts all = user.texts();
         user.click("keep2");
         QVERIFY(user.place(1) == (BranchPlace{1, 3}));
-        user.workbench.switchBranch(1, 1);
+        user.state.chat.switchBranch(1, 1);
         QCOMPARE(user.texts(), (Texts{"One", all[3]}));
     }
 
@@ -142,12 +142,12 @@ private Q_SLOTS:
             QTest::keyClicks(user.find<QPlainTextEdit>("systemPrompt"), "Be brief.");
             QVERIFY(user.ask("One") && user.ask("Two"));
             before = user.turns();
-            user.workbench.editMessage(1, "Mine");
-            user.workbench.switchBranch(1, -1);
+            user.state.chat.editMessage(1, "Mine");
+            user.state.chat.switchBranch(1, -1);
             QVERIFY(user.history.saveAndWait());
             const Home untouched;
             fs::copy(home.path(), untouched.path(), fs::copy_options::recursive);
-            user.workbench.continueAnswer(3);
+            user.state.steering.continueAnswer(3);
             QVERIFY(user.settle() && user.history.saveAndWait());
             continued = idsOf(user.turns()[3]);
             fs::copy(untouched.path(), home.path(), fs::copy_options::recursive | fs::copy_options::overwrite_existing);
@@ -175,13 +175,13 @@ private Q_SLOTS:
         for (int position = 0; position < answer.prompts[0]->size(); ++position) {
             QVERIFY(answer.prompts[0]->at(position) == before[3].prompts[0]->at(position));
         }
-        user.workbench.selectToken(TokenRef{3, 1});
+        user.state.selection.selectToken(TokenRef{3, 1});
         for (QDockWidget* dock : user.window.findChildren<QDockWidget*>()) {
             user.window.docks().bringForward(dock->objectName());
             QVERIFY(!dock->grab().isNull());  // each panel copes with a record that has no layers
         }
         QVERIFY(user.open(fixtureModel("llama")));
-        user.workbench.continueAnswer(3);
+        user.state.steering.continueAnswer(3);
         QVERIFY(user.settle() && continued.size() > before[3].tokens.size());
         QCOMPARE(idsOf(user.turns()[3]), continued);
     }
@@ -208,12 +208,12 @@ private Q_SLOTS:
         QVERIFY(user.ask("Short") && user.rest() && user.pick("Cities"));
         QCOMPARE(user.find<QLineEdit>("maxTokens")->text(), "64");
         QCOMPARE(user.find<QPlainTextEdit>("regexText")->toPlainText(), "[A-Z].*");
-        QCOMPARE(user.workbench.constraint()->text, "[A-Z].*");
+        QCOMPARE(user.state.settings.constraint()->text, "[A-Z].*");
         QVERIFY(user.list->hasFocus());
         user.click("newConversation");
-        QVERIFY(user.turns().empty() && user.workbench.chatSettings().systemPrompt == "Be brief.");
+        QVERIFY(user.turns().empty() && user.state.settings.chatSettings().systemPrompt == "Be brief.");
         QVERIFY(user.pick("Short"));
-        QVERIFY(!user.workbench.constraint() && user.workbench.chatSettings().systemPrompt.empty());
+        QVERIFY(!user.state.settings.constraint() && user.state.settings.chatSettings().systemPrompt.empty());
         user.set("topK", "many");
         QVERIFY(user.pick("Cities") && user.pick("Short"));
         QVERIFY(user.find<QLineEdit>("maxTokens")->text() == "3" && user.find<QLineEdit>("topK")->text().isEmpty());
@@ -236,22 +236,20 @@ private Q_SLOTS:
         QVERIFY(prompt->toPlainText() == "Be brief." && schema->toPlainText() == "{}");
         user.click("newConversation");
         QVERIFY(prompt->toPlainText() == "Rhyme." && user.find<QLineEdit>("topK")->text() == "7");
-        QCOMPARE(user.workbench.constraint().value().text, "{}");
+        QCOMPARE(user.state.settings.constraint().value().text, "{}");
         QVERIFY(user.rest() && bytesOf(cities) == firstVersion());
         QTest::keySequence(prompt, QKeySequence::Undo);
-        QCOMPARE(user.workbench.chatSettings().systemPrompt, "Be brief.");
+        QCOMPARE(user.state.settings.chatSettings().systemPrompt, "Be brief.");
     }
 
     void aFailureInMidAnswerKeepsWhatWasWritten() {
         const Home home;
         Keeper user(home.path());
         QVERIFY(user.load());
-        user.workbench.send("Go on");
-        EngineBridge& bridge = user.workbench.bridge();
-        bridge.abandon();
-        Q_EMIT bridge.stepped(
-            {std::make_shared<const StepRecord>(StepRecord{.generated = GeneratedToken{.text = "So far"}})});
-        Q_EMIT bridge.failed("Out of memory.");
+        user.backend.takeOver();
+        user.state.chat.send("Go on");
+        user.deliver(std::make_shared<const StepRecord>(StepRecord{.generated = GeneratedToken{.text = "So far"}}));
+        user.deliver(RequestEnded{Failure{.message = "Out of memory."}});
         QCOMPARE(user.texts(), (Texts{"Go on", "So far"}));
         VERIFY_CONTAINS(user.chatText(), "Out of memory.");
         QVERIFY(user.settle() && user.history.saveAndWait());
@@ -311,11 +309,11 @@ private Q_SLOTS:
         const fs::path file = home.put("cities.json", firstVersion());
         Keeper user(home.path());
         QVERIFY(user.pick("Cities"));
-        user.workbench.editMessage(1, "Mine");
+        user.state.chat.editMessage(1, "Mine");
         QVERIFY(user.history.saveAndWait());
         const std::string byHand = replaced(bytesOf(file), "Mine", "By hand");
         home.put("cities.json", byHand);
-        user.workbench.editMessage(1, "Mine again");
+        user.state.chat.editMessage(1, "Mine again");
         QVERIFY(user.history.saveAndWait() && bytesOf(file) == byHand && home.files().size() == 2);
     }
 
@@ -326,7 +324,7 @@ private Q_SLOTS:
         QVERIFY(user.load() && user.startEndlessAnswer("Endless"));
         std::string text;
         connect(
-            &user.workbench, &Workbench::conversationEnding, this, [&] { text += user.turns().back().text; },
+            &user.state.chat, &ChatState::conversationEnding, this, [&] { text += user.turns().back().text; },
             Qt::SingleShotConnection);
         QVERIFY(user.pick("Cities") && user.settle());
         QCOMPARE(user.turns().at(0).text, "Name a city.");
@@ -417,14 +415,14 @@ private Q_SLOTS:
         Keeper second(home.path());
         QVERIFY(second.pick("Cities"));
         VERIFY_CONTAINS(second.banner("historyNote"), "open in another");
-        second.workbench.switchBranch(1, 1);
+        second.state.chat.switchBranch(1, 1);
         QVERIFY(second.rest() && home.files().size() == 1);
         second.history.exportTo("cities.json", ExportFormat::Messages, pathText(home.path() / "out.json"));
         QVERIFY(second.rest());
         QCOMPARE(exportedMessages(home.path() / "out.json").back().content, "Quito.");
 
         const auto writeInFirst = [&] {
-            first.workbench.editMessage(1, "By the first");
+            first.state.chat.editMessage(1, "By the first");
             return first.history.saveAndWait();
         };
         if (firstHasLeft) {
@@ -432,7 +430,7 @@ private Q_SLOTS:
             first.click("newConversation");
             QVERIFY(first.rest());
         }
-        second.workbench.editMessage(1, "By the second");
+        second.state.chat.editMessage(1, "By the second");
         QVERIFY(second.rest() && (firstHasLeft || writeInFirst()));
         VERIFY_CONTAINS(second.banner("historyNote"), "Cities (copy)");
         QCOMPARE(home.files().size(), 2U);
@@ -491,7 +489,7 @@ private Q_SLOTS:
         home.put("cities.json", firstVersion());
         Keeper user(home.path());
         QVERIFY(user.pick("Cities"));
-        user.workbench.editMessage(1, "```c\nint cut");
+        user.state.chat.editMessage(1, "```c\nint cut");
         user.chooseFromMenu("exportMessages");
         QVERIFY(user.chooseFile(home.path() / "out.json") && user.rest());
         QVERIFY(

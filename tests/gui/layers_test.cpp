@@ -1,7 +1,7 @@
 // The Layers panel, and the inspections behind it.
 #include "gui/window_driver.h"
-#include "inspector/inspection.h"
 #include "inspector/layers_model.h"
+#include "state/inspection.h"
 
 #include <QTableView>
 
@@ -13,10 +13,12 @@ namespace {
 class LayersUser : public Driver {
 public:
     LayersUser() {
-        QObject::connect(&workbench.bridge(), &EngineBridge::inspected, &window, [this] { ++inspections; });
+        QObject::connect(&state.requests, &Requests::received, &window, [this](const Event& event) {
+            inspections += std::holds_alternative<SharedFindings>(event.content) ? 1 : 0;
+        });
     }
 
-    Inspection& inspection = workbench.inspection();
+    Inspection& inspection = state.inspection;
     QTableView* table = find<QTableView>("layersTable");
     QAbstractItemModel* layers = table->model();
     int inspections = 0;
@@ -65,14 +67,14 @@ private Q_SLOTS:
             QCOMPARE(user.cell(3, LayersModel::Rank), std::to_string(last.rank));
             VERIFY_CONTAINS(user.label("formingLayer"),
                             last.rank == 1 ? "is the likeliest from layer" : "ends at rank");
-            user.workbench.selectToken(TokenRef{3, token});
+            user.state.selection.selectToken(TokenRef{3, token});
             QTest::keyClick(user.find<TranscriptView>("transcript"), Qt::Key_Left);
         }
         QVERIFY(user.awaitLens());
 
         user.showPanel("Logits");
         const int before = user.inspections;
-        user.workbench.selectToken(TokenRef{1, 2});
+        user.state.selection.selectToken(TokenRef{1, 2});
         QVERIFY(user.ask("more"));
         QCOMPARE(user.inspections, before);
         QVERIFY(user.inspection.findings().lens.empty());
@@ -91,14 +93,14 @@ private Q_SLOTS:
             QVERIFY(!user.table->isColumnHidden(LayersModel::Difference));
             QCOMPARE(user.cell(2, LayersModel::Difference), "0");
         }
-        user.workbench.selectToken(TokenRef{1, 3});
+        user.state.selection.selectToken(TokenRef{1, 3});
         QVERIFY(user.awaitLens());
         QVERIFY(!user.inspection.findings().cacheCheck && !user.find<QLabel>("cacheVerdict")->isVisible());
     }
 
     void aCheckWithNoRoomLeavesTheLensAlone() {
         LayersUser user;
-        user.workbench.setEngineOptions({.device = "cpu", .threads = 1, .contextTokens = 64, .cacheTokens = 80});
+        user.state.model.setEngineOptions({.device = "cpu", .threads = 1, .contextTokens = 64, .cacheTokens = 80});
         user.showPanel("Layers");
         QVERIFY(user.chatWith("llama") && user.awaitLens());
         user.click("checkCache");
@@ -109,7 +111,7 @@ private Q_SLOTS:
 
     void aLiveInspectorWaitsForAPauseOrASelection() {
         LayersUser user;
-        user.workbench.setEngineOptions({.device = "cpu", .threads = 1, .onFull = OnFull::Shift});
+        user.state.model.setEngineOptions({.device = "cpu", .threads = 1, .onFull = OnFull::Shift});
         user.showPanel("Layers");
         QVERIFY(user.open(fixtureModel("llama")));
         user.fixAnswerLength(std::numeric_limits<int>::max());
@@ -118,14 +120,14 @@ private Q_SLOTS:
         VERIFY_CONTAINS(user.placeholder(), "waits for the answer to end");
         QCOMPARE(user.inspections, 0);
 
-        user.workbench.pause();
+        user.state.stream.setPaused(true);
         QVERIFY(user.awaitLens());
-        user.workbench.resume();
+        user.state.stream.setPaused(false);
         VERIFY_CONTAINS(user.placeholder(), "waits for the answer to end");
-        user.workbench.selectToken(TokenRef{1, 2});
+        user.state.selection.selectToken(TokenRef{1, 2});
         QVERIFY(user.awaitLens());
         QCOMPARE(user.inspection.position(), user.turns()[1].tokens[2].record->position);
-        QCOMPARE(user.workbench.activity(), Workbench::Activity::Answering);
+        QVERIFY(user.state.stream.isRunning());
     }
 
     void whatCannotBeInspectedSaysWhy() {
@@ -134,13 +136,13 @@ private Q_SLOTS:
         QVERIFY(eventually([&] { return !user.placeholder().empty(); }));
         VERIFY_CONTAINS(user.placeholder(), "none is loaded");
         QVERIFY(user.chatWith("gemma3") && user.awaitLens());
-        user.workbench.selectPromptToken({.turn = 1, .position = 0});
+        user.state.selection.selectPosition(*user.state.selection.inspectedContext(), 0);
         VERIFY_CONTAINS(user.placeholder(), "first token");
-        user.workbench.showRecording(user.turns()[1].capture);
+        user.state.selection.showRecording(user.turns()[1].capture);
         VERIFY_CONTAINS(user.placeholder(), "A recording");
-        user.workbench.closeRecording();
+        user.state.selection.closeRecording();
 
-        user.workbench.selectToken(TokenRef{1, 2});
+        user.state.selection.selectToken(TokenRef{1, 2});
         QVERIFY(user.open(fixtureModel("llama")));
         VERIFY_CONTAINS(user.placeholder(), "Another model");
         QVERIFY(user.open(fixtureModel("gemma3")) && user.awaitLens());

@@ -1,9 +1,9 @@
 // The model library in the real window, with a home folder and a hub of the test's own.
+#include "common/wording.h"
 #include "core/hub/hub_fixture.h"
 #include "gui/window_driver.h"
 #include "library/library_list.h"
 #include "library/library_view.h"
-#include "wording.h"
 
 #include <QElapsedTimer>
 #include <QSettings>
@@ -132,7 +132,7 @@ private Q_SLOTS:
         QCOMPARE(list->index(1, 0).data(LibraryList::FactsRole).toString(), "GGUF · Q4_K_M · Gemma 3 · LM Studio");
         QTest::keyClick(filter, Qt::Key_Return);
         QVERIFY(user.settle());
-        VERIFY_CONTAINS(user.workbench.model()->source, "small-Q4_K_M.gguf");
+        VERIFY_CONTAINS(user.state.model.summary()->source, "small-Q4_K_M.gguf");
         QVERIFY(!user.find<QDialog>("library")->isVisible());
         QVERIFY(hub_->server.takeRequests().empty());
     }
@@ -172,7 +172,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(row.data(Qt::ToolTipRole).toString().toStdString(), "&lt;b&gt;odd");
         VERIFY_CONTAINS(user.label("detailsName"), "<b>odd");
         VERIFY_CONTAINS(user.label("supportExplanation"), "<i>mamba");
-        QVERIFY(user.workbench.requestedChoice().source.isEmpty());
+        QVERIFY(user.state.model.requestedChoice().source.isEmpty());
         for (const QLabel* label : user.find<QDialog>("library")->findChildren<QLabel*>()) {
             QVERIFY2(label->textFormat() == Qt::PlainText, qPrintable(label->text()));
         }
@@ -223,7 +223,7 @@ private Q_SLOTS:
         QCOMPARE(user.row("acme/tiny:Q3_K_M").data(LibraryList::PresenceRole).toString(), "");
         user.click("loadModel");
         QVERIFY(user.settle());
-        QCOMPARE(user.workbench.model()->source, "acme/tiny:Q4_0");
+        QCOMPARE(user.state.model.summary()->source, "acme/tiny:Q4_0");
         QCOMPARE(user.banner("downloaded"), "");
     }
 
@@ -396,7 +396,7 @@ private Q_SLOTS:
         const ScratchFolder folder;
         std::filesystem::copy(fixturePath("models/adapters/llama"), folder.path() / "tuned");
         LibraryDriver user;
-        user.workbench.openModel(pathText(folder.path() / "tuned"));
+        user.state.model.open(pathText(folder.path() / "tuned"));
         QVERIFY(user.comesToShow("baseQuestion") && user.lookUp(hubId));
         user.click("download");
         user.closeLibrary();
@@ -406,7 +406,7 @@ private Q_SLOTS:
         }
         user.click(byBanner ? "loadDownloaded" : "loadModel");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(user.workbench.model().value()), "acme/tiny + tuned");
+        QCOMPARE(titleOf(user.state.model.summary().value()), "acme/tiny + tuned");
 
         user.choose("model", "showLibrary");
         QCOMPARE(user.find<QPushButton>("loadModel")->text(), "Load");
@@ -427,23 +427,23 @@ private Q_SLOTS:
         user.clickRow("base");
         user.click("loadModel");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(*user.workbench.model()), "base + tuned");
+        QCOMPARE(titleOf(*user.state.model.summary()), "base + tuned");
 
         // A question that is dismissed leaves nothing behind.
-        user.workbench.openModel(pathText(folder.path() / "tuned"));
+        user.state.model.open(pathText(folder.path() / "tuned"));
         QVERIFY(user.comesToShow("baseQuestion"));
         user.closeLibrary();
         user.choose("model", "showLibrary");
         user.click("loadModel");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(*user.workbench.model()), "base");
+        QCOMPARE(titleOf(*user.state.model.summary()), "base");
 
         user.choose("model", "showLibrary");
         QCOMPARE(user.row("base").data(LibraryList::PresenceRole).toString(), "Loaded");
         user.clickRow("tuned");
         user.click("applyToLoaded");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(*user.workbench.model()), "base + tuned");
+        QCOMPARE(titleOf(*user.state.model.summary()), "base + tuned");
     }
 };
 

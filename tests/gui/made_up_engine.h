@@ -1,9 +1,10 @@
-// Stands in for the worker with made-up events of a real model's shape, which go through EngineBridge::deliver.
+// Has a scripted backend give the window made-up events of a real model's shape.
 #pragma once
 
 #include "cache_layout.h"
+#include "gui/scripted_backend.h"
 #include "protocol/capture.h"
-#include "workbench.h"
+#include "state/window_state.h"
 
 #include <array>
 #include <cmath>
@@ -17,8 +18,9 @@ public:
     static constexpr int questionTokens = 6;
     static constexpr int slotBytes = 4096;
 
-    // The real worker has no model and refuses every job, so the bridge is silent except while this delivers.
-    MadeUpEngine(Workbench& workbench, int layers, int contextTokens) : workbench_(workbench) {
+    MadeUpEngine(WindowState& state, ScriptedBackend& backend, int layers, int contextTokens)
+        : state_(state), backend_(backend) {
+        backend.takeOver();
         model_ = {.name = "made-up",
                   .family = "Gemma 3",
                   .contextTokens = contextTokens,
@@ -30,7 +32,7 @@ public:
         for (int layer = 0; layer < layers; ++layer) {
             model_.layerWindows.push_back(layer % 6 == 5 ? 0 : windowTokens);
         }
-        queue(ModelLoaded{model_});
+        backend_.give(ModelLoaded{model_});
         deliver();
     }
 
@@ -39,23 +41,23 @@ public:
 
     void ask() {
         question_.clear();
-        const int row = workbench_.conversation().rowCount();
+        const int row = state_.conversation.rowCount();
         for (int index = 0; index < questionTokens; ++index) {
             addToContext(question_, row, index == 0 ? "Tell" : wordAt(positions()));
         }
-        workbench_.send(QString::fromStdString(question_));
+        state_.chat.send(QString::fromStdString(question_));
         answer_ = {.promptTokens = positions(), .cachedTokens = positions() - questionTokens};
     }
 
     void regenerate() {
         context_.resize(answer_.promptTokens);
-        workbench_.regenerate();
+        state_.chat.regenerate();
         answer_ = {.promptTokens = positions(), .cachedTokens = positions() - 1};
     }
 
-    // The next three do the worker's share, and their events wait for `deliver`.
+    // The next three do the engine's share, and their events wait for `deliver`.
     void layOut() {
-        queue(PromptLaidOut{.layout = {.ownTokens = context_, .model = model_.fingerprint}});
+        backend_.give(PromptLaidOut{.layout = {.ownTokens = context_, .model = model_.fingerprint}});
         capture_ = {.model = model_};
     }
 
@@ -81,9 +83,9 @@ public:
                        .generated = std::move(token),
                        .pages = pagesAt(position)});
         answer_.tokens.push_back(position + 1);
-        addToContext(answer_.text, workbench_.conversation().rowCount() - 1, word);
+        addToContext(answer_.text, state_.conversation.rowCount() - 1, word);
         capture_.steps.push_back({.draws = true, .feeds = {{.position = position, .count = 1, .record = record}}});
-        queue(record);
+        backend_.give(record);
         return record;
     }
 
@@ -96,19 +98,11 @@ public:
         Answer answer = answer_;
         answer.finish = Finish::Length;
         answer.capture = std::make_shared<const Capture>(std::exchange(capture_, {}));
-        queue(std::move(answer));
+        backend_.give(std::move(answer));
+        backend_.give(RequestEnded{});
     }
 
-    template <typename Content>
-    void queue(Content content) {
-        events_.push_back({workbench_.bridge().currentJob().value_or(0), std::move(content)});
-    }
-
-    void deliver() {
-        workbench_.bridge().blockSignals(false);
-        workbench_.bridge().deliver(std::exchange(events_, {}));
-        workbench_.bridge().blockSignals(true);
-    }
+    void deliver() { state_.requests.deliverEvents(); }
 
     void answerWhole(int tokens) {
         layOut();
@@ -165,14 +159,14 @@ private:
         return pages_;
     }
 
-    Workbench& workbench_;
+    WindowState& state_;
+    ScriptedBackend& backend_;
     ModelSummary model_;
     std::vector<PromptToken> context_;
     std::string question_;
     Answer answer_;
     Capture capture_;
     std::shared_ptr<const PageMap> pages_;
-    std::vector<WorkerEvent> events_;
 };
 
 }  // namespace kvscope::test

@@ -1,10 +1,10 @@
 // Opening, swapping, placing and unloading models and adapters in the real window.
 #include "capture/capture_file.h"
+#include "common/wording.h"
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
 #include "settings/option_text.h"
-#include "wording.h"
 
 #include <QComboBox>
 #include <QTableView>
@@ -89,20 +89,20 @@ private Q_SLOTS:
     void anAdapterStaysWithItsOwnModelOnly() {
         Driver user;
         QVERIFY(drop(user.window, QUrl::fromLocalFile(fixtureModel("adapters/llama"))) && user.settle());
-        QCOMPARE(user.workbench.model()->source, fixtureModel("llama").toStdString());
+        QCOMPARE(user.state.model.summary()->source, fixtureModel("llama").toStdString());
         QCOMPARE(user.find<QLineEdit>("lora")->text(), fixtureModel("adapters/llama"));
 
         QVERIFY(!user.open(fixtureModel("absent")));
         user.set("context", "100");
         user.click("applyEngine");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(*user.workbench.model()), "llama + llama");
+        QCOMPARE(titleOf(*user.state.model.summary()), "llama + llama");
 
         QVERIFY(user.open(fixtureModel("llama-linear")));  // which it would fit
         QVERIFY(!user.find<QAbstractButton>("adapterSwitch")->isVisible());
         user.click("applyEngine");
         QVERIFY(user.settle());
-        QCOMPARE(titleOf(*user.workbench.model()), "llama-linear");
+        QCOMPARE(titleOf(*user.state.model.summary()), "llama-linear");
     }
 
     void anAdapterThatDoesNotFitIsRefusedAndTheModelStays() {
@@ -112,7 +112,7 @@ private Q_SLOTS:
         user.click("applyEngine");
         QVERIFY(user.settle());
         QVERIFY(!user.banner("loadFailure").empty());
-        QVERIFY(user.workbench.canSend() && !user.workbench.adapter());
+        QVERIFY(user.state.stream.canStart() && !user.state.model.adapter());
     }
 
     void aRestartKeepsTheSplitAndTheAdapter() {
@@ -128,9 +128,9 @@ private Q_SLOTS:
         QVERIFY(user.open(fixtureModel("adapters/llama")) && user.ask("Hello"));
         user.choose("model", "unload");
         QVERIFY(user.settle());
-        QVERIFY(!user.workbench.bridge().hasModel() && !user.workbench.canSend());
+        QVERIFY(!user.state.model.summary() && !user.state.stream.canStart());
         QCOMPARE(user.label("deviceLabel"), "");
-        user.workbench.selectToken(TokenRef{1, 0});
+        user.state.selection.selectToken(TokenRef{1, 0});
         QCOMPARE(devicesShown(user), QStringList({"cpu", "cpu"}));
 
         user.click("loadAgain");
@@ -149,24 +149,24 @@ private Q_SLOTS:
         user.set("context", "100");
         user.click("applyEngine");
         QVERIFY(user.settle());
-        QCOMPARE(user.workbench.model().value().source, toUtf8(folder.path()));
+        QCOMPARE(user.state.model.summary().value().source, toUtf8(folder.path()));
     }
 
     void aModelFreedByAFailedLoadCanBeLoadedAgain() {
         Driver user;
         QVERIFY(user.open(fixtureModel("llama")));
-        user.workbench.setEngineOptions({.device = "cuda:99"});
-        QVERIFY(user.settle() && !user.workbench.model());
+        user.state.model.setEngineOptions({.device = "cuda:99"});
+        QVERIFY(user.settle() && !user.state.model.summary());
         VERIFY_CONTAINS(user.banner("unloaded"), "is unloaded");
         user.click("loadAgain");
-        QCOMPARE(user.workbench.requestedChoice().source, fixtureModel("llama"));
+        QCOMPARE(user.state.model.requestedChoice().source, fixtureModel("llama"));
     }
 
     void anAdapterWhoseRemovalFailsKeepsItsSwitch() {
         const ScratchFolder folder;
         std::filesystem::copy(fixturePath("models/llama"), folder.path());
         Driver user;
-        user.workbench.openModel(pathText(folder.path()), fixtureModel("adapters/llama"));
+        user.state.model.open(pathText(folder.path()), fixtureModel("adapters/llama"));
         QVERIFY(user.settle());
         std::filesystem::remove(folder.path() / "config.json");
         user.choose("model", "removeAdapter");
@@ -180,21 +180,21 @@ private Q_SLOTS:
         user.fixAnswerLength(3);
         QVERIFY(user.open(fixtureModel("llama")) && user.ask("Hello"));
         const SharedCapture old = user.turns().at(1).capture;
-        user.workbench.regenerate();
+        user.state.chat.regenerate();
         QVERIFY(user.open(fixtureModel("gemma3")));
         QVERIFY(user.turns().at(1).capture == old && user.turns().at(1).tokens.size() == 3);
 
         user.set("temperature", "warm");
         user.click("regenerate");
         QVERIFY(user.turns().at(1).capture == old);
-        QVERIFY(user.workbench.liveAnswer() == nullptr);  // another model wrote it
+        QVERIFY(user.state.selection.liveAnswer() == nullptr);  // another model wrote it
     }
 
     void anotherModelInMidAnswerStopsItAndTokenizesTheChatAfresh() {
         Driver user({.device = "cpu", .threads = 1, .cache = CacheMode::Off});
         user.fixAnswerLength(20);
         QVERIFY(user.open(fixtureModel("llama")));
-        connect(&user.workbench.bridge(), &EngineBridge::stepped, this, [&] {
+        connect(&user.state.stream, &AnswerStream::stepped, this, [&] {
             if (user.turns().size() == 2 && user.turns()[1].tokens.size() >= 12) {
                 QVERIFY(drop(user.window, QUrl::fromLocalFile(fixtureModel("gemma3"))));
             }
@@ -202,18 +202,20 @@ private Q_SLOTS:
         QVERIFY(user.ask("Hello"));
         const Turn stopped = user.turns().at(1);
         QVERIFY(stopped.finish == Finish::Cancelled && !stopped.tokens.empty());
-        QCOMPARE(user.workbench.model()->name, "gemma3");
+        QCOMPARE(user.state.model.summary()->name, "gemma3");
         QVERIFY(user.ask("More"));
         QCOMPARE(user.turns().at(1).text, stopped.text);
 
         // The prompt is that of an engine which never saw the first model.
-        std::vector<Message> messages = user.workbench.conversation().messages({});
+        std::vector<Message> messages = user.state.conversation.messages({});
         messages.pop_back();
-        EngineBridge bridge;
+        Requests requests(startLocalBackend());
+        RequestSlot load(requests);
+        RequestSlot generation(requests);
         std::optional<Answer> expected;
-        connect(&bridge, &EngineBridge::answered, [&](const Answer& answer) { expected = answer; });
-        connect(&bridge, &EngineBridge::loadEnded, [&] { bridge.answer(messages, {.maxTokens = 1}); });
-        bridge.load(fixtureModel("gemma3"), {.device = "cpu", .threads = 1});
+        generation.on<Answer>(this, [&](const Answer& answer) { expected = answer; });
+        load.start(LoadModel{fixtureModel("gemma3").toStdString(), {.device = "cpu", .threads = 1}});
+        generation.start(Generate{.prompt = messages, .options = {.maxTokens = 1}});
         QVERIFY(eventually([&] { return expected.has_value(); }));
         const auto promptOf = [](const SharedCapture& capture) {
             const CapturedSequence& sequence = capture->sequences.front();
@@ -240,7 +242,7 @@ private Q_SLOTS:
         QVERIFY(user.open(fixtureModel("gemma3")));
         Capture capture = readCapture(fixturePath("captures/version-1.kvcap"));
         capture.model.layerDevices.clear();
-        user.workbench.addCapture(std::make_shared<const Capture>(capture));
+        user.state.faults.addCapture(std::make_shared<const Capture>(capture));
         QVERIFY(!devicesShown(user).isEmpty());
         QCOMPARE(devicesShown(user).join(""), "");
     }
@@ -249,10 +251,10 @@ private Q_SLOTS:
         Driver user;
         user.fixAnswerLength(2);
         QVERIFY(user.open(fixtureModel("llama")));
-        ModelSummary model = *user.workbench.model();
+        ModelSummary model = *user.state.model.summary();
         model.placement = "One layer did not fit.";
         model.notes = {"A tensor is not used.", "A parameter is not applied."};
-        user.workbench.bridge().deliver({{.job = 0, .content = ModelLoaded{model}}});
+        user.deliver(ModelLoaded{model});
         QVERIFY(user.ask("Hello"));
         user.click("newChat");
         QCOMPARE(user.banner("placement"),
@@ -284,7 +286,7 @@ private Q_SLOTS:
         user.click("applyEngine");
         QVERIFY(user.settle());
         QCOMPARE(devicesShown(user), QStringList(4, "cuda:1"));
-        user.workbench.selectToken(TokenRef{1, 0});
+        user.state.selection.selectToken(TokenRef{1, 0});
         QCOMPARE(devicesShown(user), split);
     }
 };

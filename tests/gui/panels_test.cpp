@@ -4,7 +4,7 @@
 #include "inspector/logits_model.h"
 #include "settings/option_text.h"
 #include "support/test_support.h"
-#include "theme.h"
+#include "widgets/theme.h"
 
 #include <QAbstractItemModelTester>
 #include <QApplication>

@@ -4,7 +4,7 @@
 #include "inspector/cache_map.h"
 #include "library/library.h"
 #include "shell/desktop_theme.h"
-#include "shell/startup.h"
+#include "startup.h"
 
 #include <QAccessible>
 #include <QDBusConnection>
@@ -178,7 +178,7 @@ private Q_SLOTS:
 
     void noKeyIsAmbiguous() {
         Driver user;
-        user.workbench.setAnswerCount(3);
+        user.state.settings.setAnswerCount(3);
         QVERIFY(answerSomething(user));
         const QStringList keys = claimedKeys(user.window);
         for (const char* key : {"Ctrl+N", "Ctrl+R", "Ctrl+L", "Ctrl+Shift+O", "Ctrl+O", "Ctrl+G", "Ctrl+,", "Ctrl+J",
@@ -202,7 +202,7 @@ private Q_SLOTS:
     void commandsFollowWhatIsPossible() {
         Driver user;
         press("Alt+Left");
-        QVERIFY(!user.workbench.selectedToken());
+        QVERIFY(!user.state.selection.selectedToken());
         press("Alt+I");
         QVERIFY(eventually([&] { return user.find<QMenu>("inspectMenu")->isVisible(); }));
         QVERIFY(!user.find<QAction>("selectPrevious")->isEnabled());
@@ -214,7 +214,7 @@ private Q_SLOTS:
         press("Alt+Left");
         QCOMPARE(user.label("inspecting"), "Token 7 of 8");
         press("Esc");
-        QVERIFY(!user.workbench.selectedToken());
+        QVERIFY(!user.state.selection.selectedToken());
 
         QTest::keyClicks(user.composer(), "twice");
         for (const char* entry : {"selectAllText", "cutText", "pasteText", "pasteText"}) {
@@ -362,14 +362,14 @@ private Q_SLOTS:
             const Run first(preferences(),
                             {.model = fixtureModel("llama"),
                              .engine = {.device = "cpu", .adapter = adapter, .threads = "1", .contextTokens = "200"}});
-            QVERIFY(first.settle() && first.workbench.model());
+            QVERIFY(first.settle() && first.state.model.summary());
             QVERIFY(!first.open(fixtureModel("no-such-model")));
         }
         {
             const Run second(preferences());
-            QVERIFY(second.settle() && second.workbench.adapter());
-            QCOMPARE(second.workbench.currentChoice().source, fixtureModel("llama"));
-            QCOMPARE(second.workbench.model()->contextTokens, 200);
+            QVERIFY(second.settle() && second.state.model.adapter());
+            QCOMPARE(second.state.model.currentChoice().source, fixtureModel("llama"));
+            QCOMPARE(second.state.model.summary()->contextTokens, 200);
         }
         const StartPlan withFlag = planStart({.engine = {.contextTokens = "99"}}, preferences());
         QVERIFY(withFlag.reasonToWait.isEmpty() && withFlag.engine.threads == 1 && withFlag.engine.contextTokens == 99);
@@ -388,7 +388,7 @@ private Q_SLOTS:
         const auto adviceOf = [](Run& user) { return user.window.deviceAdvice().message().toStdString(); };
         {
             Run first(preferences(), request);
-            QVERIFY(first.settle() && first.workbench.model());
+            QVERIFY(first.settle() && first.state.model.summary());
             VERIFY_CONTAINS(adviceOf(first), "cuBLAS was not found. The GPU works without");
             first.click("stopDeviceAdvice");
         }
@@ -404,7 +404,7 @@ private Q_SLOTS:
             second.click("applyEngine");
             QVERIFY(second.settle());
             QCOMPARE(adviceOf(second), "");
-            VERIFY_CONTAINS(second.workbench.model()->deviceDetail, ", cuBLAS");
+            VERIFY_CONTAINS(second.state.model.summary()->deviceDetail, ", cuBLAS");
         }
         QCOMPARE(pathText(planStart({.model = "other"}, preferences()).engine.cublasFolder), cublas);
         QCOMPARE(pathText(planStart({}, preferences()).engine.cublasFolder), cublas);
@@ -421,12 +421,12 @@ private Q_SLOTS:
             QVERIFY(failing.settle() && !failing.banner("loadFailure").empty());
         }
         const Run next(preferences());
-        QVERIFY(next.workbench.activity() == Workbench::Activity::Idle);
+        QVERIFY(next.isIdle());
         VERIFY_CONTAINS(next.banner("lastModel"), "did not finish loading");
         std::filesystem::remove(model.path() / "config.json");
         model.copyFrom(fixturePath("models/llama"));
         next.click("loadLastModel");
-        QVERIFY(next.settle() && next.workbench.model() && next.banner("lastModel").empty());
+        QVERIFY(next.settle() && next.state.model.summary() && next.banner("lastModel").empty());
 
         QCOMPARE(planStart({}, preferences()).reasonToWait, "");
         VERIFY_CONTAINS(planStart({.followsCrash = true}, preferences()).reasonToWait.toStdString(), "unexpectedly");
@@ -533,7 +533,7 @@ private Q_SLOTS:
         QCOMPARE(modelCatalogue().front().model.source, starterModel);
         VERIFY_CONTAINS(user.find<QAbstractButton>("starter")->text().toStdString(), "MiB");
         user.click("starter");
-        QCOMPARE(user.workbench.requestedChoice().source, starterModel);
+        QCOMPARE(user.state.model.requestedChoice().source, starterModel);
     }
 
     void theTourShowsARecordedFaultWithoutAModel() {
@@ -545,7 +545,7 @@ private Q_SLOTS:
         user.click("takeTour");
         VERIFY_CONTAINS(user.banner("recording"), "A recording of SmolLM2-135M-Instruct, altered");
         QVERIFY(pointsAt(user.window.centralWidget()));
-        const Capture& capture = *user.workbench.shownCapture();
+        const Capture& capture = *user.state.selection.shownCapture();
         QCOMPARE(capture.model.source.find('/'), std::string::npos);
 
         press("Space");
@@ -559,18 +559,18 @@ private Q_SLOTS:
             user.click("tourNext");
             QVERIFY2(isInView(user, panel) && pointsAt(user.find<QDockWidget>(panel)), panel);
         }
-        QVERIFY(user.workbench.inspectsFault());
+        QVERIFY(user.state.selection.inspectsFault());
         QVERIFY(capture.fault->kind == FaultKind::NonFinite);
         user.click("tourBack");
         user.click("tourNext");
-        QCOMPARE(user.workbench.faults().rowCount(), 1);
+        QCOMPARE(user.state.faults.rowCount(), 1);
         user.click("tourNext");
         QVERIFY(!user.find<QWidget>("tour")->isVisible() && !pointsAt(user.find<QDockWidget>("Faults")));
         QVERIFY(user.find<QAbstractButton>("starter")->isVisible());
 
         user.choose("help", "startTour");
         press("Esc");
-        QVERIFY(!user.find<QWidget>("tour")->isVisible() && !user.workbench.shownCapture());
+        QVERIFY(!user.find<QWidget>("tour")->isVisible() && !user.state.selection.shownCapture());
     }
 };
 

@@ -1,13 +1,13 @@
 // The timeline, the cache's zoom and the attention map in the real window, and the bound on step records.
+#include "common/wording.h"
 #include "gui/window_driver.h"
 #include "inspector/attention_map.h"
 #include "inspector/cache_map.h"
-#include "inspector/inspection.h"
 #include "inspector/record_budget.h"
 #include "inspector/step_csv.h"
 #include "inspector/timeline_plot.h"
 #include "made_up_engine.h"
-#include "wording.h"
+#include "state/inspection.h"
 
 #include <QComboBox>
 #include <QTemporaryDir>
@@ -116,7 +116,7 @@ private Q_SLOTS:
 
     void scrubbingShowsPastStepsAcrossAnswers() {
         Driver app;
-        MadeUpEngine engine(app.workbench, 6, 512);
+        MadeUpEngine engine(app.state, app.backend, 6, 512);
         bringForward(app, "Timeline");
         for (int answer = 0; answer < 2; ++answer) {
             engine.ask();
@@ -124,7 +124,7 @@ private Q_SLOTS:
         }
         auto* plot = app.find<TimelinePlot>();
         const auto shows = [&](int turn, int token) {
-            return app.workbench.selectedToken() == TokenRef{turn, token} &&
+            return app.state.selection.selectedToken() == TokenRef{turn, token} &&
                    app.find<CacheMap>()->record() == app.turns()[turn].tokens[token].record;
         };
         QTest::mousePress(plot, Qt::LeftButton, {}, plot->placeOf(StepMeasure::Entropy, 3));
@@ -217,7 +217,7 @@ private Q_SLOTS:
 
     void stepsAreExportedAndAFailedWriteIsShown() {
         Driver app;
-        MadeUpEngine engine(app.workbench, 6, 512);
+        MadeUpEngine engine(app.state, app.backend, 6, 512);
         bringForward(app, "Timeline");
         QVERIFY(!app.find<QPushButton>("exportSteps")->isEnabled());
         engine.ask();
@@ -239,7 +239,7 @@ private Q_SLOTS:
 
     void theCacheZoomsToSingleSlotsAndPans() {
         Driver app;
-        MadeUpEngine engine(app.workbench, 6, 4096);
+        MadeUpEngine engine(app.state, app.backend, 6, 4096);
         engine.ask();
         engine.layOut();
         const auto write = [&](int tokens) {
@@ -262,11 +262,11 @@ private Q_SLOTS:
         VERIFY_CONTAINS(map->readout().toStdString(),
                         QString("L5 · position %1 “%2” · page %3, slot %4")
                             .arg(position)
-                            .arg(visibleToken(app.workbench.inspectedContext()->labelAt(position)))
+                            .arg(visibleToken(app.state.selection.inspectedContext()->labelAt(position)))
                             .arg(position / 16)
                             .arg(position % 16)
                             .toStdString());
-        QVERIFY(app.workbench.highlights().of(Source::Hover) == (Highlights::Weights{position, {1}}));
+        QVERIFY(app.state.highlights.of(Source::Hover) == (Highlights::Weights{position, {1}}));
 
         const int first = map->positionsInView().begin;
         const QPoint twoSlotsLeft = place - 2 * (map->pointOf(5, 1) - map->pointOf(5, 0));
@@ -284,7 +284,7 @@ private Q_SLOTS:
         QVERIFY(map->positionsInView().begin <= 1604 && 1604 < map->positionsInView().end);
 
         leave(surface);
-        QVERIFY(map->readout().isEmpty() && app.workbench.highlights().of(Source::Hover).weights.empty());
+        QVERIFY(map->readout().isEmpty() && app.state.highlights.of(Source::Hover).weights.empty());
         app.click("cacheZoomFit");
         QCOMPARE(map->positionsInView().begin, 0);
         const int fitted = countOf(map->positionsInView());
@@ -299,7 +299,7 @@ private Q_SLOTS:
         QVERIFY(app.open(fixtureModel("llama")));
         app.fixAnswerLength(4);
         QVERIFY(app.ask("Hi"));
-        const Findings& findings = app.workbench.inspection().findings();
+        const Findings& findings = app.state.inspection.findings();
         auto* map = app.find<CacheMap>();
         QVERIFY(findings.norms.empty());
         hoverAt(map->viewport(), map->pointOf(1, 2));
@@ -317,15 +317,15 @@ private Q_SLOTS:
         QVERIFY(app.open(fixtureModel("gemma3")));
         app.fixAnswerLength(24);
         QVERIFY(app.ask("Hello there"));
-        const Findings& findings = app.workbench.inspection().findings();
-        const Highlights::Weights& onText = app.workbench.highlights().of(Source::Attention);
+        const Findings& findings = app.state.inspection.findings();
+        const Highlights::Weights& onText = app.state.highlights.of(Source::Attention);
         auto* map = app.find<AttentionMap>();
         const auto isReady = [&] { return map->notice().isEmpty() && !map->rows().empty(); };
         QVERIFY(findings.attention.empty());
 
         bringForward(app, "Attention");
         QVERIFY(eventually(isReady));
-        QCOMPARE(map->rows().size(), app.workbench.model()->layerWindows.size() + 1);
+        QCOMPARE(map->rows().size(), app.state.model.summary()->layerWindows.size() + 1);
         QVERIFY(std::abs(std::accumulate(onText.weights.begin(), onText.weights.end(), 0.0) - 1) < 1e-4);
 
         QTest::mouseClick(map->viewport(), Qt::LeftButton, {}, map->pointOf(1, 0));
@@ -338,17 +338,17 @@ private Q_SLOTS:
 
         const auto most = std::ranges::max_element(layer.heads[1]);
         const int position = layer.first + static_cast<int>(most - layer.heads[1].begin());
-        const QString token = visibleToken(app.workbench.inspectedContext()->labelAt(position));
+        const QString token = visibleToken(app.state.selection.inspectedContext()->labelAt(position));
         VERIFY_CONTAINS(app.label("mostAttended"), ("attended: “" + token + "” " + weightText(*most)).toStdString());
         QCOMPARE(map->viewport()->grab().toImage().pixelColor(map->pointOf(2, position)), map->colorOf(*most));
         hoverAt(map->viewport(), map->pointOf(2, position));
         QCOMPARE(map->readout(),
                  QString("H1 · position %1 “%2” · weight %3").arg(countText(position), token, weightText(*most)));
 
-        app.workbench.selectToken(app.workbench.tokenBeside(-3));
+        app.state.selection.selectToken(app.state.selection.tokenBeside(-3));
         QVERIFY(eventually([&] { return isReady() && onText.first == layer.first - 3; }));
         bringForward(app, "Logits");
-        QVERIFY(onText.weights.empty() && app.workbench.highlights().of(Source::Hover).weights.empty());
+        QVERIFY(onText.weights.empty() && app.state.highlights.of(Source::Hover).weights.empty());
     }
 
     void oneHeavyPositionAmongManyInAPixelIsDrawnAndPointedAt() {
@@ -375,7 +375,7 @@ private Q_SLOTS:
         constexpr std::int64_t leastRecordBytes = layers * (sizeof(LayerRecord) + sizeof(PositionRange));
         constexpr int answerTokens = recordBudgetBytes / leastRecordBytes / 3;
         Driver app;
-        MadeUpEngine engine(app.workbench, layers, 4096);
+        MadeUpEngine engine(app.state, app.backend, layers, 4096);
         std::vector<std::weak_ptr<const StepRecord>> whole;
         for (int answer = 0; answer < 4; ++answer) {
             answer % 2 == 0 ? engine.ask() : engine.regenerate();
@@ -396,7 +396,7 @@ private Q_SLOTS:
         QVERIFY(oldest.record->layers.empty() && oldest.record->generated->top.empty() && !app.turns()[1].capture);
         QVERIFY(oldest.record->generated->chosen.probability > 0 && oldest.record->seconds == 0.02);
         QCOMPARE(cacheBytesAt(oldest), std::uint64_t{layers} * pageTokens * MadeUpEngine::slotBytes);
-        app.workbench.selectToken(TokenRef{1, 0});
+        app.state.selection.selectToken(TokenRef{1, 0});
         QCOMPARE(app.label("cacheSummary"), "not kept for this step");
     }
 };

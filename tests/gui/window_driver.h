@@ -3,9 +3,10 @@
 
 #include "chat/transcript_view.h"
 #include "files.h"
+#include "gui/scripted_backend.h"
 #include "main_window.h"
 #include "support/test_support.h"
-#include "widgets.h"
+#include "widgets/widgets.h"
 
 #include <QAbstractButton>
 #include <QAbstractItemModelTester>
@@ -69,15 +70,27 @@ private:
 class Driver : private DataHome {
 public:
     explicit Driver(EngineOptions options = {.device = "cpu", .threads = 1}, const std::filesystem::path& home = {})
-        : DataHome(home), window(std::move(options)), tester_(const_cast<Conversation*>(&workbench.conversation())) {
+        : DataHome(home), window(std::move(options), std::unique_ptr<Backend>(&backend)), tester_(&state.conversation) {
         window.resize(1280, 720);
         window.show();
         window.activateWindow();
         QVERIFY(QTest::qWaitForWindowActive(&window, patienceMilliseconds));
     }
 
+    ScriptedBackend& backend = *new ScriptedBackend(startLocalBackend());  // the window owns it
     MainWindow window;
-    Workbench& workbench = window.workbench();
+    WindowState& state = window.state();
+
+    // Gives the window an event of its newest request at once.
+    void deliver(Event::Content content) const {
+        backend.give(std::move(content));
+        state.requests.deliverEvents();
+    }
+
+    bool isIdle() const {
+        return state.model.activity() == ModelState::Activity::Idle && !state.stream.isRunning() &&
+               !state.tools.lab.isRunning() && !state.tools.doctor.isRunning() && !state.tools.comparison.isRunning();
+    }
 
     template <typename Widget>
     Widget* find(const QString& name = {}) const {
@@ -88,7 +101,7 @@ public:
         return widget;
     }
 
-    const std::vector<Turn>& turns() const { return workbench.conversation().turns(); }
+    const std::vector<Turn>& turns() const { return state.conversation.turns(); }
     QPlainTextEdit* composer() const { return find<QPlainTextEdit>("composer"); }
     std::string label(const QString& name) const { return find<QLabel>(name)->text().toStdString(); }
 
@@ -135,7 +148,8 @@ public:
         }
         name->setText(pathText(file));
         QTest::keyClick(name, Qt::Key_Return);
-        return eventually([this] { return !workbench.hasFileJobs() && window.findChild<QFileDialog*>() == nullptr; });
+        return eventually(
+            [this] { return !state.captureFiles.isBusy() && window.findChild<QFileDialog*>() == nullptr; });
     }
 
     void set(const QString& name, const QString& text) const {
@@ -153,17 +167,17 @@ public:
     }
 
     [[nodiscard]] bool settle() const {
-        return eventually([this] { return workbench.activity() == Workbench::Activity::Idle; });
+        return eventually([this] { return isIdle(); });
     }
 
     // Random weights may end an answer at any token; with this they write exactly `tokens`, or all that fit.
     void fixAnswerLength(std::optional<int> tokens) const {
-        workbench.setChatSettings({.answer = {.sampling = {.seed = 1}, .maxTokens = tokens, .ignoreEos = true}});
+        state.settings.setChatSettings({.answer = {.sampling = {.seed = 1}, .maxTokens = tokens, .ignoreEos = true}});
     }
 
     [[nodiscard]] bool open(const QString& model) const {
-        workbench.openModel(model);
-        return settle() && workbench.model() && banner("loadFailure").empty();
+        state.model.open(model);
+        return settle() && state.model.summary() && banner("loadFailure").empty();
     }
 
     [[nodiscard]] bool ask(const QString& text) const {

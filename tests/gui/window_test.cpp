@@ -13,7 +13,6 @@
 
 using namespace kvscope;
 using namespace kvscope::test;
-using Activity = Workbench::Activity;
 
 class WindowTest : public QObject {
     Q_OBJECT
@@ -179,7 +178,7 @@ private Q_SLOTS:
         user.click("previousToken");
         QVERIFY(shows(28));
         user.click("regenerate");
-        QVERIFY(!user.workbench.selectedToken());
+        QVERIFY(!user.state.selection.selectedToken());
     }
 
     void aRefusedPromptKeepsTheDraft() {
@@ -216,7 +215,7 @@ private Q_SLOTS:
     void aFirstPromptWaitsForTheModel() {
         Driver user;
         user.fixAnswerLength(3);
-        user.workbench.openModel(fixtureModel("llama"));
+        user.state.model.open(fixtureModel("llama"));
         user.window.sendWhenReady("Hello");
         QVERIFY(eventually([&] { return user.turns().size() == 2 && user.turns()[1].finish; }));
         QCOMPARE(user.turns()[0].text, "Hello");
@@ -239,7 +238,7 @@ private Q_SLOTS:
         QVERIFY(!drop(user.window, QUrl("https://example.invalid/model")));
         QVERIFY(drop(user.window, QUrl::fromLocalFile(fixtureModel("gemma3") + "/config.json")));
         QVERIFY(user.settle());
-        QCOMPARE(user.workbench.model()->name, "gemma3");
+        QCOMPARE(user.state.model.summary()->name, "gemma3");
         QVERIFY(user.turns()[1].finish == Finish::Cancelled);
     }
 
@@ -267,7 +266,7 @@ private Q_SLOTS:
         auto* name = folders->findChild<QLineEdit*>("fileNameEdit");
         name->setText(fixtureModel("llama"));
         QTest::keyClick(name, Qt::Key_Return);
-        QVERIFY(eventually([&] { return user.workbench.canSend(); }));
+        QVERIFY(eventually([&] { return user.state.stream.canStart(); }));
 
         const ScratchFolder scratch;
         const auto config = scratch.write("<b>broken/config.json", "{");
@@ -285,7 +284,7 @@ private Q_SLOTS:
     void theFallbackBannerNeedsAGpuAndLasts() {
         Driver user({.device = "auto", .threads = 1});
         QVERIFY(user.open(fixtureModel("llama")));
-        if (user.workbench.model()->deviceId != "cpu") {
+        if (user.state.model.summary()->deviceId != "cpu") {
             QSKIP("This machine has a GPU that works.");
         }
         user.fixAnswerLength(2);
@@ -293,9 +292,9 @@ private Q_SLOTS:
         user.click("newChat");
         const bool hasGpu = hasNvidiaCard() || qEnvironmentVariableIsSet("KVSCOPE_EMU_DRIVER_VERSION");
         QCOMPARE(user.banner("deviceFallback").empty(), !hasGpu);
-        QCOMPARE(user.banner("deviceFallback"), user.workbench.model()->deviceFallback);
+        QCOMPARE(user.banner("deviceFallback"), user.state.model.summary()->deviceFallback);
 
-        user.workbench.setEngineOptions({.device = "cpu", .threads = 1});
+        user.state.model.setEngineOptions({.device = "cpu", .threads = 1});
         QVERIFY(user.settle());
         QCOMPARE(user.banner("deviceFallback"), "");
     }
@@ -309,18 +308,18 @@ private Q_SLOTS:
         QVERIFY(user.find<QAbstractButton>("starter")->isVisible());
     }
 
-    // Neither job ends by itself, so these two hang unless closing stops the worker.
+    // Neither request ends by itself, so these two hang unless closing cancels it.
     void closingInMidAnswerStopsIt() {
         Driver user(slowEngine());
         QVERIFY(startEndlessAnswer(user));
-        QVERIFY(user.workbench.activity() == Activity::Answering);
+        QVERIFY(user.state.stream.isRunning());
         QVERIFY(user.window.close());
     }
 
     void closingInMidLoadStopsIt() {
         Driver user;
         QVERIFY(startEndlessDownload(user));
-        QVERIFY(user.workbench.activity() == Activity::Loading);
+        QVERIFY(user.state.model.isLoading());
         QVERIFY(user.window.close());
     }
 };

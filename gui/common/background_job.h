@@ -1,0 +1,49 @@
+// Runs a blocking call away from the window's thread. Only the newest call's outcome is heard.
+#pragma once
+
+#include "error.h"
+
+#include <QObject>
+#include <QThreadPool>
+
+#include <functional>
+#include <stop_token>
+
+namespace kvscope {
+
+class BackgroundJob : public QObject {
+    Q_OBJECT
+
+public:
+    BackgroundJob();
+
+    // Stops the call, and waits for it to notice.
+    ~BackgroundJob() override;
+
+    // Stops the call before it. `work` takes a stop token and may throw; `done` gets its result, on this thread.
+    template <typename Work, typename Done>
+    void start(Work work, Done done) {
+        launch([work = std::move(work), done = std::move(done)](const std::stop_token& stop) -> Ending {
+            return [done, result = work(stop)] { done(result); };
+        });
+    }
+
+    // Nothing more is heard of the call.
+    void cancel();
+
+    bool isRunning() const { return isRunning_; }
+
+Q_SIGNALS:
+    void failed(const kvscope::Failure& failure);
+
+private:
+    using Ending = std::function<void()>;
+
+    void launch(std::function<Ending(const std::stop_token&)> work);
+
+    std::stop_source stop_;
+    bool isRunning_ = false;
+    QThreadPool threads_;
+};
+
+}  // namespace kvscope

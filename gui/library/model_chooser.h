@@ -1,0 +1,41 @@
+// The left end of the tool bar: the model's name and device, and the menu and dialogs that change them.
+#pragma once
+
+#include <QWidget>
+
+class QLabel;
+class QPushButton;
+
+namespace kvscope {
+
+class Library;
+class LibraryDialog;
+class Menus;
+class ModelState;
+enum class LibraryPage;
+
+class ModelChooser : public QWidget {
+public:
+    // The dialogs belong to `window`. It fills the Model menu, which its button opens too.
+    ModelChooser(ModelState& model, Library& library, QWidget* window, const Menus& menus);
+
+    void showLibrary();
+    void showLibraryPage(LibraryPage page);
+    void chooseFolder();
+    void chooseFile();
+
+private:
+    void addCommands(const Menus& menus);
+    LibraryDialog& libraryDialog();
+    void chooseAdapter();
+    void refresh();
+
+    ModelState& model_;
+    Library& library_;
+    QWidget* window_;
+    QPushButton* button_;
+    QLabel* device_;
+    LibraryDialog* libraryDialog_ = nullptr;  // made when first needed
+};
+
+}  // namespace kvscope

@@ -1,0 +1,81 @@
+// Asks the model for attention, the logit lens and the like at the selected token, as far as visible panels want them.
+#pragma once
+
+#include "state/answer_stream.h"
+
+namespace kvscope {
+
+// It follows the step that chose the selected token, or predicted it if it is the prompt's. With none selected it
+// follows the newest token, once its answer has ended or is paused.
+class Inspection : public QObject {
+    Q_OBJECT
+
+public:
+    enum class State {
+        Unavailable,  // `reason` says why
+        Computing,    // something that is wanted is still missing
+        Ready,
+    };
+
+    Inspection(Requests& requests, const ModelState& model, const Selection& selection, const AnswerStream& stream);
+
+    // Replaces what `panel` wants. That counts only while its "visible" property is true, so a panel need not follow
+    // its own visibility. Layers that the model lacks are left out.
+    void want(QObject* panel, InspectionWants wants);
+
+    // Checks the cache once, at the present step. The check runs only while some panel wants something.
+    void checkCache();
+    bool isCheckingCache() const { return checksCache_ && state_ == State::Computing; }
+    const QString& checkFailure() const { return checkFailure_; }  // empty unless the check could not be made
+
+    State state() const { return state_; }
+
+    // A sentence for a panel's empty state: why it is Unavailable, or that it is Computing. Empty when Ready.
+    const QString& reason() const { return reason_; }
+
+    // All that has been found for the present step. It is emptied when the step changes, except for the prompt's
+    // predictions, which last as long as the prompt is the same.
+    const Findings& findings() const { return findings_; }
+
+    // These describe the present step, while the state is not Unavailable.
+    int turn() const { return turn_; }                  // the answer's row in the conversation
+    int position() const { return subject_.position; }  // of the token that attends: the one before the selected one
+    const std::vector<TokenId>& tokens() const { return subject_.tokens; }  // by position, as the model saw them
+
+Q_SIGNALS:
+    void changed();
+
+protected:
+    bool eventFilter(QObject* watched, QEvent* event) override;
+
+private:
+    InspectionWants wanted() const;
+    QString obstacle() const;
+    void refresh();
+    void follow(InspectionRequest subject);
+    void forget();
+    void ask(const InspectionWants& wants);
+    void take(const Findings& found);
+    void fail(const Failure& failure);
+    void retryWhenFree();
+    void announce(State state, const QString& reason);
+
+    const ModelState& model_;
+    const Selection& selection_;
+    const AnswerStream& stream_;
+    std::map<QObject*, InspectionWants> wants_;
+    State state_ = State::Unavailable;
+    QString reason_;
+    int turn_ = 0;
+    InspectionRequest subject_;  // its wants are those that `findings_` meets
+    Findings findings_;
+    bool hasNews_ = false;
+    bool checksCache_ = false;
+    QString failure_;
+    QString checkFailure_;
+    RequestSlot request_;
+    InspectionWants asked_;  // what the last request asked for
+    QTimer refreshSoon_;
+};
+
+}  // namespace kvscope

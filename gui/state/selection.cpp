@@ -1,0 +1,266 @@
+#include "state/selection.h"
+
+#include "state/recording.h"
+
+#include <algorithm>
+
+namespace kvscope {
+
+Selection::Selection(const ConversationModel& conversation, const ModelState& model)
+    : conversation_(conversation), model_(model) {
+    const auto forgetLiveTurns = [this] { firstLiveId_ = conversation_.tree().nextId(); };
+    connect(&conversation, &ConversationModel::modelReset, this, forgetLiveTurns);
+    connect(&model, &ModelState::replaced, this, forgetLiveTurns);
+    connect(&model, &ModelState::changed, this, &Selection::inspectedStepChanged);
+}
+
+void Selection::showRecording(const SharedCapture& capture) {
+    selectToken(std::nullopt);
+    Recording recording = recordingOf(*capture);
+    shownCapture_ = capture;
+    recording_.assign(std::move(recording.turns));
+    Q_EMIT recordingChanged();
+    markFault(capture->fault ? capture : nullptr, recording.faultToken);
+}
+
+void Selection::closeRecording() {
+    selectToken(std::nullopt);
+    if (shownCapture_) {
+        shownCapture_.reset();
+        recording_.clear();
+        Q_EMIT recordingChanged();
+        Q_EMIT inspectedStepChanged();
+    }
+}
+
+std::optional<int> Selection::selectedTurn() const {
+    if (selected_ || selectedInPrompt_) {
+        return selected_ ? selected_->turn : selectedInPrompt_->turn;
+    }
+    return std::nullopt;
+}
+
+void Selection::select(std::optional<TokenRef> token, std::optional<PromptTokenRef> promptToken) {
+    if (token != selected_ || promptToken != selectedInPrompt_ || inspectedFault_) {
+        selected_ = token;
+        selectedInPrompt_ = promptToken;
+        inspectedFault_.reset();
+        faultToken_.reset();
+        if (hasSelection()) {
+            chosenCandidate_ = inspectedCandidate();  // the inspector stays with it when it is live again
+        }
+        Q_EMIT changed();
+        Q_EMIT inspectedStepChanged();
+    }
+}
+
+void Selection::selectPosition(const AnswerContext& context, int position) {
+    if (position >= 0 && position < context.size()) {
+        select(context.answerTokenAt(position), context.promptTokenAt(position));
+    }
+}
+
+void Selection::selectText(int turn, int byte) {
+    const std::vector<Turn>& turns = shown().turns();
+    if (const std::optional<int> token = turns[turn].tokenAt(byte)) {
+        selectToken(TokenRef{.turn = turn, .token = *token});
+        return;
+    }
+    // The text is selected in the first prompt that has it, which is that of its own answer or of the next.
+    for (int row = turn; row < std::ssize(turns); ++row) {
+        const auto context = AnswerContext::of(turns, row, 0);
+        if (const auto positions = context ? context->positionsOf({turn, byte, byte + 1}) : std::nullopt) {
+            selectPosition(*context, positions->begin);
+            return;
+        }
+        if (context && row > turn) {
+            return;
+        }
+    }
+}
+
+std::optional<TokenRef> Selection::tokenBeside(int offset) const {
+    if (shown().turns().empty()) {
+        return std::nullopt;
+    }
+    int turn = shown().rowCount() - 1;
+    if (hasSelection()) {
+        turn = *selectedTurn();
+    } else if (const auto candidate = inspectedCandidate()) {
+        turn = conversation_.firstAnswerRow() + *candidate;
+    } else if (shownCapture_ && shownCapture_->fault) {
+        turn = 2 * shownCapture_->fault->sequence + 1;
+    }
+    const int count = static_cast<int>(shown().turns()[turn].tokens.size());
+    const int token = (selected_ ? selected_->token : selectedInPrompt_ ? -1 : count - 1) + offset;
+    if (token < 0 || token >= count) {
+        return std::nullopt;
+    }
+    return TokenRef{.turn = turn, .token = token};
+}
+
+bool Selection::canSelectBeside(int offset) const {
+    if (!selectedInPrompt_) {
+        return tokenBeside(offset).has_value();
+    }
+    const int position = selectedInPrompt_->position + offset;
+    return position >= 0 && position < inspectedContext()->size();
+}
+
+void Selection::selectBeside(int offset) {
+    if (selectedInPrompt_) {
+        selectPosition(*inspectedContext(), selectedInPrompt_->position + offset);
+    } else if (const std::optional<TokenRef> token = tokenBeside(offset)) {
+        selectToken(token);
+    }
+}
+
+std::optional<int> Selection::inspectedCandidate() const {
+    const std::span<const Turn> candidates = conversation_.candidates();
+    if (candidates.empty() || shownCapture_) {
+        return std::nullopt;
+    }
+    if (hasSelection() || faultToken_) {
+        const int candidate = (faultToken_ ? faultToken_->turn : *selectedTurn()) - conversation_.firstAnswerRow();
+        return candidate < 0 ? std::nullopt : std::optional(candidate);
+    }
+    const auto underWay = std::ranges::find_if(candidates, [](const Turn& turn) { return !turn.finish; });
+    return chosenCandidate_.value_or(underWay == candidates.end() ? 0 : underWay->sequence);
+}
+
+void Selection::inspectCandidate(int candidate) {
+    if (candidate < std::ssize(conversation_.candidates())) {
+        chosenCandidate_ = candidate;
+        selectToken(std::nullopt);
+        Q_EMIT inspectedStepChanged();
+    }
+}
+
+void Selection::inspectFault(const SharedCapture& capture) {
+    if (const auto token = findFault(*capture, conversation_.turns())) {
+        closeRecording();
+        markFault(capture, token);
+    } else {
+        showRecording(capture);
+    }
+}
+
+void Selection::markFault(const SharedCapture& capture, std::optional<TurnSpan> token) {
+    inspectedFault_ = capture;
+    faultToken_ = token;
+    Q_EMIT changed();
+    Q_EMIT inspectedStepChanged();
+}
+
+const Turn* Selection::liveAnswer() const {
+    const auto isLive = [this](const Turn& turn) { return turn.id >= firstLiveId_ && turn.latestStep; };
+    if (const auto candidate = inspectedCandidate(); candidate && isLive(conversation_.candidates()[*candidate])) {
+        return &conversation_.candidates()[*candidate];
+    }
+    const std::vector<Turn>& turns = conversation_.turns();
+    const auto newest = std::find_if(turns.rbegin(), turns.rend(), isLive);
+    return newest != turns.rend() ? &*newest : nullptr;
+}
+
+InspectedStep Selection::inspectedStep() const {
+    InspectedStep step;
+    const SharedCapture& capture = inspectedFault_ ? inspectedFault_ : shownCapture_;
+    if (capture || model_.summary()) {
+        const ModelSummary& model = capture ? capture->model : *model_.summary();
+        step = {.contextTokens = model.contextTokens,
+                .layerWindows = model.layerWindows,
+                .layerDevices = model.layerDevices};
+    }
+    if (inspectedFault_) {
+        step.record = lastRecordBeforeFault(*inspectedFault_);
+        step.fault = cacheMarkOf(*inspectedFault_);
+    } else if (selected_) {
+        const Turn& turn = shown().turns()[selected_->turn];
+        step.record = turn.tokens[selected_->token].record;
+        step.contextTokens = turn.contextTokens;
+        step.layerDevices = turn.layerDevices;
+    } else if (selectedInPrompt_) {
+        // A prompt is read in chunks, so this is the cache as it stood after the whole prompt.
+        const Turn& turn = shown().turns()[selectedInPrompt_->turn];
+        const int first = turn.prompts[selectedInPrompt_->prompt]->firstAnswerToken;
+        step.record = first < std::ssize(turn.tokens) ? turn.tokens[first].record : turn.latestStep;
+        step.contextTokens = turn.contextTokens;
+        step.layerDevices = turn.layerDevices;
+    } else if (const Turn* turn = shownCapture_ ? &recording_.turns().back() : liveAnswer()) {
+        step.record = turn->latestStep;
+        step.contextTokens = turn->contextTokens;
+    }
+    return step;
+}
+
+std::optional<AnswerContext> Selection::inspectedContext() const {
+    const std::vector<Turn>& turns = shown().turns();
+    if (selected_) {
+        return AnswerContext::of(turns, selected_->turn, selected_->token);
+    }
+    if (selectedInPrompt_) {
+        return AnswerContext::of(turns, *selectedInPrompt_);
+    }
+    if (shownCapture_) {
+        return AnswerContext::of(turns, shownCapture_->fault ? 2 * shownCapture_->fault->sequence + 1
+                                                             : shown().rowCount() - 1);
+    }
+    const auto faulted = inspectedFault_ ? std::ranges::find(turns, inspectedFault_, &Turn::capture) : turns.end();
+    const Turn* turn = faulted != turns.end() ? &*faulted : liveAnswer();
+    return turn != nullptr ? AnswerContext::of(turns, static_cast<int>(turn - turns.data())) : std::nullopt;
+}
+
+std::optional<int> Selection::inspectedPosition() const {
+    const std::optional<AnswerContext> context = inspectedContext();
+    if (!context) {
+        return std::nullopt;
+    }
+    if (selected_) {
+        return context->positionOf(selected_->token);
+    }
+    return selectedInPrompt_ ? selectedInPrompt_->position : context->size() - 1;
+}
+
+SharedCapture Selection::captureInView() const {
+    if (shownCapture_) {
+        return shownCapture_;
+    }
+    const std::vector<Turn>& turns = conversation_.turns();
+    if (const auto turn = selectedTurn()) {
+        return turns[*turn].capture;
+    }
+    if (const auto candidate = inspectedCandidate()) {
+        return conversation_.candidates()[*candidate].capture;
+    }
+    return turns.empty() ? nullptr : turns.back().capture;
+}
+
+void Selection::leaveTurnsFrom(int turn) {
+    if (shownCapture_ || inspectedFault_ || selectedTurn() >= turn) {
+        closeRecording();
+    }
+    chosenCandidate_.reset();
+}
+
+void Selection::leaveAnswer(int turn) {
+    if (!shownCapture_ && selectedTurn() == turn) {
+        selectToken(std::nullopt);
+    }
+}
+
+void Selection::countAsLive(int turn) {
+    firstLiveId_ = std::min(firstLiveId_, conversation_.turns()[turn].id);
+}
+
+void Selection::notePathChanged() {
+    Q_EMIT pathChanged();
+    Q_EMIT inspectedStepChanged();
+}
+
+void Selection::noteAnswerChanged() {
+    if (!hasSelection()) {
+        Q_EMIT inspectedStepChanged();
+    }
+}
+
+}  // namespace kvscope

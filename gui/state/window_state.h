@@ -1,0 +1,32 @@
+// Owns the window's state objects. Each knows only those above it here, and a panel is given only those that it needs.
+#pragma once
+
+#include "state/capture_files.h"
+#include "state/chat_state.h"
+#include "state/highlights.h"
+#include "state/inspection.h"
+#include "state/steering.h"
+#include "state/tools.h"
+
+namespace kvscope {
+
+struct WindowState {
+    WindowState(std::unique_ptr<Backend> backend, EngineOptions options)
+        : requests(std::move(backend)), model(requests, std::move(options)) {}
+
+    Requests requests;
+    ModelState model;
+    AnswerSettings settings{model};
+    ConversationModel conversation;
+    Selection selection{conversation, model};
+    AnswerStream stream{requests, model, settings, conversation, selection};
+    ChatState chat{conversation, selection, stream};
+    Steering steering{model, settings, selection, stream};
+    Inspection inspection{requests, model, selection, stream};
+    Highlights highlights;
+    FaultList faults{selection, stream};
+    CaptureFiles captureFiles{faults};
+    Tools tools{requests, faults};
+};
+
+}  // namespace kvscope

@@ -1,0 +1,97 @@
+// Small widgets that several panels share. Text given to them is never read as HTML.
+#pragma once
+
+#include "widgets/theme.h"
+
+#include <QAbstractButton>
+#include <QFrame>
+
+#include <functional>
+
+class QLabel;
+class QPlainTextEdit;
+class QProgressBar;
+class QPushButton;
+class QToolButton;
+
+namespace kvscope {
+
+struct Progress;
+
+// `look` picks a rule of the style sheet, such as "muted", "heading" or "primary".
+QLabel* makeLabel(const QString& text = {}, const char* look = "");
+QLabel* makeWrappingLabel(const QString& text = {}, const char* look = "");
+QPushButton* makeButton(const char* name, const QString& text, const char* look = "");
+QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpose);
+
+// One of a row of buttons of which one is down. It goes by the others that have the same parent.
+QPushButton* makeSegment(const char* name, const QString& text);
+
+// Wraps a label whose text changes with every token. It keeps the width of the longest text so far, so that the window
+// is not laid out again each time, and it gives way where there is no room.
+QWidget* withSteadyWidth(QLabel* label);
+
+// For a widget that may be on the screen already.
+void setLook(QWidget* widget, const char* look);
+
+// In one step that Ctrl+Z takes back.
+void replaceUndoably(QPlainTextEdit* box, const QString& text);
+
+// These return at once. `chosen` gets the path, unless the dialog is cancelled.
+void askForFolder(QWidget* parent, const QString& title, const std::function<void(const QString&)>& chosen);
+void askForFile(QWidget* parent, const QString& title, const QString& filters,
+                const std::function<void(const QString&)>& chosen);
+void askWhereToSave(QWidget* parent, const QString& title, const QString& filters, const QString& suggestedName,
+                    const std::function<void(const QString&)>& chosen);
+void askForGgufFile(QWidget* parent, const std::function<void(const QString&)>& chosen);
+
+// A sliding switch, and its text beside it, cut short where there is no room.
+class Switch : public QAbstractButton {
+public:
+    explicit Switch(const char* name);
+
+    QSize sizeHint() const override;
+    QSize minimumSizeHint() const override;
+
+protected:
+    void paintEvent(QPaintEvent* event) override;
+};
+
+// What a job is doing, how far it is, and a button to cancel it.
+class ProgressStrip : public QFrame {
+public:
+    explicit ProgressStrip(const char* cancelName);
+
+    QPushButton* cancelButton() const { return cancel_; }
+    void setProgress(const Progress& progress);
+
+private:
+    QLabel* activity_;
+    QLabel* amount_;
+    QProgressBar* bar_;
+    QPushButton* cancel_;
+};
+
+// A message in a tinted box, hidden while there is none.
+class Banner : public QFrame {
+public:
+    enum class Kind {
+        LastingNote,
+        LastingWarning,
+        News,     // can be dismissed
+        Failure,  // can be dismissed
+    };
+
+    Banner(const char* name, Kind kind);
+
+    // Puts a button beside the message.
+    QPushButton* addButton(const char* name, const QString& text);
+
+    void setMessage(const QString& message);
+    QString message() const;
+
+private:
+    QLabel* label_;
+};
+
+}  // namespace kvscope
