@@ -16,14 +16,12 @@ add_library(kvscope_gui STATIC
     workbench_history.cpp
     workbench_models.cpp
     workbench_steering.cpp
-    chat/answer_context.cpp
     chat/candidate_grid.cpp
     chat/chat_legend.cpp
     chat/chat_overlay.cpp
     chat/chat_panel.cpp
     chat/composer.cpp
     chat/constraint_editor.cpp
-    chat/conversation.cpp
     chat/draft.h
     chat/false_markup.cpp
     chat/highlights.cpp
@@ -33,7 +31,6 @@ add_library(kvscope_gui STATIC
     chat/raw_view.cpp
     chat/selection_source.cpp
     chat/text_marks.cpp
-    chat/thought.cpp
     chat/transcript_accessible.cpp
     chat/transcript_commands.cpp
     chat/transcript_input.cpp
@@ -49,14 +46,7 @@ add_library(kvscope_gui STATIC
     chat/view_bar.cpp
     faults/faults_panel.cpp
     faults/recording.cpp
-    history/branch_tree.cpp
-    history/conversation_captures.cpp
-    history/conversation_export.cpp
-    history/conversation_file.cpp
     history/conversation_list.cpp
-    history/conversation_reader.cpp
-    history/conversation_store.cpp
-    history/conversation_writer.cpp
     history/conversations_panel.cpp
     history/history.cpp
     inspector/attention_map.cpp
@@ -70,7 +60,6 @@ add_library(kvscope_gui STATIC
     inspector/logits_panel.cpp
     inspector/page_view.cpp
     inspector/position_view.cpp
-    inspector/record_budget.cpp
     inspector/step_csv.cpp
     inspector/timeline_panel.cpp
     inspector/timeline_plot.cpp
@@ -92,6 +81,7 @@ add_library(kvscope_gui STATIC
     shell/preferences.cpp
     shell/startup.cpp
     shell/tour.cpp
+    state/conversation_model.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
 )

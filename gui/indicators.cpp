@@ -20,11 +20,11 @@ void follow(const Workbench& workbench, QWidget* owner, const Refresh& refresh) 
     QObject::connect(&workbench, &Workbench::activityChanged, owner, refresh);
     QObject::connect(&workbench, &Workbench::inspectedStepChanged, owner, refresh);
     QObject::connect(&workbench, &Workbench::fileJobsChanged, owner, refresh);
-    QObject::connect(&workbench.conversation(), &Conversation::dataChanged, owner, refresh);
+    QObject::connect(&workbench.conversation(), &ConversationModel::dataChanged, owner, refresh);
     refresh();
 }
 
-bool hasBegunWriting(const Conversation& conversation) {
+bool hasBegunWriting(const ConversationModel& conversation) {
     return std::ranges::any_of(std::span(conversation.turns()).subspan(conversation.firstAnswerRow()),
                                [](const Turn& answer) { return !answer.tokens.empty(); });
 }
@@ -127,7 +127,7 @@ QWidget* makeTokenStepper(Workbench& workbench) {
         if (selected) {
             const Turn& turn = workbench.shown().turns()[selected->turn];
             const auto& model = workbench.model();
-            const bool byAnother = model && !turn.isRecorded && turn.modelName != titleOf(*model);
+            const bool byAnother = model && !turn.isRecorded && turn.modelName != titleOf(*model).toStdString();
             state->setText(
                 QString("Token %1 of %2").arg(countText(selected->token + 1), countText(std::ssize(turn.tokens))) +
                 (byAnother ? ", by an earlier model" : ""));

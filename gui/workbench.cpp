@@ -13,7 +13,7 @@ Workbench::Workbench(EngineOptions options) : engineOptions_(std::move(options))
     connect(&bridge_, &EngineBridge::progressed, this, &Workbench::progressed);
     connect(&bridge_, &EngineBridge::noticed, this, [this](const QString& text) {
         if (activity_ == Activity::Answering) {
-            conversation_.addNotice(text);
+            conversation_.addNotice(text.toStdString());
         }
     });
     connect(&bridge_, &EngineBridge::stepped, this, [this](const std::vector<SharedStepRecord>& records) {
@@ -102,7 +102,7 @@ QString Workbench::settingsProblem() const {
 Turn Workbench::newAnswer(int question) const {
     return {.role = Turn::Role::Assistant,
             .isPlain = conversation_.turns()[question].isPlain,
-            .modelName = titleOf(*model_),
+            .modelName = titleOf(*model_).toStdString(),
             .contextTokens = model_->contextTokens,
             .layerDevices = model_->layerDevices,
             .constraint = constraint_ ? std::optional(constraint_->kind) : std::nullopt};

@@ -8,6 +8,7 @@
 #include "engine_bridge.h"
 #include "faults/fault_list.h"
 #include "inspector/cache_spans.h"
+#include "state/conversation_model.h"
 
 #include <QThreadPool>
 
@@ -52,7 +53,7 @@ public:
     Activity activity() const { return activity_; }
     const std::optional<ModelSummary>& model() const { return model_; }
     Inspection& inspection() const { return *inspection_; }
-    const Conversation& conversation() const { return conversation_; }
+    const ConversationModel& conversation() const { return conversation_; }
     EngineBridge& bridge() { return bridge_; }
     Highlights& highlights() { return highlights_; }
     Draft& draft() { return draft_; }
@@ -185,8 +186,8 @@ public:
 
     // A recording is a capture shown in place of the conversation, which stays as it is. Tokens are those of `shown`.
     const SharedCapture& shownCapture() const { return shownCapture_; }
-    const Conversation& recording() const { return recording_; }
-    const Conversation& shown() const { return shownCapture_ ? recording_ : conversation_; }
+    const ConversationModel& recording() const { return recording_; }
+    const ConversationModel& shown() const { return shownCapture_ ? recording_ : conversation_; }
     void showRecording(const SharedCapture& capture);
     void closeRecording();
 
@@ -299,7 +300,7 @@ private:
     std::optional<ChosenAdapter> adapter_;
     QString restartReason_;
     bool needsReload_ = false;
-    Conversation conversation_;
+    ConversationModel conversation_;
     std::optional<Fork> fork_;  // where the answer under way branched off
     int firstLiveId_ = 0;       // turns from this id on were written since the model was loaded
     std::optional<int> chosenCandidate_;
@@ -313,7 +314,7 @@ private:
     SharedCapture inspectedFault_;
     std::optional<TurnSpan> faultToken_;
     SharedCapture shownCapture_;
-    Conversation recording_;
+    ConversationModel recording_;
     Highlights highlights_;
     Draft draft_;
     int fileJobs_ = 0;

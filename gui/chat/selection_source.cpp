@@ -1,6 +1,6 @@
 #include "chat/selection_source.h"
 
-#include "chat/thought.h"
+#include "chat/conversation.h"
 #include "chat/turn_passages.h"
 
 #include <QStringList>

@@ -252,8 +252,8 @@ void TranscriptView::contextMenuEvent(QContextMenuEvent* event) {
         action->setObjectName(title);
         action->setEnabled(allows(turn, button.command));
     }
-    connect(&conversation_, &Conversation::rowsAboutToBeRemoved, menu, &QMenu::close);
-    connect(&conversation_, &Conversation::modelAboutToBeReset, menu, &QMenu::close);
+    connect(&conversation_, &ConversationModel::rowsAboutToBeRemoved, menu, &QMenu::close);
+    connect(&conversation_, &ConversationModel::modelAboutToBeReset, menu, &QMenu::close);
     menu->popup(event->globalPos());
 }
 

@@ -52,7 +52,7 @@ void linkCommands(TranscriptView* view, Workbench& workbench) {
     }
 }
 
-void linkSelection(TranscriptView* view, Workbench& workbench, const Conversation& conversation,
+void linkSelection(TranscriptView* view, Workbench& workbench, const ConversationModel& conversation,
                    std::optional<int> candidate) {
     QObject::connect(view, &TranscriptView::tokenClicked, &workbench, [view, &workbench](TokenRef token) {
         workbench.selectToken(TokenRef{.turn = view->firstRow() + token.turn, .token = token.token});
@@ -87,7 +87,7 @@ std::vector<MarginMark> marginMarksWithin(const TranscriptView& view, std::vecto
 }  // namespace
 
 TranscriptView* makeTranscript(const QString& name, Workbench& workbench, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate) {
+                               const ConversationModel& conversation, std::optional<int> candidate) {
     auto* view = new TranscriptView(conversation, candidate);
     view->setObjectName(name);
     linkSelection(view, workbench, conversation, candidate);

@@ -8,14 +8,14 @@
 namespace kvscope {
 
 class ChatOverlay;
-class Conversation;
+class ConversationModel;
 class TranscriptView;
 class Workbench;
 
 // A view of the workbench's conversation or recording, or of one candidate, that shares the workbench's selection.
 // That of the whole conversation offers the commands that change it.
 TranscriptView* makeTranscript(const QString& name, Workbench& workbench, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate = std::nullopt);
+                               const ConversationModel& conversation, std::optional<int> candidate = std::nullopt);
 
 // Hands a view's edits to the workbench, and takes back one that is refused.
 class EditLink : public QObject {

@@ -1,7 +1,6 @@
 #include "chat/transcript_view.h"
 
 #include "chat/message_editor.h"
-#include "chat/thought.h"
 #include "chat/transcript_accessible.h"
 #include "theme.h"
 #include "wording.h"
@@ -23,7 +22,7 @@ constexpr double textScale = 1.08;
 
 }  // namespace
 
-TranscriptView::TranscriptView(const Conversation& conversation, std::optional<int> candidate)
+TranscriptView::TranscriptView(const ConversationModel& conversation, std::optional<int> candidate)
     : conversation_(conversation), candidate_(candidate),
       rows_([this](TurnLayout& layout, int turn) { return layout.setTurn(turns()[turn], lookOf(turn)); },
             candidate ? 4 : turnGap) {
@@ -36,20 +35,20 @@ TranscriptView::TranscriptView(const Conversation& conversation, std::optional<i
     viewport()->setAttribute(Qt::WA_OpaquePaintEvent);
     verticalScrollBar()->setSingleStep(24);
 
-    connect(&conversation, &Conversation::dataChanged, this, [this](const QModelIndex& first) {
+    connect(&conversation, &ConversationModel::dataChanged, this, [this](const QModelIndex& first) {
         const int turn = std::clamp(first.row() - firstRow(), 0, turnCount());
         refreshFrom(turn);
         if (turn < turnCount() && turns().back().finish) {
             announceTurn(*this, turnCount() - 1, QAccessible::NameChanged);
         }
     });
-    connect(&conversation, &Conversation::rowsInserted, this, [this] {
+    connect(&conversation, &ConversationModel::rowsInserted, this, [this] {
         following_ = true;
         refreshFrom(rows_.size());
         announceTurnsChanged(*this);
     });
-    connect(&conversation, &Conversation::rowsRemoved, this, [this] { removeFrom(turnCount()); });
-    connect(&conversation, &Conversation::modelReset, this, [this] {
+    connect(&conversation, &ConversationModel::rowsRemoved, this, [this] { removeFrom(turnCount()); });
+    connect(&conversation, &ConversationModel::modelReset, this, [this] {
         following_ = true;
         removeFrom(0);
     });

@@ -1,8 +1,8 @@
 // The scrolling list of turns. Only those near the view are laid out, and a change shapes only the text that changed.
 #pragma once
 
-#include "chat/conversation.h"
 #include "chat/turn_rows.h"
+#include "state/conversation_model.h"
 
 #include <QAbstractScrollArea>
 
@@ -25,7 +25,7 @@ public:
     static constexpr int widestColumn = 780;
 
     // Shows one candidate alone, or else all turns but the candidates. Turns are counted from the first that it shows.
-    explicit TranscriptView(const Conversation& conversation, std::optional<int> candidate = std::nullopt);
+    explicit TranscriptView(const ConversationModel& conversation, std::optional<int> candidate = std::nullopt);
 
     void setSources(TranscriptSources sources);
     void sourcesChanged();
@@ -157,7 +157,7 @@ private:
     void closeEditor();
     void announceEdit();
 
-    const Conversation& conversation_;
+    const ConversationModel& conversation_;
     std::optional<int> candidate_;
     TranscriptSources sources_;
     std::vector<MarginMark> marginMarks_;

@@ -9,7 +9,9 @@ namespace kvscope {
 // Empty for a candidate, whose card names it.
 inline QString headingOf(const Turn& turn) {
     const QString constraint = turn.constraint ? constraintName(*turn.constraint) : "";
-    return turn.isCandidate ? "" : dotted({turn.modelName, turn.isPlain ? "Plain completion" : "", constraint});
+    return turn.isCandidate
+               ? ""
+               : dotted({QString::fromStdString(turn.modelName), turn.isPlain ? "Plain completion" : "", constraint});
 }
 
 // Empty for an answer that ended as it should.

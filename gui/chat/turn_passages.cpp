@@ -1,6 +1,6 @@
 #include "chat/turn_passages.h"
 
-#include "chat/thought.h"
+#include "chat/conversation.h"
 #include "chat/turn_captions.h"
 
 namespace kvscope {
@@ -40,7 +40,11 @@ std::vector<Passage> thoughtPassages(const Turn& turn, const Thought& thought, b
     if (thought.isClosed && text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
         return {};
     }
-    std::vector<Passage> passages = literalPassages(titleOf(turn, thought), Passage::Kind::Fold);
+    const auto tokens =
+        std::ranges::lower_bound(turn.tokens, thought.reply, {}, &AnswerToken::begin) - turn.tokens.begin();
+    const char* state = thought.isClosed ? "Thought" : turn.finish ? "Unfinished thought" : "Thinking…";
+    std::vector<Passage> passages =
+        literalPassages(dotted({state, tokens > 0 ? countText(tokens, "token") : ""}), Passage::Kind::Fold);
     if (isUnfolded) {
         for (Passage& passage : startingAtByte(thought.begin, parseMarkdown(text))) {
             passage.inThought = true;
@@ -74,8 +78,8 @@ std::vector<Passage> passagesOf(const Turn& turn, bool isUnfolded) {
     const auto add = [&passages](std::vector<Passage> more) {
         std::move(more.begin(), more.end(), std::back_inserter(passages));
     };
-    for (const QString& notice : turn.notices) {
-        add(literalPassages(notice, Passage::Kind::Notice));
+    for (const std::string& notice : turn.notices) {
+        add(literalPassages(QString::fromStdString(notice), Passage::Kind::Notice));
     }
     const std::optional<Thought> thought = thoughtOf(turn);
     if (thought) {

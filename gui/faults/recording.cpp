@@ -29,14 +29,14 @@ int faultedPosition(const Capture& capture) {
 // An answer with all but its text and tokens.
 Turn answerOf(const Capture& capture, int number) {
     Turn answer{.role = Turn::Role::Assistant,
-                .modelName = "Recorded from " + shortened(capture.model.name, longestPiece),
+                .modelName = "Recorded from " + shortened(capture.model.name, longestPiece).toStdString(),
                 .contextTokens = capture.model.contextTokens,
                 .layerDevices = capture.model.layerDevices,
                 .finish = Finish::Stop,
                 .seed = capture.sequences[number].sampler.seed,
                 .isRecorded = true};
     if (capture.sequences.size() > 1) {
-        answer.modelName.prepend(QString("Sequence %1 · ").arg(number));
+        answer.modelName.insert(0, "Sequence " + std::to_string(number) + " · ");
     }
     if (capture.fault && capture.fault->sequence == number) {
         answer.finish = Finish::Fault;
@@ -65,7 +65,8 @@ void addSequence(Recording& recording, const Capture& capture, int number, std::
     if (!answer.fault && answer.latestStep && answer.latestStep->position + 1 < sequence.promptTokens) {
         answer.notices.push_back(
             QString("The recording ends in this prompt, after %1 of its %2.")
-                .arg(countText(answer.latestStep->position + 1), countText(sequence.promptTokens, "token")));
+                .arg(countText(answer.latestStep->position + 1), countText(sequence.promptTokens, "token"))
+                .toStdString());
     }
 
     const int faulted = answer.fault ? faultedPosition(capture) : -1;
@@ -74,7 +75,8 @@ void addSequence(Recording& recording, const Capture& capture, int number, std::
     const int first = std::max(0, end - room);
     if (end - first < length) {
         answer.notices.push_back(QString("Of %1, those at positions %2 to %3 are shown.")
-                                     .arg(countText(length, "token"), countText(first), countText(end - 1)));
+                                     .arg(countText(length, "token"), countText(first), countText(end - 1))
+                                     .toStdString());
     }
     // An answer's tokens that are not shown count as its prompt's.
     PromptLayout layout{.model = capture.model.fingerprint};

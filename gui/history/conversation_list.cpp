@@ -2,6 +2,7 @@
 
 #include "wording.h"
 
+#include <QDateTime>
 #include <QStringMatcher>
 
 #include <algorithm>
@@ -9,8 +10,8 @@
 namespace kvscope {
 namespace {
 
-QString whenText(const QDateTime& time) {
-    const QDateTime local = time.toLocalTime();
+QString whenText(Timestamp time) {
+    const QDateTime local = QDateTime::fromMSecsSinceEpoch(time.time_since_epoch().count());
     const QLocale english(QLocale::English);
     const qint64 days = local.date().daysTo(QDate::currentDate());
     if (days == 0 || days == 1) {
@@ -36,12 +37,12 @@ QString ConversationList::detailOf(const Row& row) const {
         return whenText(entry.updated);
     }
     qsizetype start = row.found;
-    while (start > 0 && row.found - start < lead && entry.text[start - 1] != '\n') {
+    while (start > 0 && row.found - start < lead && row.text[start - 1] != '\n') {
         --start;
     }
-    start += entry.text[start].isLowSurrogate() ? 1 : 0;
-    const bool isCut = start > 0 && entry.text[start - 1] != '\n';
-    return (isCut ? "…" : "") + entry.text.mid(start, longest).section('\n', 0, 0).simplified();
+    start += row.text[start].isLowSurrogate() ? 1 : 0;
+    const bool isCut = start > 0 && row.text[start - 1] != '\n';
+    return (isCut ? "…" : "") + row.text.mid(start, longest).section('\n', 0, 0).simplified();
 }
 
 QVariant ConversationList::data(const QModelIndex& index, int role) const {
@@ -52,18 +53,19 @@ QVariant ConversationList::data(const QModelIndex& index, int role) const {
     const ConversationEntry& entry = row.entry;
     switch (role) {
     case Qt::DisplayRole:
-    case Qt::EditRole: return entry.title;
+    case Qt::EditRole: return QString::fromStdString(entry.title);
     case Qt::ToolTipRole:
-        return plainToolTip(entry.problem.isEmpty() ? entry.title.left(400) + '\n' + whenText(entry.updated)
-                                                    : entry.problem + "\nThe file is left as it is.");
+        return plainToolTip(entry.problem.empty()
+                                ? shortened(entry.title, 400) + '\n' + whenText(entry.updated)
+                                : QString::fromStdString(entry.problem) + "\nThe file is left as it is.");
     case Qt::AccessibleDescriptionRole:
     case DetailRole: return detailOf(row);
-    case NameRole: return entry.name;
-    case UpdatedRole: return entry.updated.toMSecsSinceEpoch();
+    case NameRole: return QString::fromStdString(entry.name);
+    case UpdatedRole: return qint64{entry.updated.time_since_epoch().count()};
     case MatchesRole: return row.matches;
-    case IsOpenRole: return entry.name == open_;
+    case IsOpenRole: return entry.name == open_.toStdString();
     case HasTextRole: return entry.hasText;
-    case IsReadableRole: return entry.problem.isEmpty();
+    case IsReadableRole: return entry.problem.empty();
     default: return {};
     }
 }
@@ -78,19 +80,21 @@ bool ConversationList::setData(const QModelIndex& index, const QVariant& value, 
     if (role != Qt::EditRole || !index.isValid() || title == index.data()) {
         return false;
     }
-    Q_EMIT renameRequested(rows_[index.row()].entry.name, title);
+    Q_EMIT renameRequested(index.data(NameRole).toString(), title);
     return true;
 }
 
 QModelIndex ConversationList::indexOf(const QString& name) const {
-    const auto found = std::ranges::find_if(rows_, [&](const Row& row) { return row.entry.name == name; });
+    const auto found = std::ranges::find(rows_, name.toStdString(),
+                                         [](const Row& row) -> const std::string& { return row.entry.name; });
     return found == rows_.end() ? QModelIndex() : index(static_cast<int>(found - rows_.begin()));
 }
 
 void ConversationList::put(ConversationEntry entry) {
-    Row row{.entry = std::move(entry)};
+    QString text = QString::fromStdString(std::exchange(entry.text, {}));
+    Row row{.entry = std::move(entry), .text = std::move(text)};
     searchIn(row);
-    if (const QModelIndex known = indexOf(row.entry.name); known.isValid()) {
+    if (const QModelIndex known = indexOf(QString::fromStdString(row.entry.name)); known.isValid()) {
         rows_[known.row()] = std::move(row);
         Q_EMIT dataChanged(known, known);
     } else {
@@ -117,8 +121,8 @@ void ConversationList::markOpen(const QString& name) {
 }
 
 void ConversationList::searchIn(Row& row) const {
-    row.found = words_.isEmpty() ? -1 : QStringMatcher(words_, Qt::CaseInsensitive).indexIn(row.entry.text);
-    row.matches = row.found >= 0 || row.entry.title.contains(words_, Qt::CaseInsensitive);
+    row.found = words_.isEmpty() ? -1 : QStringMatcher(words_, Qt::CaseInsensitive).indexIn(row.text);
+    row.matches = row.found >= 0 || QString::fromStdString(row.entry.title).contains(words_, Qt::CaseInsensitive);
 }
 
 void ConversationList::search(const QString& words) {

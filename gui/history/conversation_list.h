@@ -1,7 +1,7 @@
 // The saved conversations as an item model, with what a search finds in each.
 #pragma once
 
-#include "history/conversation_entry.h"
+#include "chat/conversation_store.h"
 
 #include <QAbstractListModel>
 
@@ -44,7 +44,8 @@ Q_SIGNALS:
 
 private:
     struct Row {
-        ConversationEntry entry;
+        ConversationEntry entry;  // without its text, which moves to the next field
+        QString text;
         bool matches = true;
         qsizetype found = -1;  // where in its text
     };

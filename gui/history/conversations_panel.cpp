@@ -1,6 +1,6 @@
 #include "history/conversations_panel.h"
 
-#include "history/conversation_export.h"
+#include "chat/conversation_export.h"
 #include "history/history.h"
 #include "widgets.h"
 #include "wording.h"

@@ -1,9 +1,9 @@
 #include "history/history.h"
 
 #include "capture/capture_file.h"
+#include "chat/conversation_export.h"
+#include "chat/conversation_store.h"
 #include "files.h"
-#include "history/conversation_export.h"
-#include "history/conversation_store.h"
 #include "settings/option_text.h"
 #include "workbench.h"
 
@@ -42,16 +42,17 @@ History::History(Workbench& workbench)
             [this] { saves_ > 0 ? saveTimer_.start(saveDelayMilliseconds / 10) : save(); });
     connect(&retryTimer_, &QTimer::timeout, this, &History::save);
 
-    const Conversation& conversation = workbench.conversation();
-    connect(&conversation, &Conversation::dataChanged, this, [this](const QModelIndex& first, const QModelIndex& last) {
-        for (int row = std::max(first.row(), 0); row <= last.row(); ++row) {
-            changedIds_.insert(workbench_.conversation().turns()[row].id);
-        }
-        scheduleSave();
-    });
-    connect(&conversation, &Conversation::rowsInserted, this, &History::scheduleSave);
-    connect(&conversation, &Conversation::rowsRemoved, this, &History::scheduleSave);
-    connect(&conversation, &Conversation::modelReset, this, [this] {
+    const ConversationModel& conversation = workbench.conversation();
+    connect(&conversation, &ConversationModel::dataChanged, this,
+            [this](const QModelIndex& first, const QModelIndex& last) {
+                for (int row = std::max(first.row(), 0); row <= last.row(); ++row) {
+                    changedIds_.insert(workbench_.conversation().turns()[row].id);
+                }
+                scheduleSave();
+            });
+    connect(&conversation, &ConversationModel::rowsInserted, this, &History::scheduleSave);
+    connect(&conversation, &ConversationModel::rowsRemoved, this, &History::scheduleSave);
+    connect(&conversation, &ConversationModel::modelReset, this, [this] {
         firstUnsavedId_ = 0;
         changedIds_.clear();
         if (workbench_.conversation().rowCount() > 0) {
@@ -71,7 +72,7 @@ History::History(Workbench& workbench)
     connect(&workbench, &Workbench::conversationEnding, this, &History::endSession);
     connect(&list_, &ConversationList::renameRequested, this, [this](const QString& name, const QString& title) {
         run([name, title](ConversationStore& store) -> Ending {
-            store.rename(name, title);
+            store.rename(name.toStdString(), title.toStdString());
             return {};
         });
     });
@@ -112,19 +113,19 @@ void History::apply(StoreNews news) {
     for (ConversationEntry& entry : news.entries) {
         list_.put(std::move(entry));
     }
-    for (const QString& name : news.removed) {
-        list_.remove(name);
+    for (const std::string& name : news.removed) {
+        list_.remove(QString::fromStdString(name));
     }
-    setOpenName(news.names[session_]);
-    if (!news.copied.isEmpty()) {
+    setOpenName(QString::fromStdString(news.names[session_]));
+    if (!news.copied.empty()) {
         Q_EMIT noted(QString("The conversation was open or had changed elsewhere, so that one stays as it is. Yours is "
                              "saved as “%1”.")
-                         .arg(news.copied));
+                         .arg(QString::fromStdString(news.copied)));
     }
-    if (std::exchange(lastDeleted_, news.lastDeleted) != news.lastDeleted) {
+    if (const QString now = QString::fromStdString(news.lastDeleted); std::exchange(lastDeleted_, now) != now) {
         Q_EMIT lastDeletedChanged();
     }
-    if (std::exchange(saveFailure_, news.saveFailure) != news.saveFailure) {
+    if (const QString now = QString::fromStdString(news.saveFailure); std::exchange(saveFailure_, now) != now) {
         Q_EMIT saveFailureChanged();
     }
     if (!saveFailure_.isEmpty() && !retryTimer_.isActive()) {
@@ -254,7 +255,7 @@ void History::open(const QString& name) {
         ++newestSession_;
         workbench_.closeRecording();
     } else {
-        read([name](ConversationStore&) { return name; }, false);
+        read([name](ConversationStore&) { return name.toStdString(); }, false);
     }
 }
 
@@ -266,14 +267,14 @@ void History::undoDelete() {
     read([](ConversationStore& store) { return store.undoDelete(); }, true);
 }
 
-void History::read(std::function<QString(ConversationStore&)> findName, bool yields) {
+void History::read(std::function<std::string(ConversationStore&)> findName, bool yields) {
     run([this, findName = std::move(findName), yields, current = openName_,
          session = ++newestSession_](ConversationStore& store) -> Ending {
-        const QString name = findName(store);
+        const QString name = QString::fromStdString(findName(store));
         if (name.isEmpty() || name == current) {
             return {};
         }
-        return [this, name, yields, session, opened = store.open(session, name)]() mutable {
+        return [this, name, yields, session, opened = store.open(session, name.toStdString())]() mutable {
             const bool isInTheWay = !isBlankChat() || workbench_.shownCapture();
             if (session != newestSession_ || (yields && isInTheWay)) {
                 closeSession(session);
@@ -317,7 +318,7 @@ void History::showSettings(ConversationContent content) {
 void History::remove(const QString& name) {
     // Made first, since `name` may be `openName_` itself.
     auto removal = [this, name](ConversationStore& store) -> Ending {
-        store.remove(name);
+        store.remove(name.toStdString());
         return [this] { Q_EMIT lastDeletedChanged(); };  // even if it has the title of the one before
     };
     if (name == openName_) {
@@ -331,7 +332,7 @@ void History::exportTo(const QString& name, ExportFormat format, const QString& 
     save();
     run([name, format, session = name == openName_ ? session_ : 0,
          path = pathFromUtf8(file.toStdString())](ConversationStore& store) -> Ending {
-        const std::string bytes = exportConversation(store.read(session, name), format);
+        const std::string bytes = exportConversation(store.read(session, name.toStdString()), format);
         AtomicFile output(path, FileAccess::OwnerOnly);
         output.write(bytes);
         output.commit();

@@ -76,7 +76,7 @@ private:
     void run(std::function<Ending(ConversationStore&)> work);
     void apply(StoreNews news);
     void scan(bool isNew);
-    void read(std::function<QString(ConversationStore&)> findName, bool yields);
+    void read(std::function<std::string(ConversationStore&)> findName, bool yields);
     void adopt(int session, ConversationContent content);
     void showSettings(ConversationContent content);
     void closeSession(int session);

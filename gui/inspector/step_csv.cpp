@@ -1,7 +1,7 @@
 #include "inspector/step_csv.h"
 
+#include "chat/record_budget.h"
 #include "files.h"
-#include "inspector/record_budget.h"
 
 #include <fmt/format.h>
 

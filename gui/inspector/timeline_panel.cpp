@@ -95,13 +95,13 @@ void TimelinePanel::addCommands(const Menus& menus) {
 }
 
 // The workbench may be in the middle of a change, so the refresh waits for its end.
-void TimelinePanel::followConversation(const Conversation& conversation) {
+void TimelinePanel::followConversation(const ConversationModel& conversation) {
     const auto forgetFrom = [this](int row) {
         series_.forgetFrom(row);
         QMetaObject::invokeMethod(this, &TimelinePanel::refresh, Qt::QueuedConnection);
     };
-    connect(&conversation, &Conversation::modelReset, this, [forgetFrom] { forgetFrom(0); });
-    for (const auto signal : {&Conversation::rowsRemoved, &Conversation::rowsInserted}) {
+    connect(&conversation, &ConversationModel::modelReset, this, [forgetFrom] { forgetFrom(0); });
+    for (const auto signal : {&ConversationModel::rowsRemoved, &ConversationModel::rowsInserted}) {
         connect(&conversation, signal, this, [forgetFrom](const QModelIndex&, int first) { forgetFrom(first); });
     }
 }
@@ -114,7 +114,7 @@ void TimelinePanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    const Conversation& shown = workbench_.shown();
+    const ConversationModel& shown = workbench_.shown();
     const std::optional<int> candidate = workbench_.inspectedCandidate();
     std::optional<int> candidateRow;
     if (!shown.candidates().empty()) {

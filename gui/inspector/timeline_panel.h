@@ -15,6 +15,7 @@ namespace kvscope {
 class Banner;
 class Menus;
 class TimelinePlot;
+class ConversationModel;
 class Workbench;
 
 class TimelinePanel : public QWidget {
@@ -36,7 +37,7 @@ protected:
 private:
     void setUpTools();
     void addCommands(const Menus& menus);
-    void followConversation(const Conversation& conversation);
+    void followConversation(const ConversationModel& conversation);
     void refresh();
     void refreshTools();
     void choosePoint(int point);

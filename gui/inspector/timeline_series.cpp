@@ -1,6 +1,6 @@
 #include "inspector/timeline_series.h"
 
-#include "inspector/record_budget.h"
+#include "chat/record_budget.h"
 
 #include <algorithm>
 #include <cmath>

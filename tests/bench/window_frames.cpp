@@ -1,10 +1,10 @@
 // Measures the real window's frames and memory while made-up step records stream into a long chat. Needs Linux.
 // A frame is all that the window's thread does at one of 60 ticks a second: events, timers, layout and painting.
+#include "chat/record_budget.h"
 #include "chat/transcript_view.h"
 #include "gui/made_up_engine.h"
 #include "inspector/attention_map.h"
 #include "inspector/cache_map.h"
-#include "inspector/record_budget.h"
 #include "inspector/timeline_plot.h"
 #include "main_window.h"
 #include "theme.h"

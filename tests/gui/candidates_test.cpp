@@ -499,7 +499,7 @@ private Q_SLOTS:
         const std::vector<Turn>& turns = user.workbench.recording().turns();
         QCOMPARE(turns[40].text.size(), 2U * (length - 2));
         QVERIFY(turns[0].text.size() < length);
-        VERIFY_CONTAINS(turns[79].notices.at(0).toStdString(), "after 16 of its 1,998 tokens");
+        VERIFY_CONTAINS(turns[79].notices.at(0), "after 16 of its 1,998 tokens");
         QTest::keyClick(view, Qt::Key_Left);
         QCOMPARE(user.workbench.selectedToken()->turn, 41);
     }

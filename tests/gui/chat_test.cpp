@@ -36,7 +36,7 @@ QString toolTipAt(QWidget* viewport, QPoint point) {
 }
 
 struct MadeUpChat {
-    Conversation conversation;
+    ConversationModel conversation;
     TranscriptView view{conversation};
 
     MadeUpChat() {

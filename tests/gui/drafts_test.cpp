@@ -1,7 +1,7 @@
 // The text of a conversation that is in none of its messages: its draft, and the captures of its faults.
 #include "capture/capture_file.h"
 #include "capture/fault_captures.h"
-#include "history/conversation_export.h"
+#include "chat/conversation_export.h"
 #include "history_driver.h"
 
 #include <QProcess>

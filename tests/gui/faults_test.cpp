@@ -26,7 +26,7 @@ class FaultDriver : public Driver {
 public:
     explicit FaultDriver(EngineOptions options = {.device = "cpu", .threads = 1})
         : Driver(std::move(options)), faultsTester_(const_cast<FaultList*>(&workbench.faults())),
-          recordingTester_(const_cast<Conversation*>(&workbench.recording())) {
+          recordingTester_(const_cast<ConversationModel*>(&workbench.recording())) {
         fixAnswerLength(12);
     }
 
@@ -222,7 +222,7 @@ private Q_SLOTS:
         const Recording recording = recordingOf(capture);
         QVERIFY(recording.turns[0].text.size() < 20000);
         QCOMPARE(recording.turns[0].text[recording.faultToken->begin], 'b');
-        VERIFY_CONTAINS(recording.turns[1].notices.at(0).toStdString(), "100,000 tokens");
+        VERIFY_CONTAINS(recording.turns[1].notices.at(0), "100,000 tokens");
     }
 
     void aDamagedCaptureIsNamed() {

@@ -1,7 +1,7 @@
 // Branches, saved conversations and their list, through the real window; and the file's format.
+#include "chat/conversation_export.h"
+#include "chat/conversation_file.h"
 #include "chat/request_body.h"
-#include "history/conversation_export.h"
-#include "history/conversation_file.h"
 #include "history_driver.h"
 #include "protocol/message.h"
 
@@ -513,7 +513,7 @@ private Q_SLOTS:
     void versionOneIsReadAndWrittenAsReleased() {
         const SavedConversation saved = parsed(firstVersion());
         const ConversationContent& content = saved.content;
-        QCOMPARE(saved.heading.updated.toMSecsSinceEpoch(), 1'772'357'472'500);
+        QCOMPARE(saved.heading.updated.time_since_epoch().count(), 1'772'357'472'500);
         QVERIFY(content.answer.sampling.seed == UINT64_MAX && content.answer.sampling.topP == 0.9F);
         QCOMPARE(content.tree.pathThrough(BranchTree::root), (std::vector{1, 2, 3, 4}));
         const Turn& answer = content.turns[1];

@@ -275,7 +275,7 @@ private Q_SLOTS:
 
         user.click("loadDownloaded");
         QVERIFY(user.settle() && user.ask("More"));
-        QCOMPARE(user.turns().at(3).modelName, hubId);
+        QCOMPARE(user.turns().at(3).modelName, QString(hubId).toStdString());
     }
 
     void closingWaitsForNoServerAndTheNextRunResumes() {

@@ -154,7 +154,7 @@ private Q_SLOTS:
     }
 
     void copyingEverythingGivesTheSourceAndTheErrors() {
-        Conversation conversation;
+        ConversationModel conversation;
         conversation.append({.role = Turn::Role::User, .text = "__init__ *a*"});
         Turn answer = answerOf("<think>hidden</think>\n\n# A\n**b** `c`");
         answer.error = "It failed.";

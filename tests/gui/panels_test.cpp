@@ -25,7 +25,7 @@ SharedStepRecord stepThatWrites(const std::string& text) {
 
 // A view of one question, and of an answer that the test writes.
 struct Transcript {
-    Conversation conversation;
+    ConversationModel conversation;
     QAbstractItemModelTester tester{&conversation};
     TranscriptView view{conversation};
     std::optional<TokenRef> clicked;

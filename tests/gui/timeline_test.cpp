@@ -1,9 +1,9 @@
 // The timeline, the cache's zoom and the attention map in the real window, and the bound on step records.
+#include "chat/record_budget.h"
 #include "gui/window_driver.h"
 #include "inspector/attention_map.h"
 #include "inspector/cache_map.h"
 #include "inspector/inspection.h"
-#include "inspector/record_budget.h"
 #include "inspector/step_csv.h"
 #include "inspector/timeline_plot.h"
 #include "made_up_engine.h"

@@ -69,7 +69,8 @@ private:
 class Driver : private DataHome {
 public:
     explicit Driver(EngineOptions options = {.device = "cpu", .threads = 1}, const std::filesystem::path& home = {})
-        : DataHome(home), window(std::move(options)), tester_(const_cast<Conversation*>(&workbench.conversation())) {
+        : DataHome(home), window(std::move(options)),
+          tester_(const_cast<ConversationModel*>(&workbench.conversation())) {
         window.resize(1280, 720);
         window.show();
         window.activateWindow();

@@ -1,6 +1,6 @@
 #include "chat/conversation.h"
 
-#include "inspector/record_budget.h"
+#include "chat/record_budget.h"
 
 #include <algorithm>
 #include <tuple>
@@ -26,15 +26,15 @@ std::optional<int> Turn::tokenAt(int byte) const {
     return static_cast<int>(found - tokens.begin());
 }
 
-int Conversation::rowCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : static_cast<int>(turns_.size());
-}
-
-QVariant Conversation::data(const QModelIndex& index, int role) const {
-    if (!index.isValid() || role != Qt::DisplayRole) {
-        return {};
+std::optional<Thought> thoughtOf(const Turn& turn) {
+    if (turn.role == Turn::Role::User || turn.isRecorded || turn.isPlain || turn.text.empty()) {
+        return std::nullopt;
     }
-    return QString::fromStdString(turns_[index.row()].text);
+    const bool knowsPrompt = !turn.prompts.empty() && !turn.tokens.empty() && turn.tokens.front().begin == 0;
+    return findThought(turn.text, knowsPrompt ? turn.prompts.front().get() : nullptr, [&](ByteRange bytes) {
+        const std::optional<int> token = turn.tokenAt(static_cast<int>(bytes.begin));
+        return token && turn.tokens[*token].end >= static_cast<int>(bytes.end);
+    });
 }
 
 int Conversation::firstAnswerRow() const {
@@ -105,45 +105,45 @@ void Conversation::discard(int id) {
 }
 
 void Conversation::append(Turn turn) {
-    beginInsertRows({}, rowCount(), rowCount());
+    beginChange(RowChange::Insert, rowCount(), rowCount());
     addToPath(std::move(turn));
-    endInsertRows();
+    endChange(RowChange::Insert);
 }
 
 Turn Conversation::takeLast() {
-    beginRemoveRows({}, rowCount() - 1, rowCount() - 1);
+    beginChange(RowChange::Remove, rowCount() - 1, rowCount() - 1);
     Turn last = std::move(turns_.back());
     turns_.pop_back();
     discard(last.id);
-    endRemoveRows();
+    endChange(RowChange::Remove);
     return last;
 }
 
 std::vector<Turn> Conversation::takeAnswers() {
     const auto first = turns_.begin() + firstAnswerRow();
-    beginRemoveRows({}, firstAnswerRow(), rowCount() - 1);
+    beginChange(RowChange::Remove, firstAnswerRow(), rowCount() - 1);
     std::vector<Turn> answers(std::make_move_iterator(first), std::make_move_iterator(turns_.end()));
     turns_.erase(first, turns_.end());
     for (const Turn& answer : answers) {
         discard(answer.id);
     }
-    endRemoveRows();
+    endChange(RowChange::Remove);
     return answers;
 }
 
 void Conversation::assign(std::vector<Turn> turns) {
-    beginResetModel();
+    beginChange(RowChange::Reset, 0, rowCount() - 1);
     turns_.clear();
     setAside_.clear();
     tree_ = {};
     for (Turn& turn : turns) {
         addToPath(std::move(turn));
     }
-    endResetModel();
+    endChange(RowChange::Reset);
 }
 
 void Conversation::assign(BranchTree tree, std::vector<Turn> turns) {
-    beginResetModel();
+    beginChange(RowChange::Reset, 0, rowCount() - 1);
     turns_.clear();
     setAside_.clear();
     tree_ = std::move(tree);
@@ -153,32 +153,32 @@ void Conversation::assign(BranchTree tree, std::vector<Turn> turns) {
     for (const int id : tree_.pathThrough(BranchTree::root)) {
         moveToPath({.id = id});
     }
-    endResetModel();
+    endChange(RowChange::Reset);
 }
 
 void Conversation::setAsideFrom(int row) {
     if (row >= rowCount()) {
         return;
     }
-    beginRemoveRows({}, row, rowCount() - 1);
+    beginChange(RowChange::Remove, row, rowCount() - 1);
     for (Turn& turn : std::span(turns_).subspan(row)) {
         markStopped(turn);
         turn.isCandidate = false;
         setAside_[turn.id] = std::move(turn);
     }
     turns_.erase(turns_.begin() + row, turns_.end());
-    endRemoveRows();
+    endChange(RowChange::Remove);
 }
 
 void Conversation::bringBack(std::span<const TurnSetAside> turns) {
     if (turns.empty()) {
         return;
     }
-    beginInsertRows({}, rowCount(), rowCount() + static_cast<int>(turns.size()) - 1);
+    beginChange(RowChange::Insert, rowCount(), rowCount() + static_cast<int>(turns.size()) - 1);
     for (const TurnSetAside& turn : turns) {
         moveToPath(turn);
     }
-    endInsertRows();
+    endChange(RowChange::Insert);
 }
 
 void Conversation::showBranch(int id) {
@@ -256,8 +256,8 @@ void Conversation::addSteps(const std::vector<SharedStepRecord>& records) {
             continue;
         }
         Turn& turn = turns_[*row];
-        // The first token comes out of the prompt's last chunk, so its time is the prompt's. A branch has tokens
-        // before its first step.
+        // The last prefill chunk samples the first token, so that step counts as prefill. An answer that branches from
+        // another already has tokens before its first step.
         if (turn.tokens.empty() || !turn.firstStep || (turn.writing.tokens == 0 && !turn.latestStep->generated)) {
             turn.reading.tokens += record->fedTokens;
             turn.reading.seconds += record->seconds;
@@ -273,11 +273,13 @@ void Conversation::addSteps(const std::vector<SharedStepRecord>& records) {
         turn.firstStep = turn.firstStep ? turn.firstStep : record;
         turn.latestStep = record;
     }
-    keepRecordsWithinBudget(turns_, firstAnswerRow(), setAside_);
+    for (SharedCapture& dropped : keepRecordsWithinBudget(turns_, firstAnswerRow(), setAside_)) {
+        release(std::move(dropped));
+    }
     announceAnswersChanged();
 }
 
-void Conversation::addNotice(const QString& text) {
+void Conversation::addNotice(const std::string& text) {
     for (Turn& turn : lastAnswers()) {
         turn.notices.push_back(text);
     }
@@ -292,7 +294,7 @@ void Conversation::finish(const Answer& answer) {
     Turn& turn = turns_[*row];
     turn.text = answer.text;
     if (!turn.tokens.empty()) {
-        turn.tokens.back().end = static_cast<int>(turn.text.size());  // with whatever was still held back
+        turn.tokens.back().end = static_cast<int>(turn.text.size());  // includes any text that was held back
     }
     turn.finish = answer.finish;
     turn.isInterrupted = false;
@@ -303,9 +305,10 @@ void Conversation::finish(const Answer& answer) {
     turn.recoveredCapture = answer.recoveredCapture;
     turn.incomplete = answer.incomplete;
     if (answer.violation) {
-        turn.notices.push_back(QString::fromStdString(*answer.violation));
+        turn.notices.push_back(*answer.violation);
     }
-    // The engine takes a new chat's first question for an edit of the last chat's.
+    // To the engine, the first question of a new chat looks like an edit of the previous chat, which is not worth
+    // showing.
     if (answer.cacheMiss && (answer.cacheMiss->cause != CacheMiss::Cause::Edit || firstAnswerRow() > 1)) {
         turn.cacheMiss = answer.cacheMiss;
     }
@@ -334,10 +337,6 @@ void Conversation::forgetDevices() {
     for (Turn& turn : lastAnswers()) {
         turn.layerDevices.clear();
     }
-}
-
-void Conversation::announceAnswersChanged() {
-    Q_EMIT dataChanged(index(firstAnswerRow()), index(rowCount() - 1));
 }
 
 }  // namespace kvscope

@@ -19,22 +19,22 @@ struct PromptTokenRef {
 // A view of a turn, to be used at once: it does not outlive a change to the conversation.
 class AnswerContext {
 public:
-    // As it stood when `token` was drawn, or else as it stands now. Empty for a turn without a prompt's layout.
+    // The context when `token` was sampled, or the latest one. It is empty if the turn has no prompt layout.
     static std::optional<AnswerContext> of(std::span<const Turn> turns, int turn, std::optional<int> token = {});
     static std::optional<AnswerContext> of(std::span<const Turn> turns, PromptTokenRef token);
 
     int turn() const { return row_; }
     const PromptLayout& prompt() const { return *turn_->prompts[prompt_]; }
 
-    // Positions run from 0 up to this: the prompt's, then those of the answer's tokens, up to its end or next shift.
+    // The number of positions: the prompt's tokens, then the answer's up to its end or the next context shift.
     int size() const;
 
-    // Those of the first `count` positions. An id is negative where a recording lacks it.
+    // The token ids at the first `count` positions. An id is negative where a recording lacks it.
     std::vector<TokenId> ids(int count) const;
     TokenId idAt(int position) const;
     std::string labelAt(int position) const;
 
-    // Empty for the template's tokens and the system prompt's, and for a position that is not there.
+    // Returns nothing for a token of the template or the system prompt, or for a position out of range.
     std::optional<TurnSpan> spanAt(int position) const;
 
     // Visits each of these positions that has a span, in order.
@@ -46,11 +46,11 @@ public:
     // The positions whose tokens overlap these bytes. Empty if the model saw none of them.
     std::optional<PositionRange> positionsOf(TurnSpan span) const;
 
-    // Each position has one of these two.
+    // Each position holds either an answer token or a prompt token.
     std::optional<TokenRef> answerTokenAt(int position) const;
     std::optional<PromptTokenRef> promptTokenAt(int position) const;
 
-    // Where the answer's token lies. The step that drew it fed in the position before.
+    // The position of one of the answer's tokens. The step that sampled it fed in the previous position.
     std::optional<int> positionOf(int token) const;
 
 private:
@@ -63,8 +63,8 @@ private:
     int prompt_;
 };
 
-// What the prompts of the answer in row `turn` share their start with: the last prompt of the nearest earlier answer
-// that has one. Null if there is none.
+// The prompt whose prefix the answer in row `turn` shares, which is the last prompt of the nearest earlier answer that
+// has one. It is null if there is no such answer.
 SharedPromptLayout promptBefore(std::span<const Turn> turns, int turn);
 
 }  // namespace kvscope

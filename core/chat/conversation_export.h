@@ -1,7 +1,7 @@
 // The shown branch of a conversation, in forms that other programs read.
 #pragma once
 
-#include "history/conversation_format.h"
+#include "chat/conversation_format.h"
 
 namespace kvscope {
 

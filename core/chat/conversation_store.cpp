@@ -1,35 +1,33 @@
-#include "history/conversation_store.h"
+#include "chat/conversation_store.h"
 
 #include "files.h"
 #include "log.h"
 #include "support/regular_file.h"
-
-#include <QElapsedTimer>
-#include <QFileInfo>
+#include "text/tokenizer/characters.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kvscope {
 namespace {
 
 constexpr const char* lastOpenedFile = ".last";
-constexpr qint64 scanSliceMilliseconds = 30;  // a save may be waiting
+constexpr std::chrono::milliseconds scanSlice(30);  // short, because a save may be waiting
 
-ConversationEntry entryOf(const QString& name, const ConversationHeading& heading,
+ConversationEntry entryOf(const std::string& name, const ConversationHeading& heading,
                           std::span<const std::string_view> texts) {
     ConversationEntry entry{.name = name, .title = titleOf(heading, texts.front()), .updated = heading.updated};
     for (const std::string_view text : texts) {
-        entry.text.append(QString::fromUtf8(QByteArrayView(text))).append('\n');
+        entry.text.append(text).push_back('\n');
     }
-    entry.text.squeeze();
     return entry;
 }
 
-ConversationEntry unreadableEntry(const QString& name, const std::filesystem::path& file, const Error& error) {
+ConversationEntry unreadableEntry(const std::string& name, const std::filesystem::path& file, const Error& error) {
     const bool isNewer = dynamic_cast<const NewerConversation*>(&error) != nullptr;
     return {.name = name,
             .title = name,
-            .updated = QFileInfo(file).lastModified(),
+            .updated = std::chrono::file_clock::to_sys(std::chrono::floor<Timestamp::duration>(stampOf(file).first)),
             .state = isNewer ? ConversationEntry::State::Newer : ConversationEntry::State::Damaged,
             .problem = error.what(),
             .hasText = false};
@@ -37,38 +35,33 @@ ConversationEntry unreadableEntry(const QString& name, const std::filesystem::pa
 
 }  // namespace
 
-std::filesystem::path ConversationStore::pathOf(const QString& name) const {
-    return folder_ / pathFromUtf8(name.toStdString());
+std::filesystem::path ConversationStore::pathOf(const std::string& name) const {
+    return folder_ / pathFromUtf8(name);
 }
 
-ConversationStore::Stamp ConversationStore::stampOf(const QString& name) const {
-    std::error_code ignored;
-    return {std::filesystem::last_write_time(pathOf(name), ignored), std::filesystem::file_size(pathOf(name), ignored)};
-}
-
-std::map<int, ConversationStore::Session>::iterator ConversationStore::sessionOf(const QString& name) {
+std::map<int, ConversationStore::Session>::iterator ConversationStore::sessionOf(const std::string& name) {
     return std::ranges::find_if(sessions_, [&](const auto& session) { return session.second.file->name() == name; });
 }
 
-bool ConversationStore::isUnsaved(const QString& name) {
+bool ConversationStore::isUnsaved(const std::string& name) {
     const auto session = sessionOf(name);
     return session != sessions_.end() && session->second.file->isUnsaved();
 }
 
 void ConversationStore::beginScan() {
-    std::map<QString, Stamp> found;
+    std::map<std::string, FileStamp> found;
     std::error_code error;
     for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
-        if (const QString name = QString::fromStdString(toUtf8(entry->path().filename()));
-            name.endsWith(".json") && !name.startsWith('.')) {
-            found[name] = stampOf(name);
+        if (const std::string name = toUtf8(entry->path().filename());
+            name.ends_with(".json") && !name.starts_with('.')) {
+            found[name] = stampOf(pathOf(name));
         }
     }
     if (error && isPresent(folder_)) {
         throw Error("Cannot list the conversations in {}: {}.", toUtf8(folder_), error.message());
     }
     for (auto next = listed_.begin(); next != listed_.end();) {
-        if (const QString name = (next++)->first; !found.contains(name) && !isUnsaved(name)) {
+        if (const std::string name = (next++)->first; !found.contains(name) && !isUnsaved(name)) {
             unlist(name);
         }
     }
@@ -78,14 +71,13 @@ void ConversationStore::beginScan() {
             unscanned_.push_back(name);
         }
     }
-    std::ranges::sort(unscanned_, {}, [&](const QString& name) { return found.at(name).written; });
+    std::ranges::sort(unscanned_, {}, [&](const std::string& name) { return found.at(name).first; });
 }
 
 void ConversationStore::scanSome() {
-    QElapsedTimer slice;
-    slice.start();
-    while (!unscanned_.empty() && !slice.hasExpired(scanSliceMilliseconds)) {
-        const QString name = std::move(unscanned_.back());
+    const auto deadline = std::chrono::steady_clock::now() + scanSlice;
+    while (!unscanned_.empty() && std::chrono::steady_clock::now() < deadline) {
+        const std::string name = std::move(unscanned_.back());
         unscanned_.pop_back();
         if (!isUnsaved(name) && isPresent(pathOf(name))) {
             listFromDisk(name);
@@ -93,8 +85,8 @@ void ConversationStore::scanSome() {
     }
 }
 
-void ConversationStore::listFromDisk(const QString& name) {
-    const Stamp stamp = stampOf(name);  // before the reading, in case it is written meanwhile
+void ConversationStore::listFromDisk(const std::string& name) {
+    const FileStamp stamp = stampOf(pathOf(name));  // taken first, in case the file changes during the read
     const std::filesystem::path file = pathOf(name);
     try {
         const SavedConversation saved = readConversation(readConversationBytes(file), toUtf8(file), ReadDepth::Text);
@@ -112,18 +104,18 @@ void ConversationStore::listFromDisk(const QString& name) {
 }
 
 void ConversationStore::list(ConversationEntry entry) {
-    listed_[entry.name] = {stampOf(entry.name), entry.title};
-    news_.removed.removeAll(entry.name);
+    listed_[entry.name] = {stampOf(pathOf(entry.name)), entry.title};
+    std::erase(news_.removed, entry.name);
     news_.entries.push_back(std::move(entry));
 }
 
-void ConversationStore::unlist(const QString& name) {
+void ConversationStore::unlist(const std::string& name) {
     if (listed_.erase(name) > 0) {
-        news_.removed << name;
+        news_.removed.push_back(name);
     }
 }
 
-ConversationStore::Opened ConversationStore::open(int session, const QString& name) {
+ConversationStore::Opened ConversationStore::open(int session, const std::string& name) {
     const auto earlier = sessionOf(name);
     auto fresh = earlier == sessions_.end() ? std::make_unique<ConversationFile>(folder_, name) : nullptr;
     ConversationFile& file = fresh ? *fresh : *earlier->second.file;
@@ -143,7 +135,7 @@ ConversationStore::Opened ConversationStore::open(int session, const QString& na
     return opened;
 }
 
-void ConversationStore::refuseToOpen(const QString& name, const Error& error) {
+void ConversationStore::refuseToOpen(const std::string& name, const Error& error) {
     ConversationEntry entry = unreadableEntry(name, pathOf(name), error);
     try {
         read(0, name);
@@ -152,34 +144,35 @@ void ConversationStore::refuseToOpen(const QString& name, const Error& error) {
     } catch (const Error&) {
         entry.hasText = false;
     }
-    const std::string problem = entry.problem.toStdString();
+    const std::string problem = entry.problem;
     isPresent(pathOf(name)) ? list(std::move(entry)) : unlist(name);
     throw Error("{}", problem);
 }
 
-// Nothing is lost without it, so a failure is not worth a message.
+// No conversation is lost if this fails, so a failure is only logged.
 void ConversationStore::rememberAsLast(int session) {
     const auto found = sessions_.find(session);
-    const QString name = found != sessions_.end() ? found->second.file->name() : remembered_;
+    const std::string name = found != sessions_.end() ? found->second.file->name() : remembered_;
     if (name == remembered_ || !isPresent(pathOf(name))) {
         return;
     }
     remembered_ = name;
     try {
         AtomicFile file(folder_ / lastOpenedFile, FileAccess::OwnerOnly);
-        file.write(name.toStdString());
+        file.write(name);
         file.commit();
     } catch (const Error& error) {
         logError(error.what());
     }
 }
 
-QString ConversationStore::lastOpened() const {
+std::string ConversationStore::lastOpened() const {
     if (!isPresent(folder_ / lastOpenedFile)) {
         return {};
     }
-    const QString name = QFileInfo(QString::fromStdString(readConversationBytes(folder_ / lastOpenedFile))).fileName();
-    return name.endsWith(".json") && isPresent(pathOf(name)) ? name : QString();
+    const std::string name =
+        toUtf8(pathFromUtf8(repairUtf8(readConversationBytes(folder_ / lastOpenedFile))).filename());
+    return name.ends_with(".json") && isPresent(pathOf(name)) ? name : std::string();
 }
 
 void ConversationStore::save(int session, const ConversationContent& changes) {
@@ -207,9 +200,9 @@ void ConversationStore::saveAll() {
     }
 }
 
-// It is listed even if the save fails, so that the user can get back to it.
+// The conversation is listed even if the save fails, so that the user can get back to it.
 void ConversationStore::save(ConversationFile& file) {
-    const QString name = file.name();
+    const std::string name = file.name();
     try {
         file.save();
     } catch (const std::exception& error) {
@@ -222,7 +215,7 @@ void ConversationStore::save(ConversationFile& file) {
     file.encoder().isEmpty() ? unlist(name) : list(entryOf(file.name(), file.heading(), file.encoder().texts()));
 }
 
-SavedConversation ConversationStore::read(int session, const QString& name) {
+SavedConversation ConversationStore::read(int session, const std::string& name) {
     const ConversationFile* file = isUnsaved(name) ? sessionOf(name)->second.file.get() : nullptr;
     if (const auto own = sessions_.find(session); own != sessions_.end()) {
         file = own->second.file.get();
@@ -232,7 +225,7 @@ SavedConversation ConversationStore::read(int session, const QString& name) {
                             toUtf8(pathOf(name)), ReadDepth::Text);
 }
 
-ConversationFile& ConversationStore::lockedFile(const QString& name) {
+ConversationFile& ConversationStore::lockedFile(const std::string& name) {
     auto session = sessionOf(name);
     if (session == sessions_.end()) {
         session = sessions_.emplace(--lastOwnSession_, Session{std::make_unique<ConversationFile>(folder_, name), true})
@@ -244,7 +237,7 @@ ConversationFile& ConversationStore::lockedFile(const QString& name) {
     return *session->second.file;
 }
 
-void ConversationStore::rename(const QString& name, const QString& title) {
+void ConversationStore::rename(const std::string& name, const std::string& title) {
     ConversationFile& file = lockedFile(name);
     if (file.encoder().isEmpty()) {
         file.read();
@@ -253,13 +246,13 @@ void ConversationStore::rename(const QString& name, const QString& title) {
     saveAll();
 }
 
-void ConversationStore::remove(const QString& name) {
+void ConversationStore::remove(const std::string& name) {
     const auto known = listed_.find(name);
     deleted_.push_back({.name = name,
                         .title = known != listed_.end() ? known->second.second : name,
                         .bytes = lockedFile(name).remove()});
     unlist(name);
-    saveAll();  // a failure may have gone with it
+    saveAll();  // clears the save failure if it concerned the deleted conversation
     SavedConversation saved;
     try {
         saved = readConversation(deleted_.back().bytes, {}, ReadDepth::Text);
@@ -269,7 +262,7 @@ void ConversationStore::remove(const QString& name) {
     deleted_.back().captures.take(saved, captureFolder_);
 }
 
-QString ConversationStore::undoDelete() {
+std::string ConversationStore::undoDelete() {
     if (deleted_.empty()) {
         return {};
     }
@@ -291,7 +284,7 @@ StoreNews ConversationStore::takeNews() {
         }
     }
     news_.saveFailure = saveFailure_;
-    news_.lastDeleted = deleted_.empty() ? QString() : deleted_.back().title;
+    news_.lastDeleted = deleted_.empty() ? std::string() : deleted_.back().title;
     return std::exchange(news_, {});
 }
 

@@ -1,15 +1,18 @@
-#include "history/conversation_file.h"
+#include "chat/conversation_file.h"
 
 #include "files.h"
 #include "support/json.h"
 #include "support/regular_file.h"
+#include "text/tokenizer/characters.h"
 
-#include <QRandomGenerator>
+#include <fmt/chrono.h>
+
+#include <random>
 
 namespace kvscope {
 namespace {
 
-// What a process that was killed while saving left beside the file.
+// Removes the partial files left by a process that was killed while it saved.
 void removePartialCopies(const std::filesystem::path& file) {
     const std::string prefix = toUtf8(file.filename()) + '.';
     std::error_code error;
@@ -26,6 +29,10 @@ std::size_t hashOfFile(std::string_view bytes) {
     return std::hash<std::string_view>()(bytes);
 }
 
+Timestamp timestampNow() {
+    return std::chrono::floor<Timestamp::duration>(std::chrono::system_clock::now());
+}
+
 }  // namespace
 
 std::string readConversationBytes(const std::filesystem::path& file) {
@@ -33,22 +40,40 @@ std::string readConversationBytes(const std::filesystem::path& file) {
     return readFile(file, maxJsonFileBytes);
 }
 
-QString titleOf(const ConversationHeading& heading, std::string_view firstQuestion) {
-    constexpr qsizetype longest = 80;
-    if (!heading.title.isEmpty()) {
-        return heading.title;
-    }
-    const QString start = QString::fromStdString(std::string(firstQuestion.substr(0, 4096))).simplified();
-    if (start.size() <= longest) {
-        return start.isEmpty() ? "Untitled" : start;
-    }
-    return start.left(start[longest].isLowSurrogate() ? longest - 1 : longest).trimmed() + "…";
+FileStamp stampOf(const std::filesystem::path& file) {
+    std::error_code ignored;
+    return {std::filesystem::last_write_time(file, ignored), std::filesystem::file_size(file, ignored)};
 }
 
-ConversationFile::ConversationFile(std::filesystem::path folder, QString name)
+std::string onOneLine(std::string_view text) {
+    text = text.substr(0, startOfTrailingWhiteSpace(text));
+    std::string line;
+    for (std::size_t offset = skipWhiteSpace(text, 0); offset < text.size();) {
+        const std::size_t end = nextCharacter(text, offset);
+        line += text.substr(offset, end - offset);
+        offset = skipWhiteSpace(text, end);
+        line += offset > end ? " " : "";
+    }
+    return line;
+}
+
+std::string titleOf(const ConversationHeading& heading, std::string_view firstQuestion) {
+    constexpr int mostCharacters = 80;
+    if (!heading.title.empty()) {
+        return heading.title;
+    }
+    const std::string start = onOneLine(repairUtf8(firstQuestion.substr(0, 4096)));
+    std::size_t end = 0;
+    for (int count = 0; count < mostCharacters && end < start.size(); ++count) {
+        end = nextCharacter(start, end);
+    }
+    return start.empty() ? "Untitled" : end == start.size() ? start : onOneLine(start.substr(0, end)) + "…";
+}
+
+ConversationFile::ConversationFile(std::filesystem::path folder, std::string name)
     : folder_(std::move(folder)), name_(std::move(name)) {
-    if (name_.isEmpty()) {
-        heading_.created = heading_.updated = QDateTime::currentDateTimeUtc();
+    if (name_.empty()) {
+        heading_.created = heading_.updated = timestampNow();
         takeNewName();
     }
 }
@@ -58,25 +83,20 @@ ConversationFile::~ConversationFile() {
 }
 
 std::filesystem::path ConversationFile::path() const {
-    return folder_ / pathFromUtf8(name_.toStdString());
-}
-
-ConversationFile::Stamp ConversationFile::stamp() const {
-    std::error_code ignored;
-    return {std::filesystem::last_write_time(path(), ignored), std::filesystem::file_size(path(), ignored)};
+    return folder_ / pathFromUtf8(name_);
 }
 
 std::filesystem::path ConversationFile::lockPath() const {
-    return folder_ / pathFromUtf8('.' + name_.toStdString() + ".lock");
+    return folder_ / pathFromUtf8('.' + name_ + ".lock");
 }
 
 bool ConversationFile::lock() {
     if (lock_ && !isPresent(lockPath())) {
-        lock_.reset();  // it went with the folder, and excludes nobody
+        lock_.reset();  // the lock file was deleted with its folder, so it excludes nobody
     }
     if (!lock_) {
         makePrivateFolder(folder_);
-        // A first try fails too if the last holder is just letting go.
+        // The first attempt can also fail because the previous holder is just releasing the lock.
         if (FileLock lock(lockPath()); lock.tryLock() || lock.tryLock()) {
             lock_ = std::move(lock);
             removePartialCopies(path());
@@ -95,13 +115,12 @@ void ConversationFile::unlock() {
 
 void ConversationFile::takeNewName() {
     unlock();
-    name_ = QDateTime::currentDateTimeUtc().toString("yyyyMMdd-HHmmss") +
-            QString("-%1.json").arg(QRandomGenerator::global()->generate(), 8, 16, QChar('0'));
+    name_ = fmt::format("{:%Y%m%d-%H%M%S}-{:08x}.json", fmt::gmtime(std::time(nullptr)), std::random_device()());
     seenHash_.reset();
 }
 
 bool ConversationFile::isOurs() {
-    return lock() && (!isPresent(path()) || (seenHash_ && stamp() == writtenStamp_) ||
+    return lock() && (!isPresent(path()) || (seenHash_ && stampOf(path()) == writtenStamp_) ||
                       hashOfFile(readConversationBytes(path())) == seenHash_);
 }
 
@@ -121,12 +140,12 @@ SavedConversation ConversationFile::read() {
 void ConversationFile::update(const ConversationContent& changes) {
     const Change change = encoder_.update(changes);
     if (change == Change::Messages) {
-        heading_.updated = QDateTime::currentDateTimeUtc();
+        heading_.updated = timestampNow();
     }
     unsaved_ = encoder_.isEmpty() && !seenHash_ ? Change::None : std::max(unsaved_, change);
 }
 
-void ConversationFile::rename(const QString& title) {
+void ConversationFile::rename(const std::string& title) {
     heading_.title = title;
     unsaved_ = std::max(unsaved_, Change::Settings);
 }
@@ -156,7 +175,7 @@ void ConversationFile::write(const std::string& bytes) {
     AtomicFile file(path(), FileAccess::OwnerOnly);
     file.write(bytes);
     file.commit();
-    writtenStamp_ = stamp();
+    writtenStamp_ = stampOf(path());
     seenHash_ = hashOfFile(bytes);
 }
 

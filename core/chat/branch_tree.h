@@ -15,7 +15,7 @@ public:
     // `id` must be at least `nextId()`. It becomes the chosen one among its siblings.
     void add(int id, int parent);
 
-    // With all that follow it. Returns the ids that are gone.
+    // Removes the message and all that follow it, and returns their ids.
     std::vector<int> remove(int id);
 
     int nextId() const { return nextId_; }
@@ -23,18 +23,18 @@ public:
     bool isLeaf(int id) const { return nodes_.at(id).children.empty(); }
     std::vector<int> ids() const;
     int parentOf(int id) const { return nodes_.at(id).parent; }
-    std::span<const int> siblingsOf(int id) const { return nodes_.at(parentOf(id)).children; }  // itself among them
+    std::span<const int> siblingsOf(int id) const { return nodes_.at(parentOf(id)).children; }  // includes `id`
 
     void choose(int id) { nodes_.at(parentOf(id)).chosenChild = id; }
     bool isChosen(int id) const { return nodes_.at(parentOf(id)).chosenChild == id; }
 
-    // From a first message to `id`, and on by the chosen children.
+    // The path from a first message to `id`, continued through the chosen children.
     std::vector<int> pathThrough(int id) const;
 
 private:
     struct Node {
         int parent = root;
-        int chosenChild = root;  // for none
+        int chosenChild = root;  // root means that there is no child
         std::vector<int> children;
     };
 

@@ -1,8 +1,9 @@
-#include "history/conversation_captures.h"
+#include "chat/conversation_captures.h"
 
 #include "capture/capture_file.h"
 #include "capture/fault_captures.h"
 #include "files.h"
+#include "text/tokenizer/characters.h"
 
 #include <algorithm>
 #include <numeric>
@@ -10,17 +11,18 @@
 namespace kvscope {
 namespace {
 
-// One of the capture's sequences has the seed of an answer, and the text of that answer's question.
+// Whether a sequence in the capture has the seed of an answer and contains that answer's question.
 bool recordsAnswerOf(const Capture& capture, const ConversationContent& content) {
     for (const CapturedSequence& sequence : capture.sequences) {
-        const QString text =
-            QString::fromStdString(std::accumulate(sequence.pieces.begin(), sequence.pieces.end(), std::string()));
+        const std::string text = std::accumulate(sequence.pieces.begin(), sequence.pieces.end(), std::string());
         for (const Turn& answer : content.turns) {
             if (answer.seed != sequence.sampler.seed) {
                 continue;
             }
-            const auto question = std::ranges::find(content.turns, content.tree.parentOf(answer.id), &Turn::id);
-            if (text.contains(QString::fromStdString(question->text).trimmed())) {
+            std::string_view question =
+                std::ranges::find(content.turns, content.tree.parentOf(answer.id), &Turn::id)->text;
+            question = question.substr(0, startOfTrailingWhiteSpace(question));
+            if (text.find(question.substr(skipWhiteSpace(question, 0))) != std::string::npos) {
                 return true;
             }
         }
@@ -33,12 +35,14 @@ bool isCaptureOf(const FaultCaptureFile& file, const SavedConversation& conversa
     if (file.number > 0) {
         return conversation.content.captures.contains(toUtf8(file.path.filename()));
     }
-    const auto timeAsInName = [](const QDateTime& time) {
-        return time.toUTC().toString("yyyyMMdd'T'HHmmss'Z'").toStdString();
+    const auto timeAsInName = [](Timestamp time) {
+        std::string text = formatTimestamp(time);
+        std::erase_if(text, [](char character) { return character == '-' || character == ':'; });
+        return text.substr(0, text.find('.')) + 'Z';
     };
-    constexpr int slackSeconds = 60;  // a conversation's times are those of its saves, which come a little later
-    if (file.time < timeAsInName(conversation.heading.created.addSecs(-slackSeconds)) ||
-        file.time > timeAsInName(conversation.heading.updated.addSecs(slackSeconds))) {
+    constexpr std::chrono::minutes slack(1);  // a conversation is stamped when it is saved, a little after the fault
+    if (file.time < timeAsInName(conversation.heading.created - slack) ||
+        file.time > timeAsInName(conversation.heading.updated + slack)) {
         return false;
     }
     try {

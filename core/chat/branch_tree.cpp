@@ -1,4 +1,4 @@
-#include "history/branch_tree.h"
+#include "chat/branch_tree.h"
 
 #include <algorithm>
 #include <cassert>

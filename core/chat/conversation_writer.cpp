@@ -1,5 +1,5 @@
 // The writing half of conversation_format.h.
-#include "history/conversation_format.h"
+#include "chat/conversation_format.h"
 
 #include "error.h"
 #include "protocol/json_values.h"
@@ -8,7 +8,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <functional>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -25,25 +26,20 @@ std::string compactJson(const OrderedJson& value) {
     return line;
 }
 
-std::string openObject(const OrderedJson& object) {
-    std::string text = compactJson(object);
-    text.pop_back();
-    return text;
+template <typename Items, typename Pick>
+OrderedJson columnOf(const Items& items, Pick pick) {
+    OrderedJson column = OrderedJson::array();
+    for (const auto& item : items) {
+        column.push_back(std::invoke(pick, item));
+    }
+    return column;
 }
 
-// Numbers go straight into the text: a long answer is encoded again and again while it is being written.
-template <typename Items, typename Pick>
-void appendColumn(std::string& json, std::string_view key, const Items& items, Pick pick) {
-    fmt::memory_buffer numbers;
-    for (const auto& item : items) {
-        auto number = pick(item);
-        if constexpr (std::is_floating_point_v<decltype(number)>) {
-            number = std::isfinite(number) ? number : 0;
-        }
-        fmt::format_to(fmt::appender(numbers), "{},", number);
-    }
-    json +=
-        fmt::format(",\"{}\":[{}]", key, std::string_view(numbers.data(), numbers.size() - (items.empty() ? 0 : 1)));
+// The shortest number that reads back as the same float. JSON has no infinity or NaN, so those become 0.
+OrderedJson shortestNumber(float value) {
+    const double number = std::isfinite(value) ? asPrinted(value) : 0;
+    const bool isWhole = number == std::trunc(number) && std::abs(number) < 1e15;
+    return isWhole ? OrderedJson(static_cast<std::int64_t>(number)) : OrderedJson(number);
 }
 
 std::string encodeSettings(const ConversationContent& content) {
@@ -64,7 +60,7 @@ std::string encodeSettings(const ConversationContent& content) {
 void addAnswerFields(OrderedJson& json, const Turn& turn) {
     const bool isInterrupted = !turn.finish || (turn.isInterrupted && turn.finish == Finish::Cancelled);
     json["finish"] = isInterrupted ? "interrupted" : nameOf(*turn.finish);
-    json["model"] = turn.modelName.toStdString();
+    json["model"] = turn.modelName;
     json["context_tokens"] = turn.contextTokens;
     if (turn.isEdited) {
         json["edited"] = true;
@@ -83,8 +79,8 @@ void addAnswerFields(OrderedJson& json, const Turn& turn) {
     if (turn.error) {
         json["error"] = *turn.error;
     }
-    for (const QString& notice : std::span(turn.notices).last(std::min(turn.notices.size(), mostSavedNotices))) {
-        json["notices"].push_back(notice.toStdString());
+    for (const std::string& notice : std::span(turn.notices).last(std::min(turn.notices.size(), mostSavedNotices))) {
+        json["notices"].push_back(notice);
     }
     for (const auto& [key, speed] : {std::pair("reading", turn.reading), std::pair("writing", turn.writing)}) {
         if (speed.tokens > 0) {
@@ -93,7 +89,7 @@ void addAnswerFields(OrderedJson& json, const Turn& turn) {
     }
 }
 
-std::string encodeFields(const Turn& turn, int parent) {
+OrderedJson encodeFields(const Turn& turn, int parent) {
     OrderedJson json{{"id", turn.id},
                      {"parent", parent == BranchTree::root ? OrderedJson() : OrderedJson(parent)},
                      {"role", turn.role == Turn::Role::User ? "user" : "assistant"},
@@ -104,11 +100,11 @@ std::string encodeFields(const Turn& turn, int parent) {
     if (turn.role == Turn::Role::Assistant) {
         addAnswerFields(json, turn);
     }
-    return openObject(json);
+    return json;
 }
 
-// Empty for an answer that has none, or lacks the record of one.
-std::string encodeAnswerTokens(const Turn& turn) {
+// Returns null if the answer has no tokens, or lacks the record of one.
+OrderedJson encodeAnswerTokens(const Turn& turn) {
     const std::vector<AnswerToken>& tokens = turn.tokens;
     if (tokens.empty() || !std::ranges::all_of(tokens, [](const AnswerToken& token) {
             return token.record && token.record->generated;
@@ -118,84 +114,86 @@ std::string encodeAnswerTokens(const Turn& turn) {
     const auto size = static_cast<int>(turn.text.size());
     int byte = std::min(tokens.front().begin, size);
     const StepRecord& first = turn.firstStep ? *turn.firstStep : *tokens.front().record;
-    OrderedJson head{
+    OrderedJson json{
         {"prompt_tokens", first.promptTokens}, {"cached_tokens", first.cachedTokens}, {"first_byte", byte}};
-    OrderedJson labels = OrderedJson::array();
+    std::vector<const StepRecord*> steps;
+    steps.reserve(tokens.size());
     for (const AnswerToken& token : tokens) {
         if (token.record->generated->isForced) {
-            head["forced"].push_back(labels.size());
+            json["forced"].push_back(steps.size());
         }
-        labels.push_back(token.record->generated->chosen.label);
+        steps.push_back(token.record.get());
     }
-    std::string json = openObject(head) + ",\"labels\":" + compactJson(labels);
-    appendColumn(json, "ids", tokens, [](const AnswerToken& token) { return token.record->generated->chosen.id; });
-    appendColumn(json, "bytes", tokens, [&](const AnswerToken& token) {
+    json["labels"] = columnOf(steps, [](const auto& step) { return step->generated->chosen.label; });
+    json["ids"] = columnOf(steps, [](const auto& step) { return step->generated->chosen.id; });
+    json["bytes"] = columnOf(tokens, [&](const AnswerToken& token) {
         const int begin = std::exchange(byte, std::clamp(token.end, byte, size));
         return byte - begin;
     });
-    appendColumn(json, "positions", tokens, [](const AnswerToken& token) { return token.record->position; });
-    appendColumn(json, "probs", tokens,
-                 [](const AnswerToken& token) { return token.record->generated->chosen.probability; });
-    appendColumn(json, "logits", tokens,
-                 [](const AnswerToken& token) { return token.record->generated->chosen.logit; });
-    appendColumn(json, "entropies", tokens, [](const AnswerToken& token) { return token.record->generated->entropy; });
-    appendColumn(json, "microseconds", tokens, [](const AnswerToken& token) {
-        return std::lround(std::clamp(token.record->seconds * 1e6, 0.0, 2e9));
-    });
-    return json + '}';
+    json["positions"] = columnOf(steps, &StepRecord::position);
+    json["probs"] =
+        columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.probability); });
+    json["logits"] = columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.logit); });
+    json["entropies"] = columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->entropy); });
+    json["microseconds"] =
+        columnOf(steps, [](const auto& step) { return std::lround(std::clamp(step->seconds * 1e6, 0.0, 2e9)); });
+    return json;
 }
 
 std::string encodePrompt(const PromptLayout& prompt, int id, std::optional<int> base) {
-    OrderedJson labels = OrderedJson::array();
-    OrderedJson special = OrderedJson::array();
-    for (const PromptToken& token : prompt.ownTokens) {
-        if (token.isSpecial) {
-            special.push_back(labels.size());
+    const std::vector<PromptToken>& tokens = prompt.ownTokens;
+    OrderedJson json{{"id", id},
+                     {"fingerprint", prompt.model},
+                     {"base", orNull(base)},
+                     {"shared_tokens", prompt.sharedTokens},
+                     {"dropped_messages", prompt.droppedMessages},
+                     {"first_answer_token", prompt.firstAnswerToken},
+                     {"dropped_answer_tokens", prompt.droppedAnswerTokens},
+                     {"special", OrderedJson::array()}};
+    for (std::size_t index = 0; index < tokens.size(); ++index) {
+        if (tokens[index].isSpecial) {
+            json["special"].push_back(index);
         }
-        labels.push_back(token.label);
     }
-    std::string json = openObject({{"id", id},
-                                   {"fingerprint", prompt.model},
-                                   {"base", orNull(base)},
-                                   {"shared_tokens", prompt.sharedTokens},
-                                   {"dropped_messages", prompt.droppedMessages},
-                                   {"first_answer_token", prompt.firstAnswerToken},
-                                   {"dropped_answer_tokens", prompt.droppedAnswerTokens},
-                                   {"special", std::move(special)},
-                                   {"labels", std::move(labels)}});
+    json["labels"] = columnOf(tokens, &PromptToken::label);
     if (prompt.hasThinkingTokens) {
-        json += R"(,"thinking_tokens":true)";
+        json["thinking_tokens"] = true;
     }
-    appendColumn(json, "ids", prompt.ownTokens, [](const PromptToken& token) { return token.id; });
-    appendColumn(json, "sources", prompt.ownTokens, [](const PromptToken& token) { return token.message; });
-    appendColumn(json, "begins", prompt.ownTokens, [](const PromptToken& token) { return token.begin; });
-    appendColumn(json, "ends", prompt.ownTokens, [](const PromptToken& token) { return token.end; });
-    return json + '}';
-}
-
-std::string quotedTime(const QDateTime& time) {
-    return '"' + time.toUTC().toString(Qt::ISODateWithMs).toStdString() + '"';
+    json["ids"] = columnOf(tokens, &PromptToken::id);
+    json["sources"] = columnOf(tokens, &PromptToken::message);
+    json["begins"] = columnOf(tokens, &PromptToken::begin);
+    json["ends"] = columnOf(tokens, &PromptToken::end);
+    return compactJson(json);
 }
 
 }  // namespace
+
+std::string formatTimestamp(Timestamp time) {
+    const auto midnight = std::chrono::floor<std::chrono::days>(time);
+    const std::chrono::year_month_day date(midnight);
+    const std::chrono::hh_mm_ss clock(time - midnight);
+    return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:03}Z", static_cast<int>(date.year()),
+                       static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()), clock.hours().count(),
+                       clock.minutes().count(), clock.seconds().count(), clock.subseconds().count());
+}
 
 ConversationEncoder::Change ConversationEncoder::update(const ConversationContent& content) {
     const BranchTree& tree = content.tree;
     bool messagesChanged = std::erase_if(messages_, [&](const auto& known) { return !tree.contains(known.first); }) > 0;
     for (const Turn& turn : content.turns) {
-        EncodedMessage message{.text = turn.text,
-                               .fields = encodeFields(turn, tree.parentOf(turn.id)),
-                               .tokens = encodeAnswerTokens(turn),
-                               .tokenCount = turn.tokens.size(),
-                               .prompts = turn.prompts};
+        OrderedJson json = encodeFields(turn, tree.parentOf(turn.id));
         for (const SharedPromptLayout& prompt : turn.prompts) {
-            addPrompt(prompt);
+            json["prompts"].push_back(addPrompt(prompt));
         }
-        if (EncodedMessage& known = messages_[turn.id]; known != message) {
-            known = std::move(message);
+        if (OrderedJson tokens = encodeAnswerTokens(turn); !tokens.is_null()) {
+            json["tokens"] = std::move(tokens);
+        }
+        if (EncodedMessage& known = messages_[turn.id]; !known.json || *known.json != json) {
+            known = {std::make_shared<const OrderedJson>(std::move(json)), turn.tokens.size(), turn.prompts};
             messagesChanged = true;
         }
     }
+    fitWithinLimits();
     std::vector<int> shown = tree.ids();
     std::erase_if(shown, [&](int id) { return tree.siblingsOf(id).size() == 1 || !tree.isChosen(id); });
     const bool branchChanged = std::exchange(shown_, compactJson(shown)) != shown_;
@@ -209,8 +207,8 @@ ConversationEncoder::Change ConversationEncoder::update(const ConversationConten
     return branchChanged ? Change::ShownBranch : Change::None;
 }
 
-// Bases first, so that each has a lower id than those that build on it.
-void ConversationEncoder::addPrompt(const SharedPromptLayout& prompt) {
+// Returns the prompt's id. Its bases are added first, so that each has a lower id than the prompts that build on it.
+int ConversationEncoder::addPrompt(const SharedPromptLayout& prompt) {
     std::vector<SharedPromptLayout> unknown;
     for (SharedPromptLayout link = prompt; link && !prompts_.contains(link); link = link->base) {
         unknown.push_back(link);
@@ -221,17 +219,17 @@ void ConversationEncoder::addPrompt(const SharedPromptLayout& prompt) {
         const auto base = link->base ? std::optional(prompts_.at(link->base).id) : std::nullopt;
         prompts_[link] = {.id = id, .json = encodePrompt(*link, id, base)};
     }
+    return prompts_.at(prompt).id;
 }
 
-// All of the message's prompts, with their bases, or none.
-bool ConversationEncoder::admitPrompts(const EncodedMessage& message, std::map<int, std::string_view>& admitted,
-                                       std::size_t& valuesLeft) const {
-    std::map<int, std::string_view> needed;
+// Admits all of the message's prompts with their bases, or none of them if they do not fit.
+bool ConversationEncoder::admitPrompts(const EncodedMessage& message, std::size_t& valuesLeft) {
+    std::map<int, SharedPromptLayout> needed;
     std::size_t values = 0;
     for (const SharedPromptLayout& prompt : message.prompts) {
         for (SharedPromptLayout link = prompt; link && values <= valuesLeft; link = link->base) {
-            const EncodedPrompt& encoded = prompts_.at(link);
-            if (admitted.contains(encoded.id) || !needed.emplace(encoded.id, encoded.json).second) {
+            const int id = prompts_.at(link).id;
+            if (admittedPrompts_.contains(id) || !needed.emplace(id, link).second) {
                 break;
             }
             values += valuesForPrompts / mostSavedPrompts + valuesPerPromptToken * link->ownTokens.size();
@@ -241,53 +239,52 @@ bool ConversationEncoder::admitPrompts(const EncodedMessage& message, std::map<i
         return false;
     }
     valuesLeft -= values;
-    admitted.merge(needed);
+    admittedPrompts_.merge(needed);
     return true;
 }
 
+// Gives the room in the file to the newest answers first, and encodes each message that is new or whose share changed.
+void ConversationEncoder::fitWithinLimits() {
+    admittedPrompts_.clear();
+    std::size_t tokenValuesLeft = valuesForTokens;
+    std::size_t promptValuesLeft = valuesForPrompts;
+    for (auto newest = messages_.rbegin(); newest != messages_.rend(); ++newest) {
+        EncodedMessage& message = newest->second;
+        const std::size_t values = valuesPerAnswerToken * (message.tokenCount + 2) + message.prompts.size();
+        const bool withTokens = message.json->contains("tokens") && values <= tokenValuesLeft;
+        tokenValuesLeft -= withTokens ? values : 0;
+        const bool withPrompts = (withTokens || message.tokenCount == 0) && admitPrompts(message, promptValuesLeft);
+        if (message.line.empty() || withTokens != message.withTokens || withPrompts != message.withPrompts) {
+            OrderedJson kept;
+            for (const auto& [key, value] : message.json->items()) {
+                if ((withTokens || key != "tokens") && (withPrompts || key != "prompts")) {
+                    kept[key] = value;
+                }
+            }
+            message.line = compactJson(kept);
+            message.withTokens = withTokens;
+            message.withPrompts = withPrompts;
+        }
+    }
+}
+
+// The file has a line for each message and each prompt, so that it can be searched and compared as text.
 std::string ConversationEncoder::encode(const ConversationHeading& heading) const {
     if (messages_.size() > mostSavedMessages) {
         throw Error("A conversation's file holds at most {} messages. Start a new chat.", mostSavedMessages);
     }
-    std::set<int> withTokens;
-    std::set<int> withPrompts;
-    std::map<int, std::string_view> prompts;
-    std::size_t tokenValuesLeft = valuesForTokens;
-    std::size_t promptValuesLeft = valuesForPrompts;
-    for (auto newest = messages_.rbegin(); newest != messages_.rend(); ++newest) {
-        const auto& [id, message] = *newest;
-        const std::size_t values = valuesPerAnswerToken * (message.tokenCount + 2) + message.prompts.size();
-        if (!message.tokens.empty() && values <= tokenValuesLeft) {
-            tokenValuesLeft -= values;
-            withTokens.insert(id);
-        }
-        if ((withTokens.contains(id) || message.tokenCount == 0) && admitPrompts(message, prompts, promptValuesLeft)) {
-            withPrompts.insert(id);
-        }
-    }
-
     std::string json = fmt::format(
-        "{{\"format\":\"{}\",\"version\":{},\n\"title\":{},\"created\":{},\"updated\":{},\n\"settings\":{},\n"
+        "{{\"format\":\"{}\",\"version\":{},\n\"title\":{},\"created\":\"{}\",\"updated\":\"{}\",\n\"settings\":{},\n"
         "\"shown\":{},\n\"messages\":[",
-        conversationFormat, conversationVersion, compactJson(heading.title.toStdString()), quotedTime(heading.created),
-        quotedTime(heading.updated), settings_, shown_);
-    const auto startLine = [&json] { json += json.back() == '[' ? "\n" : ",\n"; };
+        conversationFormat, conversationVersion, compactJson(heading.title), formatTimestamp(heading.created),
+        formatTimestamp(heading.updated), settings_, shown_);
+    const auto addLine = [&json](const std::string& line) { json.append(json.back() == '[' ? "\n" : ",\n") += line; };
     for (const auto& [id, message] : messages_) {
-        startLine();
-        json += message.fields;
-        if (withPrompts.contains(id)) {
-            appendColumn(json, "prompts", message.prompts,
-                         [this](const SharedPromptLayout& prompt) { return prompts_.at(prompt).id; });
-        }
-        if (withTokens.contains(id)) {
-            json.append(",\"tokens\":").append(message.tokens);
-        }
-        json += '}';
+        addLine(message.line);
     }
     json += "],\n\"prompts\":[";
-    for (const auto& [id, prompt] : prompts) {
-        startLine();
-        json += prompt;
+    for (const auto& [id, prompt] : admittedPrompts_) {
+        addLine(prompts_.at(prompt).json);
     }
     json += ']';
     if (!captures_.empty()) {
@@ -307,7 +304,7 @@ std::vector<std::string_view> ConversationEncoder::texts() const {
     std::vector<std::string_view> texts;
     texts.reserve(messages_.size());
     for (const auto& [id, message] : messages_) {
-        texts.emplace_back(message.text);
+        texts.emplace_back(message.json->at("content").get_ref<const std::string&>());
     }
     if (!draft_.empty()) {
         texts.emplace_back(draft_);

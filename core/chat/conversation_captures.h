@@ -1,14 +1,16 @@
-// The captures that a conversation's faults left by themselves. They hold its text, and so are deleted with it.
+// The captures that were saved for a conversation's faults. They contain its text, so they are deleted with it.
 #pragma once
 
-#include "history/conversation_format.h"
+#include "chat/conversation_format.h"
+
+#include <filesystem>
 
 namespace kvscope {
 
 // Deleted captures, held in memory so that the deletion can be undone.
 class DeletedCaptures {
 public:
-    // Deletes those in `folder` that belong to the conversation. After an Error, it still holds the ones that are gone.
+    // Deletes the conversation's captures from `folder`. After an Error, those already deleted can still be put back.
     void take(const SavedConversation& conversation, const std::filesystem::path& folder);
 
     // Throws an Error.

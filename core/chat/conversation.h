@@ -1,12 +1,11 @@
-// The turns of a chat and the step record behind each generated token. It knows nothing of widgets or the worker.
+// The turns of a chat, with their branches and the step record behind each generated token.
 #pragma once
 
-#include "history/branch_tree.h"
+#include "chat/branch_tree.h"
+#include "chat/thought_block.h"
 #include "protocol/answer.h"
 #include "protocol/prompt_layout.h"
 #include "protocol/step_record.h"
-
-#include <QAbstractListModel>
 
 #include <span>
 
@@ -27,19 +26,19 @@ struct TurnSpan {
 };
 
 struct AnswerToken {
-    int begin = 0;  // the bytes of the turn's text that it added: none for half a character or an EOS
+    int begin = 0;  // the bytes that it added to the text, which are none for half a character or an EOS
     int end = 0;
     SharedStepRecord record;  // a recording may lack it
 
-    // The budget of step records sets these.
+    // keepRecordsWithinBudget fills in these two.
     std::uint64_t cacheBytes = 0;  // see cacheBytesAt
     std::int64_t detailBytes = 0;
 };
 
-// What an answer's step records take of their budget.
+// How much of the memory budget an answer's step records use.
 struct RecordLedger {
     int countedTokens = 0;
-    int trimmedTokens = 0;  // the oldest, whose records have lost their layers, pages and top tokens
+    int trimmedTokens = 0;  // the oldest tokens, whose records have lost their layers, pages and top tokens
     std::int64_t bytes = 0;
 };
 
@@ -55,29 +54,29 @@ struct Turn {
 
     Role role = Role::User;
     std::string text;
-    int id = 0;            // given by the conversation, in which it is unique whatever the branch
-    bool isPlain = false;  // a text that the model goes on with as it is, with no template; or what it added to one
+    int id = 0;            // unique among all branches; the conversation assigns it
+    bool isPlain = false;  // the prompt or the output of a plain completion, which uses no chat template
 
-    // The rest is an answer's.
-    QString modelName;
+    // Only answers use the remaining fields.
+    std::string modelName;
     int contextTokens = 0;
     std::vector<std::string> layerDevices;    // empty when unknown, or when they changed in mid-answer
-    std::vector<AnswerToken> tokens;          // they start after the text from which it was continued, if any
-    std::vector<SharedPromptLayout> prompts;  // one more after each shift; each may build on an earlier turn's
-    SharedStepRecord firstStep;   // says what was reused; after a pause or a shift, later steps may count less
-    SharedStepRecord latestStep;  // of a prompt chunk, until there are tokens
+    std::vector<AnswerToken> tokens;          // in a continued answer, these start after the given text
+    std::vector<SharedPromptLayout> prompts;  // each context shift adds one, which may build on an earlier prompt
+    SharedStepRecord firstStep;               // tells how much of the prompt was cached; later steps may count less
+    SharedStepRecord latestStep;              // a prefill step, until the first token is sampled
     Throughput reading;
     Throughput writing;
-    std::vector<QString> notices;
+    std::vector<std::string> notices;
     std::optional<Finish> finish;  // empty while it streams
     std::optional<Fault> fault;
     std::optional<std::string> error;
     std::optional<std::uint64_t> seed;
     SharedCapture capture;
     SharedCapture recoveredCapture;
-    bool isRecorded = false;   // its text is a capture's tokens, in which no Markdown is read
-    int sequence = 0;          // its number among the answers that were written side by side
-    bool isCandidate = false;  // one of several, none of which has been kept yet
+    bool isRecorded = false;   // the text comes from a capture, and is not read as Markdown
+    int sequence = 0;          // its index among the answers that were generated in parallel
+    bool isCandidate = false;  // one of several parallel answers, none of which has been kept yet
     std::optional<Constraint::Kind> constraint;
     bool incomplete = false;  // it ended before its constraint was satisfied
     std::optional<CacheMiss> cacheMiss;
@@ -85,7 +84,7 @@ struct Turn {
     bool isInterrupted = false;  // the program ended while it was being written; its finish is Cancelled
     RecordLedger ledger;
 
-    // Its prompt had a token that the model lacks, so that every later prompt with the same question would fail too.
+    // Whether the prompt had a token that the model lacks. Every later prompt with that question would fail too.
     bool spoilsPrompts() const {
         return !isRecorded && tokens.empty() && fault && fault->kind == FaultKind::TokenOutOfRange;
     }
@@ -93,6 +92,9 @@ struct Turn {
     // The token that wrote this byte of the text.
     std::optional<int> tokenAt(int byte) const;
 };
+
+// Splits an answer into its reasoning and its reply. The result is empty for a turn without reasoning.
+std::optional<Thought> thoughtOf(const Turn& turn);
 
 // Where a turn stands among the versions of its message, the oldest first.
 struct BranchPlace {
@@ -107,14 +109,13 @@ struct TurnSetAside {
     bool wasCandidate = false;
 };
 
-// Its rows are the shown path through a tree of turns. Questions and answers take turns, but the last question may be
-// followed by several candidates. In an answer that was read from a file, the step records have no layers and no top
-// tokens.
-class Conversation : public QAbstractListModel {
+// The rows are the shown path through a tree of turns. Questions and answers alternate, but several candidates may
+// follow the last question. The step records of an answer that was read from a file have no layers or top tokens.
+class Conversation {
 public:
-    int rowCount(const QModelIndex& parent = {}) const override;
-    QVariant data(const QModelIndex& index, int role) const override;
+    virtual ~Conversation() = default;
 
+    int rowCount() const { return static_cast<int>(turns_.size()); }
     const std::vector<Turn>& turns() const { return turns_; }
     std::span<const Turn> candidates() const;
 
@@ -124,46 +125,56 @@ public:
     std::vector<Message> messages(const std::string& systemPrompt) const;
 
     const BranchTree& tree() const { return tree_; }
-    const Turn& turnWithId(int id) const;  // of any branch
-    BranchPlace placeOf(int row) const;    // a candidate stands alone
+    const Turn& turnWithId(int id) const;  // searches every branch
+    BranchPlace placeOf(int row) const;    // a candidate counts as having no siblings
 
     // The turn gets a new id, and is a sibling of those that were set aside from its row.
     void append(Turn turn);
 
-    // These two take turns out of the tree as well.
+    // These two remove the turns from the tree as well as from the shown path.
     Turn takeLast();
     std::vector<Turn> takeAnswers();
     void assign(std::vector<Turn> turns);
-    void assign(BranchTree tree, std::vector<Turn> turns);  // those of all branches, by rising id
+    void assign(BranchTree tree, std::vector<Turn> turns);  // the turns of all branches, sorted by id
     void clear() { assign({}); }
 
-    // The rows from this one on leave the shown path, and stay in the tree. One that was under way counts as stopped.
+    // Takes this row and the later ones off the shown path, but keeps them in the tree. An answer that is still
+    // streaming is marked as stopped.
     void setAsideFrom(int row);
     void bringBack(std::span<const TurnSetAside> turns);
     void showBranch(int id);
 
-    // The others become its siblings, unless they have nothing to show.
+    // The other candidates become its siblings, except for the empty ones, which are discarded.
     void keepCandidate(int candidate);
 
-    // These change the last question's answers, which are under way. What comes for a discarded one is dropped.
+    // These update the answers to the last question as they stream. Updates for a discarded answer are ignored.
     void addPrompt(int row, PromptLayout prompt);
     void addSteps(const std::vector<SharedStepRecord>& records);
-    void addNotice(const QString& text);
+    void addNotice(const std::string& text);
     void finish(const Answer& answer);
     void interrupt();
     void fail(const std::string& error);
     void forgetDevices();
 
-    // The engine has taken up the answer in this row: its tokens, and then `forcedStep`'s if that is not null, add
-    // `pieces` to the text before them. One that had ended is under way again.
+    // Resumes the answer in this row, even if it had finished. `pieces` has the text of each of its tokens, followed by
+    // the text of the token of `forcedStep`, unless that is null.
     void open(int row, std::span<const std::string> pieces, const SharedStepRecord& forcedStep);
 
-    // Empty once it has been discarded.
+    // Returns nothing if the answer has been discarded.
     std::optional<int> rowOfSequence(int sequence) const;
+
+protected:
+    // The window's item model overrides these to follow the changes.
+    enum class RowChange { Insert, Remove, Reset };
+    virtual void beginChange(RowChange /*change*/, int /*firstRow*/, int /*lastRow*/) {}
+    virtual void endChange(RowChange /*change*/) {}
+    virtual void announceAnswersChanged() {}
+
+    // Receives a capture that no longer fits the budget of step records, so that another thread can free it.
+    virtual void release(SharedCapture capture) { capture.reset(); }
 
 private:
     std::span<Turn> lastAnswers() { return std::span(turns_).subspan(firstAnswerRow()); }
-    void announceAnswersChanged();
     void addToPath(Turn turn);
     void moveToPath(const TurnSetAside& turn);
     void discard(int id);

@@ -1,5 +1,5 @@
 // The reading half of conversation_format.h.
-#include "history/conversation_format.h"
+#include "chat/conversation_format.h"
 
 #include "error.h"
 #include "support/json_section.h"
@@ -11,6 +11,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <regex>
 
 namespace kvscope {
 namespace {
@@ -38,12 +39,23 @@ std::optional<std::uint64_t> savedSeed(const JsonSection& json) {
     return seed != nullptr ? std::optional(seed->get<std::uint64_t>()) : std::nullopt;
 }
 
-QDateTime savedTime(const JsonSection& json, const char* key) {
-    QDateTime time = QDateTime::fromString(QString::fromStdString(json.text(key)), Qt::ISODateWithMs);
-    if (!time.isValid()) {
-        json.refuse(key, "a time such as \"2026-03-01T09:30:00Z\"");
+// Reads an ISO 8601 date with an optional time of day. A time without a zone is taken as UTC.
+Timestamp savedTime(const JsonSection& json, const char* key) {
+    static const std::regex form(R"((\d{4})-(\d\d)-(\d\d)(?:[T ]([01]\d|2[0-4]):([0-5]\d))"
+                                 R"((?::([0-5]\d)(?:[.,](\d{1,3})\d{0,9})?)?(?:Z|([+-])(\d\d):?(\d\d)?)?)?)",
+                                 std::regex::icase);
+    const std::string text = json.text(key);
+    if (std::smatch parts; std::regex_match(text, parts, form)) {
+        namespace chrono = std::chrono;
+        const auto number = [&](int part) { return std::stoi('0' + parts.str(part)); };
+        const chrono::year_month_day date = chrono::year(number(1)) / number(2) / number(3);
+        const chrono::minutes zone((parts[8] == "-" ? -1 : 1) * (60 * number(9) + number(10)));
+        if (date.ok() && number(1) > 0 && number(1) < 9999) {  // in UTC, the year must still have four digits
+            return chrono::sys_days(date) + chrono::hours(number(4)) + chrono::minutes(number(5)) - zone +
+                   chrono::seconds(number(6)) + chrono::milliseconds(std::stoi((parts.str(7) + "000").substr(0, 3)));
+        }
     }
-    return time;
+    json.refuse(key, "a time such as \"2026-03-01T09:30:00Z\"");
 }
 
 Constraint::Kind savedConstraintKind(const JsonSection& json, const char* key) {
@@ -110,7 +122,7 @@ Finish savedFinish(const JsonSection& json) {
             return finish;
         }
     }
-    return Finish::Cancelled;  // a later version's, of which we can only say that the answer stopped
+    return Finish::Cancelled;  // a later version may add reasons, and all we know is that the answer stopped
 }
 
 Throughput savedThroughput(const JsonSection& json, const char* key) {
@@ -122,7 +134,7 @@ Throughput savedThroughput(const JsonSection& json, const char* key) {
 void readAnswerFields(const JsonSection& json, Turn& turn) {
     turn.isInterrupted = json.text("finish") == "interrupted";
     turn.finish = turn.isInterrupted ? Finish::Cancelled : savedFinish(json);
-    turn.modelName = QString::fromStdString(json.text("model"));
+    turn.modelName = json.text("model");
     turn.contextTokens = json.whole("context_tokens", 0, 0, longestSavedContext);
     turn.isEdited = json.flag("edited", false);
     turn.seed = savedSeed(json);
@@ -141,14 +153,12 @@ void readAnswerFields(const JsonSection& json, Turn& turn) {
     if (json.find("error") != nullptr) {
         turn.error = json.text("error");
     }
-    for (const std::string& notice : savedTexts(json, "notices")) {
-        turn.notices.push_back(QString::fromStdString(notice));
-    }
+    turn.notices = savedTexts(json, "notices");
     turn.reading = savedThroughput(json, "reading");
     turn.writing = savedThroughput(json, "writing");
 }
 
-// False if they do not add up to the text, which has then been changed by hand.
+// Returns false if the tokens do not add up to the text, which means that the text was edited by hand.
 bool readAnswerTokens(const JsonSection& json, Turn& turn) {
     std::vector<std::string> labels = savedTexts(json, "labels");
     const std::size_t count = labels.size();
@@ -201,8 +211,8 @@ public:
         }
     }
 
-    // `lengths` are those of the texts on the answer's path, its own last. Prompts that reach outside them are left
-    // out, as one of the texts has been changed by hand.
+    // `lengths` has the length of each text on the path to the answer, ending with the answer's own. If a prompt points
+    // outside those texts, one was edited by hand, and no prompts are returned.
     std::vector<SharedPromptLayout> of(const JsonSection& json, const Turn& answer, std::span<const int> lengths) {
         std::vector<SharedPromptLayout> prompts;
         for (const int id : json.wholes("prompts", 1, largestSavedId)) {
@@ -345,7 +355,7 @@ SavedConversation readConversation(std::string bytes, const std::string& source,
             "to open it.",
             source, version, conversationVersion);
     }
-    SavedConversation saved{.heading = {.title = QString::fromStdString(file.text("title")),
+    SavedConversation saved{.heading = {.title = file.text("title"),
                                         .created = savedTime(file, "created"),
                                         .updated = savedTime(file, "updated")}};
     ConversationContent& content = saved.content;

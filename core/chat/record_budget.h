@@ -8,10 +8,12 @@ namespace kvscope {
 
 inline constexpr std::int64_t recordBudgetBytes = 128 << 20;
 
-// Over all layers, at the step that chose the token. 0 if it is unknown.
+// The size of the cache in all layers at the step that sampled the token, or 0 if that is unknown.
 std::uint64_t cacheBytesAt(const AnswerToken& token);
 
-// The turns of `shown` from `firstNewest` on keep their captures. It costs a visit to each turn and each new token.
-void keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest, std::map<int, Turn>& setAside);
+// Returns the captures that it took from their turns. The turns of `shown` from `firstNewest` on keep theirs. A call
+// visits each turn and each new token once.
+std::vector<SharedCapture> keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest,
+                                                   std::map<int, Turn>& setAside);
 
 }  // namespace kvscope

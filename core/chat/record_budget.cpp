@@ -1,10 +1,9 @@
-#include "inspector/record_budget.h"
+#include "chat/record_budget.h"
 
 #include "protocol/capture.h"
 
-#include <QThreadPool>
-
 #include <algorithm>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -15,7 +14,7 @@ std::int64_t heapBytesOf(const std::vector<Element>& elements) {
     return elements.empty() ? 0 : static_cast<std::int64_t>(elements.capacity() * sizeof(Element) + allocatorBytes);
 }
 
-// What trimming it frees. Its page map counts unless the record before it has the same one.
+// The bytes that trimming the record frees. Its page map counts unless the previous record shares it.
 std::int64_t detailBytesOf(const StepRecord& record, const StepRecord* previous) {
     std::int64_t bytes = heapBytesOf(record.layers) + (record.generated ? heapBytesOf(record.generated->top) : 0);
     for (const LayerRecord& layer : record.layers) {
@@ -34,21 +33,16 @@ std::int64_t detailBytesOf(const StepRecord& record, const StepRecord* previous)
     return bytes;
 }
 
-// That of a fault stays, since the list of faults holds it anyway.
+// A fault's capture counts as nothing, because the list of faults keeps it alive anyway.
 std::int64_t captureBytesOf(const Turn& turn) {
     if (!turn.capture || turn.capture->fault) {
         return 0;
     }
-    std::int64_t bytes = 1 + 3 * heapBytesOf(turn.capture->steps);  // each has a feed or more
+    std::int64_t bytes = 1 + 3 * heapBytesOf(turn.capture->steps);  // each step also owns at least one feed
     for (const CapturedSequence& sequence : turn.capture->sequences) {
         bytes += heapBytesOf(sequence.tokens) + heapBytesOf(sequence.pieces);
     }
     return bytes;
-}
-
-// It may have the last hold on a whole context's records, which would take several frames to free.
-void dropCapture(Turn& turn) {
-    QThreadPool::globalInstance()->start([capture = std::exchange(turn.capture, nullptr)] {});
 }
 
 void trimRecord(SharedStepRecord& record) {
@@ -106,17 +100,19 @@ std::uint64_t cacheBytesAt(const AnswerToken& token) {
     return bytes;
 }
 
-void keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest, std::map<int, Turn>& setAside) {
+std::vector<SharedCapture> keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest,
+                                                   std::map<int, Turn>& setAside) {
     struct Spender {
         Turn* turn;
         std::int64_t captureBytes;
     };
     std::vector<Spender> spenders;
+    std::vector<SharedCapture> dropped;
     std::int64_t excessBytes = -recordBudgetBytes;
     const auto count = [&](Turn& turn, bool isNewest) {
         countNewTokens(turn);
         if (!isNewest && turn.ledger.trimmedTokens > 0 && captureBytesOf(turn) > 0) {
-            dropCapture(turn);  // or it would hold on to what has been trimmed
+            dropped.push_back(std::exchange(turn.capture, nullptr));  // it would keep the trimmed records alive
         }
         const std::int64_t captureBytes = isNewest ? 0 : captureBytesOf(turn);
         if (turn.ledger.bytes + captureBytes > 0) {
@@ -133,10 +129,11 @@ void keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest, std::map<in
     std::ranges::sort(spenders, {}, [](const Spender& spender) { return spender.turn->id; });
     for (auto spender = spenders.begin(); spender != spenders.end() && excessBytes > 0; ++spender) {
         if (spender->captureBytes > 0) {
-            dropCapture(*spender->turn);
+            dropped.push_back(std::exchange(spender->turn->capture, nullptr));
         }
         excessBytes = trimOldestTokens(*spender->turn, excessBytes - spender->captureBytes);
     }
+    return dropped;
 }
 
 }  // namespace kvscope

@@ -1,8 +1,8 @@
-#include "history/conversation_export.h"
+#include "chat/conversation_export.h"
 
-#include "history/conversation_file.h"
+#include "chat/conversation_file.h"
+#include "text/tokenizer/pattern.h"
 
-#include <QRegularExpression>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -10,10 +10,10 @@
 namespace kvscope {
 namespace {
 
-// One line that Markdown shows as it is.
-std::string literalLine(const QString& text) {
+// Escapes the text as one line that Markdown shows literally.
+std::string literalLine(const std::string& text) {
     std::string line;
-    for (const char character : text.simplified().toStdString()) {
+    for (const char character : onOneLine(text)) {
         if (std::string_view("\\`*_[]<>&#~").find(character) != std::string_view::npos) {
             line += '\\';
         }
@@ -32,29 +32,30 @@ std::string fenced(const std::string& text) {
 
 // The user's own text is no Markdown, so it is fenced if a reader could take any of it for markup.
 std::string asTyped(const std::string& text) {
-    static const QRegularExpression markup(R"([\\`*_\[<&~|]|^\s*(?:[-+#>=]|\d+[.)])|^(?: {4}|\t))",
-                                           QRegularExpression::MultilineOption);
-    return QString::fromStdString(text).contains(markup) ? fenced(text) : text;
+    static const Pattern markup = Pattern::regex(R"([\\`*_\[<&~|]|^[ \t]*(?:[-+#>=]|[0-9]+[.)])|^(?: {4}|\t))");
+    return markup.findAll(text).empty() ? text : fenced(text);
 }
 
-// An answer that was cut off inside a block of code would take all that follows into it.
+// Closes a code block in which the answer was cut off, as it would swallow the rest of the export.
 std::string withClosedFence(const std::string& text) {
-    static const QRegularExpression fenceLine("^( {0,3})(`{3,}(?=[^`\\n]*$)|~{3,})(.*)$",
-                                              QRegularExpression::MultilineOption);
-    QString indent;
-    QString open;
-    for (const QRegularExpressionMatch& line : fenceLine.globalMatch(QString::fromStdString(text))) {
-        if (open.isEmpty()) {
-            indent = line.captured(1);
-            open = line.captured(2);
-        } else if (line.captured(2).startsWith(open) && line.captured(3).trimmed().isEmpty()) {
+    static const Pattern fenceLine = Pattern::regex(R"(^ {0,3}(?:`{3,}[^`\n]*|~{3,}.*)$)");
+    std::string open;
+    std::size_t openIndent = 0;
+    for (const ByteRange& range : fenceLine.findAll(text)) {
+        const std::size_t begin = text.find_first_not_of(' ', range.begin);
+        const std::size_t end = std::min(text.find_first_not_of(text[begin], begin), range.end);
+        const std::string fence = text.substr(begin, end - begin);
+        if (open.empty()) {
+            open = fence;
+            openIndent = begin - range.begin;
+        } else if (fence.starts_with(open) && text.find_first_not_of(" \t\r", end) >= range.end) {
             open.clear();
         }
     }
-    return open.isEmpty() ? text : text + '\n' + (indent + open).toStdString();
+    return open.empty() ? text : text + '\n' + std::string(openIndent, ' ') + open;
 }
 
-std::string markdownOf(const QString& title, const std::string& systemPrompt, const Conversation& conversation) {
+std::string markdownOf(const std::string& title, const std::string& systemPrompt, const Conversation& conversation) {
     std::string markdown = "# " + literalLine(title) + '\n';
     const auto add = [&markdown](const std::string& speaker, const std::string& text) {
         markdown += "\n## " + speaker + "\n\n" + text + '\n';
@@ -63,7 +64,7 @@ std::string markdownOf(const QString& title, const std::string& systemPrompt, co
         add("System prompt", asTyped(systemPrompt));
     }
     for (const Turn& turn : conversation.turns()) {
-        const QString model = turn.modelName.isEmpty() ? "Assistant" : turn.modelName;
+        const std::string model = turn.modelName.empty() ? "Assistant" : turn.modelName;
         const bool isQuestion = turn.role == Turn::Role::User;
         const auto format = turn.constraint || turn.isPlain ? fenced : isQuestion ? asTyped : withClosedFence;
         add(isQuestion ? "You" : literalLine(model) + (turn.isEdited ? " (edited)" : ""), format(turn.text));
@@ -76,7 +77,8 @@ std::string markdownOf(const QString& title, const std::string& systemPrompt, co
 std::string exportConversation(SavedConversation saved, ExportFormat format) {
     Conversation conversation;
     const bool isOnlyDraft = saved.content.turns.empty();
-    const QString title = titleOf(saved.heading, isOnlyDraft ? saved.content.draft : saved.content.turns.front().text);
+    const std::string title =
+        titleOf(saved.heading, isOnlyDraft ? saved.content.draft : saved.content.turns.front().text);
     conversation.assign(std::move(saved.content.tree), std::move(saved.content.turns));
     if (isOnlyDraft) {
         conversation.append({.role = Turn::Role::User, .text = std::move(saved.content.draft)});
