@@ -4,14 +4,12 @@ pkg_check_modules(Md4c REQUIRED IMPORTED_TARGET md4c)
 add_library(kvscope_gui STATIC
     main_window.cpp
     startup.cpp
-    chat/answer_context.cpp
     chat/candidate_grid.cpp
     chat/chat_legend.cpp
     chat/chat_overlay.cpp
     chat/chat_panel.cpp
     chat/composer.cpp
     chat/constraint_editor.cpp
-    chat/conversation.cpp
     chat/false_markup.cpp
     chat/markdown.cpp
     chat/message_editor.cpp
@@ -20,7 +18,6 @@ add_library(kvscope_gui STATIC
     chat/raw_view.cpp
     chat/selection_source.cpp
     chat/text_marks.cpp
-    chat/thought.cpp
     chat/transcript_accessible.cpp
     chat/transcript_commands.cpp
     chat/transcript_input.cpp
@@ -36,14 +33,7 @@ add_library(kvscope_gui STATIC
     chat/view_bar.cpp
     common/background_job.cpp
     faults/faults_panel.cpp
-    history/branch_tree.cpp
-    history/conversation_captures.cpp
-    history/conversation_export.cpp
-    history/conversation_file.cpp
     history/conversation_list.cpp
-    history/conversation_reader.cpp
-    history/conversation_store.cpp
-    history/conversation_writer.cpp
     history/conversations_panel.cpp
     history/history.cpp
     inspector/attention_map.cpp
@@ -56,7 +46,6 @@ add_library(kvscope_gui STATIC
     inspector/logits_panel.cpp
     inspector/page_view.cpp
     inspector/position_view.cpp
-    inspector/record_budget.cpp
     inspector/step_csv.cpp
     inspector/timeline_panel.cpp
     inspector/timeline_plot.cpp
@@ -83,6 +72,7 @@ add_library(kvscope_gui STATIC
     state/answer_stream.cpp
     state/capture_files.cpp
     state/chat_state.cpp
+    state/conversation_model.cpp
     state/draft.h
     state/fault_list.cpp
     state/highlights.cpp

@@ -37,7 +37,7 @@ bool chatAllows(const ChatState& chat, const Steering& steering, int turn, TurnC
     }
 }
 
-void linkSelection(TranscriptView* view, Selection& selection, const Conversation& conversation,
+void linkSelection(TranscriptView* view, Selection& selection, const ConversationModel& conversation,
                    std::optional<int> candidate) {
     QObject::connect(view, &TranscriptView::tokenClicked, &selection, [view, &selection](TokenRef token) {
         selection.selectToken(TokenRef{.turn = view->firstRow() + token.turn, .token = token.token});
@@ -68,7 +68,7 @@ std::vector<MarginMark> marginMarksWithin(const TranscriptView& view, std::vecto
 }  // namespace
 
 TranscriptView* makeTranscript(const QString& name, Selection& selection, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate,
+                               const ConversationModel& conversation, std::optional<int> candidate,
                                std::function<bool(int, TurnCommand)> allows) {
     auto* view = new TranscriptView(conversation, candidate);
     view->setObjectName(name);

@@ -12,14 +12,14 @@ namespace kvscope {
 
 class ChatOverlay;
 class ChatState;
-class Conversation;
+class ConversationModel;
 class Selection;
 class Steering;
 class TranscriptView;
 
 // A view of the conversation, the recording or one candidate. It offers the commands that `allows` accepts, if any.
 TranscriptView* makeTranscript(const QString& name, Selection& selection, const ChatOverlay& overlay,
-                               const Conversation& conversation, std::optional<int> candidate = std::nullopt,
+                               const ConversationModel& conversation, std::optional<int> candidate = std::nullopt,
                                std::function<bool(int, TurnCommand)> allows = {});
 
 // Makes the view of the whole conversation, which owns this link, and carries out the view's commands and edits.

@@ -1,7 +1,7 @@
 #include "history/conversations_panel.h"
 
+#include "chat/conversation_export.h"
 #include "common/wording.h"
-#include "history/conversation_export.h"
 #include "history/history.h"
 #include "widgets/widgets.h"
 

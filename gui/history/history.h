@@ -1,4 +1,4 @@
-// Saves the workbench's conversation as it goes, and opens, renames, deletes and exports the saved ones.
+// Saves the open conversation as it goes, and opens, renames, deletes and exports the saved ones.
 // The files are read and written on a thread of its own, in the order of the commands.
 #pragma once
 
@@ -14,8 +14,11 @@
 
 namespace kvscope {
 
+class AnswerSettings;
+class ChatState;
 class ConversationStore;
-class Workbench;
+class FaultList;
+class Selection;
 enum class ExportFormat;
 struct ConversationContent;
 struct StoreNews;
@@ -25,7 +28,7 @@ class History : public QObject {
 
 public:
     // In the standard data folder, where nothing is written until there is a conversation.
-    explicit History(Workbench& workbench);
+    History(ChatState& chat, AnswerSettings& settings, Selection& selection, const FaultList& faults);
 
     // Saves what is left.
     ~History() override;
@@ -76,19 +79,20 @@ private:
     void run(std::function<Ending(ConversationStore&)> work);
     void apply(StoreNews news);
     void scan(bool isNew);
-    void read(std::function<QString(ConversationStore&)> findName, bool yields);
+    void read(std::function<std::string(ConversationStore&)> findName, bool yields);
     void adopt(int session, ConversationContent content);
     void showSettings(ConversationContent content);
     void closeSession(int session);
     void endSession();
-    void followUnsavedText();
     bool isBlankChat() const;
     void scheduleSave();
     void saveSoon();
     ConversationContent takeChanges();
     void setOpenName(const QString& name);
 
-    Workbench& workbench_;
+    ChatState& chat_;
+    AnswerSettings& settings_;
+    Selection& selection_;
     ConversationList list_;
     std::unique_ptr<ConversationStore> store_;
     int session_ = 1;

@@ -14,6 +14,7 @@ namespace kvscope {
 
 class AnswerStream;
 class Banner;
+class ConversationModel;
 class Menus;
 class Selection;
 class Steering;
@@ -38,7 +39,7 @@ protected:
 private:
     void setUpTools();
     void addCommands(const Menus& menus);
-    void followConversation(const Conversation& conversation);
+    void followConversation(const ConversationModel& conversation);
     void refresh();
     void refreshTools();
     void choosePoint(int point);

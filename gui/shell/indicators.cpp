@@ -126,7 +126,7 @@ QWidget* makeTokenStepper(const ModelState& model, Selection& selection) {
         if (selected) {
             const Turn& turn = selection.shown().turns()[selected->turn];
             const auto& loaded = model.summary();
-            const bool byAnother = loaded && !turn.isRecorded && turn.modelName != titleOf(*loaded);
+            const bool byAnother = loaded && !turn.isRecorded && turn.modelName != titleOf(*loaded).toStdString();
             state->setText(
                 QString("Token %1 of %2").arg(countText(selected->token + 1), countText(std::ssize(turn.tokens))) +
                 (byAnother ? ", by an earlier model" : ""));
