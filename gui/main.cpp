@@ -160,9 +160,9 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
         window.history().reopenLast();
     }
     if (launch.capture) {
-        window.workbench().addCapture(launch.capture);
+        window.state().faults.addCapture(launch.capture);
     } else if (!launch.captureToOpen.isEmpty()) {
-        window.workbench().openCapture(launch.captureToOpen);
+        window.state().captureFiles.open(launch.captureToOpen);
     }
     if (!launch.prompt.isEmpty()) {
         window.sendWhenReady(launch.prompt);

@@ -45,18 +45,20 @@ void rememberChanges(MainWindow& window, const Preferences& preferences) {
                      [preferences] { preferences.setTheme(themeChoice()); });
     QObject::connect(&window, &MainWindow::closing, &window,
                      [&window, preferences] { preferences.setWindow(window.saveGeometry(), window.docks().save()); });
-    Workbench& workbench = window.workbench();
-    QObject::connect(&workbench.bridge(), &EngineBridge::modelChanged, &window,
-                     [&workbench, preferences](const ModelSummary& model) {
-                         EngineText engine = textOf(workbench.engineOptionsFor({}));
-                         engine.adapter = QString::fromStdString(model.adapterSource);
-                         if (!engine.templateFile.isEmpty()) {
-                             engine.templateFile = QFileInfo(engine.templateFile).absoluteFilePath();
-                         }
-                         preferences.setLastModel({QString::fromStdString(model.source), engine, true});
-                     });
-    QObject::connect(&workbench, &Workbench::engineOptionsChanged, &window, [&workbench, preferences] {
-        const QString folder = textOf(workbench.engineOptionsFor({})).cublasFolder;
+    ModelState& model = window.state().model;
+    QObject::connect(&model, &ModelState::replaced, &window, [&model, preferences] {
+        if (!model.summary()) {
+            return;
+        }
+        EngineText engine = textOf(model.engineOptionsFor({}));
+        engine.adapter = QString::fromStdString(model.summary()->adapterSource);
+        if (!engine.templateFile.isEmpty()) {
+            engine.templateFile = QFileInfo(engine.templateFile).absoluteFilePath();
+        }
+        preferences.setLastModel({QString::fromStdString(model.summary()->source), engine, true});
+    });
+    QObject::connect(&model, &ModelState::engineOptionsChanged, &window, [&model, preferences] {
+        const QString folder = textOf(model.engineOptionsFor({})).cublasFolder;
         preferences.setCublasFolder(folder.isEmpty() ? folder : QFileInfo(folder).absoluteFilePath());
     });
 }
@@ -68,23 +70,23 @@ void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
                          preferences.stopDeviceAdvice();
                          advice->setMessage({});
                      });
-    QObject::connect(&window.workbench(), &Workbench::modelChanged, advice, [&window, advice, preferences] {
-        const auto& model = window.workbench().model();
+    QObject::connect(&window.state().model, &ModelState::changed, advice, [&window, advice, preferences] {
+        const auto& model = window.state().model.summary();
         // Someone who has named a folder must hear that it does not work.
         const bool isWanted =
             model && !model->deviceAdvice.empty() &&
-            (preferences.wantsDeviceAdvice() || !window.workbench().engineOptionsFor({}).cublasFolder.empty());
+            (preferences.wantsDeviceAdvice() || !window.state().model.engineOptionsFor({}).cublasFolder.empty());
         advice->setMessage(
             isWanted ? QString::fromStdString(model->deviceAdvice) + " Settings has a field for its folder." : "");
     });
 }
 
 void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString& reason) {
-    Workbench& workbench = window.workbench();
+    ModelState& model = window.state().model;
     Banner* offer = &window.news();
-    QObject::connect(offer->addButton("loadLastModel", "Load it"), &QPushButton::clicked, &workbench,
-                     [&workbench, choice] { workbench.openModel(choice.source, choice.adapter); });
-    QObject::connect(&workbench, &Workbench::activityChanged, offer, [offer] { offer->setMessage({}); });
+    QObject::connect(offer->addButton("loadLastModel", "Load it"), &QPushButton::clicked, &model,
+                     [&model, choice] { model.open(choice.source, choice.adapter); });
+    QObject::connect(&model, &ModelState::activityChanged, offer, [offer] { offer->setMessage({}); });
     offer->setMessage(shortModelName(choice.source.toStdString()) + " was not loaded again, since " + reason + '.');
 }
 
@@ -119,7 +121,7 @@ void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& p
     if (!plan.reasonToWait.isEmpty()) {
         offerLastModel(window, choice, plan.reasonToWait);
     } else if (!choice.source.isEmpty() || !choice.adapter.isEmpty()) {
-        window.workbench().openModel(choice.source, choice.adapter);
+        window.state().model.open(choice.source, choice.adapter);
     }
 }
 

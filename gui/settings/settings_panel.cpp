@@ -4,8 +4,9 @@
 #include "cuda/cuda_device.h"
 #include "error.h"
 #include "settings/option_text.h"
+#include "state/answer_settings.h"
+#include "state/model_state.h"
 #include "widgets/widgets.h"
-#include "workbench.h"
 
 #include <QAbstractItemView>
 #include <QAction>
@@ -54,8 +55,8 @@ void showProblem(QFormLayout* form, QLabel* label, const QString& problem) {
 
 }  // namespace
 
-SettingsPanel::SettingsPanel(Workbench& workbench)
-    : workbench_(workbench), form_(new QFormLayout), footer_(new QFormLayout) {
+SettingsPanel::SettingsPanel(ModelState& modelState, AnswerSettings& answerSettings)
+    : modelState_(modelState), answerSettings_(answerSettings), form_(new QFormLayout), footer_(new QFormLayout) {
     auto* content = new QWidget;
     content->setLayout(form_);
     form_->setContentsMargins(12, 2, 12, 6);
@@ -78,10 +79,10 @@ SettingsPanel::SettingsPanel(Workbench& workbench)
     column->setSpacing(0);
     column->addWidget(area, 1);
     column->addLayout(footer_);
-    connect(&workbench, &Workbench::modelChanged, this, &SettingsPanel::showDefaults);
-    connect(&workbench, &Workbench::modelChanged, this, &SettingsPanel::showAdapter);
-    connect(&workbench, &Workbench::activityChanged, this, &SettingsPanel::showAdapter);
-    connect(&workbench, &Workbench::settingsReplaced, this, &SettingsPanel::showChatSettings);
+    connect(&modelState, &ModelState::changed, this, &SettingsPanel::showDefaults);
+    connect(&modelState, &ModelState::changed, this, &SettingsPanel::showAdapter);
+    connect(&modelState, &ModelState::activityChanged, this, &SettingsPanel::showAdapter);
+    connect(&answerSettings, &AnswerSettings::replaced, this, &SettingsPanel::showChatSettings);
     showDefaults();
 }
 
@@ -181,7 +182,7 @@ void SettingsPanel::addChatSection() {
 }
 
 void SettingsPanel::addEngineSection() {
-    const EngineText current = textOf(workbench_.engineOptionsFor(workbench_.currentChoice()));
+    const EngineText current = textOf(modelState_.engineOptionsFor(modelState_.currentChoice()));
     addHeading("Engine");
     device_ = new ChoiceBox({{"auto", "auto"}, {"cpu", "cpu"}}, current.device);
     addRow("device", "Device", "auto puts as many layers on the GPUs as fit, and the rest on the CPU.", device_);
@@ -245,26 +246,26 @@ void SettingsPanel::addFooter() {
 }
 
 void SettingsPanel::showDefaults() {
-    const auto& model = workbench_.model();
+    const auto& model = modelState_.summary();
     const SamplingOptions defaults = model ? model->samplingDefaults : SamplingOptions{};
     showDefault(temperature_, defaults.temperature);
     showDefault(topK_, defaults.topK);
     showDefault(topP_, defaults.topP);
     showDefault(minP_, defaults.minP);
     showDefault(repeatPenalty_, defaults.repeatPenalty);
-    const bool contextIsDefault = model && workbench_.engineOptionsFor({}).contextTokens == 0;
+    const bool contextIsDefault = model && modelState_.engineOptionsFor({}).contextTokens == 0;
     showDefault(contextTokens_, contextIsDefault ? std::optional(model->contextTokens) : std::nullopt);
 }
 
 void SettingsPanel::showAdapter() {
-    if (const QString& adapter = workbench_.currentChoice().adapter; adapter != shownAdapter_) {
+    if (const QString& adapter = modelState_.currentChoice().adapter; adapter != shownAdapter_) {
         shownAdapter_ = adapter;
         adapter_->setText(adapter);
     }
 }
 
 void SettingsPanel::showChatSettings() {
-    const ChatSettings& settings = workbench_.chatSettings();
+    const ChatSettings& settings = answerSettings_.chatSettings();
     const AnswerText text = textOf(settings.answer);
     const QSignalBlocker quietPrompt(systemPrompt_);
     replaceUndoably(systemPrompt_, QString::fromStdString(settings.systemPrompt));
@@ -292,12 +293,12 @@ void SettingsPanel::applyChatSettings() {
         settings.problem = error.what();
     }
     showProblem(form_, chatProblem_, settings.problem);
-    workbench_.setChatSettings(std::move(settings));
+    answerSettings_.setChatSettings(std::move(settings));
 }
 
 void SettingsPanel::applyEngineOptions() {
     try {
-        workbench_.setEngineOptions(
+        modelState_.setEngineOptions(
             parseOptions(EngineText{.device = device_->currentData().toString(),
                                     .split = split_->text(),
                                     .adapter = adapter_->text(),

@@ -13,11 +13,12 @@ class QPlainTextEdit;
 
 namespace kvscope {
 
-class Workbench;
+class AnswerSettings;
+class ModelState;
 
 class SettingsPanel : public QWidget {
 public:
-    explicit SettingsPanel(Workbench& workbench);
+    SettingsPanel(ModelState& modelState, AnswerSettings& answerSettings);
 
 protected:
     void showEvent(QShowEvent* event) override;
@@ -38,7 +39,8 @@ private:
     void applyChatSettings();
     void applyEngineOptions();
 
-    Workbench& workbench_;
+    ModelState& modelState_;
+    AnswerSettings& answerSettings_;
     QFormLayout* form_;
     QFormLayout* footer_;  // stays in view while the form scrolls
 
@@ -56,7 +58,7 @@ private:
     QLineEdit* split_ = nullptr;
     QLineEdit* cublasFolder_ = nullptr;
     QLineEdit* adapter_ = nullptr;
-    QString shownAdapter_;  // what the workbench last had, so that text being typed is left alone
+    QString shownAdapter_;  // the adapter that the model last had, so that text being typed is left alone
     QLineEdit* threads_ = nullptr;
     QLineEdit* contextTokens_ = nullptr;
     QLineEdit* chunkTokens_ = nullptr;

@@ -1,3 +1,4 @@
+kvscope_test(gui_state_test SOURCES state_test.cpp LIBRARIES kvscope_gui)
 kvscope_test(gui_panels_test SOURCES panels_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_window_test SOURCES window_test.cpp LIBRARIES kvscope_gui Qt6::Network
     ENVIRONMENT QT_QPA_PLATFORM=offscreen)
