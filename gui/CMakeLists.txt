@@ -86,6 +86,7 @@ add_library(kvscope_gui STATIC
     state/tools.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
+    widgets/layouts.cpp
     widgets/text_cache.cpp
     widgets/theme.cpp
     widgets/widgets.cpp

@@ -33,7 +33,7 @@
 namespace kvscope {
 namespace {
 
-// Only what is on this machine: a dropped link must not start a download.
+// Returns only a local path, since a dropped link must not start a download.
 QString droppedPath(const QMimeData& dropped) {
     const QList<QUrl> urls = dropped.urls();
     return urls.isEmpty() ? QString() : urls.front().toLocalFile();
@@ -59,7 +59,7 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
     setStatusBar(
         makeStatusBar(state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles,
                       makeDownloadStatus(library_, [this] { chooser_->showLibraryPage(LibraryPage::Downloads); })));
-    constexpr QSize frame(16, 40);  // what Windows adds, and does not then fit into the screen
+    constexpr QSize frame(16, 40);  // Windows adds this frame, even if the window then overflows the screen
     resize(QSize(1440, 900).boundedTo(screen()->availableSize() - frame).expandedTo({1024, 600}));
     showKeyboardFocus(*this);
 
@@ -292,7 +292,7 @@ bool MainWindow::focusNextPrevChild(bool next) {
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
-    // Never a move, after which the file manager would delete the folder.
+    // The drop is never a move, after which the file manager would delete the folder.
     if (!droppedPath(*event->mimeData()).isEmpty() && event->possibleActions().testFlag(Qt::CopyAction)) {
         event->setDropAction(Qt::CopyAction);
         event->accept();

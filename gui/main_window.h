@@ -61,7 +61,7 @@ private:
     Library library_;
     History history_;
     Menus menus_;
-    Docks docks_;  // after all that the panels refer to
+    Docks docks_;  // declared after everything that the panels refer to
     Banner* news_;
     Banner* deviceAdvice_;
     Notices* notices_;

@@ -72,7 +72,7 @@ void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
                      });
     QObject::connect(&window.state().model, &ModelState::changed, advice, [&window, advice, preferences] {
         const auto& model = window.state().model.summary();
-        // Someone who has named a folder must hear that it does not work.
+        // A user who has named a cuBLAS folder is always told if it does not work.
         const bool isWanted =
             model && !model->deviceAdvice.empty() &&
             (preferences.wantsDeviceAdvice() || !window.state().model.engineOptionsFor({}).cublasFolder.empty());

@@ -5,9 +5,9 @@
 #include "common/wording.h"
 #include "state/chat_state.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPushButton>
 #include <QScrollArea>
@@ -35,19 +35,9 @@ CandidateGrid::CandidateGrid(Selection& selection, ChatState& chat, const ChatOv
     auto* cards = new QWidget;
     cards->setObjectName("candidateCards");
     cards->setLayout(grid_);
-    auto* area = new QScrollArea;
+    QScrollArea* area = makeScrollArea(cards);
     area->setObjectName("candidateArea");
-    area->setWidget(cards);
-    area->setWidgetResizable(true);
-    area->setFrameShape(QFrame::NoFrame);
-    area->setFocusPolicy(Qt::NoFocus);
-    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(0, 0, 0, 4);
-    layout->setSpacing(6);
-    layout->addWidget(hint);
-    layout->addWidget(area, 1);
+    makeColumn(this, {.margins = {0, 0, 0, 4}, .spacing = 6}, {hint, {area, 1}});
     connect(&selection, &Selection::pathChanged, this, &CandidateGrid::arrange);
     connect(&selection, &Selection::inspectedStepChanged, this, &CandidateGrid::markInspected);
     hide();
@@ -73,27 +63,19 @@ CandidateGrid::Card CandidateGrid::makeCard(int candidate) {
         Q_EMIT kept();
     });
 
-    auto* header = new QHBoxLayout;
-    header->setContentsMargins(4, 0, 4, 0);
-    header->addWidget(title);
-    header->addStretch(1);
-    header->addWidget(keep);
+    auto* header = makeRow(nullptr, {.margins = {4, 0, 4, 0}}, {title, spareRoom, keep});
     auto* frame = new QFrame;
     frame->setObjectName("candidateCard");
     frame->setMinimumHeight(lowestCardLines * fontMetrics().height());
     frame->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);  // so that all are of one size
-    auto* layout = new QVBoxLayout(frame);
-    layout->setContentsMargins(1, 5, 1, 5);
-    layout->setSpacing(2);
-    layout->addLayout(header);
     TranscriptView* view =
         makeTranscript("candidate" + number, selection_, overlay_, selection_.conversation(), candidate);
     connect(view, &TranscriptView::backgroundClicked, title, &QPushButton::click);
-    layout->addWidget(view, 1);
+    makeColumn(frame, {.margins = {1, 5, 1, 5}, .spacing = 2}, {header, {view, 1}});
     return {.frame = frame, .title = title};
 }
 
-// As many columns as fit, but no more than it takes to fill the rows evenly.
+// Uses as many columns as fit, but no more than it takes to fill the rows evenly.
 void CandidateGrid::arrange() {
     const auto count = static_cast<int>(selection_.conversation().candidates().size());
     const int room =

@@ -18,7 +18,7 @@ class CandidateGrid : public QWidget {
     Q_OBJECT
 
 public:
-    // Hidden while there are no candidates.
+    // The grid is hidden while there are no candidates.
     CandidateGrid(Selection& selection, ChatState& chat, const ChatOverlay& overlay);
 
 Q_SIGNALS:

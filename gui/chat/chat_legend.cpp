@@ -3,10 +3,10 @@
 #include "chat/chat_overlay.h"
 #include "common/wording.h"
 #include "state/inspection.h"
+#include "widgets/layouts.h"
 #include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPainter>
 #include <QPushButton>
@@ -14,14 +14,9 @@
 namespace kvscope {
 namespace {
 
-QWidget* legendRowOf(std::initializer_list<QWidget*> parts) {
+QWidget* legendRowOf(std::initializer_list<LayoutPart> parts) {
     auto* row = new QWidget;
-    auto* layout = new QHBoxLayout(row);
-    layout->setContentsMargins(4, 0, 0, 0);
-    layout->setSpacing(8);
-    for (QWidget* part : parts) {
-        layout->addWidget(part);
-    }
+    makeRow(row, {.margins = {4, 0, 0, 0}, .spacing = 8}, parts);
     return row;
 }
 
@@ -62,9 +57,7 @@ ChatLegend::ChatLegend(Inspection& inspection, const ChatOverlay& overlay)
     : inspection_(inspection), overlay_(overlay) {
     setObjectName("chatLegend");
     setFont(scaledFont(font(), 0.9));
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(0, 2, 0, 0);
-    column->setSpacing(3);
+    auto* column = makeColumn(this, {.margins = {0, 2, 0, 0}, .spacing = 3});
     for (const auto& [kind, name] :
          {std::pair(MarginMark::Kind::Dropped, "droppedNote"), std::pair(MarginMark::Kind::LeftWindow, "windowNote")}) {
         auto* bar = new Swatch(
@@ -104,8 +97,7 @@ QWidget* ChatLegend::makeTintRow() {
         inspection_.want(scorePrompt_, {.promptPredictions = isWanted});
         refresh();
     });
-    tint_ = legendRowOf({scale, scoring_, scorePrompt_});
-    static_cast<QBoxLayout*>(tint_->layout())->setStretch(1, 1);
+    tint_ = legendRowOf({scale, {scoring_, 1}, scorePrompt_});
     return tint_;
 }
 

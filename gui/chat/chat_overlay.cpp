@@ -23,7 +23,7 @@ QString probabilityTip(const ScoredToken& token) {
         .arg(visibleToken(token.label), QString::number(100.0 * token.probability, 'g', 3));
 }
 
-// The tokens of one character overlap, and the first keeps it.
+// Tokens that share a character overlap, and the first of them gets that character's mark.
 void addByteMark(MarkLayer& layer, int begin, int end, const QColor& color) {
     begin = layer.marks.empty() ? begin : std::max(begin, layer.marks.back().end);
     if (begin >= end || color.alpha() == 0) {
@@ -91,7 +91,7 @@ QColor tintOf(float probability) {
     return color;
 }
 
-// Attention is mostly tiny, and the root keeps a hundredth of the largest weight visible.
+// Most attention weights are tiny. The square root keeps a hundredth of the largest weight visible.
 QColor highlightOf(Highlights::Source source, float share) {
     QColor color = source == Highlights::Source::Hover ? theme().prompt : theme().accent;
     color.setAlphaF((source == Highlights::Source::Hover ? 0.3F : 0.6F) * std::sqrt(std::clamp(share, 0.0F, 1.0F)));
@@ -184,7 +184,7 @@ std::span<const ChatOverlay::PlacedValue> ChatOverlay::valuesIn(std::span<const 
     return {first, end};
 }
 
-// What the model wrote itself keeps the probability that it had then.
+// A generated token is tinted by the probability that it had when it was sampled.
 MarkLayer ChatOverlay::tintIn(TurnSpan visible) const {
     const std::vector<AnswerToken>& tokens = selection_.shown().turns()[visible.turn].tokens;
     const int given = tokens.empty() ? visible.end : std::min(visible.end, tokens.front().begin);
@@ -218,7 +218,7 @@ std::vector<MarkLayer> ChatOverlay::layersIn(TurnSpan visible) const {
     }
     if (tints_) {
         layers.insert(layers.begin(), tintIn(visible));
-        if (largestWeight(Highlights::Source::Attention) > 0) {  // two colours over each other say nothing
+        if (largestWeight(Highlights::Source::Attention) > 0) {  // two fills on top of each other are unreadable
             layers.front().shape = MarkLayer::Shape::Underline;
         }
     }

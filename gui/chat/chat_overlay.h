@@ -16,7 +16,7 @@ struct Prediction;
 // The least probability of each step of the tint, from none to the strongest.
 inline constexpr std::array<float, 5> tintSteps{0.9F, 0.5F, 0.2F, 0.05F, 0};
 
-// These are see-through, for any background. `share` is of the largest weight.
+// These colours are translucent, to suit any background. `share` is a fraction of the largest weight.
 QColor tintOf(float probability);
 QColor highlightOf(Highlights::Source source, float share);
 
@@ -37,13 +37,13 @@ public:
     // The probability of the token at this byte, while the text is tinted.
     QString tipAt(int turn, int byte) const;
 
-    // As of the inspected step.
+    // The marks describe the context at the inspected step.
     const std::vector<MarginMark>& marginMarks() const { return marginMarks_; }
 
-    // That of the prompt's token at this position of the inspected context, once it has been scored.
+    // The prediction for the prompt's token at this position of the inspected context. Null until it has been scored.
     const Prediction* predictionOf(int position) const;
 
-    // Of the largest weight that falls on the chat's text; 0 if none does.
+    // The largest weight that falls on the chat's text, or 0 if none does.
     float largestWeight(Highlights::Source source) const;
 
 Q_SIGNALS:
@@ -57,7 +57,7 @@ private:
         float value = 0;
     };
 
-    // Each is in the order of the text.
+    // Each list is in the order of the text.
     struct Placed {
         std::array<std::vector<PlacedValue>, 2> weights;  // by source
         std::array<float, 2> largestWeights{};

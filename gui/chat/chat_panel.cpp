@@ -20,9 +20,9 @@
 #include "state/model_state.h"
 #include "state/selection.h"
 #include "state/steering.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPushButton>
 #include <QScrollArea>
@@ -33,18 +33,12 @@ namespace {
 
 // A stack of widgets, centred and no wider than `widest`.
 QLayout* centredColumn(std::initializer_list<QWidget*> widgets, int widest, const QMargins& margins) {
-    auto* column = new QVBoxLayout;
-    column->setSpacing(8);
+    auto* column = makeColumn(nullptr, {.spacing = 8});
     for (QWidget* widget : widgets) {
         widget->setMaximumWidth(widest);
         column->addWidget(widget);
     }
-    auto* row = new QHBoxLayout;
-    row->setContentsMargins(margins);
-    row->addStretch(1);
-    row->addLayout(column, widest);
-    row->addStretch(1);
-    return row;
+    return makeRow(nullptr, {.margins = margins}, {spareRoom, {column, widest}, spareRoom});
 }
 
 }  // namespace
@@ -69,21 +63,14 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
     pages_->addWidget(makeTranscript("recordedTranscript", selection, *overlay_, selection.recording()));
     pages_->addWidget(new RawView(selection, *overlay_));
     inputs_ = new QWidget;
-    auto* inputs = new QVBoxLayout(inputs_);
-    inputs->setContentsMargins(0, 0, 0, 0);
-    inputs->setSpacing(8);
-    inputs->addWidget(greedy_);
-    inputs->addWidget(constraint_);
-    inputs->addWidget(composer_);
+    makeColumn(inputs_, {.margins = {}, .spacing = 8}, {greedy_, constraint_, composer_});
 
     constexpr int widest = TranscriptView::widestColumn + 16;
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(0, 0, 0, 0);
-    layout->setSpacing(0);
-    layout->addLayout(centredColumn({notices}, widest, {16, 0, 16, 0}));
-    layout->addLayout(centredColumn({viewBar_}, widest, {16, 0, 16, 0}));
-    layout->addWidget(pages_, 1);
-    layout->addLayout(centredColumn({legend_, weightsLost_, unloaded_, refusal_, inputs_}, widest, {16, 4, 16, 14}));
+    makeColumn(this, {.margins = {}, .spacing = 0},
+               {centredColumn({notices}, widest, {16, 0, 16, 0}),
+                centredColumn({viewBar_}, widest, {16, 0, 16, 0}),
+                {pages_, 1},
+                centredColumn({legend_, weightsLost_, unloaded_, refusal_, inputs_}, widest, {16, 4, 16, 14})});
     setFocusProxy(composer_);
 
     connect(&model, &ModelState::changed, this, &ChatPanel::refresh);
@@ -151,15 +138,10 @@ QWidget* ChatPanel::makeWelcome() {
     choices->addWidget(dropHint, 3, 0, 1, 2);
 
     auto* welcome = new QWidget;
-    auto* layout = new QVBoxLayout(welcome);
-    layout->addStretch(1);
-    layout->addLayout(centredColumn({logo, welcomeTitle_, welcomeFacts_, welcomeText_, welcomeChoices_}, 420, {}));
-    layout->addStretch(1);
-    auto* area = new QScrollArea;  // without it, the welcome would set the window's minimum height
-    area->setWidget(welcome);
-    area->setWidgetResizable(true);
-    area->setFrameShape(QFrame::NoFrame);
-    area->setFocusPolicy(Qt::NoFocus);
+    makeColumn(welcome, {},
+               {spareRoom, centredColumn({logo, welcomeTitle_, welcomeFacts_, welcomeText_, welcomeChoices_}, 420, {}),
+                spareRoom});
+    QScrollArea* area = makeScrollArea(welcome);  // without it, the welcome would set the window's minimum height
     welcome->setObjectName("welcome");
     area->setObjectName("welcomeArea");
     return area;
@@ -172,11 +154,7 @@ QWidget* ChatPanel::makeChat(ChatState& chat) {
     auto* candidates = new CandidateGrid(selection_, chat, *overlay_);
     connect(candidates, &CandidateGrid::kept, this, qOverload<>(&QWidget::setFocus));
     auto* page = new QWidget;
-    auto* layout = new QVBoxLayout(page);
-    layout->setContentsMargins(0, 0, 0, 0);
-    layout->setSpacing(0);
-    layout->addWidget(transcript, 1);
-    layout->addWidget(candidates, 6);
+    makeColumn(page, {.margins = {}, .spacing = 0}, {{transcript, 1}, {candidates, 6}});
     return page;
 }
 

@@ -6,9 +6,9 @@
 #include "state/answer_stream.h"
 #include "state/chat_state.h"
 #include "state/model_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QComboBox>
 #include <QGuiApplication>
 #include <QInputMethod>
@@ -36,23 +36,13 @@ Composer::Composer(ModelState& model, AnswerSettings& settings, AnswerStream& st
     send_->setToolTip("Send the message (Enter)");
 
     spareRow_ = new QVBoxLayout;
-    buttons_ = new QHBoxLayout;
-    buttons_->setSpacing(8);
-    buttons_->addWidget(makeAnswerCount());
-    buttons_->addWidget(constraintToggle);
-    buttons_->addWidget(adapter_);
-    buttons_->addStretch(1);
+    buttons_ = makeRow(nullptr, {.spacing = 8}, {makeAnswerCount(), constraintToggle, adapter_, spareRoom});
     for (QPushButton* button : {regenerate_, complete_, stop_, send_}) {
         button->setMinimumWidth(button == stop_ || button == send_ ? 72 : 0);
         button->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
         buttons_->addWidget(button);
     }
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 7, 8, 8);
-    layout->setSpacing(2);
-    layout->addWidget(box_);
-    layout->addLayout(spareRow_);
-    layout->addLayout(buttons_);
+    makeColumn(this, {.margins = {8, 7, 8, 8}, .spacing = 2}, {box_, spareRow_, buttons_});
 
     connect(box_, &MessageField::textChanged, this, [this] {
         chat_.draft().setMessage(box_->text());

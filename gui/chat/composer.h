@@ -26,7 +26,7 @@ public:
     // Puts `text` in the box, and sends it once a model is ready.
     void sendWhenReady(const QString& text);
 
-    // Puts it back, before whatever has been typed since.
+    // Puts a refused message back into the box, before whatever has been typed since.
     void restore(const QString& draft);
 
     // Whether the text can also be completed as it is.

@@ -4,9 +4,9 @@
 #include "files.h"
 #include "state/answer_settings.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QEvent>
 #include <QLabel>
 #include <QListWidget>
@@ -64,7 +64,7 @@ std::string textOf(const QPlainTextEdit& box) {
     return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n').toStdString();
 }
 
-// The place in the editor, which counts UTF-16 units, of the character that has this byte.
+// Converts a byte offset into the editor's position of that character, which counts UTF-16 units.
 int positionOf(const std::string& text, std::size_t byte) {
     byte = std::min(byte, text.size());
     while (byte > 0 && byte < text.size() && (static_cast<unsigned char>(text[byte]) & 0xc0) == 0x80) {
@@ -120,7 +120,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
     problems_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
     problems_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     problems_->setIconSize({16, 16});
-    // Of one height, or the text would jump under the cursor whenever a problem came or went.
+    // The height is fixed, or the text would jump under the cursor whenever a problem came or went.
     problems_->setFixedHeight(2 * line + 4);
     status_->setFixedHeight(problems_->maximumHeight());
     const auto goTo = [this](const QListWidgetItem* item) {
@@ -134,13 +134,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
     connect(problems_, &QListWidget::itemClicked, this, goTo);
     connect(problems_, &QListWidget::itemActivated, this, goTo);
 
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 7, 8, 8);
-    layout->setSpacing(6);
-    layout->addLayout(makeHeader());
-    for (QWidget* part : std::initializer_list<QWidget*>{schema_, regex_, status_, problems_}) {
-        layout->addWidget(part);
-    }
+    makeColumn(this, {.margins = {8, 7, 8, 8}, .spacing = 6}, {makeHeader(), schema_, regex_, status_, problems_});
 
     pause_.setSingleShot(true);
     pause_.setInterval(pauseMilliseconds);
@@ -179,8 +173,7 @@ void ConstraintEditor::showConstraint() {
 }
 
 QLayout* ConstraintEditor::makeHeader() {
-    auto* header = new QHBoxLayout;
-    header->setSpacing(2);
+    auto* header = makeRow(nullptr, {.spacing = 2});
     const auto addKind = [&](const char* name, std::optional<Constraint::Kind> kind) {
         QPushButton* button = makeSegment(name, kind ? constraintName(*kind) : "None");
         button->setChecked(!kind);

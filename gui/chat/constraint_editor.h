@@ -23,7 +23,7 @@ class ConstraintEditor : public QFrame {
 public:
     ConstraintEditor(AnswerSettings& settings, const Selection& selection);
 
-    // Names the constraint in force, and shows or hides the editor. It is for the message box, which takes it over.
+    // This button names the constraint in force, and shows or hides the editor. The message box takes ownership of it.
     QPushButton* toggle() const { return toggle_; }
 
 Q_SIGNALS:

@@ -1,9 +1,9 @@
 #include "chat/message_editor.h"
 
 #include "chat/message_field.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QKeyEvent>
 #include <QLabel>
 #include <QPushButton>
@@ -23,17 +23,8 @@ MessageEditor::MessageEditor(QWidget* parent)
     QLabel* hint = makeWrappingLabel("The old message stays as another branch.", "muted");
     hint->setFont(scaledFont(font(), 0.92));
 
-    auto* buttons = new QHBoxLayout;
-    buttons->setContentsMargins(4, 0, 0, 0);
-    buttons->setSpacing(8);
-    buttons->addWidget(hint, 1);
-    buttons->addWidget(cancel);
-    buttons->addWidget(accept_);
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(8, 7, 8, 8);
-    column->setSpacing(2);
-    column->addWidget(box_);
-    column->addLayout(buttons);
+    auto* buttons = makeRow(nullptr, {.margins = {4, 0, 0, 0}, .spacing = 8}, {{hint, 1}, cancel, accept_});
+    makeColumn(this, {.margins = {8, 7, 8, 8}, .spacing = 2}, {box_, buttons});
 
     connect(box_, &MessageField::textChanged, this, &MessageEditor::refresh);
     connect(box_, &MessageField::textChanged, this, &MessageEditor::textChanged);

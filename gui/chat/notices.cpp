@@ -4,9 +4,9 @@
 #include "files.h"
 #include "state/capture_files.h"
 #include "state/tools.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QPushButton>
 
 namespace kvscope {
@@ -46,9 +46,7 @@ Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const Ca
       commandFailure_(new Banner("commandFailure", Banner::Kind::Failure)), progress_(new ProgressStrip("cancelLoad")),
       recording_(new Banner("recording", Banner::Kind::LastingWarning)) {
     progress_->setObjectName("loadStrip");
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(0, 0, 0, 0);
-    column->setSpacing(8);
+    auto* column = makeColumn(this, {.margins = {}, .spacing = 8});
     for (QWidget* part : QList<QWidget*>{fallback_, placement_, deviceLost_, loadFailure_, commandFailure_}
                              << others << progress_ << recording_) {
         column->addWidget(part);

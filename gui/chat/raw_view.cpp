@@ -208,7 +208,7 @@ void RawView::paintCell(QPainter& painter, const AnswerContext& context, int pos
     }
 }
 
-// It stays at the top, over the cells.
+// The key stays at the top, and the cells scroll under it.
 void RawView::paintKey(QPainter& painter) {
     painter.fillRect(0, 0, viewport()->width(), keyHeight_, theme().surface);
     const double line = (keyHeight_ - 10) / 2.0;

@@ -1,9 +1,9 @@
 #include "chat/view_bar.h"
 
 #include "chat/chat_overlay.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QPushButton>
 
 namespace kvscope {
@@ -15,13 +15,7 @@ ViewBar::ViewBar(ChatOverlay& overlay)
     raw_->setToolTip("The exact tokens of the inspected answer and its prompt, with plain completion (Ctrl+Shift+R)");
     tint_->setText("Tint by probability");
     tint_->setToolTip("Colour each token by how little the model expected it (Ctrl+T)");
-    auto* row = new QHBoxLayout(this);
-    row->setContentsMargins(0, 6, 0, 4);
-    row->setSpacing(2);
-    row->addWidget(chat_);
-    row->addWidget(raw_);
-    row->addStretch(1);
-    row->addWidget(tint_);
+    makeRow(this, {.margins = {0, 6, 0, 4}, .spacing = 2}, {chat_, raw_, spareRoom, tint_});
     connect(raw_, &QPushButton::toggled, this, &ViewBar::viewChanged);
     connect(tint_, &Switch::toggled, &overlay, &ChatOverlay::setTints);
 }

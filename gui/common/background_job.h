@@ -1,4 +1,4 @@
-// Runs a blocking call away from the window's thread. Only the newest call's outcome is heard.
+// Runs a blocking call away from the window's thread. Only the newest call reports its outcome.
 #pragma once
 
 #include "error.h"
@@ -20,7 +20,7 @@ public:
     // Stops the call, and waits for it to notice.
     ~BackgroundJob() override;
 
-    // Stops the call before it. `work` takes a stop token and may throw; `done` gets its result, on this thread.
+    // Stops the previous call. `work` takes a stop token and may throw; `done` gets its result, on this thread.
     template <typename Work, typename Done>
     void start(Work work, Done done) {
         launch([work = std::move(work), done = std::move(done)](const std::stop_token& stop) -> Ending {
@@ -28,7 +28,7 @@ public:
         });
     }
 
-    // Nothing more is heard of the call.
+    // Stops the call, and drops its outcome.
     void cancel();
 
     bool isRunning() const { return isRunning_; }

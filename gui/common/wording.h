@@ -24,7 +24,7 @@ inline QString bytesText(std::uint64_t bytes) {
     return QString::fromStdString(formatBytes(bytes));
 }
 
-// For text from a file, which may be of any length.
+// Cuts text short, since text from a file may be of any length.
 inline QString shortened(const std::string& text, qsizetype longest) {
     const QString whole = QString::fromStdString(text);
     return whole.size() <= longest ? whole : whole.left(longest) + "…";

@@ -6,10 +6,10 @@
 #include "state/capture_files.h"
 #include "state/fault_list.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>
-#include <QBoxLayout>
 #include <QCheckBox>
 #include <QClipboard>
 #include <QDialog>
@@ -116,12 +116,7 @@ QWidget* FaultsPanel::makeEmptyState() {
     connect(open, &QPushButton::clicked, this, [this] { chooseCaptureToOpen(captureFiles_, this); });
 
     auto* page = new QWidget;
-    auto* layout = new QVBoxLayout(page);
-    layout->setSpacing(12);
-    layout->addStretch(1);
-    layout->addWidget(text);
-    layout->addWidget(open, 0, Qt::AlignHCenter);
-    layout->addStretch(1);
+    makeColumn(page, {.spacing = 12}, {spareRoom, text, {open, 0, Qt::AlignHCenter}, spareRoom});
     return page;
 }
 
@@ -149,13 +144,7 @@ QWidget* FaultsPanel::makeReportPage() {
     openButton_ = open;
     includesPrivate_->setMinimumWidth(60);  // the dock must fit beside the others on a small screen
 
-    auto* buttons = new QHBoxLayout;
-    buttons->setSpacing(8);
-    buttons->addWidget(copy);
-    buttons->addWidget(includesPrivate_);
-    buttons->addStretch(1);
-    buttons->addWidget(save);
-    buttons->addWidget(open);
+    auto* buttons = makeRow(nullptr, {.spacing = 8}, {copy, includesPrivate_, spareRoom, save, open});
 
     auto* page = new QWidget;
     auto* grid = new QGridLayout(page);
@@ -240,13 +229,13 @@ void showCrashReport(const CrashReport& crash, QWidget* parent) {
     buttons->addWidget(includesPrivate);
     buttons->addStretch(1);
     buttons->addWidget(close);
-    auto* layout = new QVBoxLayout(dialog);
-    layout->setSpacing(8);
-    layout->addWidget(makeLabel("The last run of KVScope ended unexpectedly", "heading"));
-    layout->addWidget(makeWrappingLabel(
-        "This is the end of its log, " + QString::fromStdString(withoutHomePath(toUtf8(crash.logFile))), "muted"));
-    layout->addWidget(log, 1);
-    layout->addLayout(buttons);
+    makeColumn(
+        dialog, {.spacing = 8},
+        {makeLabel("The last run of KVScope ended unexpectedly", "heading"),
+         makeWrappingLabel(
+             "This is the end of its log, " + QString::fromStdString(withoutHomePath(toUtf8(crash.logFile))), "muted"),
+         {log, 1},
+         buttons});
     dialog->resize(760, 380);
     dialog->show();
 }

@@ -43,7 +43,7 @@ private:
 void chooseCaptureToOpen(CaptureFiles& files, QWidget* parent);
 void chooseWhereToSave(CaptureFiles& files, const SharedCapture& capture, QWidget* parent);
 
-// The window stays usable behind it.
+// The dialog is not modal, so the window stays usable behind it.
 void showCrashReport(const CrashReport& crash, QWidget* parent);
 
 }  // namespace kvscope

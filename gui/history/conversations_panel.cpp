@@ -3,9 +3,9 @@
 #include "chat/conversation_export.h"
 #include "common/wording.h"
 #include "history/history.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QKeyEvent>
 #include <QLabel>
 #include <QLineEdit>
@@ -123,18 +123,8 @@ ConversationsPanel::ConversationsPanel(History& history)
     makeList();
     makeMenu();
 
-    auto* tools = new QHBoxLayout;
-    tools->setSpacing(4);
-    tools->addWidget(search_, 1);
-    tools->addWidget(start);
-    tools->addWidget(more);
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(8, 4, 6, 8);
-    column->setSpacing(6);
-    column->addLayout(tools);
-    column->addWidget(view_, 1);
-    column->addWidget(placeholder_, 1);
-    column->addWidget(deleted_);
+    auto* tools = makeRow(nullptr, {.spacing = 4}, {{search_, 1}, start, more});
+    makeColumn(this, {.margins = {8, 4, 6, 8}, .spacing = 6}, {tools, {view_, 1}, {placeholder_, 1}, deleted_});
     setMinimumWidth(190);
     setFocusPolicy(Qt::ClickFocus);
 

@@ -204,7 +204,7 @@ ConversationContent History::takeChanges() {
         if (id >= firstUnsavedId_ || changed.contains(id)) {
             const Turn& turn = changes.turns.emplace_back(conversation.turnWithId(id));
             if (turn.role == Turn::Role::Assistant && !turn.finish) {
-                changedIds_.insert(id);  // it may end in a branch that is no longer shown, of which no signal tells
+                changedIds_.insert(id);  // no signal comes if the answer ends in a branch that is not shown
             }
         }
     }
@@ -290,7 +290,7 @@ void History::read(std::function<std::string(ConversationStore&)> findName, bool
 }
 
 void History::adopt(int session, ConversationContent content) {
-    // They are set aside meanwhile, or a conversation that is only a draft would be taken for the next new one.
+    // The kept settings are set aside meanwhile, or a conversation that is only a draft would take them as a new one.
     auto kept = std::exchange(keptSettings_, nullptr);
     if (isEmptyChatSetUp_ && isBlankChat()) {
         kept = std::make_unique<ConversationContent>(takeChanges());
@@ -315,7 +315,7 @@ void History::showSettings(ConversationContent content) {
 }
 
 void History::remove(const QString& name) {
-    // Made first, since `name` may be `openName_` itself.
+    // The job is made first, since `name` may be `openName_` itself.
     auto removal = [this, name](ConversationStore& store) -> Ending {
         store.remove(name.toStdString());
         return [this] { Q_EMIT lastDeletedChanged(); };  // even if it has the title of the one before
@@ -323,7 +323,7 @@ void History::remove(const QString& name) {
     if (name == openName_) {
         startNew();
     }
-    ++newestSession_;  // it may be on its way in
+    ++newestSession_;  // this drops the conversation if it is being opened
     run(std::move(removal));
 }
 

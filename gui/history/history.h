@@ -27,7 +27,7 @@ class History : public QObject {
     Q_OBJECT
 
 public:
-    // In the standard data folder, where nothing is written until there is a conversation.
+    // Uses the standard data folder, where nothing is written until there is a conversation.
     History(ChatState& chat, AnswerSettings& settings, Selection& selection, const FaultList& faults);
 
     // Saves what is left.
@@ -42,7 +42,7 @@ public:
     void open(const QString& name);
     void startNew();
 
-    // Unless the user has begun to type another, or is looking at a recording, by the time that it has been read.
+    // Opens the last conversation, unless the user has begun another or opened a recording while it was being read.
     void reopenLast();
 
     // What is deleted can be brought back until the program ends.
@@ -56,10 +56,10 @@ public:
     const QString& saveFailure() const { return saveFailure_; }
     void save();
 
-    // Blocks. False if `saveFailure` has something to say.
+    // Blocks until the save has ended, and returns whether it succeeded.
     bool saveAndWait();
 
-    // Something is still to be read or written.
+    // Whether something is still to be read or written.
     bool isBusy() const { return jobs_ > 0 || saveTimer_.isActive(); }
     bool isScanning() const { return isScanning_; }
 
@@ -68,14 +68,14 @@ Q_SIGNALS:
     void lastDeletedChanged();
     void saveFailureChanged();
     void scanEnded();
-    void left();                          // the conversation that was open
+    void left();                          // the conversation that was open has been left
     void noted(const QString& message);   // about the open conversation and another window
-    void failed(const QString& message);  // a command
+    void failed(const QString& message);  // a command has failed
 
 private:
     using Ending = std::function<void()>;
 
-    // `work` runs on the files' thread, and what it returns, if anything, on this one.
+    // `work` runs on the files' thread. The function that it returns, if any, then runs on the window's thread.
     void run(std::function<Ending(ConversationStore&)> work);
     void apply(StoreNews news);
     void scan(bool isNew);
@@ -101,9 +101,9 @@ private:
     int firstUnsavedId_ = 0;
     std::set<int> changedIds_;
     std::set<std::string> newCaptures_;
-    AnswerOptions usableOptions_;    // the last that could be used; a mistyped setting is not saved
+    AnswerOptions usableOptions_;    // the last valid options, since a mistyped setting is not saved
     bool isEmptyChatSetUp_ = false;  // settings were typed for a chat with no message, and so with no file
-    std::unique_ptr<ConversationContent> keptSettings_;  // such a chat's, for the next new one
+    std::unique_ptr<ConversationContent> keptSettings_;  // that chat's settings, kept for the next new chat
     QString lastDeleted_;
     QString saveFailure_;
     int jobs_ = 0;

@@ -6,9 +6,9 @@
 #include "state/inspection.h"
 #include "state/model_state.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QComboBox>
 #include <QLabel>
 
@@ -31,7 +31,7 @@ QComboBox* makeAttentionChoice(const char* name, const QString& title, const QSt
     return choice;
 }
 
-// After the first entry, which is the mean.
+// Lists the numbers after the box's first entry, which is the mean.
 void listNumbered(QComboBox& choice, const QString& noun, int count) {
     const QSignalBlocker quiet(choice);
     choice.setCurrentIndex(choice.currentIndex() > count ? 0 : choice.currentIndex());
@@ -83,19 +83,9 @@ AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selecti
     map_->setLabels([&selection](int position) { return inspectedLabelAt(selection, position); });
     setFocusProxy(layers_);
 
-    auto* choices = new QHBoxLayout;
-    choices->setContentsMargins(12, 0, 6, 0);
-    choices->setSpacing(6);
-    choices->addWidget(layers_);
-    choices->addWidget(heads_);
-    choices->addStretch(1);
-    choices->addWidget(map_->makeZoomButtons("attention"));
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(0, 2, 0, 4);
-    layout->setSpacing(3);
-    layout->addLayout(choices);
-    layout->addWidget(map_, 1);
-    layout->addWidget(mostAttended_);
+    auto* choices = makeRow(nullptr, {.margins = {12, 0, 6, 0}, .spacing = 6},
+                            {layers_, heads_, spareRoom, map_->makeZoomButtons("attention")});
+    makeColumn(this, {.margins = {0, 2, 0, 4}, .spacing = 3}, {choices, {map_, 1}, mostAttended_});
 
     connect(layers_, &QComboBox::currentIndexChanged, this, &AttentionPanel::askForAttention);
     connect(heads_, &QComboBox::currentIndexChanged, this, &AttentionPanel::refresh);
@@ -131,7 +121,7 @@ void AttentionPanel::askForAttention() {
     refresh();
 }
 
-// The mean comes first. Empty until they have been computed.
+// The mean is the first row. There are no rows until the weights have been computed.
 std::vector<AttentionRow> AttentionPanel::foundRows() const {
     const std::map<int, LayerAttention>& layers = inspection_.findings().attention;
     std::vector<AttentionRow> rows;
@@ -190,7 +180,7 @@ void AttentionPanel::refresh() {
     }
 }
 
-// As many as fit.
+// Lists as many of the most attended tokens as fit.
 void AttentionPanel::listMostAttended() {
     const int room = width() - 2 * mostAttended_->contentsMargins().left();
     QString text;

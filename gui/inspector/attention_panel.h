@@ -24,7 +24,7 @@ protected:
     void resizeEvent(QResizeEvent* event) override;
 
 private:
-    // Each is empty for the mean of all.
+    // Each of these is empty while the mean of all layers or heads is chosen.
     std::optional<int> chosenLayer() const;
     std::optional<int> chosenHead() const;
 

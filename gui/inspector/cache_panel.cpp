@@ -8,10 +8,10 @@
 #include "state/highlights.h"
 #include "state/inspection.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPainter>
 #include <QPushButton>
@@ -21,10 +21,7 @@ namespace kvscope {
 namespace {
 
 QBoxLayout* makeLegend() {
-    auto* legend = new QHBoxLayout;
-    legend->setContentsMargins(12, 0, 4, 0);
-    legend->setSpacing(4);
-    return legend;
+    return makeRow(nullptr, {.margins = {12, 0, 4, 0}, .spacing = 4});
 }
 
 QLabel* addToLegend(QBoxLayout* legend, Swatch* swatch, const QFont& font, const QString& meaning) {
@@ -52,11 +49,7 @@ QLayout* makeSpanLegend(const QFont& font) {
 
 QWidget* withLegend(QWidget* view, QLayout* legend) {
     auto* both = new QWidget;
-    auto* layout = new QVBoxLayout(both);
-    layout->setContentsMargins(0, 0, 0, 6);
-    layout->setSpacing(5);
-    layout->addWidget(view, 1);
-    layout->addLayout(legend);
+    makeColumn(both, {.margins = {0, 0, 0, 6}, .spacing = 5}, {{view, 1}, legend});
     return both;
 }
 
@@ -107,9 +100,7 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");
     showsLayers_->setChecked(true);
-    auto* choices = new QHBoxLayout(viewChoice_);
-    choices->setContentsMargins(0, 0, 0, 0);
-    choices->setSpacing(2);
+    auto* choices = makeRow(viewChoice_, {.margins = {}, .spacing = 2});
     QWidget* zoom = map_->makeZoomButtons("cache");
     choices->addWidget(zoom);
     choices->addSpacing(6);

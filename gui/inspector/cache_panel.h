@@ -18,7 +18,7 @@ class CachePanel : public QWidget {
 public:
     CachePanel(Selection& selection, Inspection& inspection, Highlights& highlights);
 
-    // For the dock's title bar, which takes them over.
+    // The dock's title bar takes ownership of these.
     QLabel* summary() const { return summary_; }
     QWidget* viewChoice() const { return viewChoice_; }
 
@@ -41,7 +41,7 @@ private:
     QPushButton* showsLayers_;
     QPushButton* showsPages_;
     std::vector<QLabel*> pageCounts_;  // in the order of pageUses
-    bool turnedToPages_ = false;       // by itself, for the candidates
+    bool turnedToPages_ = false;       // the panel turned there by itself, to show the candidates
 };
 
 }  // namespace kvscope

@@ -3,9 +3,9 @@
 #include "common/wording.h"
 #include "inspector/layers_model.h"
 #include "state/inspection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QHeaderView>
 #include <QLabel>
 #include <QPainter>
@@ -98,19 +98,9 @@ LayersPanel::LayersPanel(Inspection& inspection)
                                     "It takes as long as reading the whole chat."));
     setUpTable();
 
-    auto* heading = new QHBoxLayout;
-    heading->addWidget(forming_, 1);
-    heading->addWidget(check_);
-    auto* rows = new QVBoxLayout(content_);
-    rows->setContentsMargins(0, 0, 0, 0);
-    rows->setSpacing(2);
-    rows->addLayout(heading);
-    rows->addWidget(verdict_);
-    rows->addWidget(table_, 1);
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 0, 8, 4);
-    layout->addWidget(placeholder_);
-    layout->addWidget(content_);
+    auto* heading = makeRow(nullptr, {}, {{forming_, 1}, check_});
+    makeColumn(content_, {.margins = {}, .spacing = 2}, {heading, verdict_, {table_, 1}});
+    makeColumn(this, {.margins = {8, 0, 8, 4}}, {placeholder_, content_});
 
     connect(check_, &QPushButton::clicked, &inspection, &Inspection::checkCache);
     connect(&inspection, &Inspection::changed, this, &LayersPanel::refresh);

@@ -5,10 +5,10 @@
 #include "state/inspection.h"
 #include "state/selection.h"
 #include "state/steering.h"
+#include "widgets/layouts.h"
 #include "widgets/text_cache.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QEvent>
 #include <QHeaderView>
 #include <QLabel>
@@ -120,12 +120,7 @@ LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Ste
     blocking_->setFont(scaledFont(font(), 0.92));
     setUpTable();
 
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 0, 8, 4);
-    layout->addWidget(placeholder_);
-    layout->setSpacing(0);
-    layout->addWidget(blocking_);
-    layout->addWidget(table_, 1);
+    makeColumn(this, {.margins = {8, 0, 8, 4}, .spacing = 0}, {placeholder_, blocking_, {table_, 1}});
     connect(&selection, &Selection::inspectedStepChanged, this, &LogitsPanel::refresh);
     connect(&inspection, &Inspection::changed, this, [this] {
         if (awaitsPrediction_) {
@@ -182,7 +177,8 @@ bool LogitsPanel::eventFilter(QObject* watched, QEvent* event) {
     return QWidget::eventFilter(watched, event);
 }
 
-// Rows close up before they scroll, since the last may be the chosen token's. The ids give way to the bars.
+// Rows get lower before they scroll, since the last may be the chosen token's. The ids are hidden if the bars need
+// room.
 void LogitsPanel::fitTable() {
     QHeaderView* rows = table_->verticalHeader();
     const int line = fontMetrics().height();

@@ -19,7 +19,7 @@ class LogitsPanel : public QWidget {
 public:
     LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering);
 
-    // For the dock's title bar, which takes it over.
+    // The dock's title bar takes ownership of this label.
     QLabel* summary() const { return summary_; }
 
 protected:

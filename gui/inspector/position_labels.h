@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// Empty if it is not known.
+// Returns an empty text if the token is not known.
 inline QString inspectedLabelAt(const Selection& selection, int position) {
     constexpr qsizetype longest = 24;
     std::string label;

@@ -2,10 +2,10 @@
 
 #include "cache_layout.h"
 #include "common/wording.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>
-#include <QBoxLayout>
 #include <QHelpEvent>
 #include <QPainter>
 #include <QPushButton>
@@ -20,7 +20,7 @@
 namespace kvscope {
 namespace {
 
-// In pixels a position.
+// Zoom is measured in pixels per position.
 constexpr double widestPitch = 60;
 constexpr double levelLabelsPitch = 44;
 constexpr double turnedLabelsPitch = 12;
@@ -49,9 +49,7 @@ PositionView::PositionView() {
 
 QWidget* PositionView::makeZoomButtons(const QString& name) {
     auto* buttons = new QWidget;
-    auto* row = new QHBoxLayout(buttons);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
+    auto* row = makeRow(buttons, {.margins = {}, .spacing = 0});
     const auto add = [&](const QString& suffix, const QString& text, const QString& purpose, double factor) {
         QPushButton* button = makeButton("", text, "segment");
         button->setObjectName(name + suffix);

@@ -8,9 +8,9 @@
 #include "state/answer_stream.h"
 #include "state/selection.h"
 #include "state/steering.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPushButton>
 #include <QToolButton>
@@ -33,12 +33,7 @@ TimelinePanel::TimelinePanel(Selection& selection, AnswerStream& stream, Steerin
     addCommands(menus);
     setFocusProxy(plot_);
 
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(0, 0, 0, 2);
-    layout->setSpacing(2);
-    layout->addWidget(exported_);
-    layout->addWidget(exportFailure_);
-    layout->addWidget(plot_, 1);
+    makeColumn(this, {.margins = {0, 0, 0, 2}, .spacing = 2}, {exported_, exportFailure_, {plot_, 1}});
 
     connect(plot_, &TimelinePlot::pointChosen, this, &TimelinePanel::choosePoint);
     connect(plot_, &TimelinePlot::liveRequested, live_, &QPushButton::click);
@@ -64,9 +59,7 @@ void TimelinePanel::setUpTools() {
     step_->setToolTip("Pause, and let the model write one more token (F9)");
     export_->setToolTip("Export each token’s step as a row of a CSV file");
     export_->setAccessibleName("Export the steps as CSV");
-    auto* row = new QHBoxLayout(tools_);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
+    auto* row = makeRow(tools_, {.margins = {}, .spacing = 0});
     for (QWidget* button : std::initializer_list<QWidget*>{previous_, next_, live_, pause_, step_, export_}) {
         row->addSpacing(button == pause_ || button == export_ ? 8 : 0);
         row->addWidget(button);

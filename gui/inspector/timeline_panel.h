@@ -26,12 +26,12 @@ class TimelinePanel : public QWidget {
 public:
     TimelinePanel(Selection& selection, AnswerStream& stream, Steering& steering, const Menus& menus);
 
-    // For the dock's title bar, which takes them over.
+    // The dock's title bar takes ownership of these.
     QLabel* summary() const { return summary_; }
     QWidget* tools() const { return tools_; }
 
 Q_SIGNALS:
-    void exportEnded();  // and the panel says how
+    void exportEnded();  // the panel shows the outcome
 
 protected:
     void showEvent(QShowEvent* event) override;

@@ -4,9 +4,9 @@
 #include "library/library_list.h"
 #include "library/library_state.h"
 #include "state/model_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QPushButton>
 
 namespace kvscope {
@@ -34,10 +34,7 @@ QWidget* makeDownloadStatus(Library& library, const std::function<void()>& onCli
     button->setToolTip("Show the downloads");
     button->setMinimumWidth(1);
     auto* holder = new QWidget;
-    auto* row = new QHBoxLayout(holder);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->addWidget(button);
-    row->addStretch(1);
+    makeRow(holder, {.margins = {}}, {button, spareRoom});
     button->hide();
 
     const Downloads& downloads = library.downloads();

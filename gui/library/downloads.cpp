@@ -30,7 +30,7 @@ struct Downloads::Transfer {
     QElapsedTimer sinceSample;
     std::uint64_t sampledBytes = 0;
     std::mutex mutex;
-    Progress reported;  // by the job's thread, under the mutex
+    Progress reported;  // the job's thread writes this under the mutex
     BackgroundJob job;  // last, so that its thread has ended before the rest goes
 };
 

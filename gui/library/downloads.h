@@ -34,17 +34,17 @@ public:
     std::vector<ModelDownload> all() const;
     const ModelDownload* find(const std::string& source) const;
 
-    // Carries on from whatever the cache holds of it.
+    // Resumes from whatever the cache holds of the model.
     void start(const LibraryEntry& model, const QString& adapter);
     void cancel(const std::string& source);
     void cancelAll();
 
-    // The adapter that waited for this model, if any. It waits no longer.
+    // Returns the adapter that waited for this model, if any, and forgets it.
     QString takeAdapter(const std::string& source);
 
 Q_SIGNALS:
     void changed();  // a few times a second while any is running
-    void ended();    // in any way
+    void ended();    // a download has finished, failed or been cancelled
     void finished(const kvscope::ModelDownload& download);
 
 private:

@@ -6,9 +6,9 @@
 #include "library/model_details.h"
 #include "library/setup_pages.h"
 #include "state/model_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QButtonGroup>
 #include <QCoreApplication>
 #include <QKeyEvent>
@@ -53,11 +53,7 @@ LibraryDialog::LibraryDialog(ModelState& modelState, Library& library, QWidget* 
             turnTo(page_);
         }
     }));
-    auto* row = new QHBoxLayout(this);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
-    row->addWidget(makeSidebar());
-    row->addWidget(pages_, 1);
+    makeRow(this, {.margins = {}, .spacing = 0}, {makeSidebar(), {pages_, 1}});
     for (QPushButton* button : findChildren<QPushButton*>()) {
         button->setAutoDefault(false);  // Enter belongs to the field or the list that has the focus
     }
@@ -70,9 +66,7 @@ QWidget* LibraryDialog::makeSidebar() {
     auto* sidebar = new QFrame;
     sidebar->setObjectName("librarySidebar");
     sidebar->setFixedWidth(fontMetrics().horizontalAdvance("On this computer") + 86);
-    auto* column = new QVBoxLayout(sidebar);
-    column->setContentsMargins(10, 14, 10, 14);
-    column->setSpacing(2);
+    auto* column = makeColumn(sidebar, {.margins = {10, 14, 10, 14}, .spacing = 2});
     const auto add = [&](LibraryPage page, const char* name, Glyph glyph, const QString& text) {
         QPushButton* tab = makeButton(name, "  " + text, "tab");
         tab->setIcon(glyphIcon(glyph));
@@ -105,29 +99,16 @@ QWidget* LibraryDialog::makeBrowser() {
         header->addWidget(field, 1);
     }
     header->addWidget(lookUp_);
-    auto* footer = new QHBoxLayout;
-    footer->addWidget(openFolder_);
-    footer->addWidget(openFile_);
-    footer->addStretch(1);
+    auto* footer = makeRow(nullptr, {}, {openFolder_, openFile_, spareRoom});
 
     auto* middle = new QFrame;
     middle->setObjectName("libraryBrowser");
     middle->setMinimumWidth(380);
-    auto* column = new QVBoxLayout(middle);
-    column->setContentsMargins(16, 14, 16, 16);
-    column->setSpacing(10);
-    column->addWidget(baseQuestion_);
-    column->addLayout(header);
-    column->addWidget(problem_);
-    column->addWidget(view_, 1);
-    column->addLayout(footer);
+    makeColumn(middle, {.margins = {16, 14, 16, 16}, .spacing = 10},
+               {baseQuestion_, header, problem_, {view_, 1}, footer});
 
     auto* browser = new QWidget;
-    auto* row = new QHBoxLayout(browser);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
-    row->addWidget(middle, 1);
-    row->addWidget(details_);
+    makeRow(browser, {.margins = {}, .spacing = 0}, {{middle, 1}, details_});
     return browser;
 }
 

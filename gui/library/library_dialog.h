@@ -25,7 +25,7 @@ class LibraryDialog : public QDialog {
 public:
     LibraryDialog(ModelState& modelState, Library& library, QWidget* parent);
 
-    // On the page where it was left.
+    // Shows the library on the page where it was left.
     void bringUp();
     void showPage(LibraryPage page);
 
@@ -58,7 +58,7 @@ private:
     LibraryList* list_;
     LibraryPage page_ = LibraryPage::Disk;        // the latest of those that list models
     std::map<LibraryPage, LibraryEntry> chosen_;  // each page's current model
-    QString adapter_;                             // for which a base is being chosen
+    QString adapter_;                             // the adapter for which a base is being chosen
     QString lookedUpName_;
 
     QButtonGroup* tabs_;

@@ -54,7 +54,7 @@ Library::Library() {
 void Library::refresh() {
     using Found = std::pair<std::vector<LibraryFolder>, DiskModels>;
     const QStringList added = addedFolders();
-    folders_ = withAdded(std::move(folders_), added);  // now, so that one which stalls the search can be removed
+    folders_ = withAdded(std::move(folders_), added);  // at once, so that a folder that stalls it can be removed
     search_.start(
         [added](const std::stop_token& stop) {
             const std::vector<LibraryFolder> folders = withAdded(standardLibraryFolders(), added);

@@ -4,9 +4,9 @@
 #include "library/library_dialog.h"
 #include "shell/menus.h"
 #include "state/model_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QLineEdit>
 #include <QPushButton>
@@ -58,11 +58,7 @@ ModelChooser::ModelChooser(ModelState& model, Library& library, QWidget* window,
     addCommands(menus);
     button_->setMenu(menus[Menu::Model]);
     device_->setObjectName("deviceLabel");
-    auto* row = new QHBoxLayout(this);
-    row->setContentsMargins(0, 0, 10, 0);
-    row->setSpacing(10);
-    row->addWidget(button_);
-    row->addWidget(device_);
+    makeRow(this, {.margins = {0, 0, 10, 0}, .spacing = 10}, {button_, device_});
     setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
 
     connect(&model, &ModelState::changed, this, &ModelChooser::refresh);

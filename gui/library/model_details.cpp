@@ -4,9 +4,9 @@
 #include "files.h"
 #include "library/library_state.h"
 #include "state/model_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QProgressBar>
 #include <QPushButton>
@@ -68,20 +68,14 @@ ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
     progress_->setTextVisible(false);
     progress_->setRange(0, progressSteps);
 
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(16, 16, 16, 16);
-    column->setSpacing(8);
-    column->addWidget(makeFacts(), 1);
-    for (QWidget* part :
-         std::initializer_list<QWidget*>{progressText_, progress_, token_, apply_, cancel_, download_, load_}) {
-        column->addWidget(part);
-    }
+    makeColumn(this, {.margins = {16, 16, 16, 16}, .spacing = 8},
+               {{makeFacts(), 1}, progressText_, progress_, token_, apply_, cancel_, download_, load_});
 
     const auto source = [this] { return QString::fromStdString(item_.model.source); };
     connect(token_, &QPushButton::clicked, this, &ModelDetails::tokenRequested);
     connect(apply_, &QPushButton::clicked, this, [this, source] { Q_EMIT adapterRequested(source()); });
     connect(load_, &QPushButton::clicked, this, [this, source] { Q_EMIT loadRequested(source()); });
-    // By value, since each call leads back to setItem.
+    // The values are copied, since each call leads back to setItem.
     connect(cancel_, &QPushButton::clicked, this,
             [this] { library_.downloads().cancel(std::string(item_.model.source)); });
     connect(download_, &QPushButton::clicked, this,
@@ -94,13 +88,8 @@ QWidget* ModelDetails::makeFacts() {
     facts_->setObjectName("detailsFacts");
     place_->setFont(scaledFont(font(), 0.9));
     auto* content = new QWidget;
-    auto* column = new QVBoxLayout(content);
-    column->setContentsMargins(0, 0, 0, 0);
-    column->setSpacing(4);
-    column->addWidget(name_);
-    column->addWidget(facts_);
     description_->setContentsMargins(0, 8, 0, 0);
-    column->addWidget(description_);
+    auto* column = makeColumn(content, {.margins = {}, .spacing = 4}, {name_, facts_, description_});
     access_ = addVerdict(*column, "access");
     support_ = addVerdict(*column, "support");
     fit_ = addVerdict(*column, "fit");
@@ -108,13 +97,7 @@ QWidget* ModelDetails::makeFacts() {
     column->addWidget(place_);
     column->addStretch(1);
 
-    auto* area = new QScrollArea;
-    area->setWidget(content);
-    area->setWidgetResizable(true);
-    area->setFrameShape(QFrame::NoFrame);
-    area->setFocusPolicy(Qt::NoFocus);
-    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-    return area;
+    return makeScrollArea(content);
 }
 
 ModelDetails::VerdictLabels ModelDetails::addVerdict(QBoxLayout& column, const QString& name) {

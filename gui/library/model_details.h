@@ -21,7 +21,7 @@ class ModelDetails : public QFrame {
 public:
     ModelDetails(const ModelState& modelState, Library& library);
 
-    // While an adapter waits for a base, the model is downloaded or loaded as that, and no adapter can be.
+    // While an adapter waits for a base, the model is downloaded or loaded as that base, and adapters cannot be chosen.
     void setItem(const CatalogueEntry& item, const QString& waitingAdapter);
 
     // Loads the model, or else downloads it, if its button allows that.

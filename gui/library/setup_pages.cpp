@@ -5,9 +5,9 @@
 #include "files.h"
 #include "hub/access_token.h"
 #include "library/library_state.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QLineEdit>
 #include <QPushButton>
@@ -16,24 +16,20 @@
 namespace kvscope {
 namespace {
 
-QVBoxLayout* beginPage(QWidget* page, const QString& title, const QString& introduction) {
+QBoxLayout* beginPage(QWidget* page, const QString& title, const QString& introduction) {
     QLabel* heading = makeLabel(title, "heading");
     heading->setFont(scaledFont(page->font(), 1.2));
     page->setObjectName("setupPage");
-    auto* column = new QVBoxLayout(page);
-    column->setContentsMargins(20, 16, 20, 16);
-    column->setSpacing(10);
-    column->addWidget(heading);
-    column->addWidget(makeWrappingLabel(introduction, "muted"));
-    return column;
+    return makeColumn(page, {.margins = {20, 16, 20, 16}, .spacing = 10},
+                      {heading, makeWrappingLabel(introduction, "muted")});
 }
 
 class FoldersPage : public QFrame {
 public:
     explicit FoldersPage(Library& library) : library_(library) {
-        QVBoxLayout* column = beginPage(this, "Folders",
-                                        "The library lists the models in these folders and below them. Removing a "
-                                        "folder from the list leaves its files as they are.");
+        QBoxLayout* column = beginPage(this, "Folders",
+                                       "The library lists the models in these folders and below them. Removing a "
+                                       "folder from the list leaves its files as they are.");
         list_->setObjectName("folderList");
         list_->setWidgetResizable(true);
         list_->setFrameShape(QFrame::NoFrame);
@@ -56,8 +52,7 @@ private:
         shown_ = library_.folders();
         auto* cards = new QFrame;
         cards->setObjectName("folderCards");
-        auto* column = new QVBoxLayout(cards);
-        column->setContentsMargins(0, 0, 0, 0);
+        auto* column = makeColumn(cards, {.margins = {}});
         for (const LibraryFolder& folder : shown_) {
             column->addWidget(makeCard(folder));
         }
@@ -95,7 +90,7 @@ private:
 class TokenPage : public QFrame {
 public:
     explicit TokenPage(std::function<void()> onSaved) : onSaved_(std::move(onSaved)) {
-        QVBoxLayout* column = beginPage(
+        QBoxLayout* column = beginPage(
             this, "Access token",
             "Gated and private models need a Hugging Face token. Accept the model’s terms on its page, make a read "
             "token at huggingface.co/settings/tokens, and paste it here.\n\nIt is saved where Hugging Face’s "
@@ -143,7 +138,7 @@ private:
     struct TokenState {
         QString text;
         bool isSaved = false;
-        QString failure;  // of reading it
+        QString failure;  // why the token could not be read
     };
 
     static TokenState readState() {

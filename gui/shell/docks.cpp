@@ -1,10 +1,10 @@
 #include "shell/docks.h"
 
 #include "shell/focus_ring.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>
-#include <QBoxLayout>
 #include <QCryptographicHash>
 #include <QDockWidget>
 #include <QLabel>
@@ -58,10 +58,7 @@ public:
         connect(closer, &QToolButton::clicked, this, [this] { toggle->trigger(); });
 
         auto* bar = new QWidget;
-        auto* row = new QHBoxLayout(bar);
-        row->setContentsMargins(6, 2, 6, 3);
-        row->setSpacing(6);
-        row->addWidget(tabs);
+        auto* row = makeRow(bar, {.margins = {6, 2, 6, 3}, .spacing = 6}, {tabs});
         if (summary != nullptr) {
             row->addWidget(withSteadyWidth(summary));
         }
@@ -73,9 +70,7 @@ public:
         setTitleBarWidget(bar);
 
         auto* holder = new QWidget;  // a dock whose own widget is hidden can have no size
-        auto* column = new QVBoxLayout(holder);
-        column->setContentsMargins(0, 0, 0, 0);
-        column->addWidget(panel);
+        makeColumn(holder, {.margins = {}}, {panel});
         setWidget(holder);
         panel->hide();
     }
@@ -278,7 +273,7 @@ int Docks::signature() const {
     return qChecksum(titles.join('\n').toUtf8());
 }
 
-// Qt trusts the counts and sizes in a layout, so it never sees one that has lost its seal.
+// Qt trusts the counts and sizes in a layout, so it is never given one whose checksum is wrong.
 QByteArray Docks::save() const {
     const QByteArray layout = window_.saveState(signature());
     return sealOf(layout) + layout;

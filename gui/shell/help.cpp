@@ -1,8 +1,8 @@
 #include "shell/help.h"
 
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QDialog>
 #include <QHeaderView>
 #include <QLabel>
@@ -53,17 +53,13 @@ KeyGroup keysOfMenu(const QMenu& menu) {
     return group;
 }
 
-QDialog* makeHelpDialog(QWidget& window, const char* name, const QString& title, const QList<QWidget*>& parts) {
+QDialog* makeHelpDialog(QWidget& window, const char* name, const QString& title,
+                        std::initializer_list<LayoutPart> parts) {
     auto* dialog = new QDialog(&window);
     dialog->setObjectName(name);
     dialog->setWindowTitle(title);
     dialog->setAttribute(Qt::WA_DeleteOnClose);
-    auto* column = new QVBoxLayout(dialog);
-    column->setContentsMargins(16, 16, 16, 16);
-    column->setSpacing(10);
-    for (QWidget* part : parts) {
-        column->addWidget(part);
-    }
+    auto* column = makeColumn(dialog, {.margins = {16, 16, 16, 16}, .spacing = 10}, parts);
     QPushButton* close = makeButton("closeHelp", "Close");
     QObject::connect(close, &QPushButton::clicked, dialog, &QDialog::accept);
     column->addWidget(close, 0, Qt::AlignRight);

@@ -3,9 +3,9 @@
 #include "common/wording.h"
 #include "state/capture_files.h"
 #include "state/tools.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QProgressBar>
 #include <QPushButton>
@@ -114,12 +114,7 @@ QWidget* makeTokenStepper(const ModelState& model, Selection& selection) {
 
     auto* stepper = new QWidget;
     stepper->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Preferred);
-    auto* row = new QHBoxLayout(stepper);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->addWidget(state, 1);
-    row->addWidget(live);
-    row->addWidget(previous);
-    row->addWidget(next);
+    makeRow(stepper, {.margins = {}}, {{state, 1}, live, previous, next});
 
     follow(selection, stepper, [=, &model, &selection] {
         const auto& selected = selection.selectedToken();

@@ -12,7 +12,7 @@ class ModelState;
 class Selection;
 class Tools;
 
-// What the engine is doing, then `downloads`, the speed, and how much of the context is in use.
+// Shows what the engine is doing, then `downloads`, the speed, and how much of the context is in use.
 QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, const AnswerStream& stream,
                           const Tools& tools, const CaptureFiles& files, QWidget* downloads);
 

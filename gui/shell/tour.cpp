@@ -5,9 +5,9 @@
 #include "shell/focus_ring.h"
 #include "state/fault_list.h"
 #include "state/selection.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QFile>
 #include <QLabel>
 #include <QMainWindow>
@@ -68,14 +68,7 @@ Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& 
 
     auto* strip = new QWidget;
     strip->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Preferred);
-    auto* row = new QHBoxLayout(strip);
-    row->setContentsMargins(6, 0, 0, 0);
-    row->setSpacing(8);
-    row->addWidget(title_);
-    row->addWidget(text_, 1);
-    for (QPushButton* button : {back_, next_, end}) {
-        row->addWidget(button);
-    }
+    makeRow(strip, {.margins = {6, 0, 0, 0}, .spacing = 8}, {title_, {text_, 1}, back_, next_, end});
     addWidget(strip);
     window.addToolBarBreak();
     window.addToolBar(this);

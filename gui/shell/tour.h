@@ -18,7 +18,7 @@ class Selection;
 
 class Tour : public QToolBar {
 public:
-    // It takes a row under the window's tool bar, and is hidden until it starts.
+    // The tour takes a row under the window's tool bar, and is hidden until it starts.
     Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& docks);
 
     void start();

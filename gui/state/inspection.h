@@ -5,7 +5,7 @@
 
 namespace kvscope {
 
-// It follows the step that chose the selected token, or predicted it if it is the prompt's. With none selected it
+// The inspected step is the one that sampled or predicted the selected token. With no token selected, the inspection
 // follows the newest token, once its answer has ended or is paused.
 class Inspection : public QObject {
     Q_OBJECT
@@ -67,7 +67,7 @@ private:
     State state_ = State::Unavailable;
     QString reason_;
     int turn_ = 0;
-    InspectionRequest subject_;  // its wants are those that `findings_` meets
+    InspectionRequest subject_;  // `subject_.wants` lists what `findings_` already has
     Findings findings_;
     bool hasNews_ = false;
     bool checksCache_ = false;

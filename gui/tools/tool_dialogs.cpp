@@ -6,9 +6,9 @@
 #include "state/model_state.h"
 #include "text/token_list.h"
 #include "tools/error_plot.h"
+#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QDialog>
 #include <QFormLayout>
 #include <QLabel>
@@ -56,15 +56,9 @@ protected:
         verdict->setObjectName("toolVerdict");
         verdict->setTextInteractionFlags(Qt::TextSelectableByMouse);
 
-        auto* inputs = new QHBoxLayout;
-        inputs->addLayout(form, 1);
-        inputs->addWidget(startButton, 0, Qt::AlignBottom);
-        column->setSpacing(10);
-        column->addWidget(makeWrappingLabel(introduction, "muted"));
-        column->addLayout(inputs);
-        for (QWidget* part : std::initializer_list<QWidget*>{progress, failure_, verdict}) {
-            column->addWidget(part);
-        }
+        auto* inputs = makeRow(nullptr, {}, {{form, 1}, {startButton, 0, Qt::AlignBottom}});
+        column = makeColumn(this, {.spacing = 10},
+                            {makeWrappingLabel(introduction, "muted"), inputs, progress, failure_, verdict});
 
         const auto refresh = [this, needsModel, startButton, progress] {
             startButton->setEnabled(!request.isRunning() && (needsModel ? model.isReady() : !model.isLoading()));
@@ -89,7 +83,7 @@ protected:
 
     RequestSlot& request;
     const ModelState& model;
-    QVBoxLayout* column = new QVBoxLayout(this);
+    QBoxLayout* column = nullptr;
     QFormLayout* form = new QFormLayout;
     QLabel* verdict = makeWrappingLabel({}, "heading");
 
@@ -194,11 +188,7 @@ public:
                        [this](const QString& file) { file_->setText(file); });
         });
 
-        auto* row = new QHBoxLayout;
-        row->addWidget(file_, 1);
-        row->addWidget(browse);
-        row->addWidget(makeLabel("Tolerance"));
-        row->addWidget(tolerance_);
+        auto* row = makeRow(nullptr, {}, {{file_, 1}, browse, makeLabel("Tolerance"), tolerance_});
         form->addRow(makeLabel("Their logits"), row);
         column->addWidget(plot_, 1);
         setTabOrder(form->itemAt(0, QFormLayout::FieldRole)->widget(), file_);

@@ -2,8 +2,8 @@
 
 #include "common/wording.h"
 #include "progress.h"
+#include "widgets/layouts.h"
 
-#include <QBoxLayout>
 #include <QEvent>
 #include <QFileDialog>
 #include <QLabel>
@@ -27,7 +27,7 @@ void ask(QFileDialog* dialog, QFileDialog::FileMode mode, const std::function<vo
     dialog->open();
 }
 
-// It has no layout, so a change of the label's size hint comes to it as an event and goes no further.
+// The holder has no layout, so a change of the label's size hint reaches it as an event and goes no further.
 class SteadyHolder : public QWidget {
 public:
     explicit SteadyHolder(QLabel* label) : label_(label), hint_(label->sizeHint()) {
@@ -218,9 +218,7 @@ Banner::Banner(const char* name, Kind kind) : label_(makeWrappingLabel()) {
     setProperty("look", kind == Kind::Failure ? "danger" : kind == Kind::LastingWarning ? "warning" : "note");
     label_->setTextInteractionFlags(Qt::TextSelectableByMouse);
 
-    auto* row = new QHBoxLayout(this);
-    row->setContentsMargins(12, 7, 8, 7);
-    row->addWidget(label_, 1);
+    auto* row = makeRow(this, {.margins = {12, 7, 8, 7}}, {{label_, 1}});
     if (kind == Kind::Failure || kind == Kind::News) {
         QToolButton* dismiss = makeIconButton("dismiss", Glyph::Close, "Dismiss");
         connect(dismiss, &QToolButton::clicked, this, [this] { setMessage({}); });

@@ -24,17 +24,17 @@ QLabel* makeWrappingLabel(const QString& text = {}, const char* look = "");
 QPushButton* makeButton(const char* name, const QString& text, const char* look = "");
 QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpose);
 
-// One of a row of buttons of which one is down. It goes by the others that have the same parent.
+// A checkable button. Of the segments that have the same parent, only one is down at a time.
 QPushButton* makeSegment(const char* name, const QString& text);
 
 // Wraps a label whose text changes with every token. It keeps the width of the longest text so far, so that the window
 // is not laid out again each time, and it gives way where there is no room.
 QWidget* withSteadyWidth(QLabel* label);
 
-// For a widget that may be on the screen already.
+// Changes the look of a widget that may be on the screen already.
 void setLook(QWidget* widget, const char* look);
 
-// In one step that Ctrl+Z takes back.
+// Replaces the text in one step, which Ctrl+Z takes back.
 void replaceUndoably(QPlainTextEdit* box, const QString& text);
 
 // These return at once. `chosen` gets the path, unless the dialog is cancelled.
