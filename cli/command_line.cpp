@@ -6,33 +6,13 @@
 #include "error.h"
 #include "files.h"
 #include "output_files.h"
+#include "protocol/option_flags.h"
 #include "support/json.h"
 #include "text/token_list.h"
 #include "utf8.h"
 
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
-
-#include <charconv>
-
 namespace kvscope {
 namespace {
-
-// Stricter than CLI11, which reads 010 as eight and wraps a negative seed around.
-template <typename Number>
-Number parseNumber(std::string_view text, std::string_view source) {
-    Number number{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error != std::errc() || end != text.data() + text.size()) {
-        const char* expected = error == std::errc::result_out_of_range ? "in range"
-                               : std::is_floating_point_v<Number>      ? "a number such as 0.7"
-                               : std::is_signed_v<Number>              ? "a whole number"
-                                                                       : "a whole number from 0 up";
-        throw Error("{}: \"{}\" is not {}.", source, text.substr(0, 40), expected);
-    }
-    return number;
-}
 
 using Reader = std::function<void(const std::string&)>;
 
@@ -69,36 +49,22 @@ CLI::Option* addText(CLI::App& command, const std::string& name, const char* val
 
 template <typename Target>
 CLI::Option* addFile(CLI::App& command, const std::string& name, const std::string& help, Target& target) {
-    return add(command, name, "FILE", help, [name, &target](const std::string& text) {
-        if (text.empty()) {
-            throw Error("{} is empty. Give a file name.", name);
-        }
-        target = pathFromUtf8(text);
-    });
+    return add(command, name, "FILE", help,
+               [name, &target](const std::string& text) { target = parsePath(text, name); });
 }
 
-template <typename Value>
-CLI::Option* addChoice(CLI::App& command, const std::string& name, const char* names, const std::string& help,
-                       const std::map<std::string, Value>& choices, Value& target) {
-    return add(command, name, names, help, [name, names, choices, &target](const std::string& text) {
-        if (!choices.contains(text)) {
-            throw Error("{} is \"{}\", but must be one of {}.", name, text, names);
-        }
-        target = choices.at(text);
-    });
+FlagReader readerFor(Arguments& arguments) {
+    return [&arguments](const Option& option, const std::string& text) {
+        option.field.read(option, arguments, text, "--" + option.flag);
+    };
 }
 
-CLI::Option* addRepeatable(CLI::App& command, const std::string& name, const char* valueName, const std::string& help,
-                           const Reader& read) {
-    return command.add_option(name)->description(help)->type_name(valueName)->take_all()->each(read);
+CLI::Option* addOption(CLI::App& command, Arguments& arguments, std::string_view flag) {
+    return addFlag(command, optionWithFlag(flag), readerFor(arguments));
 }
 
-CLI::Option* addModel(CLI::App& command, Arguments& arguments) {
-    return command
-        .add_option("-m,--model", arguments.model,
-                    "A Hugging Face folder, a .gguf file, an adapter's folder, or a hub id (ID:Q4_K_M for a GGUF file)")
-        ->type_name("MODEL")
-        ->take_last();
+void addEngineOptions(CLI::App& command, Arguments& arguments) {
+    addFlags(command, {OptionGroup::Engine, OptionGroup::Template}, readerFor(arguments));
 }
 
 CLI::Option* addTokens(CLI::App& command, Arguments& arguments) {
@@ -110,61 +76,10 @@ CLI::Option* addTokens(CLI::App& command, Arguments& arguments) {
     });
 }
 
-void addTemplateOptions(CLI::App& command, TemplateOptions& options) {
-    const char* group = "Template";
-    addFile(command, "--chat-template", "A Jinja template in place of the model's", options.file)->group(group);
-    addRepeatable(command, "--template-var", "KEY=VALUE", "A variable for the template, as JSON or text; repeatable",
-                  [&options](const std::string& text) {
-                      requireUtf8(text, "--template-var");
-                      const std::size_t equals = text.find('=');
-                      if (equals == 0 || equals == std::string::npos) {
-                          throw Error("--template-var is \"{}\", but must be KEY=VALUE.", text);
-                      }
-                      options.variables[text.substr(0, equals)] = text.substr(equals + 1);
-                  })
-        ->group(group);
-}
-
-CLI::Option* addAdapter(CLI::App& command, EngineOptions& options) {
-    return addText(command, "--lora", "DIR", "A PEFT LoRA adapter's folder or hub id", options.adapter);
-}
-
-CLI::Option* addThreads(CLI::App& command, EngineOptions& options) {
-    return addNumber<int>(command, "--threads", "CPU threads (default: one per core)", options.threads);
-}
-
-CLI::Option* addCublasFolder(CLI::App& command, EngineOptions& options) {
-    return addFile(command, "--cublas", "A folder to look for cuBLAS in first", options.cublasFolder)->type_name("DIR");
-}
-
-void addEngineOptions(CLI::App& command, EngineOptions& options) {
-    for (CLI::Option* option :
-         {addText(command, "--device", "auto|cpu|cuda|cuda:N", "auto fits as many layers as it can on GPUs",
-                  options.device),
-          addText(command, "--split", "cuda:0=12,cpu=2", "Each device's number of layers, in order", options.split),
-          addCublasFolder(command, options), addAdapter(command, options), addThreads(command, options),
-          addNumber<int>(command, "--ctx", "Tokens of context (default: the model's limit, at most 8192)",
-                         options.contextTokens),
-          addNumber<int>(command, "--cache-tokens", "Most tokens that the cache holds, of all sequences together",
-                         options.cacheTokens),
-          addNumber<int>(command, "--chunk", "Prompt tokens per step; 1 is the decode path", options.chunkTokens),
-          addChoice(command, "--cache", "hybrid|full|off",
-                    "Sliding layers keep their window | keep everything | recompute every step",
-                    {{"hybrid", CacheMode::Hybrid}, {"full", CacheMode::Full}, {"off", CacheMode::Off}}, options.cache),
-          addChoice(command, "--on-full", "stop|shift", "When the context is full: stop | drop the oldest turns",
-                    {{"stop", OnFull::Stop}, {"shift", OnFull::Shift}}, options.onFull)}) {
-        option->group("Engine");
-    }
-    addTemplateOptions(command, options.chatTemplate);
-}
-
-void addConstraintOptions(CLI::App& command, Arguments& arguments) {
+void addAnswerOptions(CLI::App& command, Arguments& arguments) {
     std::optional<Constraint>& constraint = arguments.answer.constraint;
     const auto readSchema = [&constraint, &file = arguments.schemaFile](const std::string& name) {
-        if (name.empty()) {
-            throw Error("--json-schema is empty. Give a file name.");
-        }
-        file = pathFromUtf8(name);
+        file = parsePath(name, "--json-schema");
         constraint = {Constraint::Kind::JsonSchema, readTextFile(file, maxJsonFileBytes), name};
     };
     const auto readRegex = [&constraint](const std::string& pattern) {
@@ -173,27 +88,7 @@ void addConstraintOptions(CLI::App& command, Arguments& arguments) {
     };
     auto* schema = add(command, "--json-schema", "FILE", "Write only JSON that fits this schema", readSchema);
     add(command, "--regex", "PATTERN", "Write only text that this matches as a whole", readRegex)->excludes(schema);
-}
-
-void addAnswerOptions(CLI::App& command, Arguments& arguments) {
-    addConstraintOptions(command, arguments);
-    AnswerOptions& options = arguments.answer;
-    SamplingOptions& sampling = options.sampling;
-    for (CLI::Option* option :
-         {addNumber<int>(command, "-n,--max-tokens", "Most tokens to write (default: the room left)",
-                         options.maxTokens),
-          addNumber<float>(command, "--temp", "Temperature; 0 is greedy", sampling.temperature),
-          addNumber<int>(command, "--top-k", "Keep the N likeliest tokens; 0 keeps all", sampling.topK),
-          addNumber<float>(command, "--top-p", "Keep the likeliest tokens that hold this share", sampling.topP),
-          addNumber<float>(command, "--min-p", "Keep tokens at least this share as likely as the best", sampling.minP),
-          addNumber<float>(command, "--repeat-penalty", "Above 1 discourages tokens already in the context",
-                           sampling.repeatPenalty),
-          addNumber<std::uint64_t>(command, "--seed", "Makes the draws repeatable", sampling.seed),
-          addRepeatable(command, "--stop", "TEXT", "Stop before this text; repeatable",
-                        [&options](const std::string& text) { options.stopStrings.push_back(text); }),
-          command.add_flag("--ignore-eos", options.ignoreEos, "Go on past the end of the turn")}) {
-        option->group("Sampling (defaults come from the model's generation_config.json)");
-    }
+    addFlags(command, {OptionGroup::Sampling}, readerFor(arguments));
 }
 
 CLI::App& addCommand(CLI::App& app, Arguments& arguments, const char* name, const char* help,
@@ -225,15 +120,15 @@ void addPromptOptions(CLI::App& command, Arguments& arguments) {
 void addInspectCommand(CLI::App& app, Arguments& arguments) {
     CLI::App& inspect =
         addCommand(app, arguments, "inspect", "Show a token's attention, and what each layer predicts", runInspect);
-    addModel(inspect, arguments)->required();
+    addModelFlag(inspect, arguments.model)->required();
     addPromptOptions(inspect, arguments);
-    addNumber<int>(inspect, "--position", "Of the token that is fed in, from 0 (default: the prompt's last)",
+    addNumber<int>(inspect, "--position", "The input token's position, from 0 (default: the prompt's last)",
                    arguments.position);
     addNumber<int>(inspect, "--layer", "This layer's attention, head by head (default: every layer's mean)",
                    arguments.layer);
     addNumber<int>(inspect, "--head", "This head's attention alone", arguments.head);
     addJsonFlag(inspect, arguments);
-    addEngineOptions(inspect, arguments.engine);
+    addEngineOptions(inspect, arguments);
 }
 
 void addBenchCommand(CLI::App& app, Arguments& arguments) {
@@ -241,7 +136,7 @@ void addBenchCommand(CLI::App& app, Arguments& arguments) {
     BenchArguments& options = arguments.bench;
     auto* synthetic = addText(bench, "--synthetic", "NAME", "Random weights in the shapes of " + syntheticModelNames(),
                               options.syntheticModel)
-                          ->excludes(addModel(bench, arguments));
+                          ->excludes(addModelFlag(bench, arguments.model));
     addNumber<int>(bench, "-p", "Prompt tokens (default: 512)", options.plan.promptTokens);
     addNumber<int>(bench, "-n", "Tokens to decode (default: 64)", options.plan.decodeTokens);
     addNumberList(bench, "--depth", "Tokens in the cache beforehand (default: 0)", options.depths);
@@ -249,57 +144,62 @@ void addBenchCommand(CLI::App& app, Arguments& arguments) {
     addNumber<int>(bench, "--repeats", "Runs of which to take the median (default: 3)", options.plan.repeats);
     bench.add_flag("--kernel-times", options.plan.timesKernels, "Also give the time in each of a GPU's kernels");
     addJsonFlag(bench, arguments);
+    const auto readMix = [&options](const std::string& text) {
+        const std::map<std::string, WeightMix> mixes{
+            {"BF16", WeightMix::BF16}, {"Q8_0", WeightMix::Q8_0}, {"Q4_K_M", WeightMix::Q4_K_M}};
+        if (!mixes.contains(text)) {
+            throw Error("--weights cannot be \"{}\". Choose one of BF16|Q8_0|Q4_K_M.", text);
+        }
+        options.weightMix = mixes.at(text);
+    };
     for (CLI::Option* option :
-         {addChoice(bench, "--weights", "BF16|Q8_0|Q4_K_M", "Their types (default: BF16)",
-                    {{"BF16", WeightMix::BF16}, {"Q8_0", WeightMix::Q8_0}, {"Q4_K_M", WeightMix::Q4_K_M}},
-                    options.weightMix),
-          addFile(bench, "--save-gguf", "Write them for llama.cpp, and measure nothing", options.ggufFile),
+         {add(bench, "--weights", "BF16|Q8_0|Q4_K_M", "The weights' types (default: BF16)", readMix),
+          addFile(bench, "--save-gguf", "Write the weights for llama.cpp, and measure nothing", options.ggufFile),
           addFile(bench, "--save-config", "Write their config.json, and measure nothing", options.configFile)}) {
         option->needs(synthetic)->group("Synthetic weights");
     }
-    addEngineOptions(bench, arguments.engine);
+    addEngineOptions(bench, arguments);
 }
 
 void addModelCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& generate = addCommand(app, arguments, "generate", "Answer one prompt, or a file of them", runGenerate);
-    addModel(generate, arguments)->required();
+    addModelFlag(generate, arguments.model)->required();
     addPromptOptions(generate, arguments);
     addFile(generate, "--batch", "Requests, as JSON Lines or a JSON array; - is standard input", arguments.batchFile)
         ->excludes("--prompt", "--messages", "--tokens");
-    addNumber<int>(generate, "--parallel", "Lines of a batch that run side by side (default: 8)",
-                   arguments.engine.parallel);
+    addFlags(generate, {OptionGroup::Batching}, readerFor(arguments));
     addFile(generate, "--trace", "Write a JSON line per token: top logits and each layer's cache", arguments.traceFile);
     addCaptureOption(generate, arguments);
     addJsonFlag(generate, arguments);
     addAnswerOptions(generate, arguments);
-    addEngineOptions(generate, arguments.engine);
+    addEngineOptions(generate, arguments);
 
     CLI::App& chat = addCommand(app, arguments, "chat", "Hold a conversation in the terminal", runChat);
-    addModel(chat, arguments)->required();
+    addModelFlag(chat, arguments.model)->required();
     addText(chat, "--prompt", "TEXT", "A first message", arguments.prompt);
     addText(chat, "--system", "TEXT", "A system prompt", arguments.systemPrompt);
     addAnswerOptions(chat, arguments);
-    addEngineOptions(chat, arguments.engine);
+    addEngineOptions(chat, arguments);
 
     CLI::App& logits =
         addCommand(app, arguments, "logits", "Write every token's logits, computed through the cache", runLogits);
-    addModel(logits, arguments)->required();
+    addModelFlag(logits, arguments.model)->required();
     addTokens(logits, arguments)->required();
     addFile(logits, "-o,--output", "The .npy file: float32 [tokens, vocabulary]", arguments.outputFile)->required();
-    addEngineOptions(logits, arguments.engine);
+    addEngineOptions(logits, arguments);
 
     CLI::App& tokenize =
         addCommand(app, arguments, "tokenize", "Turn standard input into a JSON list of token ids", runTokenize);
-    addModel(tokenize, arguments)->required();
-    addAdapter(tokenize, arguments.engine);
+    addModelFlag(tokenize, arguments.model)->required();
+    addOption(tokenize, arguments, "lora");
     tokenize.add_flag("--decode", arguments.decode, "Turn a list of ids into text");
 
     CLI::App& render =
         addCommand(app, arguments, "template", "Print a conversation as the model will see it", runTemplate);
-    addModel(render, arguments)->required();
+    addModelFlag(render, arguments.model)->required();
     addFile(render, "--messages", messagesHelp, arguments.messagesFile)->required();
-    addAdapter(render, arguments.engine);
-    addTemplateOptions(render, arguments.engine.chatTemplate);
+    addOption(render, arguments, "lora");
+    addFlags(render, {OptionGroup::Template}, readerFor(arguments));
 
     addBenchCommand(app, arguments);
 
@@ -312,7 +212,7 @@ void addModelCommands(CLI::App& app, Arguments& arguments) {
 
 void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& doctor = addCommand(app, arguments, "doctor", "Check a model for trouble before it runs", runDoctor);
-    addModel(doctor, arguments)->required();
+    addModelFlag(doctor, arguments.model)->required();
     addTokens(doctor, arguments)->description("Your own ids, to check against the table and the context");
 
     CLI::App& lab = addCommand(app, arguments, "lab", "Make a known mistake, and see it caught", runLab);
@@ -321,32 +221,32 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
         scenarios += fmt::format("\n{}: {}", scenario.name, scenario.mistake);
     }
     lab.add_option("name", arguments.scenario, scenarios)->type_name("NAME")->required();
-    addModel(lab, arguments)->required();
+    addModelFlag(lab, arguments.model)->required();
     addCaptureOption(lab, arguments);
 
     CLI::App& replay = addCommand(app, arguments, "replay", "Run a capture again, and say what differs", runReplay);
     addFile(replay, "file", "A .kvcap capture", arguments.replayFile)->required();
-    addModel(replay, arguments)->description("In place of the model that the capture names");
+    addModelFlag(replay, arguments.model)->description("A model to use in place of the one that the capture names");
 
     CLI::App& compare =
-        addCommand(app, arguments, "compare", "Find where another engine's logits part from ours", runCompare);
-    addModel(compare, arguments)->required();
+        addCommand(app, arguments, "compare", "Find where another engine's logits diverge from ours", runCompare);
+    addModelFlag(compare, arguments.model)->required();
     addTokens(compare, arguments)->required();
-    addFile(compare, "--logits", "Their .npy file: [tokens, vocabulary]", arguments.logitsFile)->required();
-    addNumber<double>(compare, "--tolerance", "The relative error that counts as parting (default: 0.1)",
+    addFile(compare, "--logits", "The other engine's .npy file: [tokens, vocabulary]", arguments.logitsFile)
+        ->required();
+    addNumber<double>(compare, "--tolerance", "The relative error that counts as diverging (default: 0.1)",
                       arguments.tolerance);
 
     for (CLI::App* command : {&doctor, &lab, &replay, &compare}) {
         addJsonFlag(*command, arguments);
-        addEngineOptions(*command, arguments.engine);
+        addEngineOptions(*command, arguments);
     }
 
     CLI::App& selftest =
         addCommand(app, arguments, "selftest", "Check a device's kernels against the CPU", runSelfTestCommand);
-    addText(selftest, "--device", "auto|cpu|cuda|cuda:N", "auto tests every GPU, or else the CPU",
-            arguments.engine.device);
-    addCublasFolder(selftest, arguments.engine);
-    addThreads(selftest, arguments.engine);
+    addOption(selftest, arguments, "device")->description("auto tests every GPU, or else the CPU");
+    addOption(selftest, arguments, "cublas");
+    addOption(selftest, arguments, "threads");
     addJsonFlag(selftest, arguments);
 
     addCommand(app, arguments, "env", "Print versions, processor, driver and GPUs, for a bug report", runEnv);
@@ -358,24 +258,15 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     Arguments arguments;
     arguments.engine.captureFolder = defaultCaptureFolder();
     CLI::App app("Runs local language models, and shows their cache and logits.", "kvscope-cli");
-    app.set_version_flag("--version", "kvscope-cli " KVSCOPE_VERSION, "Print the version and exit");
     app.allow_windows_style_options(false);  // "/x" is a path there too
     app.require_subcommand(0, 1);
     app.get_formatter()->label("SUBCOMMAND", "COMMAND");
     addModelCommands(app, arguments);
     addInspectCommand(app, arguments);
     addDiagnosticCommands(app, arguments);
-    try {
-        // CLI11 takes them from the back, and without the program's name.
-        app.parse(std::vector(words.rbegin(), words.rend() - (words.empty() ? 0 : 1)));
-    } catch (const CLI::Success& request) {
-        std::ostringstream text;
-        app.exit(request, text);
-        printResult(text.str());
+    if (const std::optional<std::string> answer = parseFlags(app, words)) {
+        printResult(*answer);
         return {};
-    } catch (const CLI::ParseError& error) {
-        const auto chosen = app.get_subcommands();
-        throw Error("{}. See `kvscope-cli {}--help`.", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " ");
     }
     if (arguments.command == nullptr) {
         throw Error("A command is missing, such as generate or chat. See `kvscope-cli --help`.");

@@ -4,7 +4,7 @@
 #include "diagnose/benchmark.h"
 #include "model/synthetic.h"
 #include "protocol/diagnoses.h"
-#include "protocol/options.h"
+#include "protocol/option_table.h"
 
 namespace kvscope {
 
@@ -20,11 +20,9 @@ struct BenchArguments {
     std::optional<std::filesystem::path> configFile;
 };
 
-struct Arguments {
+struct Arguments : OptionValues {
     ExitCode (*command)(const Arguments&) = nullptr;  // null when --help or --version has been answered
     std::string model;
-    EngineOptions engine;
-    AnswerOptions answer;
     BenchArguments bench;
     std::optional<std::string> prompt;
     std::optional<std::string> systemPrompt;

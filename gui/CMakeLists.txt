@@ -72,7 +72,6 @@ add_library(kvscope_gui STATIC
     library/library_view.cpp
     library/model_details.cpp
     library/setup_pages.cpp
-    settings/option_text.cpp
     settings/settings_panel.cpp
     shell/docks.cpp
     shell/focus_ring.cpp
@@ -104,5 +103,6 @@ qt_add_resources(kvscope_gui kvscope_resources PREFIX / BASE ${resources}
         ${resources}/icons/check.png ${resources}/tour/tour.kvcap)
 
 add_executable(kvscope WIN32 main.cpp)
-target_link_libraries(kvscope PRIVATE kvscope_gui)
+target_link_libraries(kvscope PRIVATE kvscope_gui CLI11::CLI11)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 runs once, and is slow to optimise
 kvscope_windows_program(kvscope KVScope)

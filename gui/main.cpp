@@ -7,13 +7,12 @@
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
 #include "program_run.h"
-#include "settings/option_text.h"
+#include "protocol/option_flags.h"
 #include "shell/desktop_theme.h"
 #include "shell/startup.h"
 #include "theme.h"
 
 #include <QApplication>
-#include <QCommandLineParser>
 #include <QProcess>
 
 #include <clocale>
@@ -46,78 +45,47 @@ std::optional<ThemeChoice> parseTheme(const QString& name) {
     throw Error("--theme cannot be \"{}\". Choose one of system, light, dark.", name.toStdString());
 }
 
-SharedCapture readCaptureArgument(const QStringList& arguments) {
-    if (arguments.isEmpty()) {
+SharedCapture readCaptureArgument(const std::string& file) {
+    if (file.empty()) {
         return nullptr;
     }
-    if (!arguments.front().endsWith(".kvcap", Qt::CaseInsensitive)) {
+    if (!QString::fromStdString(file).endsWith(".kvcap", Qt::CaseInsensitive)) {
         throw Error("Unexpected argument \"{}\". To open a model, put -m before it. A capture's name ends in .kvcap.",
-                    arguments.front().toStdString());
+                    file);
     }
-    if (arguments.size() > 1) {
-        throw Error("Unexpected argument \"{}\". Give one capture at a time.", arguments[1].toStdString());
-    }
-    return std::make_shared<const Capture>(readCapture(pathFromUtf8(arguments.front().toStdString())));
+    return std::make_shared<const Capture>(readCapture(pathFromUtf8(file)));
 }
 
-// Needs no display. Empty once it has answered --help or --version.
+// This needs no display. It returns nothing once it has answered --help or --version.
 std::optional<Launch> readCommandLine(int argc, char** argv) {
-    const QCoreApplication application(argc, argv);
-    QCommandLineParser parser;
-    parser.setApplicationDescription("Chat with a local language model, and watch its KV cache and logits.");
-    parser.addPositionalArgument("capture", "A .kvcap file to look at. It needs no model.", "[FILE.kvcap]");
-    parser.addOptions({
-        {{"m", "model"},
-         "A Hugging Face folder, a .gguf file, an adapter's folder, or a hub id (ID:Q4_K_M for a GGUF file).",
-         "MODEL"},
-        {"prompt", "Send this message once the model is ready.", "TEXT"},
-        {"device", "auto (the default), cpu, cuda or cuda:N.", "DEVICE"},
-        {"split", "Each device's number of layers, in order.", "cuda:0=12,cpu=2"},
-        {"cublas", "A folder to look for cuBLAS in first. Default: the one in the settings.", "DIR"},
-        {"lora", "A PEFT LoRA adapter's folder or hub id.", "DIR"},
-        {"threads", "CPU threads. Default: one per core.", "N"},
-        {"ctx", "Context in tokens. Default: the model's limit, at most 8192.", "N"},
-        {"chunk", "Prompt tokens read in one step.", "N"},
-        {"parallel", "The most answers written side by side. Default: 8.", "N"},
-        {"cache-tokens", "The most tokens in the cache, for all answers together. Default: as memory allows.", "N"},
-        {"cache", "hybrid (the default), full or off.", "MODE"},
-        {"on-full", "stop (the default), or shift to drop the oldest turns.", "ACTION"},
-        {"chat-template", "A Jinja file in place of the model's template.", "FILE"},
-        {"template-var", "A variable for the template. May be repeated.", "KEY=VALUE"},
-        {"theme", "system, light or dark. Default: the one chosen in the View menu.", "THEME"},
-        {"from-desktop", "For file managers: a capture that cannot be opened is reported in the window."},
-        {{"h", "help"}, "Show this help."},
-        {"version", "Show the version."},
-    });
-    if (!parser.parse(QCoreApplication::arguments())) {
-        throw Error("{} See kvscope --help.", parser.errorText().toStdString());
-    }
-    if (parser.isSet("help") || parser.isSet("version")) {
-        tellUser(stdout, parser.isSet("help") ? parser.helpText().toStdString() : "kvscope " KVSCOPE_VERSION "\n");
+    std::string model;
+    std::string prompt;
+    std::string theme;
+    std::string file;
+    bool isFromDesktop = false;
+    OptionText engine;
+    CLI::App app("Chat with a local language model, and watch its KV cache and logits.", "kvscope");
+    app.allow_windows_style_options(false);  // "/x" is a path there too
+    app.option_defaults()->take_last();
+    app.add_option("capture", file, "A .kvcap file to look at. It needs no model")->type_name("FILE");
+    addModelFlag(app, model);
+    app.add_option("--prompt", prompt, "Send this message once the model is ready");
+    app.add_option("--theme", theme, "The theme for this run (default: the one chosen in the View menu)")
+        ->type_name("system|light|dark");
+    app.add_flag("--from-desktop", isFromDesktop, "For file managers: report an unreadable capture in the window");
+    addFlags(app, {OptionGroup::Engine, OptionGroup::Batching, OptionGroup::Template},
+             [&engine](const Option& option, const std::string& text) { engine.emplace(option.flag, text); });
+    if (const std::optional<std::string> answer = parseFlags(app, programArguments(argc, argv))) {
+        tellUser(stdout, *answer);
         return std::nullopt;
     }
-    const EngineText engine{.device = parser.value("device"),
-                            .split = parser.value("split"),
-                            .adapter = parser.value("lora"),
-                            .threads = parser.value("threads"),
-                            .contextTokens = parser.value("ctx"),
-                            .chunkTokens = parser.value("chunk"),
-                            .parallel = parser.value("parallel"),
-                            .cacheTokens = parser.value("cache-tokens"),
-                            .cache = parser.value("cache"),
-                            .onFull = parser.value("on-full"),
-                            .templateFile = parser.value("chat-template"),
-                            .templateVariables = parser.values("template-var"),
-                            .cublasFolder = parser.value("cublas")};
     parseOptions(engine);  // a mistake is reported before a display is needed
-    const QStringList files = parser.positionalArguments();
-    const bool isFromDesktop = parser.isSet("from-desktop");
-    return Launch{.start = {.model = parser.value("model"), .engine = engine, .hasCapture = !files.isEmpty()},
-                  .prompt = parser.value("prompt"),
-                  .theme = parseTheme(parser.value("theme")),
-                  .themeName = parser.value("theme"),
-                  .capture = isFromDesktop ? nullptr : readCaptureArgument(files),
-                  .captureToOpen = isFromDesktop ? files.value(0) : QString()};
+    return Launch{.start = {.model = QString::fromStdString(model), .engine = engine, .hasCapture = !file.empty()},
+                  .prompt = QString::fromStdString(prompt),
+                  .theme = parseTheme(QString::fromStdString(theme)),
+                  .themeName = QString::fromStdString(theme),
+                  .capture = isFromDesktop ? nullptr : readCaptureArgument(file),
+                  .captureToOpen = QString::fromStdString(isFromDesktop ? file : "")};
 }
 
 // Qt aborts when it finds no display, which deserves a remedy rather than a core dump.
@@ -142,6 +110,8 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     followDesktopTheme(window);
     QObject::connect(&window, &MainWindow::restartRequested, &window, [&](const QStringList& arguments) {
         restart = arguments + QStringList{"--theme=" + launch.themeName};
+        // After a flag with an empty value, CLI11 would take the next word for the value.
+        restart->removeIf([](const QString& word) { return word == "--theme=" || word == "--model="; });
         QApplication::exit();
     });
     // A signal quits as the menu does. The callback runs on a thread of its own.

@@ -12,7 +12,7 @@
 #include "library/download_indicators.h"
 #include "library/library_dialog.h"
 #include "model_chooser.h"
-#include "settings/option_text.h"
+#include "settings/restart_arguments.h"
 #include "settings/settings_panel.h"
 #include "shell/focus_ring.h"
 #include "shell/help.h"

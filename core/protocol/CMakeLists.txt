@@ -3,6 +3,7 @@ target_sources(kvscope_core PRIVATE
     fault.cpp
     json_lines.cpp
     json_values.cpp
+    option_table.cpp
     options.cpp
     prompt_layout.cpp
     selftest_report.cpp)

@@ -4,7 +4,7 @@
 #include "chat/conversation_export.h"
 #include "chat/conversation_store.h"
 #include "files.h"
-#include "settings/option_text.h"
+#include "protocol/option_table.h"
 #include "workbench.h"
 
 #include <QGuiApplication>
@@ -23,10 +23,11 @@ std::filesystem::path conversationsFolder() {
 }
 
 bool hasAnySetting(const Workbench& workbench) {
-    const AnswerText text = textOf(workbench.chatSettings().answer);
+    const OptionValues values{.answer = workbench.chatSettings().answer};
     return !workbench.chatSettings().systemPrompt.empty() || workbench.constraint() ||
-           !(text.temperature + text.topK + text.topP + text.minP + text.repeatPenalty + text.seed + text.maxTokens)
-                .isEmpty();
+           std::ranges::any_of(optionTable(), [&](const Option& option) {
+               return option.group == OptionGroup::Sampling && !option.label.empty() && !textOf(option, values).empty();
+           });
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include "cuda/cuda_device.h"
 #include "error.h"
-#include "settings/option_text.h"
 #include "widgets.h"
 #include "wording.h"
 #include "workbench.h"
@@ -25,10 +24,9 @@ namespace {
 // A list that lets the wheel scroll the panel, rather than change a setting on the way past.
 class ChoiceBox : public QComboBox {
 public:
-    // Each choice is a label and the word that the command line has for it.
-    ChoiceBox(std::initializer_list<std::pair<const char*, const char*>> choices, const QString& chosen) {
-        for (const auto& [label, word] : choices) {
-            addItem(label, QString(word));
+    ChoiceBox(const Option& option, const QString& chosen) {
+        for (const auto& [word, label] : option.choices) {
+            addItem(label, QString::fromUtf8(word));
         }
         if (findData(chosen) < 0) {
             addItem(chosen, chosen);
@@ -42,9 +40,13 @@ protected:
     void wheelEvent(QWheelEvent* event) override { event->ignore(); }
 };
 
-template <typename Number>
-void showDefault(QLineEdit* field, const std::optional<Number>& value) {
-    field->setPlaceholderText(value ? QString::number(*value) + " (default)" : "model’s");
+// Names a widget after its label: "Max tokens" becomes "maxTokens".
+QString objectNameFor(const QString& label) {
+    QStringList words = label.toLower().replace('-', ' ').split(' ');
+    for (qsizetype index = 1; index < words.size(); ++index) {
+        words[index].front() = words[index].at(0).toUpper();
+    }
+    return words.join("");
 }
 
 void showProblem(QFormLayout* form, QLabel* label, const QString& problem) {
@@ -85,7 +87,7 @@ SettingsPanel::SettingsPanel(Workbench& workbench)
     showDefaults();
 }
 
-// Listing GPUs loads the driver, so it waits until someone looks.
+// Listing the GPUs loads the driver, so it is put off until the panel is first shown.
 void SettingsPanel::showEvent(QShowEvent* event) {
     QWidget::showEvent(event);
     if (std::exchange(hasListedGpus_, true)) {
@@ -93,16 +95,17 @@ void SettingsPanel::showEvent(QShowEvent* event) {
     }
     gpuListing_.start([](const std::stop_token&) { return listGpus(); },
                       [this](const std::vector<GpuListing>& gpus) {
+                          auto* devices = static_cast<QComboBox*>(fields_.at("device"));
                           for (const GpuListing& gpu : gpus) {
                               const QString id = QString("cuda:%1").arg(gpu.ordinal);
                               const QString label = dotted({id, shortened(gpu.name, 60), bytesText(gpu.totalBytes)});
-                              if (const int row = device_->findData(id); row >= 0) {
-                                  device_->setItemText(row, label);
+                              if (const int row = devices->findData(id); row >= 0) {
+                                  devices->setItemText(row, label);
                               } else {
-                                  device_->addItem(label, id);
+                                  devices->addItem(label, id);
                               }
                           }
-                          device_->view()->setMinimumWidth(device_->view()->sizeHintForColumn(0) + 12);
+                          devices->view()->setMinimumWidth(devices->view()->sizeHintForColumn(0) + 12);
                       });
 }
 
@@ -115,39 +118,44 @@ void SettingsPanel::addHeading(const QString& text) {
     form_->addRow(heading);
 }
 
-void SettingsPanel::addRow(const char* name, const QString& label, const QString& meaning, QWidget* field) {
+// The kind of field follows from the option: a list of choices, a box with a line for each value, or a single line.
+void SettingsPanel::addOption(const Option& option, const OptionValues& values) {
+    const QString label = QString::fromStdString(option.label);
+    const QString text = QString::fromStdString(textOf(option, values));
+    QWidget*& field = fields_[option.flag];
+    if (option.field.isRepeatable) {
+        QPlainTextEdit* box = addTextBox(label, label + ", one " + option.valueName.c_str() + " a line", 2);
+        box->setPlainText(text);
+        field = box;
+        return;
+    }
+    field = option.choices.empty() ? static_cast<QWidget*>(new QLineEdit(text)) : new ChoiceBox(option, text);
     QLabel* caption = makeLabel(label);
-    caption->setToolTip(plainToolTip(meaning));
+    caption->setToolTip(plainToolTip(QString::fromStdString(option.help)));
     field->setToolTip(caption->toolTip());
-    field->setObjectName(name);
+    field->setObjectName(objectNameFor(label));
     field->setAccessibleName(label);
     form_->addRow(caption, field);
+    if (option.valueName == "FILE" || option.valueName == "DIR") {
+        addBrowseAction(static_cast<QLineEdit*>(field), label, option.valueName == "DIR");
+    }
 }
 
-QLineEdit* SettingsPanel::addField(const char* name, const QString& label, const QString& meaning) {
-    auto* field = new QLineEdit;
-    addRow(name, label, meaning, field);
-    return field;
-}
-
-QLineEdit* SettingsPanel::addPathField(const char* name, const QString& label, const QString& meaning, bool isFolder) {
-    QLineEdit* field = addField(name, label, meaning);
+void SettingsPanel::addBrowseAction(QLineEdit* field, const QString& title, bool isFolder) {
     QAction* browse = field->addAction(glyphIcon(Glyph::More), QLineEdit::TrailingPosition);
     browse->setToolTip(isFolder ? "Choose a folder" : "Choose a file");
-    connect(browse, &QAction::triggered, this, [this, field, label, isFolder] {
-        auto* dialog = new QFileDialog(this, label);
+    connect(browse, &QAction::triggered, this, [this, field, title, isFolder] {
+        auto* dialog = new QFileDialog(this, title);
         dialog->setAttribute(Qt::WA_DeleteOnClose);
         dialog->setFileMode(isFolder ? QFileDialog::Directory : QFileDialog::ExistingFile);
         connect(dialog, &QFileDialog::fileSelected, field, &QLineEdit::setText);
         dialog->open();
     });
-    return field;
 }
 
-QPlainTextEdit* SettingsPanel::addTextBox(const char* name, const QString& label, const QString& placeholder,
-                                          int lines) {
+QPlainTextEdit* SettingsPanel::addTextBox(const QString& label, const QString& placeholder, int lines) {
     auto* box = new QPlainTextEdit;
-    box->setObjectName(name);
+    box->setObjectName(objectNameFor(label));
     box->setAccessibleName(label);
     box->setToolTip(label);
     box->setPlaceholderText(placeholder);
@@ -160,75 +168,46 @@ QPlainTextEdit* SettingsPanel::addTextBox(const char* name, const QString& label
 
 void SettingsPanel::addChatSection() {
     addHeading("This conversation");
-    systemPrompt_ = addTextBox("systemPrompt", "System prompt", "System prompt", 3);
-    temperature_ = addField("temperature", "Temperature", "Higher is more varied. 0 always takes the likeliest token.");
-    topK_ = addField("topK", "Top-k", "Samples among this many of the likeliest tokens. 0 is off.");
-    topP_ = addField("topP", "Top-p", "Samples among the likeliest tokens that add up to this probability. 1 is off.");
-    minP_ = addField("minP", "Min-p", "Drops tokens below this share of the top token’s probability. 0 is off.");
-    repeatPenalty_ = addField("repeatPenalty", "Repeat penalty", "Above 1, tokens already seen are less likely.");
-    seed_ = addField("seed", "Seed", "The same seed and settings give the same answer.");
-    maxTokens_ = addField("maxTokens", "Max tokens", "The longest that an answer may be.");
-    seed_->setPlaceholderText("random");
-    maxTokens_->setPlaceholderText("the room left");
+    systemPrompt_ = addTextBox("System prompt", "System prompt", 3);
+    for (const Option& option : optionTable()) {
+        if (option.group == OptionGroup::Sampling && !option.label.empty()) {
+            addOption(option, {});
+            connect(lineOf(option.flag), &QLineEdit::textChanged, this, &SettingsPanel::applyChatSettings);
+        }
+    }
     chatProblem_ = makeWrappingLabel({}, "problem");
     form_->addRow(chatProblem_);
     showProblem(form_, chatProblem_, {});
 
     connect(systemPrompt_, &QPlainTextEdit::textChanged, this, &SettingsPanel::applyChatSettings);
-    for (QLineEdit* field : {temperature_, topK_, topP_, minP_, repeatPenalty_, seed_, maxTokens_}) {
-        connect(field, &QLineEdit::textChanged, this, &SettingsPanel::applyChatSettings);
-    }
 }
 
 void SettingsPanel::addEngineSection() {
-    const EngineText current = textOf(workbench_.engineOptionsFor(workbench_.currentChoice()));
+    const OptionValues current{.engine = workbench_.engineOptionsFor(workbench_.currentChoice())};
     addHeading("Engine");
-    device_ = new ChoiceBox({{"auto", "auto"}, {"cpu", "cpu"}}, current.device);
-    addRow("device", "Device", "auto puts as many layers on the GPUs as fit, and the rest on the CPU.", device_);
-    split_ = addField("split", "Split",
-                      "Each device’s number of layers, in order, such as cuda:0=12,cpu=2. The device must be auto.");
-    cublasFolder_ = addPathField(
-        "cublasFolder", "cuBLAS folder",
-        "Where cuBLAS 12 or 13 is, if it is not found. It is optional, and serves only prompts with BF16 weights.",
-        true);
-    adapter_ = addField("lora", "Adapter", "A PEFT LoRA adapter’s folder or hub id, for this model only.");
-    threads_ = addField("threads", "Threads", "How many CPU threads compute.");
-    contextTokens_ =
-        addField("context", "Context", "The most tokens in a chat. By default, the model’s limit up to 8,192.");
-    chunkTokens_ = addField("chunk", "Prompt chunk", "How many of the prompt’s tokens are read in one step.");
-    parallel_ = addField("parallel", "Parallel", "The most answers that can be written side by side.");
-    cacheTokens_ = addField("cacheTokens", "Cache tokens",
-                            "The most tokens that the cache holds for all answers and cached prefixes together.");
-    cache_ = new ChoiceBox({{"Hybrid", "hybrid"}, {"Full", "full"}, {"Off", "off"}}, current.cache);
-    addRow("cache", "Cache",
-           "Hybrid: sliding layers keep only their window.\nFull: every layer keeps everything.\nOff: every step "
-           "recomputes the whole chat.",
-           cache_);
-    onFull_ = new ChoiceBox({{"Stop", "stop"}, {"Drop old turns", "shift"}}, current.onFull);
-    addRow("onFull", "When full", "What happens when the context runs out. The system prompt is never dropped.",
-           onFull_);
-    templateFile_ =
-        addPathField("templateFile", "Chat template", "A Jinja file to use in place of the model’s template.", false);
-    templateVariables_ =
-        addTextBox("templateVariables", "Template variables", "Template variables, one KEY=VALUE a line", 2);
+    for (const Option& option : optionTable()) {
+        if (option.group != OptionGroup::Sampling && !option.label.empty()) {
+            addOption(option, current);
+        }
+    }
+}
 
-    split_->setPlaceholderText("automatic");
-    cublasFolder_->setPlaceholderText("automatic");
-    adapter_->setPlaceholderText("none");
-    threads_->setPlaceholderText("one per core");
-    chunkTokens_->setPlaceholderText("automatic");
-    showDefault(parallel_, std::optional(EngineOptions().parallel));
-    cacheTokens_->setPlaceholderText("all that fit");
-    templateFile_->setPlaceholderText("model’s");
-    split_->setText(current.split);
-    cublasFolder_->setText(current.cublasFolder);
-    threads_->setText(current.threads);
-    contextTokens_->setText(current.contextTokens);
-    chunkTokens_->setText(current.chunkTokens);
-    parallel_->setText(current.parallel);
-    cacheTokens_->setText(current.cacheTokens);
-    templateFile_->setText(current.templateFile);
-    templateVariables_->setPlainText(current.templateVariables.join('\n'));
+QLineEdit* SettingsPanel::lineOf(const std::string& flag) const {
+    const auto found = fields_.find(flag);
+    return found == fields_.end() ? nullptr : qobject_cast<QLineEdit*>(found->second);
+}
+
+OptionValues SettingsPanel::typedOptions(bool forSampling) const {
+    OptionText text;
+    for (const auto& [flag, field] : fields_) {
+        if (const Option& option = optionWithFlag(flag); (option.group == OptionGroup::Sampling) == forSampling) {
+            const char* property = option.field.isRepeatable ? "plainText"
+                                   : option.choices.empty()  ? "text"
+                                                             : "currentData";
+            addText(text, option, field->property(property).toString().toStdString());
+        }
+    }
+    return parseOptions(text);
 }
 
 void SettingsPanel::addFooter() {
@@ -246,34 +225,33 @@ void SettingsPanel::addFooter() {
 
 void SettingsPanel::showDefaults() {
     const auto& model = workbench_.model();
-    const SamplingOptions defaults = model ? model->samplingDefaults : SamplingOptions{};
-    showDefault(temperature_, defaults.temperature);
-    showDefault(topK_, defaults.topK);
-    showDefault(topP_, defaults.topP);
-    showDefault(minP_, defaults.minP);
-    showDefault(repeatPenalty_, defaults.repeatPenalty);
     const bool contextIsDefault = model && workbench_.engineOptionsFor({}).contextTokens == 0;
-    showDefault(contextTokens_, contextIsDefault ? std::optional(model->contextTokens) : std::nullopt);
+    const OptionValues defaults{.engine = {.contextTokens = contextIsDefault ? model->contextTokens : 0},
+                                .answer = {.sampling = model ? model->samplingDefaults : SamplingOptions{}}};
+    for (const Option& option : optionTable()) {
+        if (QLineEdit* line = lineOf(option.flag)) {
+            const std::string text = textOf(option, defaults);
+            line->setPlaceholderText(QString::fromStdString(text.empty() ? option.byDefault : text + " (default)"));
+        }
+    }
 }
 
 void SettingsPanel::showAdapter() {
     if (const QString& adapter = workbench_.currentChoice().adapter; adapter != shownAdapter_) {
         shownAdapter_ = adapter;
-        adapter_->setText(adapter);
+        lineOf("lora")->setText(adapter);
     }
 }
 
 void SettingsPanel::showChatSettings() {
     const ChatSettings& settings = workbench_.chatSettings();
-    const AnswerText text = textOf(settings.answer);
     const QSignalBlocker quietPrompt(systemPrompt_);
     replaceUndoably(systemPrompt_, QString::fromStdString(settings.systemPrompt));
-    for (const auto& [field, value] :
-         {std::pair(temperature_, text.temperature), std::pair(topK_, text.topK), std::pair(topP_, text.topP),
-          std::pair(minP_, text.minP), std::pair(repeatPenalty_, text.repeatPenalty), std::pair(seed_, text.seed),
-          std::pair(maxTokens_, text.maxTokens)}) {
-        const QSignalBlocker quiet(field);
-        field->setText(value);
+    for (const Option& option : optionTable()) {
+        if (QLineEdit* line = lineOf(option.flag); line != nullptr && option.group == OptionGroup::Sampling) {
+            const QSignalBlocker quiet(line);
+            line->setText(QString::fromStdString(textOf(option, {.answer = settings.answer})));
+        }
     }
     showProblem(form_, chatProblem_, settings.problem);
 }
@@ -281,13 +259,7 @@ void SettingsPanel::showChatSettings() {
 void SettingsPanel::applyChatSettings() {
     ChatSettings settings{.systemPrompt = systemPrompt_->toPlainText().toStdString()};
     try {
-        settings.answer = parseOptions(AnswerText{.temperature = temperature_->text(),
-                                                  .topK = topK_->text(),
-                                                  .topP = topP_->text(),
-                                                  .minP = minP_->text(),
-                                                  .repeatPenalty = repeatPenalty_->text(),
-                                                  .seed = seed_->text(),
-                                                  .maxTokens = maxTokens_->text()});
+        settings.answer = typedOptions(true).answer;
     } catch (const Error& error) {
         settings.problem = error.what();
     }
@@ -297,20 +269,7 @@ void SettingsPanel::applyChatSettings() {
 
 void SettingsPanel::applyEngineOptions() {
     try {
-        workbench_.setEngineOptions(
-            parseOptions(EngineText{.device = device_->currentData().toString(),
-                                    .split = split_->text(),
-                                    .adapter = adapter_->text(),
-                                    .threads = threads_->text(),
-                                    .contextTokens = contextTokens_->text(),
-                                    .chunkTokens = chunkTokens_->text(),
-                                    .parallel = parallel_->text(),
-                                    .cacheTokens = cacheTokens_->text(),
-                                    .cache = cache_->currentData().toString(),
-                                    .onFull = onFull_->currentData().toString(),
-                                    .templateFile = templateFile_->text(),
-                                    .templateVariables = templateVariables_->toPlainText().split('\n'),
-                                    .cublasFolder = cublasFolder_->text()}));
+        workbench_.setEngineOptions(typedOptions(false).engine);
         showProblem(footer_, engineProblem_, {});
     } catch (const Error& error) {
         showProblem(footer_, engineProblem_, error.what());

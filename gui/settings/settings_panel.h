@@ -1,11 +1,11 @@
-// The settings: those of the chat apply to the next answer, and those of the engine by reloading the model.
+// The settings panel. A chat's settings apply to the next answer, and the engine's apply when the model is reloaded.
 #pragma once
 
 #include "background_job.h"
+#include "protocol/option_table.h"
 
 #include <QWidget>
 
-class QComboBox;
 class QFormLayout;
 class QLabel;
 class QLineEdit;
@@ -27,11 +27,12 @@ private:
     void addEngineSection();
     void addFooter();
     void addHeading(const QString& text);
-    void addRow(const char* name, const QString& label, const QString& meaning, QWidget* field);
-    QLineEdit* addField(const char* name, const QString& label, const QString& meaning);
-    QLineEdit* addPathField(const char* name, const QString& label, const QString& meaning, bool isFolder);
-    QPlainTextEdit* addTextBox(const char* name, const QString& label, const QString& placeholder, int lines);
+    void addOption(const Option& option, const OptionValues& values);
+    void addBrowseAction(QLineEdit* field, const QString& title, bool isFolder);
+    QPlainTextEdit* addTextBox(const QString& label, const QString& placeholder, int lines);
 
+    QLineEdit* lineOf(const std::string& flag) const;  // null unless the option has a single-line field
+    OptionValues typedOptions(bool forSampling) const;
     void showDefaults();
     void showAdapter();
     void showChatSettings();
@@ -42,30 +43,10 @@ private:
     QFormLayout* form_;
     QFormLayout* footer_;  // stays in view while the form scrolls
 
+    std::map<std::string, QWidget*> fields_;  // by the flag of their option
     QPlainTextEdit* systemPrompt_ = nullptr;
-    QLineEdit* temperature_ = nullptr;
-    QLineEdit* topK_ = nullptr;
-    QLineEdit* topP_ = nullptr;
-    QLineEdit* minP_ = nullptr;
-    QLineEdit* repeatPenalty_ = nullptr;
-    QLineEdit* seed_ = nullptr;
-    QLineEdit* maxTokens_ = nullptr;
     QLabel* chatProblem_ = nullptr;
-
-    QComboBox* device_ = nullptr;
-    QLineEdit* split_ = nullptr;
-    QLineEdit* cublasFolder_ = nullptr;
-    QLineEdit* adapter_ = nullptr;
-    QString shownAdapter_;  // what the workbench last had, so that text being typed is left alone
-    QLineEdit* threads_ = nullptr;
-    QLineEdit* contextTokens_ = nullptr;
-    QLineEdit* chunkTokens_ = nullptr;
-    QLineEdit* parallel_ = nullptr;
-    QLineEdit* cacheTokens_ = nullptr;
-    QComboBox* cache_ = nullptr;
-    QComboBox* onFull_ = nullptr;
-    QLineEdit* templateFile_ = nullptr;
-    QPlainTextEdit* templateVariables_ = nullptr;
+    QString shownAdapter_;  // the adapter that was last shown, so that text being typed is left alone
     QLabel* engineProblem_ = nullptr;
     bool hasListedGpus_ = false;
     BackgroundJob gpuListing_;

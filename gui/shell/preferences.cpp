@@ -13,20 +13,6 @@ namespace {
 // In the order of ThemeChoice.
 constexpr std::array storedThemes = {"system", "light", "dark"};
 
-constexpr auto storedEngineFields = std::to_array<std::pair<const char*, QString EngineText::*>>({
-    {"model/lora", &EngineText::adapter},
-    {"model/device", &EngineText::device},
-    {"model/split", &EngineText::split},
-    {"model/threads", &EngineText::threads},
-    {"model/ctx", &EngineText::contextTokens},
-    {"model/chunk", &EngineText::chunkTokens},
-    {"model/parallel", &EngineText::parallel},
-    {"model/cache-tokens", &EngineText::cacheTokens},
-    {"model/cache", &EngineText::cache},
-    {"model/on-full", &EngineText::onFull},
-    {"model/chat-template", &EngineText::templateFile},
-});
-
 bool isFromNewerVersion(const QSettings& settings) {
     return settings.value("version").toInt() > preferencesVersion;
 }
@@ -89,26 +75,29 @@ LastModel Preferences::lastModel() const {
     const QVariantMap values = read();
     LastModel model{.source = values["model/source"].toString(),
                     .loadsAtStart = values["model/loads-at-start"].toString() == "true"};
-    for (const auto& [key, field] : storedEngineFields) {
-        model.engine.*field = values[key].toString();
+    OptionText text;
+    for (const Option& option : optionTable()) {
+        if (option.settingsKey.starts_with("model/")) {
+            addText(text, option, values[option.settingsKey.c_str()].toString().toStdString());
+        }
     }
-    model.engine.templateVariables = values["model/template-vars"].toString().split('\n', Qt::SkipEmptyParts);
     try {
-        parseOptions(model.engine);
+        model.engine = parseOptions(text).engine;
     } catch (const Error& error) {
         logWarning(fmt::format("The engine settings in {} are ignored. {}", file_.toStdString(), error.what()));
-        return {.source = model.source, .engine = {.adapter = model.engine.adapter}};
+        std::erase_if(text, [](const auto& entry) { return entry.first != "lora"; });
+        return {.source = model.source, .engine = parseOptions(text).engine};
     }
     return model;
 }
 
-// Every key is written, or another copy's would be left among them.
+// Every key is written, so that no value from another process's last model is left among them.
 void Preferences::setLastModel(const LastModel& model) const {
-    QVariantMap values{{"model/source", model.source},
-                       {"model/loads-at-start", model.loadsAtStart},
-                       {"model/template-vars", model.engine.templateVariables.join('\n')}};
-    for (const auto& [key, field] : storedEngineFields) {
-        values[key] = model.engine.*field;
+    QVariantMap values{{"model/source", model.source}, {"model/loads-at-start", model.loadsAtStart}};
+    for (const Option& option : optionTable()) {
+        if (option.settingsKey.starts_with("model/")) {
+            values[option.settingsKey.c_str()] = QString::fromStdString(textOf(option, {.engine = model.engine}));
+        }
     }
     write(values);
 }
@@ -118,11 +107,11 @@ void Preferences::setLoadsAtStart(bool loads) const {
 }
 
 QString Preferences::cublasFolder() const {
-    return read()["gpu/cublas"].toString();
+    return read()[optionWithFlag("cublas").settingsKey.c_str()].toString();
 }
 
 void Preferences::setCublasFolder(const QString& folder) const {
-    write({{"gpu/cublas", folder}});
+    write({{optionWithFlag("cublas").settingsKey.c_str(), folder}});
 }
 
 bool Preferences::wantsDeviceAdvice() const {

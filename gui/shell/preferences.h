@@ -1,7 +1,7 @@
 // What the window remembers between runs, in kvscope.ini. docs/window.md gives the format.
 #pragma once
 
-#include "settings/option_text.h"
+#include "protocol/option_table.h"
 #include "theme.h"
 
 #include <QByteArray>
@@ -12,8 +12,8 @@ namespace kvscope {
 inline constexpr int preferencesVersion = 1;
 
 struct LastModel {
-    QString source;     // empty for none
-    EngineText engine;  // with its adapter
+    QString source;  // empty if there is none
+    EngineOptions engine;
     bool loadsAtStart = false;
 };
 
@@ -35,7 +35,7 @@ public:
     void setLastModel(const LastModel& model) const;
     void setLoadsAtStart(bool loads) const;
 
-    // These belong to the computer, whatever the model.
+    // These settings belong to the computer, so they apply to every model.
     QString cublasFolder() const;
     void setCublasFolder(const QString& folder) const;
     bool wantsDeviceAdvice() const;

@@ -1,5 +1,6 @@
 #include "shell/startup.h"
 
+#include "files.h"
 #include "hub/hub.h"
 #include "main_window.h"
 #include "widgets.h"
@@ -11,28 +12,11 @@
 namespace kvscope {
 namespace {
 
-EngineText overlaid(EngineText remembered, const EngineText& given) {
-    if (!given.device.isEmpty() || !given.split.isEmpty()) {  // either would contradict the other's old value
-        remembered.device = given.device;
-        remembered.split = given.split;
-    }
-    for (const auto field :
-         {&EngineText::threads, &EngineText::contextTokens, &EngineText::chunkTokens, &EngineText::parallel,
-          &EngineText::cacheTokens, &EngineText::cache, &EngineText::onFull, &EngineText::templateFile}) {
-        if (!(given.*field).isEmpty()) {
-            remembered.*field = given.*field;
-        }
-    }
-    remembered.cublasFolder = given.cublasFolder;
-    remembered.templateVariables += given.templateVariables;
-    return remembered;
-}
-
 QString reasonToWaitFor(const LastModel& last, bool followsCrash) {
     if (followsCrash) {
         return "the last run ended unexpectedly";
     }
-    for (const QString& source : {last.source, last.engine.adapter}) {
+    for (const QString& source : {last.source, QString::fromStdString(last.engine.adapter)}) {
         if (!source.isEmpty() && !isOnThisComputer(source.toStdString())) {  // a start must not begin a download
             return "its files are no longer on this computer";
         }
@@ -48,16 +32,16 @@ void rememberChanges(MainWindow& window, const Preferences& preferences) {
     Workbench& workbench = window.workbench();
     QObject::connect(&workbench.bridge(), &EngineBridge::modelChanged, &window,
                      [&workbench, preferences](const ModelSummary& model) {
-                         EngineText engine = textOf(workbench.engineOptionsFor({}));
-                         engine.adapter = QString::fromStdString(model.adapterSource);
-                         if (!engine.templateFile.isEmpty()) {
-                             engine.templateFile = QFileInfo(engine.templateFile).absoluteFilePath();
+                         EngineOptions engine = workbench.engineOptionsFor({});
+                         engine.adapter = model.adapterSource;
+                         if (std::filesystem::path& file = engine.chatTemplate.file; !file.empty()) {
+                             file = QFileInfo(file).filesystemAbsoluteFilePath();
                          }
                          preferences.setLastModel({QString::fromStdString(model.source), engine, true});
                      });
     QObject::connect(&workbench, &Workbench::engineOptionsChanged, &window, [&workbench, preferences] {
-        const QString folder = textOf(workbench.engineOptionsFor({})).cublasFolder;
-        preferences.setCublasFolder(folder.isEmpty() ? folder : QFileInfo(folder).absoluteFilePath());
+        const std::filesystem::path folder = workbench.engineOptionsFor({}).cublasFolder;
+        preferences.setCublasFolder(folder.empty() ? QString() : QFileInfo(folder).absoluteFilePath());
     });
 }
 
@@ -91,17 +75,21 @@ void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString
 }  // namespace
 
 StartPlan planStart(const StartRequest& request, const Preferences& preferences) {
-    const bool namesSomething = !request.model.isEmpty() || !request.engine.adapter.isEmpty() || request.hasCapture;
+    const EngineOptions given = parseOptions(request.engine).engine;
+    const bool namesSomething = !request.model.isEmpty() || !given.adapter.empty() || request.hasCapture;
     const LastModel last = namesSomething ? LastModel() : preferences.lastModel();
-    EngineText given = request.engine;
-    if (given.cublasFolder.isEmpty()) {
-        given.cublasFolder = preferences.cublasFolder();
+    EngineOptions remembered = last.source.isEmpty() ? EngineOptions() : last.engine;
+    remembered.cublasFolder = pathFromUtf8(preferences.cublasFolder().toStdString());
+    if (request.engine.contains("device") || request.engine.contains("split")) {
+        remembered.device = given.device;  // either flag could contradict the other's remembered value
+        remembered.split = given.split;
     }
+    const EngineOptions engine = parseOptions(request.engine, {.engine = remembered}).engine;
     if (last.source.isEmpty()) {
-        return {.model = request.model, .engine = parseOptions(given)};
+        return {.model = request.model, .engine = engine};
     }
     return {.model = last.source,
-            .engine = parseOptions(overlaid(last.engine, given)),
+            .engine = engine,
             .isLastModel = true,
             .reasonToWait = reasonToWaitFor(last, request.followsCrash)};
 }

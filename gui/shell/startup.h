@@ -10,7 +10,7 @@ class MainWindow;
 // From the command line, and the end of the run before.
 struct StartRequest {
     QString model;
-    EngineText engine;
+    OptionText engine;
     bool hasCapture = false;
     bool followsCrash = false;
 };

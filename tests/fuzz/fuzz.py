@@ -158,6 +158,12 @@ def capture_seeds() -> Iterator[bytes]:
             yield re.sub(rb'"steps": ?\d+', b'"steps":1', header) + b"\n" + step
 
 
+def conversation_seeds() -> Iterator[bytes]:
+    for file in FIXTURES.glob("conversations/*.json"):
+        yield file.read_bytes()
+        yield compact(json.loads(file.read_bytes()) | {"messages": [], "shown": [], "draft": "```a"})
+
+
 def npy_seeds() -> Iterator[bytes]:
     for version, length, dtype, order in ((1, "<H", "<f4", False), (2, "<I", ">f2", True), (1, "<H", "<f8", True)):
         header = str({"descr": dtype, "fortran_order": order, "shape": (1, 2, 3)}).encode()
@@ -192,6 +198,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
     "capture": (capture_seeds, "report/*.cpp"),
     "npy": (npy_seeds, "report/npy.cpp"),
     "input": (input_seeds, "text/chat/*.cpp"),
+    "conversation": (conversation_seeds, "chat/conversation_reader.cpp"),
     "schema": (schema_seeds, "grammar/[fs]*"),
     "regex": (regex_seeds, "grammar/regex_syntax.cpp"),
 }

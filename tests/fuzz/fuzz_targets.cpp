@@ -1,6 +1,8 @@
 // A libFuzzer target for each of our parsers, chosen with --target=NAME. Any exception but Error is a finding.
 #include "capture/bug_report.h"
 #include "capture/capture_file.h"
+#include "chat/answer_context.h"
+#include "chat/conversation_export.h"
 #include "chat/request_body.h"
 #include "diagnose/npy.h"
 #include "error.h"
@@ -268,18 +270,43 @@ void fuzzConstraint(std::string_view input, const Scratch& /*scratch*/) {
     }
 }
 
+// A conversation that opens must export, show its prompts, and be saved as a file that opens again.
+void fuzzConversation(std::string_view input, const Scratch& /*scratch*/) {
+    for (const ExportFormat format : {ExportFormat::Markdown, ExportFormat::Messages}) {
+        requireValidOutput(exportConversation(readConversation(std::string(input), "chat", ReadDepth::Text), format));
+    }
+    const SavedConversation saved = readConversation(std::string(input), "chat", ReadDepth::Tokens);
+    Conversation conversation;
+    conversation.assign(saved.content.tree, saved.content.turns);
+    for (int row = 0; row < conversation.rowCount(); ++row) {
+        thoughtOf(conversation.turns()[row]);
+        if (const auto context = AnswerContext::of(conversation.turns(), row)) {
+            context->ids(context->size());
+            context->spansOf({0, context->size()});
+        }
+    }
+    ConversationEncoder encoder;
+    encoder.update(saved.content);
+    try {
+        readConversation(encoder.encode(saved.heading), "chat", ReadDepth::Tokens);
+    } catch (const Error& error) {
+        throw std::logic_error(error.what());
+    }
+}
+
 struct Target {
     std::string_view option;
     void (*run)(std::string_view, const Scratch&);
 };
 
-constexpr std::array<Target, 11> targets{{{"--target=template", fuzzTemplate},
+constexpr std::array<Target, 12> targets{{{"--target=template", fuzzTemplate},
                                           {"--target=tokenizer", fuzzTokenizer},
                                           {"--target=config", fuzzConfig},
                                           {"--target=safetensors", fuzzSafetensors},
                                           {"--target=adapter", fuzzAdapter},
                                           {"--target=gguf", fuzzGguf},
                                           {"--target=capture", fuzzCapture},
+                                          {"--target=conversation", fuzzConversation},
                                           {"--target=npy", fuzzNpy},
                                           {"--target=input", fuzzInput},
                                           {"--target=schema", fuzzConstraint<Constraint::Kind::JsonSchema>},

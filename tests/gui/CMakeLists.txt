@@ -45,9 +45,9 @@ endif()
 
 # These need no display.
 add_test(NAME gui_help COMMAND kvscope --help)
-set_tests_properties(gui_help PROPERTIES PASS_REGULAR_EXPRESSION "--model <MODEL>")
+set_tests_properties(gui_help PROPERTIES PASS_REGULAR_EXPRESSION "--model MODEL")
 add_test(NAME gui_bad_usage COMMAND kvscope --cache some)
-set_tests_properties(gui_bad_usage PROPERTIES PASS_REGULAR_EXPRESSION "kvscope: The cache mode cannot be \"some\"")
+set_tests_properties(gui_bad_usage PROPERTIES PASS_REGULAR_EXPRESSION "kvscope: Cache cannot be \"some\"")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap "{\"format\": \"kvcap\", \"vers")
 add_test(NAME gui_bad_capture COMMAND kvscope ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
 set_tests_properties(gui_bad_capture PROPERTIES PASS_REGULAR_EXPRESSION "cut.kvcap.*The capture is damaged")

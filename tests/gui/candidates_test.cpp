@@ -4,7 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
-#include "settings/option_text.h"
+#include "settings/restart_arguments.h"
 
 #include <QComboBox>
 #include <QJsonDocument>

@@ -1,7 +1,6 @@
 // The text of a conversation that is in none of its messages: its draft, and the captures of its faults.
 #include "capture/capture_file.h"
 #include "capture/fault_captures.h"
-#include "chat/conversation_export.h"
 #include "history_driver.h"
 
 #include <QProcess>
@@ -136,11 +135,6 @@ private Q_SLOTS:
         QVERIFY(user.load());
         QCOMPARE(user.composer()->toPlainText(), "Not yet");
         QVERIFY(user.listed().contains("Soon"));
-    }
-
-    void aDraftAloneCanBeExported() {
-        QCOMPARE(exportConversation({.content = {.draft = "Idea"}}, ExportFormat::Markdown),
-                 "# Idea\n\n## You\n\nIdea\n");
     }
 
     void aSignalQuitsAsTheMenuDoes_data() {

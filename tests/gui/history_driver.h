@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gui/window_driver.h"
+#include "support/saved_conversations.h"
 
 #include <QListView>
 #include <QToolButton>
@@ -9,14 +10,6 @@
 namespace kvscope::test {
 
 using Texts = std::vector<std::string>;
-
-inline std::string bytesOf(const std::filesystem::path& file) {
-    return readFile(file, 1 << 28);
-}
-
-inline std::string firstVersion() {
-    return bytesOf(fixturePath("conversations/version-1.json"));
-}
 
 // A data folder that outlives a window.
 class Home : public ScratchFolder {

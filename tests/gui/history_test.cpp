@@ -1,4 +1,4 @@
-// Branches, saved conversations and their list, through the real window; and the file's format.
+// Branches, saved conversations and their list, through the real window.
 #include "chat/conversation_export.h"
 #include "chat/conversation_file.h"
 #include "chat/request_body.h"
@@ -18,29 +18,6 @@ namespace {
 
 std::vector<Message> exportedMessages(const std::filesystem::path& file) {
     return std::get<std::vector<Message>>(readRequestFile(file).prompt);
-}
-
-std::string replaced(std::string text, const std::string& old, const std::string& by) {
-    return text.replace(text.find(old), old.size(), by);
-}
-
-SavedConversation parsed(std::string bytes) {
-    return readConversation(std::move(bytes), "chat.json", ReadDepth::Tokens);
-}
-
-std::string encoded(const SavedConversation& saved) {
-    ConversationEncoder encoder;
-    encoder.update(saved.content);
-    return encoder.encode(saved.heading);
-}
-
-std::vector<TokenId> idsOf(const Turn& answer) {
-    std::vector<TokenId> ids;
-    ids.reserve(answer.tokens.size());
-    for (const AnswerToken& token : answer.tokens) {
-        ids.push_back(token.record->generated->chosen.id);
-    }
-    return ids;
 }
 
 // Streams an answer that never ends, a token every 10 ms, and prints how many it has shown.
@@ -286,26 +263,6 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(file), damaged);
     }
 
-    void endingsOfALaterVersionAreReadAsPlainOnes() {
-        const std::string kind = '"' + std::string(nameOf(FaultKind::NonFinite)) + '"';
-        const std::string later = replaced(replaced(firstVersion(), kind, "\"new\""), "\"interrupted\"", "\"new\"");
-        const std::vector<Turn> turns = parsed(later).content.turns;
-        QVERIFY(turns[3].finish == Finish::Cancelled && turns[6].finish == Finish::Error && !turns[6].fault);
-        VERIFY_CONTAINS(turns[6].error.value(), parsed(firstVersion()).content.turns[6].fault->message);
-    }
-
-    void shiftedPromptsMakeNoEndlessChain() {
-        const auto promptOf = [](int start, TokenId rest, const SharedPromptLayout& before) {
-            PromptLayout whole{.ownTokens = std::vector(100, PromptToken{.id = rest})};
-            std::fill_n(whole.ownTokens.begin(), start, PromptToken{.id = 0});
-            return std::make_shared<const PromptLayout>(sharingWith(std::move(whole), before));
-        };
-        const SharedPromptLayout first = promptOf(30, 1, nullptr);
-        const SharedPromptLayout third = promptOf(30, 3, promptOf(30, 2, first));
-        QVERIFY(third->base == first && third->at(29).id == 0 && third->at(30).id == 3);
-        QVERIFY(!promptOf(1, 4, third)->base);
-    }
-
     void aFileChangedByHandBetweenSavesIsNotOverwritten() {
         const Home home;
         const fs::path file = home.put("cities.json", firstVersion());
@@ -502,77 +459,6 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(home.path() / "out.md"),
                  "# Cities\n\n## System prompt\n\nBe brief.\n\n## You\n\nName a city.\n\n"
                  "## owner/model + owner/adapter (edited)\n\n```c\nint cut\n```\n");
-    }
-
-    void anExportKeepsTheUsersTextFromBeingReadAsMarkdown() {
-        const std::string markdown =
-            exportConversation(parsed(replaced(firstVersion(), "Name a city.", "2*3*4 <b>")), ExportFormat::Markdown);
-        VERIFY_CONTAINS(markdown, "## You\n\n```\n2*3*4 <b>\n```\n");
-    }
-
-    void versionOneIsReadAndWrittenAsReleased() {
-        const SavedConversation saved = parsed(firstVersion());
-        const ConversationContent& content = saved.content;
-        QCOMPARE(saved.heading.updated.time_since_epoch().count(), 1'772'357'472'500);
-        QVERIFY(content.answer.sampling.seed == UINT64_MAX && content.answer.sampling.topP == 0.9F);
-        QCOMPARE(content.tree.pathThrough(BranchTree::root), (std::vector{1, 2, 3, 4}));
-        const Turn& answer = content.turns[1];
-        QCOMPARE(idsOf(answer), (std::vector<TokenId>{901, 198, 185, 17, 2}));
-        QCOMPARE(answer.tokens[2].record->generated->text, "ö");
-        QCOMPARE(answer.tokens[1].record->generated->chosen.probability, 0.875F);
-        QVERIFY(answer.tokens[3].record->generated->isForced && answer.firstStep->cachedTokens == 2);
-        const PromptLayout& prompt = *content.turns[3].prompts.at(0);
-        QVERIFY(prompt.at(4) == (PromptToken{555, " city", 0, 6, 11}) && prompt.at(10).message == 2);
-        QVERIFY(content.turns[3].isInterrupted && content.turns[4].isEdited && content.turns[5].isPlain);
-        QVERIFY(content.turns[6].fault->kind == FaultKind::NonFinite);
-        QCOMPARE(encoded(saved), firstVersion());
-    }
-
-    void aBrokenFileIsRefusedWithItsCause_data() {
-        QTest::addColumn<QString>("old");
-        QTest::addColumn<QString>("by");
-        QTest::addColumn<QString>("cause");
-        const auto add = [](const char* old, const char* by, const char* cause) {
-            QTest::newRow(cause) << old << by << cause;
-        };
-        add("kvscope-conversation", "kvcap", "format is");
-        add("2026-03-01T09:31:12.500Z", "soon", "updated is");
-        add(R"("top_p":0.9)", R"("top_p":9)", "top_p is 9");
-        add(R"("id":3,"parent":2)", R"("id":3,"parent":4)", "messages[2]: parent is 4");
-        add(R"("id":3,"parent":2)", R"("id":2,"parent":2)", "messages[2]: id is 2");
-        add(R"("id":3,"parent":2)", R"("id":3,"parent":1)", "messages[2]: role is");
-        add(R"("id":8,"parent":7)", R"("id":8,"parent":1)", "an answer to this question");
-        add(R"("shown":[1,2])", R"("shown":[5])", "shown is");
-        add("[901,198,185,17,2]", "[901]", "tokens: ids is");
-        add("[0.0625]", "[6.25]", "tokens: probs is");
-        add(R"("prompts":[2])", R"("prompts":[3])", "messages[3]: prompts is");
-        add(R"("base":1)", R"("base":2)", "base is 2");
-        add(R"("shared_tokens":7)", R"("shared_tokens":8)", "shared_tokens is 8");
-    }
-
-    void aBrokenFileIsRefusedWithItsCause() {
-        QFETCH(QString, old);
-        QFETCH(QString, by);
-        QFETCH(QString, cause);
-        const std::string error =
-            errorOf([&] { parsed(replaced(firstVersion(), old.toStdString(), by.toStdString())); });
-        VERIFY_CONTAINS(error, "chat.json");
-        VERIFY_CONTAINS(error, cause.toStdString());
-    }
-
-    void textThatWasChangedByHandOutweighsItsTokens() {
-        const std::vector<Turn> turns = parsed(replaced(firstVersion(), "Malmö.", "Ur")).content.turns;
-        QVERIFY(turns[1].text == "Ur" && turns[1].isEdited && turns[1].tokens.empty() && turns[1].prompts.empty());
-        QVERIFY(turns[3].tokens.size() == 1 && turns[3].prompts.empty());
-    }
-
-    void pastTheLimitsTheOldestTokensGoAndNoText() {
-        SavedConversation saved = parsed(firstVersion());
-        Turn& oldest = saved.content.turns[1];
-        oldest.tokens.resize(340'000, oldest.tokens.back());
-        const std::vector<Turn> turns = parsed(encoded(saved)).content.turns;
-        QVERIFY(turns[1].text == "Malmö." && turns[1].tokens.empty() && turns[1].prompts.empty());
-        QVERIFY(turns[3].tokens.size() == 1 && turns[3].prompts.at(0)->size() == 13);
     }
 };
 

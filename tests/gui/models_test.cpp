@@ -3,7 +3,7 @@
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
-#include "settings/option_text.h"
+#include "settings/restart_arguments.h"
 #include "wording.h"
 
 #include <QComboBox>
@@ -90,7 +90,7 @@ private Q_SLOTS:
         Driver user;
         QVERIFY(drop(user.window, QUrl::fromLocalFile(fixtureModel("adapters/llama"))) && user.settle());
         QCOMPARE(user.workbench.model()->source, fixtureModel("llama").toStdString());
-        QCOMPARE(user.find<QLineEdit>("lora")->text(), fixtureModel("adapters/llama"));
+        QCOMPARE(user.find<QLineEdit>("adapter")->text(), fixtureModel("adapters/llama"));
 
         QVERIFY(!user.open(fixtureModel("absent")));
         user.set("context", "100");
@@ -108,7 +108,7 @@ private Q_SLOTS:
     void anAdapterThatDoesNotFitIsRefusedAndTheModelStays() {
         Driver user;
         QVERIFY(user.open(fixtureModel("llama")));
-        user.set("lora", fixtureModel("adapters/phi3"));
+        user.set("adapter", fixtureModel("adapters/phi3"));
         user.click("applyEngine");
         QVERIFY(user.settle());
         QVERIFY(!user.banner("loadFailure").empty());
@@ -116,10 +116,9 @@ private Q_SLOTS:
     }
 
     void aRestartKeepsTheSplitAndTheAdapter() {
-        const QStringList arguments =
-            argumentsOf(parseOptions(EngineText{.split = "cuda:0=1,cpu=1", .adapter = "a/b"}));
+        const QStringList arguments = argumentsOf(parseOptions({{"split", "cuda:0=1,cpu=1"}, {"lora", "a/b"}}).engine);
         QVERIFY(arguments.contains("--split=cuda:0=1,cpu=1") && arguments.contains("--lora=a/b"));
-        VERIFY_CONTAINS(errorOf([] { parseOptions(EngineText{.split = "gpu=1"}); }), "gpu=1");
+        VERIFY_CONTAINS(errorOf([] { parseOptions({{"split", "gpu=1"}}); }), "gpu=1");
     }
 
     void unloadingKeepsTheChatAndTheAdapter() {

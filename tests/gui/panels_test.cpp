@@ -2,7 +2,6 @@
 #include "chat/transcript_view.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
-#include "settings/option_text.h"
 #include "support/test_support.h"
 #include "theme.h"
 
@@ -246,22 +245,6 @@ private Q_SLOTS:
         model.setToken(&token);
         QCOMPARE(model.rowCount(), 2);
         QCOMPARE(model.chosenRow(), 1);
-    }
-
-    void typedSettingsAreReadOrRefusedByName() {
-        const EngineOptions engine = parseOptions(textOf(parseOptions(
-            EngineText{.threads = " 3", .cache = "off", .onFull = "shift", .templateVariables = {"a=b=c"}})));
-        QVERIFY(engine.device == "auto" && engine.threads == 3);
-        QVERIFY(engine.cache == CacheMode::Off && engine.onFull == OnFull::Shift);
-        QCOMPARE(engine.chatTemplate.variables.at("a"), "b=c");
-        QVERIFY(parseOptions(AnswerText{.temperature = "0,5"}).sampling.temperature == 0.5F);
-
-        VERIFY_CONTAINS(test::errorOf([] { parseOptions(EngineText{.contextTokens = "4k"}); }),
-                        "Context cannot be \"4k\"");
-        VERIFY_CONTAINS(test::errorOf([] { parseOptions(EngineText{.cache = "some"}); }), "hybrid, full, off");
-        VERIFY_CONTAINS(test::errorOf([] { parseOptions(EngineText{.templateVariables = {"x"}}); }), "KEY=VALUE");
-        VERIFY_CONTAINS(test::errorOf([] { parseOptions(AnswerText{.seed = "-1"}); }), "Seed cannot be \"-1\"");
-        VERIFY_CONTAINS(test::errorOf([] { parseOptions(AnswerText{.temperature = "nan"}); }), "nan");
     }
 };
 

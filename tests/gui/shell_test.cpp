@@ -3,6 +3,7 @@
 #include "hub/hub.h"
 #include "inspector/cache_map.h"
 #include "library/library.h"
+#include "settings/restart_arguments.h"
 #include "shell/desktop_theme.h"
 #include "shell/startup.h"
 
@@ -25,7 +26,7 @@ using namespace kvscope::test;
 
 namespace {
 
-const EngineText oneThread{.device = "cpu", .threads = "1"};
+const OptionText oneThread{{"device", "cpu"}, {"threads", "1"}};
 
 // One run of the program, as main() starts it.
 struct Run : Driver {
@@ -359,9 +360,10 @@ private Q_SLOTS:
     void theLastModelComesBackWithItsAdapterAndSettings() {
         const QString adapter = fixtureModel("adapters/llama");
         {
-            const Run first(preferences(),
-                            {.model = fixtureModel("llama"),
-                             .engine = {.device = "cpu", .adapter = adapter, .threads = "1", .contextTokens = "200"}});
+            const Run first(
+                preferences(),
+                {.model = fixtureModel("llama"),
+                 .engine = {{"device", "cpu"}, {"lora", adapter.toStdString()}, {"threads", "1"}, {"ctx", "200"}}});
             QVERIFY(first.settle() && first.workbench.model());
             QVERIFY(!first.open(fixtureModel("no-such-model")));
         }
@@ -371,7 +373,7 @@ private Q_SLOTS:
             QCOMPARE(second.workbench.currentChoice().source, fixtureModel("llama"));
             QCOMPARE(second.workbench.model()->contextTokens, 200);
         }
-        const StartPlan withFlag = planStart({.engine = {.contextTokens = "99"}}, preferences());
+        const StartPlan withFlag = planStart({.engine = {{"ctx", "99"}}}, preferences());
         QVERIFY(withFlag.reasonToWait.isEmpty() && withFlag.engine.threads == 1 && withFlag.engine.contextTokens == 99);
         const StartPlan named = planStart({.model = "other"}, preferences());
         QVERIFY(named.model == "other" && named.engine.contextTokens == 0 && named.engine.adapter.empty());
@@ -383,8 +385,7 @@ private Q_SLOTS:
         if (cublas.isEmpty()) {
             QSKIP("It needs an emulated GPU that finds no cuBLAS, which gui_shell_test_emulated has.");
         }
-        const StartRequest request{.model = fixtureModel("llama"),
-                                   .engine = {.device = "cuda", .contextTokens = "128"}};
+        const StartRequest request{.model = fixtureModel("llama"), .engine = {{"device", "cuda"}, {"ctx", "128"}}};
         const auto adviceOf = [](Run& user) { return user.window.deviceAdvice().message().toStdString(); };
         {
             Run first(preferences(), request);
@@ -408,14 +409,13 @@ private Q_SLOTS:
         }
         QCOMPARE(pathText(planStart({.model = "other"}, preferences()).engine.cublasFolder), cublas);
         QCOMPARE(pathText(planStart({}, preferences()).engine.cublasFolder), cublas);
-        QCOMPARE(pathText(planStart({.engine = {.cublasFolder = "given"}}, preferences()).engine.cublasFolder),
-                 "given");
+        QCOMPARE(pathText(planStart({.engine = {{"cublas", "given"}}}, preferences()).engine.cublasFolder), "given");
     }
 
     void aModelThatFailedOrCrashedIsOnlyOffered() {
         const ScratchFolder model;
         model.write("config.json", "{");
-        preferences().setLastModel({pathText(model.path()), oneThread, true});
+        preferences().setLastModel({pathText(model.path()), parseOptions(oneThread).engine, true});
         {
             const Run failing(preferences());
             QVERIFY(failing.settle() && !failing.banner("loadFailure").empty());
@@ -432,7 +432,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(planStart({.followsCrash = true}, preferences()).reasonToWait.toStdString(), "unexpectedly");
         const Run afterCrash(preferences(), StartRequest{.followsCrash = true});
         QCOMPARE(planStart({}, preferences()).reasonToWait, "");
-        preferences().setLastModel({starterModel, oneThread, true});
+        preferences().setLastModel({starterModel, parseOptions(oneThread).engine, true});
         VERIFY_CONTAINS(planStart({}, preferences()).reasonToWait.toStdString(), "no longer on this computer");
     }
 
@@ -441,7 +441,7 @@ private Q_SLOTS:
         QVERIFY(preferences().theme() == ThemeChoice::Dark);
         const LastModel last = preferences().lastModel();
         QVERIFY(last.source == "/models/base, 1" && last.loadsAtStart);
-        QCOMPARE(argumentsOf(parseOptions(last.engine)).join(' '),
+        QCOMPARE(argumentsOf(last.engine).join(' '),
                  "--device=auto --split=cuda:0=2,cpu=1 --lora=acme/adapter --threads=3 --ctx=200 --chunk=32 "
                  "--parallel=4 --cache-tokens=4096 --cache=full --on-full=shift --chat-template=/models/chat.jinja "
                  "--template-var=a=1 --template-var=b=2");
@@ -489,7 +489,7 @@ private Q_SLOTS:
         QCOMPARE(preferences().lastModel().source, "/theirs");
         QCOMPARE(QSettings(pathText(settingsFile()), QSettings::IniFormat).value("library/folders"), "/models");
         preferences().setLastModel({"/ours"});
-        QCOMPARE(preferences().lastModel().engine.contextTokens, "");
+        QCOMPARE(preferences().lastModel().engine.contextTokens, 0);
     }
 
     void theThemeFollowsTheDesktopWhileRunning() {

@@ -2,6 +2,7 @@
 
 #include "text/chat/message_forms.h"
 #include "text/chat/message_json.h"
+#include "text/thinking_tags.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -56,8 +57,11 @@ MessageProbe::MessageProbe(std::span<const Message> messages, bool continuesLast
             fields["content"] = objectWithTag(addTag(name));
             message.content = toSpacedJson(fields["content"]);
         } else if (continuesLast && index + 1 == messages_.size()) {
-            if (const std::size_t end = message.content.find("</think>"); end != std::string::npos) {
-                message.content.insert(end, addTag("the reasoning in " + name));
+            // A template may cut the text at a closing tag wherever it stands, even if it ends no reasoning.
+            for (const ThinkingTags& tags : knownThinkingTags) {
+                if (const std::size_t end = message.content.find(tags.closing); end != std::string::npos) {
+                    message.content.insert(end, addTag("the reasoning in " + name));
+                }
             }
             message.content += addTag(name);
         } else if (!message.content.empty()) {
