@@ -55,7 +55,7 @@ CLI::Option* addFile(CLI::App& command, const std::string& name, const std::stri
 
 FlagReader readerFor(Arguments& arguments) {
     return [&arguments](const Option& option, const std::string& text) {
-        option.field.read(option, arguments, text, "--" + option.flag);
+        option.read(arguments, text, "--" + option.flag);
     };
 }
 

@@ -26,24 +26,10 @@ constexpr int badUsage = 2;
 struct Launch {
     StartRequest start;
     QString prompt;
-    std::optional<ThemeChoice> theme;  // for this run alone
-    QString themeName;
+    std::string theme;  // applies to this run only
     SharedCapture capture;
-    QString captureToOpen;  // in its place, when the window is to report what is wrong with the file
+    QString captureToOpen;  // set instead of `capture` when the window is to report any problem with the file
 };
-
-std::optional<ThemeChoice> parseTheme(const QString& name) {
-    if (name.isEmpty()) {
-        return std::nullopt;
-    }
-    if (name == "light" || name == "dark") {
-        return name == "light" ? ThemeChoice::Light : ThemeChoice::Dark;
-    }
-    if (name == "system") {
-        return ThemeChoice::System;
-    }
-    throw Error("--theme cannot be \"{}\". Choose one of system, light, dark.", name.toStdString());
-}
 
 SharedCapture readCaptureArgument(const std::string& file) {
     if (file.empty()) {
@@ -79,11 +65,13 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         tellUser(stdout, *answer);
         return std::nullopt;
     }
+    if (!theme.empty() && !themeNamed(theme)) {
+        throw Error("--theme cannot be \"{}\". Choose one of system|light|dark.", theme);
+    }
     parseOptions(engine);  // a mistake is reported before a display is needed
     return Launch{.start = {.model = QString::fromStdString(model), .engine = engine, .hasCapture = !file.empty()},
                   .prompt = QString::fromStdString(prompt),
-                  .theme = parseTheme(QString::fromStdString(theme)),
-                  .themeName = QString::fromStdString(theme),
+                  .theme = theme,
                   .capture = isFromDesktop ? nullptr : readCaptureArgument(file),
                   .captureToOpen = QString::fromStdString(isFromDesktop ? file : "")};
 }
@@ -102,14 +90,14 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     const InterruptScope interrupt(Interrupts::AnyRequestToEnd);
     std::optional<QStringList> restart;
     const Preferences preferences;
-    applyTheme(launch.theme.value_or(preferences.theme()));
+    applyTheme(themeNamed(launch.theme).value_or(preferences.theme()));
     StartRequest request = launch.start;
     request.followsCrash = earlierCrash.has_value();
     const StartPlan plan = planStart(request, preferences);
     MainWindow window(plan.engine);
     followDesktopTheme(window);
     QObject::connect(&window, &MainWindow::restartRequested, &window, [&](const QStringList& arguments) {
-        restart = arguments + QStringList{"--theme=" + launch.themeName};
+        restart = arguments + QStringList{QString::fromStdString("--theme=" + launch.theme)};
         // After a flag with an empty value, CLI11 would take the next word for the value.
         restart->removeIf([](const QString& word) { return word == "--theme=" || word == "--model="; });
         QApplication::exit();

@@ -15,14 +15,14 @@ using FlagReader = std::function<void(const Option&, const std::string& text)>;
 
 inline CLI::Option* addFlag(CLI::App& command, const Option& option, const FlagReader& reader) {
     const std::string names = (option.shortFlag.empty() ? "--" : '-' + option.shortFlag + ",--") + option.flag;
-    const std::string help = option.help + (option.field.isRepeatable ? " It can be repeated." : "") +
+    const std::string help = option.help + (option.isRepeatable ? " It can be repeated." : "") +
                              (option.byDefault.empty() ? "" : " Default: " + option.byDefault + '.');
     const auto read = [&option, reader](const std::string& text) { reader(option, text); };
     if (option.valueName.empty()) {
         return command.add_flag_callback(names, [read] { read("true"); }, help);
     }
-    CLI::Option* flag = option.field.isRepeatable ? command.add_option(names)->take_all()->each(read)
-                                                  : command.add_option_function<std::string>(names, read)->take_last();
+    CLI::Option* flag = option.isRepeatable ? command.add_option(names)->take_all()->each(read)
+                                            : command.add_option_function<std::string>(names, read)->take_last();
     return flag->description(help)->type_name(option.valueName);
 }
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <sstream>
+#include <tuple>
 
 namespace kvscope {
 namespace {
@@ -72,180 +73,83 @@ std::vector<std::string> writeOptionValue(const Option& option, const Value& val
     return texts;
 }
 
-// Ties an option to a member of one of the four structs of options. The member's type decides how text is converted.
+// Declares the option that sets `member`. The member's type decides how text is converted, and its struct decides the
+// group. An option that a model is loaded with is saved as model/FLAG. `option` holds any other attributes.
 template <typename Owner, typename Value>
-Option::Field optionField(Value Owner::* member) {
+Option optionRow(Value Owner::* member, const char* flag, const char* valueName, const char* label,
+                 const std::string& byDefault, const char* help, Option option = {}) {
+    std::tie(option.flag, option.valueName, option.label, option.byDefault, option.help) =
+        std::tie(flag, valueName, label, byDefault, help);
+    if constexpr (!std::is_same_v<Owner, EngineOptions>) {
+        option.group = std::is_same_v<Owner, TemplateOptions> ? OptionGroup::Template : OptionGroup::Sampling;
+    }
+    if (option.group != OptionGroup::Sampling && option.settingsKey.empty()) {
+        option.settingsKey = "model/" + option.flag;
+    }
     const auto valueIn = [member](auto& values) -> auto& {
         auto owners = std::tie(values.engine, values.engine.chatTemplate, values.answer, values.answer.sampling);
         using Values = std::remove_reference_t<decltype(values)>;
         return std::get<std::conditional_t<std::is_const_v<Values>, const Owner&, Owner&>>(owners).*member;
     };
-    return {[valueIn](const Option& option, OptionValues& values, const std::string& text, std::string_view name) {
-                readOptionValue(option, valueIn(values), text, name);
-            },
-            [valueIn, usual = Owner().*member](const Option& option, const OptionValues& values) {
-                return writeOptionValue(option, valueIn(values), usual);
-            },
-            std::is_same_v<Value, TemplateVariables> || std::is_same_v<Value, std::vector<std::string>>};
+    option.read = [valueIn, row = option](OptionValues& values, const std::string& text, std::string_view name) {
+        readOptionValue(row, valueIn(values), text, name);
+    };
+    option.write = [valueIn, row = option, usual = Owner().*member](const OptionValues& values) {
+        return writeOptionValue(row, valueIn(values), usual);
+    };
+    option.isRepeatable = std::is_same_v<Value, TemplateVariables> || std::is_same_v<Value, std::vector<std::string>>;
+    return option;
 }
 
-// The help and the settings panel list the options in this order.
+// Each row gives the member, flag, value name, label, default and help. The help and the panel keep this order.
 const std::vector<Option> optionRows{
-    {.flag = "device",
-     .settingsKey = "model/device",
-     .label = "Device",
-     .valueName = "auto|cpu|cuda|cuda:N",
-     .help = "Where the model runs. auto puts as many layers on the GPUs as fit, and the rest on the CPU.",
-     .choices = {{"auto", "auto"}, {"cpu", "cpu"}},
-     .field = optionField(&EngineOptions::device)},
-    {.flag = "split",
-     .settingsKey = "model/split",
-     .label = "Split",
-     .valueName = "DEVICE=N,...",
-     .help = "The number of layers on each device, in order, such as cuda:0=12,cpu=2. The device must be auto.",
-     .byDefault = "automatic",
-     .field = optionField(&EngineOptions::split)},
-    {.flag = "cublas",
-     .settingsKey = "gpu/cublas",
-     .label = "cuBLAS folder",
-     .valueName = "DIR",
-     .help = "Where to look first for cuBLAS 12 or 13, which is optional and serves only prefill with BF16 weights.",
-     .byDefault = "automatic",
-     .field = optionField(&EngineOptions::cublasFolder)},
-    {.flag = "lora",
-     .settingsKey = "model/lora",
-     .label = "Adapter",
-     .valueName = "DIR",
-     .help = "The folder or hub id of a PEFT LoRA adapter for this model.",
-     .byDefault = "none",
-     .field = optionField(&EngineOptions::adapter)},
-    {.flag = "threads",
-     .settingsKey = "model/threads",
-     .label = "Threads",
-     .valueName = "N",
-     .help = "The number of CPU threads.",
-     .byDefault = "one per core",
-     .field = optionField(&EngineOptions::threads)},
-    {.flag = "ctx",
-     .settingsKey = "model/ctx",
-     .label = "Context",
-     .valueName = "N",
-     .help = "The context length in tokens. The model's own limit is used up to 8192.",
-     .byDefault = "the model's",
-     .field = optionField(&EngineOptions::contextTokens)},
-    {.flag = "chunk",
-     .settingsKey = "model/chunk",
-     .label = "Prompt chunk",
-     .valueName = "N",
-     .help = "The number of prompt tokens in one prefill step. 1 takes the decode path.",
-     .byDefault = "automatic",
-     .field = optionField(&EngineOptions::chunkTokens)},
-    {.flag = "parallel",
-     .settingsKey = "model/parallel",
-     .label = "Parallel",
-     .valueName = "N",
-     .help = "The most answers, or lines of a batch, that are generated in parallel.",
-     .byDefault = std::to_string(EngineOptions().parallel),
-     .group = OptionGroup::Batching,
-     .field = optionField(&EngineOptions::parallel)},
-    {.flag = "cache-tokens",
-     .settingsKey = "model/cache-tokens",
-     .label = "Cache tokens",
-     .valueName = "N",
-     .help = "The most tokens that the cache holds, for all sequences and cached prefixes together.",
-     .byDefault = "all that fit",
-     .field = optionField(&EngineOptions::cacheTokens)},
-    {.flag = "cache",
-     .settingsKey = "model/cache",
-     .label = "Cache",
-     .valueName = "hybrid|full|off",
-     .help = "hybrid: sliding layers keep only their window. full: every layer keeps everything. off: every step "
-             "recomputes the whole sequence.",
-     .byDefault = "hybrid",
-     .choices = {{"hybrid", "Hybrid"}, {"full", "Full"}, {"off", "Off"}},
-     .field = optionField(&EngineOptions::cache)},
-    {.flag = "on-full",
-     .settingsKey = "model/on-full",
-     .label = "When full",
-     .valueName = "stop|shift",
-     .help = "Whether a full context stops the answer or drops the oldest turns. The system prompt is never dropped.",
-     .byDefault = "stop",
-     .choices = {{"stop", "Stop"}, {"shift", "Drop old turns"}},
-     .field = optionField(&EngineOptions::onFull)},
-    {.flag = "chat-template",
-     .settingsKey = "model/chat-template",
-     .label = "Chat template",
-     .valueName = "FILE",
-     .help = "A Jinja file to use as the chat template.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Template,
-     .field = optionField(&TemplateOptions::file)},
-    {.flag = "template-var",
-     .settingsKey = "model/template-vars",
-     .label = "Template variables",
-     .valueName = "KEY=VALUE",
-     .help = "A variable for the chat template, as JSON or text.",
-     .group = OptionGroup::Template,
-     .field = optionField(&TemplateOptions::variables)},
-    {.flag = "temp",
-     .label = "Temperature",
-     .valueName = "X",
-     .help = "A higher temperature gives more varied text. 0 always takes the likeliest token.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::temperature)},
-    {.flag = "top-k",
-     .label = "Top-k",
-     .valueName = "N",
-     .help = "Samples among this many of the likeliest tokens. 0 keeps them all.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::topK)},
-    {.flag = "top-p",
-     .label = "Top-p",
-     .valueName = "X",
-     .help = "Samples among the likeliest tokens that add up to this probability. 1 keeps them all.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::topP)},
-    {.flag = "min-p",
-     .label = "Min-p",
-     .valueName = "X",
-     .help = "Drops tokens below this share of the top token's probability. 0 keeps them all.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::minP)},
-    {.flag = "repeat-penalty",
-     .label = "Repeat penalty",
-     .valueName = "X",
-     .help = "Above 1, tokens that are already in the context become less likely.",
-     .byDefault = "the model's",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::repeatPenalty)},
-    {.flag = "seed",
-     .label = "Seed",
-     .valueName = "N",
-     .help = "The same seed and settings give the same answer.",
-     .byDefault = "random",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&SamplingOptions::seed)},
-    {.flag = "max-tokens",
-     .shortFlag = "n",
-     .label = "Max tokens",
-     .valueName = "N",
-     .help = "The most tokens in an answer.",
-     .byDefault = "the room left",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&AnswerOptions::maxTokens)},
-    {.flag = "stop",
-     .valueName = "TEXT",
-     .help = "Ends the answer before this text.",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&AnswerOptions::stopStrings)},
-    {.flag = "ignore-eos",
-     .help = "Keeps generating past the end of the turn.",
-     .group = OptionGroup::Sampling,
-     .field = optionField(&AnswerOptions::ignoreEos)}};
+    optionRow(&EngineOptions::device, "device", "auto|cpu|cuda|cuda:N", "Device", "",
+              "Where the model runs. auto puts as many layers on the GPUs as fit, and the rest on the CPU.",
+              {.choices = {{"auto", "auto"}, {"cpu", "cpu"}}}),
+    optionRow(&EngineOptions::split, "split", "DEVICE=N,...", "Split", "automatic",
+              "The number of layers on each device, in order, such as cuda:0=12,cpu=2. The device must be auto."),
+    optionRow(&EngineOptions::cublasFolder, "cublas", "DIR", "cuBLAS folder", "automatic",
+              "Where to look first for cuBLAS 12 or 13, which is optional and serves only prefill with BF16 weights.",
+              {.settingsKey = "gpu/cublas"}),
+    optionRow(&EngineOptions::adapter, "lora", "DIR", "Adapter", "none",
+              "The folder or hub id of a PEFT LoRA adapter for this model."),
+    optionRow(&EngineOptions::threads, "threads", "N", "Threads", "one per core", "The number of CPU threads."),
+    optionRow(&EngineOptions::contextTokens, "ctx", "N", "Context", "the model's",
+              "The context length in tokens. The model's own limit is used up to 8192."),
+    optionRow(&EngineOptions::chunkTokens, "chunk", "N", "Prompt chunk", "automatic",
+              "The number of prompt tokens in one prefill step. 1 takes the decode path."),
+    optionRow(&EngineOptions::parallel, "parallel", "N", "Parallel", std::to_string(EngineOptions().parallel),
+              "The most answers, or lines of a batch, that are generated in parallel.",
+              {.group = OptionGroup::Batching}),
+    optionRow(&EngineOptions::cacheTokens, "cache-tokens", "N", "Cache tokens", "all that fit",
+              "The most tokens that the cache holds, for all sequences and cached prefixes together."),
+    optionRow(&EngineOptions::cache, "cache", "hybrid|full|off", "Cache", "hybrid",
+              "hybrid: sliding layers keep only their window. full: every layer keeps everything. off: every step "
+              "recomputes the whole sequence.",
+              {.choices = {{"hybrid", "Hybrid"}, {"full", "Full"}, {"off", "Off"}}}),
+    optionRow(&EngineOptions::onFull, "on-full", "stop|shift", "When full", "stop",
+              "Whether a full context stops the answer or drops the oldest turns. The system prompt is never dropped.",
+              {.choices = {{"stop", "Stop"}, {"shift", "Drop old turns"}}}),
+    optionRow(&TemplateOptions::file, "chat-template", "FILE", "Chat template", "the model's",
+              "A Jinja file to use as the chat template."),
+    optionRow(&TemplateOptions::variables, "template-var", "KEY=VALUE", "Template variables", "",
+              "A variable for the chat template, as JSON or text.", {.settingsKey = "model/template-vars"}),
+    optionRow(&SamplingOptions::temperature, "temp", "X", "Temperature", "the model's",
+              "A higher temperature gives more varied text. 0 always takes the likeliest token."),
+    optionRow(&SamplingOptions::topK, "top-k", "N", "Top-k", "the model's",
+              "Samples among this many of the likeliest tokens. 0 keeps them all."),
+    optionRow(&SamplingOptions::topP, "top-p", "X", "Top-p", "the model's",
+              "Samples among the likeliest tokens that add up to this probability. 1 keeps them all."),
+    optionRow(&SamplingOptions::minP, "min-p", "X", "Min-p", "the model's",
+              "Drops tokens below this share of the top token's probability. 0 keeps them all."),
+    optionRow(&SamplingOptions::repeatPenalty, "repeat-penalty", "X", "Repeat penalty", "the model's",
+              "Above 1, tokens that are already in the context become less likely."),
+    optionRow(&SamplingOptions::seed, "seed", "N", "Seed", "random",
+              "The same seed and settings give the same answer."),
+    optionRow(&AnswerOptions::maxTokens, "max-tokens", "N", "Max tokens", "the room left",
+              "The most tokens in an answer.", {.shortFlag = "n"}),
+    optionRow(&AnswerOptions::stopStrings, "stop", "TEXT", "", "", "Ends the answer before this text."),
+    optionRow(&AnswerOptions::ignoreEos, "ignore-eos", "", "", "", "Keeps generating past the end of the turn.")};
 
 }  // namespace
 
@@ -265,7 +169,7 @@ OptionValues parseOptions(const OptionText& text, OptionValues values) {
             std::ranges::replace(value, ',', '.');  // many keyboards have a comma as their decimal key
         }
         if (!value.empty()) {
-            option.field.read(option, values, option.field.isRepeatable ? typed : value, option.label);
+            option.read(values, option.isRepeatable ? typed : value, option.label);
         }
     }
     validate(values.engine);
@@ -274,12 +178,12 @@ OptionValues parseOptions(const OptionText& text, OptionValues values) {
 }
 
 std::string textOf(const Option& option, const OptionValues& values) {
-    return fmt::format("{}", fmt::join(option.field.write(option, values), "\n"));
+    return fmt::format("{}", fmt::join(option.write(values), "\n"));
 }
 
-void addText(OptionText& text, const Option& option, const std::string& lines) {
+void addOptionText(OptionText& text, const Option& option, const std::string& lines) {
     std::istringstream stream(lines);
-    for (std::string line; std::getline(stream, line, option.field.isRepeatable ? '\n' : '\0');) {
+    for (std::string line; std::getline(stream, line, option.isRepeatable ? '\n' : '\0');) {
         text.emplace(option.flag, line);
     }
 }

@@ -26,13 +26,6 @@ struct Option {
         const char* label;
     };
 
-    // `read` throws an Error that calls the option `name`. `write` gives nothing for a value that is not set.
-    struct Field {
-        std::function<void(const Option&, OptionValues&, const std::string& text, std::string_view name)> read;
-        std::function<std::vector<std::string>(const Option&, const OptionValues&)> write;
-        bool isRepeatable = false;
-    };
-
     std::string flag;         // without its dashes
     std::string shortFlag;    // "n" for -n
     std::string settingsKey;  // in kvscope.ini; empty if the option is not saved there
@@ -42,7 +35,11 @@ struct Option {
     std::string byDefault;        // describes what holds when the option is not set
     std::vector<Choice> choices;  // for an enumeration, in the order of its values
     OptionGroup group = OptionGroup::Engine;
-    Field field;
+    bool isRepeatable = false;
+
+    // `read` throws an Error that calls the option `name`. `write` gives nothing for a value that is not set.
+    std::function<void(OptionValues&, const std::string& text, std::string_view name)> read;
+    std::function<std::vector<std::string>(const OptionValues&)> write;
 };
 
 std::span<const Option> optionTable();
@@ -56,7 +53,9 @@ OptionValues parseOptions(const OptionText& text, OptionValues values = {});
 
 // The option's text, with one line for each value of a repeatable option.
 std::string textOf(const Option& option, const OptionValues& values);
-void addText(OptionText& text, const Option& option, const std::string& lines);
+
+// The reverse of `textOf`: adds an entry for the text, or for each line of it if the option is repeatable.
+void addOptionText(OptionText& text, const Option& option, const std::string& lines);
 
 // This is stricter than CLI11, which reads 010 as eight and wraps a negative seed around.
 template <typename Number>

@@ -10,7 +10,7 @@ namespace kvscope {
 inline QStringList argumentsOf(const EngineOptions& options) {
     QStringList arguments;
     for (const Option& option : optionTable()) {
-        for (const std::string& text : option.field.write(option, {.engine = options})) {
+        for (const std::string& text : option.write({.engine = options})) {
             arguments << QString::fromStdString(fmt::format("--{}={}", option.flag, text));
         }
     }

@@ -123,7 +123,7 @@ void SettingsPanel::addOption(const Option& option, const OptionValues& values) 
     const QString label = QString::fromStdString(option.label);
     const QString text = QString::fromStdString(textOf(option, values));
     QWidget*& field = fields_[option.flag];
-    if (option.field.isRepeatable) {
+    if (option.isRepeatable) {
         QPlainTextEdit* box = addTextBox(label, label + ", one " + option.valueName.c_str() + " a line", 2);
         box->setPlainText(text);
         field = box;
@@ -201,10 +201,8 @@ OptionValues SettingsPanel::typedOptions(bool forSampling) const {
     OptionText text;
     for (const auto& [flag, field] : fields_) {
         if (const Option& option = optionWithFlag(flag); (option.group == OptionGroup::Sampling) == forSampling) {
-            const char* property = option.field.isRepeatable ? "plainText"
-                                   : option.choices.empty()  ? "text"
-                                                             : "currentData";
-            addText(text, option, field->property(property).toString().toStdString());
+            const char* property = option.isRepeatable ? "plainText" : option.choices.empty() ? "text" : "currentData";
+            addOptionText(text, option, field->property(property).toString().toStdString());
         }
     }
     return parseOptions(text);

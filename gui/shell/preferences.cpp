@@ -5,6 +5,7 @@
 
 #include <QSettings>
 
+#include <algorithm>
 #include <array>
 
 namespace kvscope {
@@ -18,6 +19,11 @@ bool isFromNewerVersion(const QSettings& settings) {
 }
 
 }  // namespace
+
+std::optional<ThemeChoice> themeNamed(std::string_view name) {
+    const auto index = std::ranges::find(storedThemes, name) - storedThemes.begin();
+    return index < std::ssize(storedThemes) ? std::optional(static_cast<ThemeChoice>(index)) : std::nullopt;
+}
 
 QString Preferences::standardFile() {
     return QSettings(QSettings::IniFormat, QSettings::UserScope, "kvscope", "kvscope").fileName();
@@ -51,8 +57,7 @@ void Preferences::write(const QVariantMap& values) const {
 }
 
 ThemeChoice Preferences::theme() const {
-    const QStringList names(storedThemes.begin(), storedThemes.end());
-    return static_cast<ThemeChoice>(std::max<qsizetype>(0, names.indexOf(read()["window/theme"].toString())));
+    return themeNamed(read()["window/theme"].toString().toStdString()).value_or(ThemeChoice::System);
 }
 
 void Preferences::setTheme(ThemeChoice choice) const {
@@ -78,7 +83,7 @@ LastModel Preferences::lastModel() const {
     OptionText text;
     for (const Option& option : optionTable()) {
         if (option.settingsKey.starts_with("model/")) {
-            addText(text, option, values[option.settingsKey.c_str()].toString().toStdString());
+            addOptionText(text, option, values[option.settingsKey.c_str()].toString().toStdString());
         }
     }
     try {

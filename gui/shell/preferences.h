@@ -11,6 +11,9 @@ namespace kvscope {
 
 inline constexpr int preferencesVersion = 1;
 
+// The theme that `--theme` and the settings file call `name`, if there is one.
+std::optional<ThemeChoice> themeNamed(std::string_view name);
+
 struct LastModel {
     QString source;  // empty if there is none
     EngineOptions engine;

@@ -16,6 +16,7 @@
 #include "model/weights.h"
 #include "protocol/constraint.h"
 #include "text/batch_line.h"
+#include "text/chat/chat_prompt.h"
 #include "text/chat/chat_template.h"
 #include "text/chat/template_values.h"
 #include "text/jinja/template.h"

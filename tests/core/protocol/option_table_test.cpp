@@ -32,7 +32,7 @@ private Q_SLOTS:
                                        : samples.contains(option.valueName) ? samples.at(option.valueName)
                                                                             : "cpu=1";
             OptionText text;
-            addText(text, option, sample);
+            addOptionText(text, option, sample);
             const OptionValues values = parseOptions(text);
             for (const Option& other : optionTable()) {
                 QCOMPARE(textOf(other, values), &other == &option ? sample : textOf(other, {}));
