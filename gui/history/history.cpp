@@ -4,11 +4,9 @@
 #include "chat/conversation_export.h"
 #include "chat/conversation_store.h"
 #include "files.h"
-#include "settings/option_text.h"
-#include "state/answer_settings.h"
+#include "protocol/option_table.h"
 #include "state/chat_state.h"
 #include "state/fault_list.h"
-#include "state/selection.h"
 
 #include <QGuiApplication>
 #include <QStandardPaths>
@@ -26,10 +24,11 @@ std::filesystem::path conversationsFolder() {
 }
 
 bool hasAnySetting(const AnswerSettings& settings) {
-    const AnswerText text = textOf(settings.chatSettings().answer);
+    const OptionValues values{.answer = settings.chatSettings().answer};
     return !settings.chatSettings().systemPrompt.empty() || settings.constraint() ||
-           !(text.temperature + text.topK + text.topP + text.minP + text.repeatPenalty + text.seed + text.maxTokens)
-                .isEmpty();
+           std::ranges::any_of(optionTable(), [&](const Option& option) {
+               return option.group == OptionGroup::Sampling && !option.label.empty() && !textOf(option, values).empty();
+           });
 }
 
 }  // namespace

@@ -20,7 +20,7 @@
 namespace kvscope {
 namespace {
 
-// Zoom is measured in pixels per position.
+// A pitch is measured in pixels per position.
 constexpr double widestPitch = 60;
 constexpr double levelLabelsPitch = 44;
 constexpr double turnedLabelsPitch = 12;
