@@ -1,7 +1,9 @@
 #include "main_window.h"
 
 #include "chat/chat_panel.h"
+#include "chat/composer.h"
 #include "chat/notices.h"
+#include "chat/view_bar.h"
 #include "faults/faults_panel.h"
 #include "history/conversations_panel.h"
 #include "inspector/attention_panel.h"
@@ -56,9 +58,9 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
     setAcceptDrops(true);
     setContextMenuPolicy(Qt::NoContextMenu);
     setCentralWidget(chat_);
-    setStatusBar(
-        makeStatusBar(state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles,
-                      makeDownloadStatus(library_, [this] { chooser_->showLibraryPage(LibraryPage::Downloads); })));
+    setStatusBar(makeStatusBar(
+        state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles,
+        makeDownloadStatus(library_, [this] { chooser_->libraryDialog().showPage(LibraryPage::Downloads); })));
     constexpr QSize frame(16, 40);  // Windows adds this frame, even if the window then overflows the screen
     resize(QSize(1440, 900).boundedTo(screen()->availableSize() - frame).expandedTo({1024, 600}));
     showKeyboardFocus(*this);
@@ -74,8 +76,9 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
 
     connect(chat_, &ChatPanel::folderRequested, chooser_, &ModelChooser::chooseFolder);
     connect(chat_, &ChatPanel::fileRequested, chooser_, &ModelChooser::chooseFile);
-    connect(chat_, &ChatPanel::libraryRequested, chooser_, &ModelChooser::showLibrary);
-    connect(notices_, &Notices::tokenRequested, this, [this] { chooser_->showLibraryPage(LibraryPage::Token); });
+    connect(chat_, &ChatPanel::libraryRequested, this, [this] { chooser_->libraryDialog().bringUp(); });
+    connect(notices_, &Notices::tokenRequested, this,
+            [this] { chooser_->libraryDialog().showPage(LibraryPage::Token); });
     connect(notices_, &Notices::doctorRequested, this,
             [this] { showDoctor(state_.tools.doctor, state_.model, state_.model.requestedChoice(), this); });
     connect(notices_, &Notices::restartRequested, this, &MainWindow::restart);
@@ -94,7 +97,7 @@ MainWindow::~MainWindow() {
 }
 
 void MainWindow::sendWhenReady(const QString& text) {
-    chat_->sendWhenReady(text);
+    chat_->composer().sendWhenReady(text);
 }
 
 // Tab goes on from the chat in this order.
@@ -143,8 +146,9 @@ void MainWindow::addChatCommands() {
     menus_.add(
         Menu::Chat, "regenerateAnswer", "&Regenerate\tCtrl+R", "", [this] { state_.chat.regenerate(); },
         [this] { return state_.chat.canRegenerate(); });
-    menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R", [this] { chat_->toggleRawView(); });
-    menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->toggleTint(); });
+    menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R",
+               [this] { chat_->viewBar().toggleRaw(); });
+    menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->viewBar().toggleTint(); });
     menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc", [this] { backOut(); });
 }
 

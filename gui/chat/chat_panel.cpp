@@ -158,18 +158,6 @@ QWidget* ChatPanel::makeChat(ChatState& chat) {
     return page;
 }
 
-void ChatPanel::sendWhenReady(const QString& text) {
-    composer_->sendWhenReady(text);
-}
-
-void ChatPanel::toggleRawView() {
-    viewBar_->toggleRaw();
-}
-
-void ChatPanel::toggleTint() {
-    viewBar_->toggleTint();
-}
-
 void ChatPanel::restoreDraft(const QString& reason, const QString& refused) {
     refusal_->setMessage(reason);
     if (!commands_->reopen(refused)) {

@@ -32,11 +32,8 @@ public:
     ChatPanel(ModelState& model, AnswerSettings& settings, Selection& selection, AnswerStream& stream, ChatState& chat,
               Steering& steering, Inspection& inspection, const Highlights& highlights, QWidget* notices);
 
-    // Puts `text` in the message box, and sends it once a model is ready.
-    void sendWhenReady(const QString& text);
-
-    void toggleRawView();
-    void toggleTint();
+    Composer& composer() const { return *composer_; }
+    ViewBar& viewBar() const { return *viewBar_; }
 
 Q_SIGNALS:
     void folderRequested();

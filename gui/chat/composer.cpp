@@ -36,11 +36,12 @@ Composer::Composer(ModelState& model, AnswerSettings& settings, AnswerStream& st
     send_->setToolTip("Send the message (Enter)");
 
     spareRow_ = new QVBoxLayout;
-    buttons_ = makeRow(nullptr, {.spacing = 8}, {makeAnswerCount(), constraintToggle, adapter_, spareRoom});
+    buttons_ =
+        makeRow(nullptr, {.spacing = 8},
+                {makeAnswerCount(), constraintToggle, adapter_, spareRoom, regenerate_, complete_, stop_, send_});
     for (QPushButton* button : {regenerate_, complete_, stop_, send_}) {
         button->setMinimumWidth(button == stop_ || button == send_ ? 72 : 0);
         button->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
-        buttons_->addWidget(button);
     }
     makeColumn(this, {.margins = {8, 7, 8, 8}, .spacing = 2}, {box_, spareRow_, buttons_});
 

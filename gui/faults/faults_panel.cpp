@@ -147,12 +147,7 @@ QWidget* FaultsPanel::makeReportPage() {
     auto* buttons = makeRow(nullptr, {.spacing = 8}, {copy, includesPrivate_, spareRoom, save, open});
 
     auto* page = new QWidget;
-    auto* grid = new QGridLayout(page);
-    grid->setContentsMargins(8, 2, 10, 8);
-    grid->setSpacing(8);
-    grid->addWidget(list_, 0, 0);
-    grid->addWidget(report_, 0, 1);
-    grid->addLayout(buttons, 1, 0, 1, 2);
+    makeColumn(page, {.margins = {8, 2, 10, 8}, .spacing = 8}, {makeRow(nullptr, {}, {list_, report_}), buttons});
     return page;
 }
 
@@ -223,19 +218,13 @@ void showCrashReport(const CrashReport& crash, QWidget* parent) {
     QPushButton* close = makeButton("closeCrashReport", "Close");
     QObject::connect(close, &QPushButton::clicked, dialog, &QDialog::close);
 
-    auto* buttons = new QHBoxLayout;
-    buttons->addWidget(makeCopyButton("copyCrashReport", includesPrivate,
-                                      [crash](PrivateText choice) { return bugReportOf(crash, choice); }));
-    buttons->addWidget(includesPrivate);
-    buttons->addStretch(1);
-    buttons->addWidget(close);
-    makeColumn(
-        dialog, {.spacing = 8},
-        {makeLabel("The last run of KVScope ended unexpectedly", "heading"),
-         makeWrappingLabel(
-             "This is the end of its log, " + QString::fromStdString(withoutHomePath(toUtf8(crash.logFile))), "muted"),
-         {log, 1},
-         buttons});
+    QPushButton* copy = makeCopyButton("copyCrashReport", includesPrivate,
+                                       [crash](PrivateText choice) { return bugReportOf(crash, choice); });
+    QLabel* heading = makeLabel("The last run of KVScope ended unexpectedly", "heading");
+    const QString logFile = QString::fromStdString(withoutHomePath(toUtf8(crash.logFile)));
+    QLabel* source = makeWrappingLabel("This is the end of its log, " + logFile, "muted");
+    QLayout* buttons = makeRow(nullptr, {}, {copy, includesPrivate, spareRoom, close});
+    makeColumn(dialog, {.spacing = 8}, {heading, source, {log, 1}, buttons});
     dialog->resize(760, 380);
     dialog->show();
 }

@@ -13,11 +13,6 @@ QString layerDifferenceText(double difference) {
     return QString::number(difference, 'g', 2);
 }
 
-QVariant layersAlignmentOf(int column) {
-    const bool isLeft = column == LayersModel::Likeliest || column == LayersModel::Probability;
-    return static_cast<int>(Qt::AlignVCenter | (isLeft ? Qt::AlignLeft : Qt::AlignRight));
-}
-
 }  // namespace
 
 void LayersModel::setFindings(const Findings& findings) {
@@ -97,7 +92,7 @@ QVariant LayersModel::data(const QModelIndex& index, int role) const {
     const LensLayer& layer = lens_[index.row()];
     switch (role) {
     case Qt::DisplayRole: return textOf(index.row(), index.column());
-    case Qt::TextAlignmentRole: return layersAlignmentOf(index.column());
+    case Qt::TextAlignmentRole: return headerData(index.column(), Qt::Horizontal, role);
     case Qt::ToolTipRole: return plainToolTip(toolTipOf(index.row(), index.column()));
     case AgreesRole: return layer.prediction.rank == 1;
     case IsBadRole: return check_ && check_->firstBadLayer == index.row();
@@ -108,29 +103,17 @@ QVariant LayersModel::data(const QModelIndex& index, int role) const {
 }
 
 QVariant LayersModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    struct Heading {
-        const char* name;
-        const char* meaning;
-    };
-    static constexpr std::array<Heading, ColumnCount> headings = {{
+    static constexpr std::array<ColumnHeading, ColumnCount> headings = {{
         {"Layer", "The logit lens reads each layer’s output as if it were the last layer’s. A tick marks the layers "
                   "that predict the selected token."},
-        {"Likeliest", "The token that the model would write if it ended with this layer."},
-        {"Probability", "Of that token, in this layer’s softmax."},
-        {"Rank", "Of the selected token among this layer’s predictions; 1 is the likeliest."},
+        {"Likeliest", "The token that the model would write if it ended with this layer.", Qt::AlignLeft},
+        {"Probability", "The probability of that token in this layer’s softmax.", Qt::AlignLeft},
+        {"Rank", "The rank of the selected token among this layer’s predictions; 1 is the likeliest."},
         {"Residual", "The length of the residual stream after this layer: the vector to which each layer adds."},
         {"Differs", "By how much the cache differs from a recomputation, relatively: in this layer’s output or in its "
                     "worst slot, whichever is more."},
     }};
-    if (orientation != Qt::Horizontal || section < 0 || section >= ColumnCount) {
-        return {};
-    }
-    switch (role) {
-    case Qt::DisplayRole: return QString(headings[section].name);
-    case Qt::ToolTipRole: return plainToolTip(headings[section].meaning);
-    case Qt::TextAlignmentRole: return layersAlignmentOf(section);
-    default: return {};
-    }
+    return headingOf(headings, section, orientation, role);
 }
 
 }  // namespace kvscope

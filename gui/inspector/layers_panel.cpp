@@ -46,8 +46,8 @@ public:
         }
         if (const QVariant share = index.data(LayersModel::ShareRole); share.isValid()) {
             const int width = area.width() - option.fontMetrics.horizontalAdvance("<0.01%") - 6;
-            paintBar(*painter, QRectF(area.left(), area.center().y() - 3, width, 8), share.toDouble(),
-                     agrees ? theme().generated : blend(theme().muted, theme().raised, 0.75F));
+            paintShareBar(*painter, QRectF(area.left(), area.center().y() - 3, width, 8), share.toDouble(),
+                          agrees ? theme().generated : blend(theme().muted, theme().raised, 0.75F));
             alignment = Qt::AlignRight | Qt::AlignVCenter;
         }
         painter->setFont(column == LayersModel::Likeliest ? codeFont(scaledFont(option.font, 1.05)) : option.font);
@@ -55,20 +55,6 @@ public:
         painter->drawText(area, static_cast<int>(alignment),
                           painter->fontMetrics().elidedText(index.data().toString(), Qt::ElideRight, area.width()));
         painter->restore();
-    }
-
-private:
-    static void paintBar(QPainter& painter, QRectF track, double share, const QColor& color) {
-        if (track.width() < track.height()) {
-            return;
-        }
-        painter.setRenderHint(QPainter::Antialiasing);
-        painter.setPen(Qt::NoPen);
-        painter.setBrush(theme().raised);
-        painter.drawRoundedRect(track, 3, 3);
-        track.setWidth(std::max(2.0, track.width() * share));
-        painter.setBrush(color);
-        painter.drawRoundedRect(track, 3, 3);
     }
 };
 
@@ -86,7 +72,7 @@ QString formingText(const Prediction& last, std::optional<int> formingLayer) {
 LayersPanel::LayersPanel(Inspection& inspection)
     : inspection_(inspection), model_(new LayersModel(this)), placeholder_(makeWrappingLabel({}, "muted")),
       content_(new QWidget), forming_(makeWrappingLabel()), check_(makeButton("checkCache", "Check the cache")),
-      verdict_(makeWrappingLabel()), table_(new QTableView) {
+      verdict_(makeWrappingLabel()), table_(makePlainTable()) {
     placeholder_->setObjectName("layersPlaceholder");
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
@@ -113,10 +99,6 @@ void LayersPanel::setUpTable() {
     table_->setAccessibleName("Each layer’s prediction");
     table_->setModel(model_);
     table_->setItemDelegate(new LayersDelegate(this));
-    table_->setShowGrid(false);
-    table_->setSelectionMode(QAbstractItemView::NoSelection);
-    table_->setTabKeyNavigation(false);
-    table_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
 
     // Tokens form late, so the last layers stay in view until the user scrolls away.
     QScrollBar* bar = table_->verticalScrollBar();
@@ -126,13 +108,9 @@ void LayersPanel::setUpTable() {
         }
     });
 
-    QHeaderView* rows = table_->verticalHeader();
-    rows->hide();
-    rows->setMinimumSectionSize(1);
-    rows->setDefaultSectionSize(fontMetrics().height() + 1);
+    table_->verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 1);
 
     QHeaderView* columns = table_->horizontalHeader();
-    columns->setSectionsClickable(false);
     const int digit = fontMetrics().horizontalAdvance('0');
     columns->resizeSection(LayersModel::Layer, 3 * digit + 26);
     columns->resizeSection(LayersModel::Likeliest, 13 * digit);

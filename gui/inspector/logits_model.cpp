@@ -39,11 +39,6 @@ QString logitText(const ScoredToken& token) {
     return isPenalised(token) ? logit + " → " + QString::number(token.logit - token.verdict->penalty, 'f', 2) : logit;
 }
 
-QVariant alignmentOf(int column) {
-    const bool isText = column == LogitsModel::Token || column == LogitsModel::Probability;
-    return static_cast<int>(Qt::AlignVCenter | (isText ? Qt::AlignLeft : Qt::AlignRight));
-}
-
 }  // namespace
 
 QString probabilityText(float probability) {
@@ -144,7 +139,7 @@ QVariant LogitsModel::data(const QModelIndex& index, int role) const {
     const Row& row = rows_[index.row()];
     switch (role) {
     case Qt::DisplayRole: return textOf(row, index.column());
-    case Qt::TextAlignmentRole: return alignmentOf(index.column());
+    case Qt::TextAlignmentRole: return headerData(index.column(), Qt::Horizontal, role);
     case Qt::ToolTipRole: return toolTipOf(row);
     case ShareRole: return row.token.probability;
     case ChosenRole: return row.isChosen;
@@ -154,29 +149,29 @@ QVariant LogitsModel::data(const QModelIndex& index, int role) const {
     }
 }
 
-QVariant LogitsModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    struct Heading {
-        const char* name;
-        const char* meaning;
-    };
-    static constexpr std::array<Heading, ColumnCount> headings = {{
-        {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
-        {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch."},
-        {"Probability", "The model’s own softmax, before any sampler or constraint."},
-        {"Sampled", "Its chance of being drawn after the constraint, repeat penalty, temperature, top-k, top-p and "
-                    "min-p; or the first of them that cut it."},
-        {"Logit", "The model’s raw score, and after an arrow what the repeat penalty made of it."},
-        {"Id", "The token’s number in the vocabulary."},
-    }};
-    if (orientation != Qt::Horizontal || section < 0 || section >= ColumnCount) {
+QVariant headingOf(std::span<const ColumnHeading> headings, int section, Qt::Orientation orientation, int role) {
+    if (orientation != Qt::Horizontal || section < 0 || section >= std::ssize(headings)) {
         return {};
     }
     switch (role) {
     case Qt::DisplayRole: return QString(headings[section].name);
     case Qt::ToolTipRole: return plainToolTip(headings[section].meaning);
-    case Qt::TextAlignmentRole: return alignmentOf(section);
+    case Qt::TextAlignmentRole: return static_cast<int>(Qt::AlignVCenter | headings[section].side);
     default: return {};
     }
+}
+
+QVariant LogitsModel::headerData(int section, Qt::Orientation orientation, int role) const {
+    static constexpr std::array<ColumnHeading, ColumnCount> headings = {{
+        {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
+        {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch.", Qt::AlignLeft},
+        {"Probability", "The model’s own softmax, before any sampler or constraint.", Qt::AlignLeft},
+        {"Sampled", "Its chance of being drawn after the constraint, repeat penalty, temperature, top-k, top-p and "
+                    "min-p; or the first of them that cut it."},
+        {"Logit", "The model’s raw score, and after an arrow what the repeat penalty made of it."},
+        {"Id", "The token’s number in the vocabulary."},
+    }};
+    return headingOf(headings, section, orientation, role);
 }
 
 }  // namespace kvscope

@@ -5,6 +5,8 @@
 
 #include <QAbstractTableModel>
 
+#include <span>
+
 namespace kvscope {
 
 // "75.0%", "<0.01%"
@@ -12,6 +14,15 @@ QString probabilityText(float probability);
 
 // What the constraint did at this step, in a line. Empty if there was none.
 QString blockingOf(const GeneratedToken& token);
+
+struct ColumnHeading {
+    const char* name;
+    const char* meaning;
+    Qt::AlignmentFlag side = Qt::AlignRight;  // for the column's cells too
+};
+
+// Answers headerData for a table with these columns.
+QVariant headingOf(std::span<const ColumnHeading> headings, int section, Qt::Orientation orientation, int role);
 
 class LogitsModel : public QAbstractTableModel {
 public:

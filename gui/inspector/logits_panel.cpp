@@ -57,8 +57,8 @@ public:
                 painter->setPen(theme().text);
                 numbers_.draw(*painter, area, Qt::AlignLeft, numbers_.widthOf(offer) <= barWidth ? offer : "Branch");
             } else {
-                paintBar(*painter, QRectF(area.left(), area.center().y() - 3, barWidth, 8),
-                         index.data(LogitsModel::ShareRole).toDouble(), barColor(isChosen, isBlocked));
+                paintShareBar(*painter, QRectF(area.left(), area.center().y() - 3, barWidth, 8),
+                              index.data(LogitsModel::ShareRole).toDouble(), barColor(isChosen, isBlocked));
             }
             alignment = Qt::AlignRight | Qt::AlignVCenter;
         }
@@ -86,17 +86,6 @@ private:
         return isChosen ? theme().generated : blend(isBlocked ? theme().danger : theme().muted, theme().raised, 0.75F);
     }
 
-    static void paintBar(QPainter& painter, QRectF track, double share, const QColor& color) {
-        painter.setRenderHint(QPainter::Antialiasing);
-        painter.setPen(Qt::NoPen);
-        painter.setBrush(theme().raised);
-        painter.drawRoundedRect(track, 3, 3);
-        track.setWidth(std::max(2.0, track.width() * share));
-        painter.setBrush(color);
-        painter.drawRoundedRect(track, 3, 3);
-        painter.setRenderHint(QPainter::Antialiasing, false);
-    }
-
     std::function<bool(int)> offersBranch_;
     mutable std::optional<QFont> font_;
     mutable TextCache numbers_;
@@ -108,7 +97,7 @@ private:
 LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering)
     : selection_(selection), inspection_(inspection), steering_(steering), model_(new LogitsModel(this)),
       summary_(makeLabel({}, "muted")), placeholder_(makeWrappingLabel({}, "muted")), blocking_(makeWrappingLabel()),
-      table_(new QTableView) {
+      table_(makePlainTable()) {
     summary_->setObjectName("logitsSummary");
     summary_->setParent(this);
     summary_->setToolTip(plainToolTip("Entropy is how unsure the model was: 0 for one certain token, and about 2.3 "
@@ -143,19 +132,8 @@ void LogitsPanel::setUpTable() {
     connect(table_, &QTableView::clicked, this, [this](const QModelIndex& index) { activate(index.row()); });
     connect(table_->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
             [this](const QModelIndex& index) { pointAt(index.row()); });
-    table_->setShowGrid(false);
-    table_->setSelectionMode(QAbstractItemView::NoSelection);
-    table_->setTabKeyNavigation(false);
-    table_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-
-    QHeaderView* rows = table_->verticalHeader();
-    rows->hide();
-    rows->setMinimumSectionSize(1);
     table_->viewport()->installEventFilter(this);
-
-    QHeaderView* columns = table_->horizontalHeader();
-    columns->setSectionsClickable(false);
-    columns->setSectionResizeMode(LogitsModel::Probability, QHeaderView::Stretch);
+    table_->horizontalHeader()->setSectionResizeMode(LogitsModel::Probability, QHeaderView::Stretch);
 }
 
 bool LogitsPanel::eventFilter(QObject* watched, QEvent* event) {

@@ -92,13 +92,11 @@ QWidget* LibraryDialog::makeBrowser() {
     hubName_->setObjectName("hubName");
     hubName_->setAccessibleName("Model id or address");
     hubName_->setPlaceholderText("owner/name, owner/name:Q4_K_M, or its page’s address");
-    auto* header = new QHBoxLayout;
+    auto* header = makeRow(nullptr, {}, {{filter_, 1}, {hubName_, 1}, lookUp_});
     for (QLineEdit* field : {filter_, hubName_}) {
         field->setClearButtonEnabled(true);
         field->installEventFilter(this);
-        header->addWidget(field, 1);
     }
-    header->addWidget(lookUp_);
     auto* footer = makeRow(nullptr, {}, {openFolder_, openFile_, spareRoom});
 
     auto* middle = new QFrame;

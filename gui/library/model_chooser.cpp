@@ -71,9 +71,9 @@ ModelChooser::ModelChooser(ModelState& model, Library& library, QWidget* window,
 }
 
 void ModelChooser::addCommands(const Menus& menus) {
-    menus.add(Menu::Model, "showLibrary", "Model &library…", "Ctrl+L", [this] { showLibrary(); });
+    menus.add(Menu::Model, "showLibrary", "Model &library…", "Ctrl+L", [this] { libraryDialog().bringUp(); });
     menus.add(Menu::Model, "showHub", "From &Hugging Face…", "Ctrl+Shift+O",
-              [this] { showLibraryPage(LibraryPage::Hub); });
+              [this] { libraryDialog().showPage(LibraryPage::Hub); });
     menus.add(Menu::Model, "chooseFolder", "&Open a folder…", "Ctrl+O", [this] { chooseFolder(); });
     menus.add(Menu::Model, "chooseFile", "Open a &GGUF file…", "Ctrl+G", [this] { chooseFile(); });
     menus.addSeparator(Menu::Model);
@@ -92,14 +92,6 @@ LibraryDialog& ModelChooser::libraryDialog() {
         libraryDialog_ = new LibraryDialog(model_, library_, window_);
     }
     return *libraryDialog_;
-}
-
-void ModelChooser::showLibrary() {
-    libraryDialog().bringUp();
-}
-
-void ModelChooser::showLibraryPage(LibraryPage page) {
-    libraryDialog().showPage(page);
 }
 
 void ModelChooser::chooseFolder() {

@@ -12,21 +12,18 @@ class Library;
 class LibraryDialog;
 class Menus;
 class ModelState;
-enum class LibraryPage;
 
 class ModelChooser : public QWidget {
 public:
     // The dialogs belong to `window`. It fills the Model menu, which its button opens too.
     ModelChooser(ModelState& model, Library& library, QWidget* window, const Menus& menus);
 
-    void showLibrary();
-    void showLibraryPage(LibraryPage page);
+    LibraryDialog& libraryDialog();
     void chooseFolder();
     void chooseFile();
 
 private:
     void addCommands(const Menus& menus);
-    LibraryDialog& libraryDialog();
     void chooseAdapter();
     void refresh();
 

@@ -31,9 +31,6 @@ public:
                                        "The library lists the models in these folders and below them. Removing a "
                                        "folder from the list leaves its files as they are.");
         list_->setObjectName("folderList");
-        list_->setWidgetResizable(true);
-        list_->setFrameShape(QFrame::NoFrame);
-        list_->setFocusPolicy(Qt::NoFocus);
         QPushButton* add = makeButton("addFolder", "Add a folder…", "primary");
         column->addWidget(list_, 1);
         column->addWidget(add, 0, Qt::AlignRight);
@@ -83,7 +80,7 @@ private:
     }
 
     Library& library_;
-    QScrollArea* list_ = new QScrollArea;
+    QScrollArea* list_ = makeScrollArea(new QWidget);
     std::vector<LibraryFolder> shown_;
 };
 
@@ -104,13 +101,8 @@ public:
         remove_->setEnabled(false);
         setFocusProxy(field_);
 
-        auto* row = new QHBoxLayout;
         field_->setFixedWidth(fontMetrics().horizontalAdvance("m") * 32);
-        row->addWidget(field_);
-        row->addWidget(save_);
-        row->addWidget(remove_);
-        row->addStretch(1);
-        column->addLayout(row);
+        column->addLayout(makeRow(nullptr, {}, {field_, save_, remove_, spareRoom}));
         column->addWidget(state_);
         column->addWidget(failure_);
         column->addStretch(1);

@@ -6,12 +6,14 @@
 
 #include <QEvent>
 #include <QFileDialog>
+#include <QHeaderView>
 #include <QLabel>
 #include <QPainter>
 #include <QPlainTextEdit>
 #include <QProgressBar>
 #include <QPushButton>
 #include <QStyle>
+#include <QTableView>
 #include <QToolButton>
 
 namespace kvscope {
@@ -68,6 +70,32 @@ private:
 };
 
 }  // namespace
+
+QTableView* makePlainTable() {
+    auto* table = new QTableView;
+    table->setShowGrid(false);
+    table->setSelectionMode(QAbstractItemView::NoSelection);
+    table->setTabKeyNavigation(false);
+    table->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    table->horizontalHeader()->setSectionsClickable(false);
+    table->verticalHeader()->hide();
+    table->verticalHeader()->setMinimumSectionSize(1);
+    return table;
+}
+
+void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color) {
+    if (track.width() < track.height()) {
+        return;
+    }
+    painter.setRenderHint(QPainter::Antialiasing);
+    painter.setPen(Qt::NoPen);
+    painter.setBrush(theme().raised);
+    painter.drawRoundedRect(track, 3, 3);
+    track.setWidth(std::max(2.0, track.width() * share));
+    painter.setBrush(color);
+    painter.drawRoundedRect(track, 3, 3);
+    painter.setRenderHint(QPainter::Antialiasing, false);
+}
 
 QWidget* withSteadyWidth(QLabel* label) {
     return new SteadyHolder(label);

@@ -12,6 +12,7 @@ class QLabel;
 class QPlainTextEdit;
 class QProgressBar;
 class QPushButton;
+class QTableView;
 class QToolButton;
 
 namespace kvscope {
@@ -26,6 +27,12 @@ QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpos
 
 // A checkable button. Of the segments that have the same parent, only one is down at a time.
 QPushButton* makeSegment(const char* name, const QString& text);
+
+// A table with no grid, row numbers or selection.
+QTableView* makePlainTable();
+
+// Fills `share` of a rounded track. A track that is too short for that is not drawn.
+void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color);
 
 // Wraps a label whose text changes with every token. It keeps the width of the longest text so far, so that the window
 // is not laid out again each time, and it gives way where there is no room.
