@@ -46,9 +46,9 @@ Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const Ca
       commandFailure_(new Banner("commandFailure", Banner::Kind::Failure)), progress_(new ProgressStrip("cancelLoad")),
       recording_(new Banner("recording", Banner::Kind::LastingWarning)) {
     progress_->setObjectName("loadStrip");
-    auto* column = makeColumn(this, {.margins = {}, .spacing = 8});
-    for (QWidget* part : QList<QWidget*>{fallback_, placement_, deviceLost_, loadFailure_, commandFailure_}
-                             << others << progress_ << recording_) {
+    auto* column = makeColumn(this, {.margins = {}, .spacing = 8},
+                              {fallback_, placement_, deviceLost_, loadFailure_, commandFailure_});
+    for (QWidget* part : others + QList<QWidget*>{progress_, recording_}) {
         column->addWidget(part);
     }
 
