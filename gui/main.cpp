@@ -69,10 +69,12 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         throw Error("--theme cannot be \"{}\". Choose one of system|light|dark.", theme);
     }
     parseOptions(engine);  // a mistake is reported before a display is needed
+    // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so the file is read beforehand.
+    const SharedCapture capture = isFromDesktop ? nullptr : readCaptureArgument(file);
     return Launch{.start = {.model = QString::fromStdString(model), .engine = engine, .hasCapture = !file.empty()},
                   .prompt = QString::fromStdString(prompt),
                   .theme = theme,
-                  .capture = isFromDesktop ? nullptr : readCaptureArgument(file),
+                  .capture = capture,
                   .captureToOpen = QString::fromStdString(isFromDesktop ? file : "")};
 }
 

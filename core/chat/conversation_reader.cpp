@@ -355,9 +355,8 @@ SavedConversation readConversation(std::string bytes, const std::string& source,
             "to open it.",
             source, version, conversationVersion);
     }
-    SavedConversation saved{.heading = {.title = file.text("title"),
-                                        .created = savedTime(file, "created"),
-                                        .updated = savedTime(file, "updated")}};
+    SavedConversation saved;
+    saved.heading = {file.text("title"), savedTime(file, "created"), savedTime(file, "updated")};
     ConversationContent& content = saved.content;
     if (const auto settings = file.section("settings")) {
         readSavedSettings(*settings, content);

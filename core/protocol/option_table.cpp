@@ -115,7 +115,7 @@ const std::vector<Option> optionRows{
               "The folder or hub id of a PEFT LoRA adapter for this model."),
     optionRow(&EngineOptions::threads, "threads", "N", "Threads", "one per core", "The number of CPU threads."),
     optionRow(&EngineOptions::contextTokens, "ctx", "N", "Context", "the model's",
-              "The context length in tokens. The model's own limit is used up to 8192."),
+              "The context length in tokens. Without it, the model's limit is used, up to 8192."),
     optionRow(&EngineOptions::chunkTokens, "chunk", "N", "Prompt chunk", "automatic",
               "The number of prompt tokens in one prefill step. 1 takes the decode path."),
     optionRow(&EngineOptions::parallel, "parallel", "N", "Parallel", std::to_string(EngineOptions().parallel),

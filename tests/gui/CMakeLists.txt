@@ -49,5 +49,5 @@ set_tests_properties(gui_help PROPERTIES PASS_REGULAR_EXPRESSION "--model MODEL"
 add_test(NAME gui_bad_usage COMMAND kvscope --cache some)
 set_tests_properties(gui_bad_usage PROPERTIES PASS_REGULAR_EXPRESSION "kvscope: Cache cannot be \"some\"")
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap "{\"format\": \"kvcap\", \"vers")
-add_test(NAME gui_bad_capture COMMAND kvscope ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
+add_test(NAME gui_bad_capture COMMAND kvscope --device cpu ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
 set_tests_properties(gui_bad_capture PROPERTIES PASS_REGULAR_EXPRESSION "cut.kvcap.*The capture is damaged")
