@@ -2,38 +2,22 @@
 pkg_check_modules(Md4c REQUIRED IMPORTED_TARGET md4c)
 
 add_library(kvscope_gui STATIC
-    background_job.cpp
-    engine_bridge.cpp
-    indicators.cpp
     main_window.cpp
-    model_chooser.cpp
-    text_cache.cpp
-    theme.cpp
-    widgets.cpp
-    workbench.cpp
-    workbench_candidates.cpp
-    workbench_faults.cpp
-    workbench_history.cpp
-    workbench_models.cpp
-    workbench_steering.cpp
-    chat/answer_context.cpp
+    startup.cpp
     chat/candidate_grid.cpp
     chat/chat_legend.cpp
     chat/chat_overlay.cpp
     chat/chat_panel.cpp
     chat/composer.cpp
     chat/constraint_editor.cpp
-    chat/conversation.cpp
-    chat/draft.h
     chat/false_markup.cpp
-    chat/highlights.cpp
     chat/markdown.cpp
     chat/message_editor.cpp
     chat/message_field.cpp
+    chat/notices.cpp
     chat/raw_view.cpp
     chat/selection_source.cpp
     chat/text_marks.cpp
-    chat/thought.cpp
     chat/transcript_accessible.cpp
     chat/transcript_commands.cpp
     chat/transcript_input.cpp
@@ -47,30 +31,21 @@ add_library(kvscope_gui STATIC
     chat/turn_rows.cpp
     chat/turn_text.cpp
     chat/view_bar.cpp
+    common/background_job.cpp
     faults/faults_panel.cpp
-    faults/recording.cpp
-    history/branch_tree.cpp
-    history/conversation_captures.cpp
-    history/conversation_export.cpp
-    history/conversation_file.cpp
     history/conversation_list.cpp
-    history/conversation_reader.cpp
-    history/conversation_store.cpp
-    history/conversation_writer.cpp
     history/conversations_panel.cpp
     history/history.cpp
     inspector/attention_map.cpp
     inspector/attention_panel.cpp
     inspector/cache_map.cpp
     inspector/cache_panel.cpp
-    inspector/inspection.cpp
     inspector/layers_model.cpp
     inspector/layers_panel.cpp
     inspector/logits_model.cpp
     inspector/logits_panel.cpp
     inspector/page_view.cpp
     inspector/position_view.cpp
-    inspector/record_budget.cpp
     inspector/step_csv.cpp
     inspector/timeline_panel.cpp
     inspector/timeline_plot.cpp
@@ -81,19 +56,39 @@ add_library(kvscope_gui STATIC
     library/library_list.cpp
     library/library_state.cpp
     library/library_view.cpp
+    library/model_chooser.cpp
     library/model_details.cpp
     library/setup_pages.cpp
-    settings/option_text.cpp
     settings/settings_panel.cpp
     shell/docks.cpp
     shell/focus_ring.cpp
     shell/help.cpp
+    shell/indicators.cpp
     shell/menus.cpp
     shell/preferences.cpp
-    shell/startup.cpp
     shell/tour.cpp
+    state/answer_settings.cpp
+    state/answer_stream.cpp
+    state/capture_files.cpp
+    state/chat_state.cpp
+    state/conversation_model.cpp
+    state/draft.h
+    state/fault_list.cpp
+    state/highlights.cpp
+    state/inspection.cpp
+    state/model_state.cpp
+    state/recording.cpp
+    state/request_slot.cpp
+    state/requests.cpp
+    state/selection.cpp
+    state/steering.cpp
+    state/tools.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
+    widgets/layouts.cpp
+    widgets/text_cache.cpp
+    widgets/theme.cpp
+    widgets/widgets.cpp
 )
 set_target_properties(kvscope_gui PROPERTIES AUTOMOC ON)
 target_include_directories(kvscope_gui PUBLIC .)
@@ -114,5 +109,6 @@ qt_add_resources(kvscope_gui kvscope_resources PREFIX / BASE ${resources}
         ${resources}/icons/check.png ${resources}/tour/tour.kvcap)
 
 add_executable(kvscope WIN32 main.cpp)
-target_link_libraries(kvscope PRIVATE kvscope_gui)
+target_link_libraries(kvscope PRIVATE kvscope_gui CLI11::CLI11)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 runs once, and is slow to optimise
 kvscope_windows_program(kvscope KVScope)

@@ -1,13 +1,12 @@
 #include "chat/chat_legend.h"
 
 #include "chat/chat_overlay.h"
-#include "inspector/inspection.h"
-#include "swatch.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "common/wording.h"
+#include "state/inspection.h"
+#include "widgets/layouts.h"
+#include "widgets/swatch.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QPainter>
 #include <QPushButton>
@@ -15,14 +14,9 @@
 namespace kvscope {
 namespace {
 
-QWidget* legendRowOf(std::initializer_list<QWidget*> parts) {
+QWidget* legendRowOf(std::initializer_list<LayoutPart> parts) {
     auto* row = new QWidget;
-    auto* layout = new QHBoxLayout(row);
-    layout->setContentsMargins(4, 0, 0, 0);
-    layout->setSpacing(8);
-    for (QWidget* part : parts) {
-        layout->addWidget(part);
-    }
+    makeRow(row, {.margins = {4, 0, 0, 0}, .spacing = 8}, parts);
     return row;
 }
 
@@ -59,12 +53,11 @@ void paintAttentionScale(QPainter& painter, const QRectF& area) {
 
 }  // namespace
 
-ChatLegend::ChatLegend(Workbench& workbench, const ChatOverlay& overlay) : workbench_(workbench), overlay_(overlay) {
+ChatLegend::ChatLegend(Inspection& inspection, const ChatOverlay& overlay)
+    : inspection_(inspection), overlay_(overlay) {
     setObjectName("chatLegend");
     setFont(scaledFont(font(), 0.9));
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(0, 2, 0, 0);
-    column->setSpacing(3);
+    auto* column = makeColumn(this, {.margins = {0, 2, 0, 0}, .spacing = 3});
     for (const auto& [kind, name] :
          {std::pair(MarginMark::Kind::Dropped, "droppedNote"), std::pair(MarginMark::Kind::LeftWindow, "windowNote")}) {
         auto* bar = new Swatch(
@@ -101,11 +94,10 @@ QWidget* ChatLegend::makeTintRow() {
     scorePrompt_->setToolTip(
         "Tint the questions too. The model reads the inspected answer’s whole prompt again for it.");
     connect(scorePrompt_, &QPushButton::toggled, this, [this](bool isWanted) {
-        workbench_.inspection().want(scorePrompt_, {.promptPredictions = isWanted});
+        inspection_.want(scorePrompt_, {.promptPredictions = isWanted});
         refresh();
     });
-    tint_ = legendRowOf({scale, scoring_, scorePrompt_});
-    static_cast<QBoxLayout*>(tint_->layout())->setStretch(1, 1);
+    tint_ = legendRowOf({scale, {scoring_, 1}, scorePrompt_});
     return tint_;
 }
 
@@ -130,7 +122,7 @@ void ChatLegend::refresh() {
     attention_->setVisible(largest > 0);
 
     const bool awaitsScores = scorePrompt_->isChecked() && overlay_.predictionOf(1) == nullptr;
-    scoring_->setText(awaitsScores ? workbench_.inspection().reason() : "Probability");
+    scoring_->setText(awaitsScores ? inspection_.reason() : "Probability");
     scoring_->setToolTip(awaitsScores ? plainToolTip(scoring_->text()) : QString());
     tint_->setVisible(overlay_.tints());
 }

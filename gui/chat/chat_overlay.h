@@ -2,29 +2,31 @@
 #pragma once
 
 #include "chat/conversation.h"
-#include "chat/highlights.h"
 #include "chat/text_marks.h"
+#include "state/highlights.h"
 
 #include <array>
 
 namespace kvscope {
 
-class Workbench;
+class Inspection;
+class Selection;
 struct Prediction;
 
 // The least probability of each step of the tint, from none to the strongest.
 inline constexpr std::array<float, 5> tintSteps{0.9F, 0.5F, 0.2F, 0.05F, 0};
 
-// These are see-through, for any background. `share` is of the largest weight.
+// These colours are translucent, to suit any background. `share` is a fraction of the largest weight.
 QColor tintOf(float probability);
 QColor highlightOf(Highlights::Source source, float share);
 
-// Turns are the rows of the workbench's shown conversation.
+// Turns are the rows of the conversation or recording that is shown.
 class ChatOverlay : public QObject {
     Q_OBJECT
 
 public:
-    ChatOverlay(Workbench& workbench, QObject* parent);
+    ChatOverlay(const Selection& selection, const Inspection& inspection, const Highlights& highlights,
+                QObject* parent);
 
     bool tints() const { return tints_; }
     void setTints(bool tints);
@@ -35,13 +37,13 @@ public:
     // The probability of the token at this byte, while the text is tinted.
     QString tipAt(int turn, int byte) const;
 
-    // As of the inspected step.
+    // The marks describe the context at the inspected step.
     const std::vector<MarginMark>& marginMarks() const { return marginMarks_; }
 
-    // That of the prompt's token at this position of the inspected context, once it has been scored.
+    // The prediction for the prompt's token at this position of the inspected context. Null until it has been scored.
     const Prediction* predictionOf(int position) const;
 
-    // Of the largest weight that falls on the chat's text; 0 if none does.
+    // The largest weight that falls on the chat's text, or 0 if none does.
     float largestWeight(Highlights::Source source) const;
 
 Q_SIGNALS:
@@ -55,7 +57,7 @@ private:
         float value = 0;
     };
 
-    // Each is in the order of the text.
+    // Each list is in the order of the text.
     struct Placed {
         std::array<std::vector<PlacedValue>, 2> weights;  // by source
         std::array<float, 2> largestWeights{};
@@ -70,7 +72,9 @@ private:
     MarkLayer tintIn(TurnSpan visible) const;
     MarkLayer highlightsIn(TurnSpan visible, Highlights::Source source) const;
 
-    Workbench& workbench_;
+    const Selection& selection_;
+    const Inspection& inspection_;
+    const Highlights& highlights_;
     bool tints_ = false;
     mutable std::optional<Placed> placed_;  // found at the first painting that needs it
     std::vector<MarginMark> marginMarks_;

@@ -1,11 +1,12 @@
 #include "chat/constraint_editor.h"
 
+#include "common/wording.h"
 #include "files.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/answer_settings.h"
+#include "state/selection.h"
+#include "widgets/layouts.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QEvent>
 #include <QLabel>
 #include <QListWidget>
@@ -63,7 +64,7 @@ std::string textOf(const QPlainTextEdit& box) {
     return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n').toStdString();
 }
 
-// The place in the editor, which counts UTF-16 units, of the character that has this byte.
+// Converts a byte offset into the editor's position of that character, which counts UTF-16 units.
 int positionOf(const std::string& text, std::size_t byte) {
     byte = std::min(byte, text.size());
     while (byte > 0 && byte < text.size() && (static_cast<unsigned char>(text[byte]) & 0xc0) == 0x80) {
@@ -95,8 +96,8 @@ QTextEdit::ExtraSelection markAt(QTextDocument* document, int position, const QC
 
 }  // namespace
 
-ConstraintEditor::ConstraintEditor(Workbench& workbench)
-    : workbench_(workbench), toggle_(makeButton("constraintToggle", {})),
+ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& selection)
+    : settings_(settings), toggle_(makeButton("constraintToggle", {})),
       examples_(makeButton("constraintExamples", "Examples", "menu")),
       open_(makeButton("openConstraint", "Open…", "segment")), schema_(makeTextBox("schemaText", "A JSON Schema")),
       regex_(makeTextBox("regexText", "A regular expression that the whole answer must match")),
@@ -119,7 +120,7 @@ ConstraintEditor::ConstraintEditor(Workbench& workbench)
     problems_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
     problems_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     problems_->setIconSize({16, 16});
-    // Of one height, or the text would jump under the cursor whenever a problem came or went.
+    // The height is fixed, or the text would jump under the cursor whenever a problem came or went.
     problems_->setFixedHeight(2 * line + 4);
     status_->setFixedHeight(problems_->maximumHeight());
     const auto goTo = [this](const QListWidgetItem* item) {
@@ -133,36 +134,31 @@ ConstraintEditor::ConstraintEditor(Workbench& workbench)
     connect(problems_, &QListWidget::itemClicked, this, goTo);
     connect(problems_, &QListWidget::itemActivated, this, goTo);
 
-    auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(8, 7, 8, 8);
-    layout->setSpacing(6);
-    layout->addLayout(makeHeader());
-    for (QWidget* part : std::initializer_list<QWidget*>{schema_, regex_, status_, problems_}) {
-        layout->addWidget(part);
-    }
+    makeColumn(this, {.margins = {8, 7, 8, 8}, .spacing = 6}, {makeHeader(), schema_, regex_, status_, problems_});
 
     pause_.setSingleShot(true);
     pause_.setInterval(pauseMilliseconds);
     connect(&pause_, &QTimer::timeout, this, &ConstraintEditor::check);
     for (const BackgroundJob* job : {&checking_, &reading_}) {
-        connect(job, &BackgroundJob::failed, this, [this](const QString& message) { showStatus(message, "problem"); });
+        connect(job, &BackgroundJob::failed, this,
+                [this](const Failure& failure) { showStatus(messageOf(failure), "problem"); });
     }
-    // Cards need the room, unless the editor is in use or has something to say.
-    connect(&workbench, &Workbench::candidatesChanged, this, [this] {
+    // The editor closes to make room for the candidates' cards, unless it is in use or has something to say.
+    connect(&selection, &Selection::pathChanged, this, [this, &selection] {
         const bool isNeeded = isAncestorOf(window()->focusWidget()) || toggle_->property("look") == "wrong" ||
                               (kind_ && textBox()->document()->isEmpty());
-        if (!workbench_.conversation().candidates().empty() && !isNeeded) {
+        if (!selection.conversation().candidates().empty() && !isNeeded) {
             toggle_->setChecked(false);
         }
     });
-    connect(&workbench, &Workbench::settingsReplaced, this, &ConstraintEditor::showConstraint);
+    connect(&settings, &AnswerSettings::replaced, this, &ConstraintEditor::showConstraint);
     setKind(std::nullopt);
     hide();
 }
 
-// That of a conversation which has just been opened.
+// Shows the constraint of a conversation that has just been opened.
 void ConstraintEditor::showConstraint() {
-    const std::optional<Constraint> constraint = workbench_.constraint();
+    const std::optional<Constraint> constraint = settings_.constraint();
     const bool isRegex = constraint && constraint->kind == Constraint::Kind::Regex;
     if (constraint) {
         QPlainTextEdit* box = isRegex ? regex_ : schema_;
@@ -177,8 +173,7 @@ void ConstraintEditor::showConstraint() {
 }
 
 QLayout* ConstraintEditor::makeHeader() {
-    auto* header = new QHBoxLayout;
-    header->setSpacing(2);
+    auto* header = makeRow(nullptr, {.spacing = 2});
     const auto addKind = [&](const char* name, std::optional<Constraint::Kind> kind) {
         QPushButton* button = makeSegment(name, kind ? constraintName(*kind) : "None");
         button->setChecked(!kind);
@@ -272,11 +267,11 @@ void ConstraintEditor::apply() {
     checking_.cancel();
     pause_.stop();
     if (!kind_) {
-        workbench_.setConstraint(std::nullopt);
+        settings_.setConstraint(std::nullopt);
         showStatus("Answers are free text. Under a constraint, the model can only write what matches it.", "muted");
         return;
     }
-    workbench_.setConstraint(
+    settings_.setConstraint(
         Constraint{.kind = *kind_,
                    .text = textOf(*textBox()),
                    .source = kind_ == Constraint::Kind::Regex ? "The regular expression" : "The schema"});
@@ -289,7 +284,7 @@ void ConstraintEditor::apply() {
 }
 
 void ConstraintEditor::check() {
-    checking_.start([constraint = *workbench_.constraint()](
+    checking_.start([constraint = *settings_.constraint()](
                         const std::stop_token& stop) { return checkConstraint(constraint, stop); },
                     [this](const ConstraintCheck& result) { showCheck(result); });
     QTimer::singleShot(pauseMilliseconds, this, [this] {
@@ -317,7 +312,7 @@ void ConstraintEditor::showCheck(const ConstraintCheck& result) {
         item->setForeground(isError ? theme().danger : theme().text);
         item->setToolTip(plainToolTip(item->text()));
         if (problem.offset) {
-            const int position = positionOf(workbench_.constraint()->text, *problem.offset);
+            const int position = positionOf(settings_.constraint()->text, *problem.offset);
             item->setData(Qt::UserRole, position);
             marks << markAt(textBox()->document(), position, isError ? theme().danger : theme().warning);
         }

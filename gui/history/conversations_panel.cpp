@@ -1,12 +1,11 @@
 #include "history/conversations_panel.h"
 
-#include "history/conversation_export.h"
+#include "chat/conversation_export.h"
+#include "common/wording.h"
 #include "history/history.h"
-#include "widgets.h"
-#include "wording.h"
+#include "widgets/layouts.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
-#include <QFileDialog>
 #include <QKeyEvent>
 #include <QLabel>
 #include <QLineEdit>
@@ -124,18 +123,8 @@ ConversationsPanel::ConversationsPanel(History& history)
     makeList();
     makeMenu();
 
-    auto* tools = new QHBoxLayout;
-    tools->setSpacing(4);
-    tools->addWidget(search_, 1);
-    tools->addWidget(start);
-    tools->addWidget(more);
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(8, 4, 6, 8);
-    column->setSpacing(6);
-    column->addLayout(tools);
-    column->addWidget(view_, 1);
-    column->addWidget(placeholder_, 1);
-    column->addWidget(deleted_);
+    auto* tools = makeRow(nullptr, {.spacing = 4}, {{search_, 1}, start, more});
+    makeColumn(this, {.margins = {8, 4, 6, 8}, .spacing = 6}, {tools, {view_, 1}, {placeholder_, 1}, deleted_});
     setMinimumWidth(190);
     setFocusPolicy(Qt::ClickFocus);
 
@@ -225,17 +214,12 @@ void ConversationsPanel::open(const QModelIndex& index) {
 void ConversationsPanel::askWhereToExport(ExportFormat format) {
     const QModelIndex row = view_->currentIndex();
     const bool isMarkdown = format == ExportFormat::Markdown;
-    auto* dialog = new QFileDialog(window(), "Export the shown branch", {},
-                                   isMarkdown ? "Markdown (*.md)" : "Messages for kvscope-cli (*.json)");
-    dialog->setAttribute(Qt::WA_DeleteOnClose);
-    dialog->setAcceptMode(QFileDialog::AcceptSave);
-    dialog->setDefaultSuffix(isMarkdown ? "md" : "json");
-    dialog->selectFile(fileNameFor(row.data().toString()) + '.' + dialog->defaultSuffix());
-    connect(dialog, &QFileDialog::fileSelected, this,
-            [this, format, name = row.data(ConversationList::NameRole).toString()](const QString& file) {
-                history_.exportTo(name, format, file);
-            });
-    dialog->open();
+    askWhereToSave(this, "Export the shown branch",
+                   isMarkdown ? "Markdown (*.md)" : "Messages for kvscope-cli (*.json)",
+                   fileNameFor(row.data().toString()) + (isMarkdown ? ".md" : ".json"),
+                   [this, format, name = row.data(ConversationList::NameRole).toString()](const QString& file) {
+                       history_.exportTo(name, format, file);
+                   });
 }
 
 void ConversationsPanel::startSearch() {

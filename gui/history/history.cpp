@@ -1,11 +1,12 @@
 #include "history/history.h"
 
 #include "capture/capture_file.h"
+#include "chat/conversation_export.h"
+#include "chat/conversation_store.h"
 #include "files.h"
-#include "history/conversation_export.h"
-#include "history/conversation_store.h"
-#include "settings/option_text.h"
-#include "workbench.h"
+#include "protocol/option_table.h"
+#include "state/chat_state.h"
+#include "state/fault_list.h"
 
 #include <QGuiApplication>
 #include <QStandardPaths>
@@ -22,17 +23,18 @@ std::filesystem::path conversationsFolder() {
     return pathFromUtf8(data.toStdString()) / "kvscope" / "conversations";
 }
 
-bool hasAnySetting(const Workbench& workbench) {
-    const AnswerText text = textOf(workbench.chatSettings().answer);
-    return !workbench.chatSettings().systemPrompt.empty() || workbench.constraint() ||
-           !(text.temperature + text.topK + text.topP + text.minP + text.repeatPenalty + text.seed + text.maxTokens)
-                .isEmpty();
+bool hasAnySetting(const AnswerSettings& settings) {
+    const OptionValues values{.answer = settings.chatSettings().answer};
+    return !settings.chatSettings().systemPrompt.empty() || settings.constraint() ||
+           std::ranges::any_of(optionTable(), [&](const Option& option) {
+               return option.group == OptionGroup::Sampling && !option.label.empty() && !textOf(option, values).empty();
+           });
 }
 
 }  // namespace
 
-History::History(Workbench& workbench)
-    : workbench_(workbench),
+History::History(ChatState& chat, AnswerSettings& settings, Selection& selection, const FaultList& faults)
+    : chat_(chat), settings_(settings), selection_(selection),
       store_(std::make_unique<ConversationStore>(conversationsFolder(), defaultCaptureFolder())) {
     thread_.setMaxThreadCount(1);
     saveTimer_.setSingleShot(true);
@@ -42,36 +44,42 @@ History::History(Workbench& workbench)
             [this] { saves_ > 0 ? saveTimer_.start(saveDelayMilliseconds / 10) : save(); });
     connect(&retryTimer_, &QTimer::timeout, this, &History::save);
 
-    const Conversation& conversation = workbench.conversation();
-    connect(&conversation, &Conversation::dataChanged, this, [this](const QModelIndex& first, const QModelIndex& last) {
-        for (int row = std::max(first.row(), 0); row <= last.row(); ++row) {
-            changedIds_.insert(workbench_.conversation().turns()[row].id);
-        }
-        scheduleSave();
-    });
-    connect(&conversation, &Conversation::rowsInserted, this, &History::scheduleSave);
-    connect(&conversation, &Conversation::rowsRemoved, this, &History::scheduleSave);
-    connect(&conversation, &Conversation::modelReset, this, [this] {
+    const ConversationModel& conversation = chat.conversation();
+    connect(&conversation, &ConversationModel::dataChanged, this,
+            [this](const QModelIndex& first, const QModelIndex& last) {
+                for (int row = std::max(first.row(), 0); row <= last.row(); ++row) {
+                    changedIds_.insert(chat_.conversation().turns()[row].id);
+                }
+                scheduleSave();
+            });
+    connect(&conversation, &ConversationModel::rowsInserted, this, &History::scheduleSave);
+    connect(&conversation, &ConversationModel::rowsRemoved, this, &History::scheduleSave);
+    connect(&conversation, &ConversationModel::modelReset, this, [this] {
         firstUnsavedId_ = 0;
         changedIds_.clear();
-        if (workbench_.conversation().rowCount() > 0) {
+        if (chat_.conversation().rowCount() > 0) {
             isEmptyChatSetUp_ = false;
         } else if (const auto kept = std::exchange(keptSettings_, nullptr)) {
             showSettings(std::move(*kept));
         }
     });
-    connect(&workbench, &Workbench::answerSettingsChanged, this, [this] {
-        if (workbench_.chatSettings().problem.isEmpty()) {
-            usableOptions_ = workbench_.chatSettings().answer;
+    connect(&settings, &AnswerSettings::changed, this, [this] {
+        if (settings_.chatSettings().problem.isEmpty()) {
+            usableOptions_ = settings_.chatSettings().answer;
         }
-        isEmptyChatSetUp_ = workbench_.conversation().rowCount() == 0 && hasAnySetting(workbench_);
+        isEmptyChatSetUp_ = chat_.conversation().rowCount() == 0 && hasAnySetting(settings_);
         scheduleSave();
     });
-    followUnsavedText();
-    connect(&workbench, &Workbench::conversationEnding, this, &History::endSession);
+    // Besides its messages, a conversation has text in its draft and in the captures of its faults.
+    connect(&chat.draft(), &Draft::typed, this, &History::saveSoon);
+    connect(&faults, &FaultList::answerCaptured, this, [this](const QString& fileName) {
+        newCaptures_.insert(fileName.toStdString());
+        saveSoon();
+    });
+    connect(&chat, &ChatState::conversationEnding, this, &History::endSession);
     connect(&list_, &ConversationList::renameRequested, this, [this](const QString& name, const QString& title) {
         run([name, title](ConversationStore& store) -> Ending {
-            store.rename(name, title);
+            store.rename(name.toStdString(), title.toStdString());
             return {};
         });
     });
@@ -112,19 +120,19 @@ void History::apply(StoreNews news) {
     for (ConversationEntry& entry : news.entries) {
         list_.put(std::move(entry));
     }
-    for (const QString& name : news.removed) {
-        list_.remove(name);
+    for (const std::string& name : news.removed) {
+        list_.remove(QString::fromStdString(name));
     }
-    setOpenName(news.names[session_]);
-    if (!news.copied.isEmpty()) {
+    setOpenName(QString::fromStdString(news.names[session_]));
+    if (!news.copied.empty()) {
         Q_EMIT noted(QString("The conversation was open or had changed elsewhere, so that one stays as it is. Yours is "
                              "saved as “%1”.")
-                         .arg(news.copied));
+                         .arg(QString::fromStdString(news.copied)));
     }
-    if (std::exchange(lastDeleted_, news.lastDeleted) != news.lastDeleted) {
+    if (const QString now = QString::fromStdString(news.lastDeleted); std::exchange(lastDeleted_, now) != now) {
         Q_EMIT lastDeletedChanged();
     }
-    if (std::exchange(saveFailure_, news.saveFailure) != news.saveFailure) {
+    if (const QString now = QString::fromStdString(news.saveFailure); std::exchange(saveFailure_, now) != now) {
         Q_EMIT saveFailureChanged();
     }
     if (!saveFailure_.isEmpty() && !retryTimer_.isActive()) {
@@ -165,17 +173,8 @@ void History::scan(bool isNew) {
     });
 }
 
-// Besides its messages, a conversation has text in its draft and in the captures of its faults.
-void History::followUnsavedText() {
-    connect(&workbench_.draft(), &Draft::typed, this, &History::saveSoon);
-    connect(&workbench_, &Workbench::answerCaptured, this, [this](const QString& fileName) {
-        newCaptures_.insert(fileName.toStdString());
-        saveSoon();
-    });
-}
-
 bool History::isBlankChat() const {
-    return workbench_.conversation().rowCount() == 0 && workbench_.draft().unsentText().isEmpty();
+    return chat_.conversation().rowCount() == 0 && chat_.draft().unsentText().isEmpty();
 }
 
 void History::scheduleSave() {
@@ -192,19 +191,19 @@ void History::saveSoon() {
 
 // Only the turns that have changed are copied, and their records are shared.
 ConversationContent History::takeChanges() {
-    const Conversation& conversation = workbench_.conversation();
-    ConversationContent changes{.systemPrompt = workbench_.chatSettings().systemPrompt,
+    const Conversation& conversation = chat_.conversation();
+    ConversationContent changes{.systemPrompt = settings_.chatSettings().systemPrompt,
                                 .answer = usableOptions_,
                                 .tree = conversation.tree(),
-                                .draft = workbench_.draft().unsentText().toStdString(),
+                                .draft = chat_.draft().unsentText().toStdString(),
                                 .captures = std::exchange(newCaptures_, {})};
-    changes.answer.constraint = workbench_.constraint();
+    changes.answer.constraint = settings_.constraint();
     const std::set<int> changed = std::exchange(changedIds_, {});
     for (const int id : changes.tree.ids()) {
         if (id >= firstUnsavedId_ || changed.contains(id)) {
             const Turn& turn = changes.turns.emplace_back(conversation.turnWithId(id));
             if (turn.role == Turn::Role::Assistant && !turn.finish) {
-                changedIds_.insert(id);  // it may end in a branch that is no longer shown, of which no signal tells
+                changedIds_.insert(id);  // no signal comes if the answer ends in a branch that is not shown
             }
         }
     }
@@ -237,7 +236,7 @@ void History::closeSession(int session) {
 }
 
 void History::endSession() {
-    isEmptyChatSetUp_ = isEmptyChatSetUp_ && workbench_.conversation().rowCount() == 0;
+    isEmptyChatSetUp_ = isEmptyChatSetUp_ && chat_.conversation().rowCount() == 0;
     save();
     closeSession(session_);
     session_ = ++newestSession_;
@@ -246,15 +245,15 @@ void History::endSession() {
 }
 
 void History::startNew() {
-    workbench_.newChat();
+    chat_.newChat();
 }
 
 void History::open(const QString& name) {
     if (name == openName_) {
         ++newestSession_;
-        workbench_.closeRecording();
+        selection_.closeRecording();
     } else {
-        read([name](ConversationStore&) { return name; }, false);
+        read([name](ConversationStore&) { return name.toStdString(); }, false);
     }
 }
 
@@ -266,15 +265,15 @@ void History::undoDelete() {
     read([](ConversationStore& store) { return store.undoDelete(); }, true);
 }
 
-void History::read(std::function<QString(ConversationStore&)> findName, bool yields) {
+void History::read(std::function<std::string(ConversationStore&)> findName, bool yields) {
     run([this, findName = std::move(findName), yields, current = openName_,
          session = ++newestSession_](ConversationStore& store) -> Ending {
-        const QString name = findName(store);
+        const QString name = QString::fromStdString(findName(store));
         if (name.isEmpty() || name == current) {
             return {};
         }
-        return [this, name, yields, session, opened = store.open(session, name)]() mutable {
-            const bool isInTheWay = !isBlankChat() || workbench_.shownCapture();
+        return [this, name, yields, session, opened = store.open(session, name.toStdString())]() mutable {
+            const bool isInTheWay = !isBlankChat() || selection_.shownCapture();
             if (session != newestSession_ || (yields && isInTheWay)) {
                 closeSession(session);
                 return;
@@ -290,16 +289,16 @@ void History::read(std::function<QString(ConversationStore&)> findName, bool yie
 }
 
 void History::adopt(int session, ConversationContent content) {
-    // They are set aside meanwhile, or a conversation that is only a draft would be taken for the next new one.
+    // The kept settings are set aside meanwhile, or a conversation that is only a draft would take them as a new one.
     auto kept = std::exchange(keptSettings_, nullptr);
     if (isEmptyChatSetUp_ && isBlankChat()) {
         kept = std::make_unique<ConversationContent>(takeChanges());
     }
-    workbench_.replaceConversation(std::exchange(content.tree, {}), std::exchange(content.turns, {}),
-                                   QString::fromStdString(content.draft));
+    chat_.replaceConversation(std::exchange(content.tree, {}), std::exchange(content.turns, {}),
+                              QString::fromStdString(content.draft));
     keptSettings_ = std::move(kept);
     session_ = session;
-    firstUnsavedId_ = workbench_.conversation().tree().nextId();
+    firstUnsavedId_ = chat_.conversation().tree().nextId();
     showSettings(std::move(content));
     saveTimer_.stop();
     run([session](ConversationStore& store) -> Ending {
@@ -310,20 +309,20 @@ void History::adopt(int session, ConversationContent content) {
 
 void History::showSettings(ConversationContent content) {
     std::optional<Constraint> constraint = std::exchange(content.answer.constraint, {});
-    workbench_.replaceSettings({.systemPrompt = std::move(content.systemPrompt), .answer = std::move(content.answer)},
-                               std::move(constraint));
+    settings_.replace({.systemPrompt = std::move(content.systemPrompt), .answer = std::move(content.answer)},
+                      std::move(constraint));
 }
 
 void History::remove(const QString& name) {
-    // Made first, since `name` may be `openName_` itself.
+    // The job is made first, since `name` may be `openName_` itself.
     auto removal = [this, name](ConversationStore& store) -> Ending {
-        store.remove(name);
+        store.remove(name.toStdString());
         return [this] { Q_EMIT lastDeletedChanged(); };  // even if it has the title of the one before
     };
     if (name == openName_) {
         startNew();
     }
-    ++newestSession_;  // it may be on its way in
+    ++newestSession_;  // this drops the conversation if it is being opened
     run(std::move(removal));
 }
 
@@ -331,7 +330,7 @@ void History::exportTo(const QString& name, ExportFormat format, const QString& 
     save();
     run([name, format, session = name == openName_ ? session_ : 0,
          path = pathFromUtf8(file.toStdString())](ConversationStore& store) -> Ending {
-        const std::string bytes = exportConversation(store.read(session, name), format);
+        const std::string bytes = exportConversation(store.read(session, name.toStdString()), format);
         AtomicFile output(path, FileAccess::OwnerOnly);
         output.write(bytes);
         output.commit();

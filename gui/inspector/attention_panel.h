@@ -9,11 +9,14 @@ class QLabel;
 
 namespace kvscope {
 
-class Workbench;
+class Highlights;
+class Inspection;
+class ModelState;
+class Selection;
 
 class AttentionPanel : public QWidget {
 public:
-    explicit AttentionPanel(Workbench& workbench);
+    AttentionPanel(const ModelState& model, const Selection& selection, Inspection& inspection, Highlights& highlights);
 
 protected:
     void showEvent(QShowEvent* event) override;
@@ -21,7 +24,7 @@ protected:
     void resizeEvent(QResizeEvent* event) override;
 
 private:
-    // Each is empty for the mean of all.
+    // Each of these is empty while the mean of all layers or heads is chosen.
     std::optional<int> chosenLayer() const;
     std::optional<int> chosenHead() const;
 
@@ -33,7 +36,10 @@ private:
     void followPointer();
     void chooseRow(int row);
 
-    Workbench& workbench_;
+    const ModelState& model_;
+    const Selection& selection_;
+    Inspection& inspection_;
+    Highlights& highlights_;
     QComboBox* layers_;
     QComboBox* heads_;
     AttentionMap* map_;

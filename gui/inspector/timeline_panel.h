@@ -1,7 +1,7 @@
 // The timeline: plots over the chat's tokens to scrub through, the pause and step buttons, and the export as CSV.
 #pragma once
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "inspector/timeline_series.h"
 
 #include <QWidget>
@@ -12,23 +12,26 @@ class QToolButton;
 
 namespace kvscope {
 
+class AnswerStream;
 class Banner;
+class ConversationModel;
 class Menus;
+class Selection;
+class Steering;
 class TimelinePlot;
-class Workbench;
 
 class TimelinePanel : public QWidget {
     Q_OBJECT
 
 public:
-    TimelinePanel(Workbench& workbench, const Menus& menus);
+    TimelinePanel(Selection& selection, AnswerStream& stream, Steering& steering, const Menus& menus);
 
-    // For the dock's title bar, which takes them over.
+    // The dock's title bar takes ownership of these.
     QLabel* summary() const { return summary_; }
     QWidget* tools() const { return tools_; }
 
 Q_SIGNALS:
-    void exportEnded();  // and the panel says how
+    void exportEnded();  // the panel shows the outcome
 
 protected:
     void showEvent(QShowEvent* event) override;
@@ -36,7 +39,7 @@ protected:
 private:
     void setUpTools();
     void addCommands(const Menus& menus);
-    void followConversation(const Conversation& conversation);
+    void followConversation(const ConversationModel& conversation);
     void refresh();
     void refreshTools();
     void choosePoint(int point);
@@ -46,7 +49,9 @@ private:
     void chooseExportFile();
     void exportTo(const QString& file);
 
-    Workbench& workbench_;
+    Selection& selection_;
+    AnswerStream& stream_;
+    Steering& steering_;
     TimelineSeries series_;
     TimelinePlot* plot_;
     Banner* exported_;

@@ -1,6 +1,6 @@
 #include "library/downloads.h"
 
-#include "background_job.h"
+#include "common/background_job.h"
 #include "hub/hub.h"
 
 #include <QElapsedTimer>
@@ -30,7 +30,7 @@ struct Downloads::Transfer {
     QElapsedTimer sinceSample;
     std::uint64_t sampledBytes = 0;
     std::mutex mutex;
-    Progress reported;  // by the job's thread, under the mutex
+    Progress reported;  // the job's thread writes this under the mutex
     BackgroundJob job;  // last, so that its thread has ended before the rest goes
 };
 
@@ -72,8 +72,8 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
     Transfer* transfer = transferOf(model.source);
     if (transfer == nullptr) {
         transfer = transfers_.insert(transfers_.begin(), std::make_unique<Transfer>())->get();
-        connect(&transfer->job, &BackgroundJob::failed, this, [this, transfer](const QString& message) {
-            transfer->download.failure = message;
+        connect(&transfer->job, &BackgroundJob::failed, this, [this, transfer](const Failure& failure) {
+            transfer->download.failure = failure;
             end(*transfer, State::Failed);
         });
     }

@@ -1,6 +1,7 @@
 // The downloads begun in the library. Each has a thread of its own, so they go on while the user chats.
 #pragma once
 
+#include "error.h"
 #include "library/library.h"
 #include "progress.h"
 
@@ -18,8 +19,8 @@ struct ModelDownload {
     State state = State::Running;
     Progress progress;
     std::uint64_t bytesPerSecond = 0;
-    QString failure;
-    QString adapter;  // that waits for this model as its base
+    Failure failure;
+    QString adapter;  // an adapter that waits for this model as its base
 };
 
 class Downloads : public QObject {
@@ -33,17 +34,17 @@ public:
     std::vector<ModelDownload> all() const;
     const ModelDownload* find(const std::string& source) const;
 
-    // Carries on from whatever the cache holds of it.
+    // Resumes from whatever the cache holds of the model.
     void start(const LibraryEntry& model, const QString& adapter);
     void cancel(const std::string& source);
     void cancelAll();
 
-    // The adapter that waited for this model, if any. It waits no longer.
+    // Returns the adapter that waited for this model, if any, and forgets it.
     QString takeAdapter(const std::string& source);
 
 Q_SIGNALS:
     void changed();  // a few times a second while any is running
-    void ended();    // in any way
+    void ended();    // a download has finished, failed or been cancelled
     void finished(const kvscope::ModelDownload& download);
 
 private:

@@ -1,14 +1,14 @@
 #include "library/library_dialog.h"
 
+#include "common/wording.h"
 #include "library/library_state.h"
 #include "library/library_view.h"
 #include "library/model_details.h"
 #include "library/setup_pages.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/model_state.h"
+#include "widgets/layouts.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QButtonGroup>
 #include <QCoreApplication>
 #include <QKeyEvent>
@@ -31,8 +31,8 @@ bool matches(const LibraryEntry& model, const QString& filter) {
 
 }  // namespace
 
-LibraryDialog::LibraryDialog(Workbench& workbench, Library& library, QWidget* parent)
-    : QDialog(parent), workbench_(workbench), library_(library), list_(new LibraryList(library)),
+LibraryDialog::LibraryDialog(ModelState& modelState, Library& library, QWidget* parent)
+    : QDialog(parent), modelState_(modelState), library_(library), list_(new LibraryList(library)),
       tabs_(new QButtonGroup(this)), pages_(new QStackedWidget),
       baseQuestion_(new Banner("baseQuestion", Banner::Kind::LastingWarning)),
       problem_(new Banner("libraryProblem", Banner::Kind::LastingWarning)),
@@ -40,7 +40,7 @@ LibraryDialog::LibraryDialog(Workbench& workbench, Library& library, QWidget* pa
       hubName_(new QLineEdit), lookUp_(makeButton("lookUp", "Look up")),
       openFolder_(makeButton("libraryOpenFolder", "Open a folder…")),
       openFile_(makeButton("libraryOpenFile", "Open a GGUF file…")), view_(new LibraryView),
-      details_(new ModelDetails(workbench, library)) {
+      details_(new ModelDetails(modelState, library)) {
     setObjectName("library");
     setWindowTitle("Model library");
     list_->setParent(this);
@@ -53,11 +53,7 @@ LibraryDialog::LibraryDialog(Workbench& workbench, Library& library, QWidget* pa
             turnTo(page_);
         }
     }));
-    auto* row = new QHBoxLayout(this);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
-    row->addWidget(makeSidebar());
-    row->addWidget(pages_, 1);
+    makeRow(this, {.margins = {}, .spacing = 0}, {makeSidebar(), {pages_, 1}});
     for (QPushButton* button : findChildren<QPushButton*>()) {
         button->setAutoDefault(false);  // Enter belongs to the field or the list that has the focus
     }
@@ -70,9 +66,7 @@ QWidget* LibraryDialog::makeSidebar() {
     auto* sidebar = new QFrame;
     sidebar->setObjectName("librarySidebar");
     sidebar->setFixedWidth(fontMetrics().horizontalAdvance("On this computer") + 86);
-    auto* column = new QVBoxLayout(sidebar);
-    column->setContentsMargins(10, 14, 10, 14);
-    column->setSpacing(2);
+    auto* column = makeColumn(sidebar, {.margins = {10, 14, 10, 14}, .spacing = 2});
     const auto add = [&](LibraryPage page, const char* name, Glyph glyph, const QString& text) {
         QPushButton* tab = makeButton(name, "  " + text, "tab");
         tab->setIcon(glyphIcon(glyph));
@@ -98,36 +92,21 @@ QWidget* LibraryDialog::makeBrowser() {
     hubName_->setObjectName("hubName");
     hubName_->setAccessibleName("Model id or address");
     hubName_->setPlaceholderText("owner/name, owner/name:Q4_K_M, or its page’s address");
-    auto* header = new QHBoxLayout;
+    auto* header = makeRow(nullptr, {}, {{filter_, 1}, {hubName_, 1}, lookUp_});
     for (QLineEdit* field : {filter_, hubName_}) {
         field->setClearButtonEnabled(true);
         field->installEventFilter(this);
-        header->addWidget(field, 1);
     }
-    header->addWidget(lookUp_);
-    auto* footer = new QHBoxLayout;
-    footer->addWidget(openFolder_);
-    footer->addWidget(openFile_);
-    footer->addStretch(1);
+    auto* footer = makeRow(nullptr, {}, {openFolder_, openFile_, spareRoom});
 
     auto* middle = new QFrame;
     middle->setObjectName("libraryBrowser");
     middle->setMinimumWidth(380);
-    auto* column = new QVBoxLayout(middle);
-    column->setContentsMargins(16, 14, 16, 16);
-    column->setSpacing(10);
-    column->addWidget(baseQuestion_);
-    column->addLayout(header);
-    column->addWidget(problem_);
-    column->addWidget(view_, 1);
-    column->addLayout(footer);
+    makeColumn(middle, {.margins = {16, 14, 16, 16}, .spacing = 10},
+               {baseQuestion_, header, problem_, {view_, 1}, footer});
 
     auto* browser = new QWidget;
-    auto* row = new QHBoxLayout(browser);
-    row->setContentsMargins(0, 0, 0, 0);
-    row->setSpacing(0);
-    row->addWidget(middle, 1);
-    row->addWidget(details_);
+    makeRow(browser, {.margins = {}, .spacing = 0}, {{middle, 1}, details_});
     return browser;
 }
 
@@ -138,10 +117,9 @@ void LibraryDialog::connectBrowser() {
         chosen_[LibraryPage::Hub] =
             model.preferred < model.choices.size() ? model.choices[model.preferred] : LibraryEntry{};
     });
-    connect(&workbench_, &Workbench::modelChanged, this, &LibraryDialog::refresh);
-    connect(&workbench_, &Workbench::activityChanged, this, [this] {
-        if (!adapter_.isEmpty() && workbench_.activity() == Workbench::Activity::Loading &&
-            workbench_.currentChoice().adapter == adapter_) {
+    connect(&modelState_, &ModelState::changed, this, &LibraryDialog::refresh);
+    connect(&modelState_, &ModelState::activityChanged, this, [this] {
+        if (!adapter_.isEmpty() && modelState_.isLoading() && modelState_.currentChoice().adapter == adapter_) {
             accept();  // the download's banner can answer the question too
         }
     });
@@ -166,7 +144,7 @@ void LibraryDialog::connectBrowser() {
     connect(openFile_, &QPushButton::clicked, this, [this, loadPath] { askForGgufFile(this, loadPath); });
     connect(details_, &ModelDetails::loadRequested, this, &LibraryDialog::load);
     connect(details_, &ModelDetails::adapterRequested, this, [this](const QString& source) {
-        workbench_.openAdapter(source);
+        modelState_.openAdapter(source);
         accept();
     });
     connect(details_, &ModelDetails::tokenRequested, this, [this] { turnTo(LibraryPage::Token); });
@@ -275,7 +253,7 @@ void LibraryDialog::refresh() {
     }
     refreshHeader();
     QStringList loaded;
-    if (const auto& model = workbench_.model()) {
+    if (const auto& model = modelState_.summary()) {
         loaded << QString::fromStdString(model->source) << QString::fromStdString(model->adapterSource);
     }
     list_->setItems(itemsOfPage(), page_ == LibraryPage::Disk, loaded);
@@ -339,7 +317,7 @@ void LibraryDialog::enterHubName() {
 
 void LibraryDialog::load(const QString& source) {
     const QString remembered = library_.downloads().takeAdapter(source.toStdString());
-    workbench_.openModel(source, adapter_.isEmpty() ? remembered : adapter_);
+    modelState_.open(source, adapter_.isEmpty() ? remembered : adapter_);
     accept();
 }
 

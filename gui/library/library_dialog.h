@@ -17,15 +17,15 @@ namespace kvscope {
 class Banner;
 class LibraryView;
 class ModelDetails;
-class Workbench;
+class ModelState;
 
 enum class LibraryPage { Disk, Catalogue, Hub, Downloads, Folders, Token };
 
 class LibraryDialog : public QDialog {
 public:
-    LibraryDialog(Workbench& workbench, Library& library, QWidget* parent);
+    LibraryDialog(ModelState& modelState, Library& library, QWidget* parent);
 
-    // On the page where it was left.
+    // Shows the library on the page where it was left.
     void bringUp();
     void showPage(LibraryPage page);
 
@@ -52,13 +52,13 @@ private:
     void enterHubName();
     void load(const QString& source);
 
-    Workbench& workbench_;
+    ModelState& modelState_;
     Library& library_;
     const std::vector<CatalogueEntry> catalogue_ = modelCatalogue();
     LibraryList* list_;
     LibraryPage page_ = LibraryPage::Disk;        // the latest of those that list models
     std::map<LibraryPage, LibraryEntry> chosen_;  // each page's current model
-    QString adapter_;                             // for which a base is being chosen
+    QString adapter_;                             // the adapter for which a base is being chosen
     QString lookedUpName_;
 
     QButtonGroup* tabs_;

@@ -1,12 +1,12 @@
 #include "library/model_details.h"
 
+#include "common/wording.h"
 #include "files.h"
 #include "library/library_state.h"
-#include "widgets.h"
-#include "wording.h"
-#include "workbench.h"
+#include "state/model_state.h"
+#include "widgets/layouts.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QProgressBar>
 #include <QPushButton>
@@ -54,8 +54,8 @@ QString factsOf(const CatalogueEntry& item) {
 
 }  // namespace
 
-ModelDetails::ModelDetails(const Workbench& workbench, Library& library)
-    : workbench_(workbench), library_(library), name_(makeWrappingLabel({}, "heading")),
+ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
+    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading")),
       description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted")), place_(makeWrappingLabel({}, "muted")),
       progressText_(makeWrappingLabel({}, "muted")), progress_(new QProgressBar),
       token_(makeButton("needsToken", "Access token…")), apply_(makeButton("applyToLoaded", "Put on the loaded model")),
@@ -68,20 +68,14 @@ ModelDetails::ModelDetails(const Workbench& workbench, Library& library)
     progress_->setTextVisible(false);
     progress_->setRange(0, progressSteps);
 
-    auto* column = new QVBoxLayout(this);
-    column->setContentsMargins(16, 16, 16, 16);
-    column->setSpacing(8);
-    column->addWidget(makeFacts(), 1);
-    for (QWidget* part :
-         std::initializer_list<QWidget*>{progressText_, progress_, token_, apply_, cancel_, download_, load_}) {
-        column->addWidget(part);
-    }
+    makeColumn(this, {.margins = {16, 16, 16, 16}, .spacing = 8},
+               {{makeFacts(), 1}, progressText_, progress_, token_, apply_, cancel_, download_, load_});
 
     const auto source = [this] { return QString::fromStdString(item_.model.source); };
     connect(token_, &QPushButton::clicked, this, &ModelDetails::tokenRequested);
     connect(apply_, &QPushButton::clicked, this, [this, source] { Q_EMIT adapterRequested(source()); });
     connect(load_, &QPushButton::clicked, this, [this, source] { Q_EMIT loadRequested(source()); });
-    // By value, since each call leads back to setItem.
+    // The values are copied, since each call leads back to setItem.
     connect(cancel_, &QPushButton::clicked, this,
             [this] { library_.downloads().cancel(std::string(item_.model.source)); });
     connect(download_, &QPushButton::clicked, this,
@@ -94,13 +88,8 @@ QWidget* ModelDetails::makeFacts() {
     facts_->setObjectName("detailsFacts");
     place_->setFont(scaledFont(font(), 0.9));
     auto* content = new QWidget;
-    auto* column = new QVBoxLayout(content);
-    column->setContentsMargins(0, 0, 0, 0);
-    column->setSpacing(4);
-    column->addWidget(name_);
-    column->addWidget(facts_);
     description_->setContentsMargins(0, 8, 0, 0);
-    column->addWidget(description_);
+    auto* column = makeColumn(content, {.margins = {}, .spacing = 4}, {name_, facts_, description_});
     access_ = addVerdict(*column, "access");
     support_ = addVerdict(*column, "support");
     fit_ = addVerdict(*column, "fit");
@@ -108,13 +97,7 @@ QWidget* ModelDetails::makeFacts() {
     column->addWidget(place_);
     column->addStretch(1);
 
-    auto* area = new QScrollArea;
-    area->setWidget(content);
-    area->setWidgetResizable(true);
-    area->setFrameShape(QFrame::NoFrame);
-    area->setFocusPolicy(Qt::NoFocus);
-    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-    return area;
+    return makeScrollArea(content);
 }
 
 ModelDetails::VerdictLabels ModelDetails::addVerdict(QBoxLayout& column, const QString& name) {
@@ -155,14 +138,17 @@ void ModelDetails::setItem(const CatalogueEntry& item, const QString& waitingAda
 
     const ModelDownload* download = library_.downloads().find(model.source);
     Verdict access;
+    bool needsToken = false;
     if (download != nullptr && download->state == State::Failed && !isWhole) {
-        access = {"The download failed", Tone::Bad, shortened(download->failure.toStdString(), longestText)};
+        access = {"The download failed", Tone::Bad, shortened(download->failure.message, longestText)};
+        needsToken = download->failure.kind == ErrorKind::NeedsAccessToken;
     } else if (item.gated && !isWhole) {
+        needsToken = true;
         access = {"Gated", Tone::Caution,
                   "Accept its terms on its Hugging Face page, and give KVScope an access token."};
     }
     showVerdict(access_, access);
-    token_->setVisible(asksForAccessToken(access.explanation));
+    token_->setVisible(needsToken);
     showButtons();
 }
 
@@ -187,7 +173,7 @@ void ModelDetails::showButtons() {
     download_->setText(isPartial             ? "Resume the download"
                        : model.sizeBytes > 0 ? "Download " + bytesText(model.sizeBytes)
                                              : "Download");
-    apply_->setVisible(isWhole && isAdapter && isUsable && workbench_.model());
+    apply_->setVisible(isWhole && isAdapter && isUsable && modelState_.summary());
     load_->setVisible(isWhole && !isRunning);
     load_->setEnabled(isUsable);
     const bool isAwaited = download != nullptr && !download->adapter.isEmpty();

@@ -1,13 +1,13 @@
 #include "library/setup_pages.h"
 
+#include "common/wording.h"
 #include "error.h"
 #include "files.h"
 #include "hub/access_token.h"
 #include "library/library_state.h"
-#include "widgets.h"
-#include "wording.h"
+#include "widgets/layouts.h"
+#include "widgets/widgets.h"
 
-#include <QBoxLayout>
 #include <QLabel>
 #include <QLineEdit>
 #include <QPushButton>
@@ -16,28 +16,21 @@
 namespace kvscope {
 namespace {
 
-QVBoxLayout* beginPage(QWidget* page, const QString& title, const QString& introduction) {
+QBoxLayout* beginPage(QWidget* page, const QString& title, const QString& introduction) {
     QLabel* heading = makeLabel(title, "heading");
     heading->setFont(scaledFont(page->font(), 1.2));
     page->setObjectName("setupPage");
-    auto* column = new QVBoxLayout(page);
-    column->setContentsMargins(20, 16, 20, 16);
-    column->setSpacing(10);
-    column->addWidget(heading);
-    column->addWidget(makeWrappingLabel(introduction, "muted"));
-    return column;
+    return makeColumn(page, {.margins = {20, 16, 20, 16}, .spacing = 10},
+                      {heading, makeWrappingLabel(introduction, "muted")});
 }
 
 class FoldersPage : public QFrame {
 public:
     explicit FoldersPage(Library& library) : library_(library) {
-        QVBoxLayout* column = beginPage(this, "Folders",
-                                        "The library lists the models in these folders and below them. Removing a "
-                                        "folder from the list leaves its files as they are.");
+        QBoxLayout* column = beginPage(this, "Folders",
+                                       "The library lists the models in these folders and below them. Removing a "
+                                       "folder from the list leaves its files as they are.");
         list_->setObjectName("folderList");
-        list_->setWidgetResizable(true);
-        list_->setFrameShape(QFrame::NoFrame);
-        list_->setFocusPolicy(Qt::NoFocus);
         QPushButton* add = makeButton("addFolder", "Add a folder…", "primary");
         column->addWidget(list_, 1);
         column->addWidget(add, 0, Qt::AlignRight);
@@ -56,8 +49,7 @@ private:
         shown_ = library_.folders();
         auto* cards = new QFrame;
         cards->setObjectName("folderCards");
-        auto* column = new QVBoxLayout(cards);
-        column->setContentsMargins(0, 0, 0, 0);
+        auto* column = makeColumn(cards, {.margins = {}});
         for (const LibraryFolder& folder : shown_) {
             column->addWidget(makeCard(folder));
         }
@@ -88,14 +80,14 @@ private:
     }
 
     Library& library_;
-    QScrollArea* list_ = new QScrollArea;
+    QScrollArea* list_ = makeScrollArea(new QWidget);
     std::vector<LibraryFolder> shown_;
 };
 
 class TokenPage : public QFrame {
 public:
     explicit TokenPage(std::function<void()> onSaved) : onSaved_(std::move(onSaved)) {
-        QVBoxLayout* column = beginPage(
+        QBoxLayout* column = beginPage(
             this, "Access token",
             "Gated and private models need a Hugging Face token. Accept the model’s terms on its page, make a read "
             "token at huggingface.co/settings/tokens, and paste it here.\n\nIt is saved where Hugging Face’s "
@@ -109,13 +101,8 @@ public:
         remove_->setEnabled(false);
         setFocusProxy(field_);
 
-        auto* row = new QHBoxLayout;
         field_->setFixedWidth(fontMetrics().horizontalAdvance("m") * 32);
-        row->addWidget(field_);
-        row->addWidget(save_);
-        row->addWidget(remove_);
-        row->addStretch(1);
-        column->addLayout(row);
+        column->addLayout(makeRow(nullptr, {}, {field_, save_, remove_, spareRoom}));
         column->addWidget(state_);
         column->addWidget(failure_);
         column->addStretch(1);
@@ -128,7 +115,8 @@ public:
             field_->setText({});  // which, unlike `clear`, cannot be undone
         });
         connect(remove_, &QPushButton::clicked, this, [this] { change(removeAccessToken); });
-        connect(&job_, &BackgroundJob::failed, failure_, &Banner::setMessage);
+        connect(&job_, &BackgroundJob::failed, this,
+                [this](const Failure& failure) { failure_->setMessage(messageOf(failure)); });
     }
 
 protected:
@@ -142,7 +130,7 @@ private:
     struct TokenState {
         QString text;
         bool isSaved = false;
-        QString failure;  // of reading it
+        QString failure;  // why the token could not be read
     };
 
     static TokenState readState() {

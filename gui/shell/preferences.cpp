@@ -5,6 +5,7 @@
 
 #include <QSettings>
 
+#include <algorithm>
 #include <array>
 
 namespace kvscope {
@@ -13,25 +14,16 @@ namespace {
 // In the order of ThemeChoice.
 constexpr std::array storedThemes = {"system", "light", "dark"};
 
-constexpr auto storedEngineFields = std::to_array<std::pair<const char*, QString EngineText::*>>({
-    {"model/lora", &EngineText::adapter},
-    {"model/device", &EngineText::device},
-    {"model/split", &EngineText::split},
-    {"model/threads", &EngineText::threads},
-    {"model/ctx", &EngineText::contextTokens},
-    {"model/chunk", &EngineText::chunkTokens},
-    {"model/parallel", &EngineText::parallel},
-    {"model/cache-tokens", &EngineText::cacheTokens},
-    {"model/cache", &EngineText::cache},
-    {"model/on-full", &EngineText::onFull},
-    {"model/chat-template", &EngineText::templateFile},
-});
-
 bool isFromNewerVersion(const QSettings& settings) {
     return settings.value("version").toInt() > preferencesVersion;
 }
 
 }  // namespace
+
+std::optional<ThemeChoice> themeNamed(std::string_view name) {
+    const auto index = std::ranges::find(storedThemes, name) - storedThemes.begin();
+    return index < std::ssize(storedThemes) ? std::optional(static_cast<ThemeChoice>(index)) : std::nullopt;
+}
 
 QString Preferences::standardFile() {
     return QSettings(QSettings::IniFormat, QSettings::UserScope, "kvscope", "kvscope").fileName();
@@ -65,8 +57,7 @@ void Preferences::write(const QVariantMap& values) const {
 }
 
 ThemeChoice Preferences::theme() const {
-    const QStringList names(storedThemes.begin(), storedThemes.end());
-    return static_cast<ThemeChoice>(std::max<qsizetype>(0, names.indexOf(read()["window/theme"].toString())));
+    return themeNamed(read()["window/theme"].toString().toStdString()).value_or(ThemeChoice::System);
 }
 
 void Preferences::setTheme(ThemeChoice choice) const {
@@ -89,26 +80,29 @@ LastModel Preferences::lastModel() const {
     const QVariantMap values = read();
     LastModel model{.source = values["model/source"].toString(),
                     .loadsAtStart = values["model/loads-at-start"].toString() == "true"};
-    for (const auto& [key, field] : storedEngineFields) {
-        model.engine.*field = values[key].toString();
+    OptionText text;
+    for (const Option& option : optionTable()) {
+        if (option.settingsKey.starts_with("model/")) {
+            addOptionText(text, option, values[option.settingsKey.c_str()].toString().toStdString());
+        }
     }
-    model.engine.templateVariables = values["model/template-vars"].toString().split('\n', Qt::SkipEmptyParts);
     try {
-        parseOptions(model.engine);
+        model.engine = parseOptions(text).engine;
     } catch (const Error& error) {
         logWarning(fmt::format("The engine settings in {} are ignored. {}", file_.toStdString(), error.what()));
-        return {.source = model.source, .engine = {.adapter = model.engine.adapter}};
+        std::erase_if(text, [](const auto& entry) { return entry.first != "lora"; });
+        return {.source = model.source, .engine = parseOptions(text).engine};
     }
     return model;
 }
 
-// Every key is written, or another copy's would be left among them.
+// Every key is written, so that no value from another process's last model is left among them.
 void Preferences::setLastModel(const LastModel& model) const {
-    QVariantMap values{{"model/source", model.source},
-                       {"model/loads-at-start", model.loadsAtStart},
-                       {"model/template-vars", model.engine.templateVariables.join('\n')}};
-    for (const auto& [key, field] : storedEngineFields) {
-        values[key] = model.engine.*field;
+    QVariantMap values{{"model/source", model.source}, {"model/loads-at-start", model.loadsAtStart}};
+    for (const Option& option : optionTable()) {
+        if (option.settingsKey.starts_with("model/")) {
+            values[option.settingsKey.c_str()] = QString::fromStdString(textOf(option, {.engine = model.engine}));
+        }
     }
     write(values);
 }
@@ -118,11 +112,11 @@ void Preferences::setLoadsAtStart(bool loads) const {
 }
 
 QString Preferences::cublasFolder() const {
-    return read()["gpu/cublas"].toString();
+    return read()[optionWithFlag("cublas").settingsKey.c_str()].toString();
 }
 
 void Preferences::setCublasFolder(const QString& folder) const {
-    write({{"gpu/cublas", folder}});
+    write({{optionWithFlag("cublas").settingsKey.c_str(), folder}});
 }
 
 bool Preferences::wantsDeviceAdvice() const {

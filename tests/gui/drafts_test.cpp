@@ -1,7 +1,6 @@
 // The text of a conversation that is in none of its messages: its draft, and the captures of its faults.
 #include "capture/capture_file.h"
 #include "capture/fault_captures.h"
-#include "history/conversation_export.h"
 #include "history_driver.h"
 
 #include <QProcess>
@@ -138,11 +137,6 @@ private Q_SLOTS:
         QVERIFY(user.listed().contains("Soon"));
     }
 
-    void aDraftAloneCanBeExported() {
-        QCOMPARE(exportConversation({.content = {.draft = "Idea"}}, ExportFormat::Markdown),
-                 "# Idea\n\n## You\n\nIdea\n");
-    }
-
     void aSignalQuitsAsTheMenuDoes_data() {
         QTest::addColumn<int>("signal");
         QTest::newRow("SIGTERM") << SIGTERM;
@@ -212,7 +206,7 @@ private Q_SLOTS:
         {
             FaultyChat user(home);
             for (const char* question : {"my secret picture", "another picture"}) {
-                user.workbench.newChat();
+                user.state.chat.newChat();
                 const fs::path file = user.fail(question);
                 const std::string time = listFaultCaptures(file.parent_path()).back().time;
                 captures.push_back(file.parent_path() / ("fault-" + time + '-' + question[0] + ".kvcap"));

@@ -1,7 +1,7 @@
-// Branches, saved conversations and their list, through the real window; and the file's format.
+// Branches, saved conversations and their list, through the real window.
+#include "chat/conversation_export.h"
+#include "chat/conversation_file.h"
 #include "chat/request_body.h"
-#include "history/conversation_export.h"
-#include "history/conversation_file.h"
 #include "history_driver.h"
 #include "protocol/message.h"
 
@@ -20,40 +20,17 @@ std::vector<Message> exportedMessages(const std::filesystem::path& file) {
     return std::get<std::vector<Message>>(readRequestFile(file).prompt);
 }
 
-std::string replaced(std::string text, const std::string& old, const std::string& by) {
-    return text.replace(text.find(old), old.size(), by);
-}
-
-SavedConversation parsed(std::string bytes) {
-    return readConversation(std::move(bytes), "chat.json", ReadDepth::Tokens);
-}
-
-std::string encoded(const SavedConversation& saved) {
-    ConversationEncoder encoder;
-    encoder.update(saved.content);
-    return encoder.encode(saved.heading);
-}
-
-std::vector<TokenId> idsOf(const Turn& answer) {
-    std::vector<TokenId> ids;
-    ids.reserve(answer.tokens.size());
-    for (const AnswerToken& token : answer.tokens) {
-        ids.push_back(token.record->generated->chosen.id);
-    }
-    return ids;
-}
-
 // Streams an answer that never ends, a token every 10 ms, and prints how many it has shown.
 int streamUntilKilled(const fs::path& home) {
     Keeper user(home);
     if (!user.load()) {
         return 1;
     }
-    user.workbench.send("Go on for ever");
-    user.workbench.bridge().abandon();
+    user.backend.takeOver();
+    user.state.chat.send("Go on for ever");
     for (int step = 0;; ++step) {
         const StepRecord record{.position = step, .generated = GeneratedToken{.step = step, .text = "word "}};
-        Q_EMIT user.workbench.bridge().stepped({std::make_shared<const StepRecord>(record)});
+        user.deliver(std::make_shared<const StepRecord>(record));
         std::printf("%d\n", step + 1);
         if (std::fflush(stdout) != 0) {
             return 1;
@@ -75,27 +52,27 @@ private Q_SLOTS:
         QVERIFY(user.load() && user.ask("One") && user.ask("Two"));
         const Texts first = user.texts();
 
-        user.workbench.setChatSettings({.answer = {.sampling = {.seed = 2}, .maxTokens = 9, .ignoreEos = true}});
-        user.workbench.regenerateTurn(1);
+        user.state.settings.setChatSettings({.answer = {.sampling = {.seed = 2}, .maxTokens = 9, .ignoreEos = true}});
+        user.state.chat.regenerateTurn(1);
         QVERIFY(user.settle() && user.turns().size() == 2 && user.ask("Three"));
         const Texts second = user.texts();
         QVERIFY(user.place(1) == (BranchPlace{1, 2}) && second[1] != first[1]);
 
-        user.workbench.editMessage(1, "Mine");
+        user.state.chat.editMessage(1, "Mine");
         QCOMPARE(user.texts(), (Texts{"One", "Mine"}));
         QVERIFY(user.turns()[1].isEdited && user.turns()[1].tokens.empty());
-        user.workbench.switchBranch(1, -2);
+        user.state.chat.switchBranch(1, -2);
         QCOMPARE(user.texts(), first);
-        user.workbench.selectToken(TokenRef{3, 2});
-        user.workbench.switchBranch(1, 1);
+        user.state.selection.selectToken(TokenRef{3, 2});
+        user.state.chat.switchBranch(1, 1);
         QCOMPARE(user.texts(), second);
-        QVERIFY(!user.workbench.selectedToken());
+        QVERIFY(!user.state.selection.selectedToken());
 
-        user.workbench.editMessage(0, "Uno");
+        user.state.chat.editMessage(0, "Uno");
         QVERIFY(user.settle() && user.texts().size() == 2 && user.turns()[1].tokens.size() == 9);
-        user.workbench.switchBranch(0, 1);
+        user.state.chat.switchBranch(0, 1);
         QCOMPARE(user.turns()[0].text, "Uno");
-        user.workbench.switchBranch(0, -1);
+        user.state.chat.switchBranch(0, -1);
         QCOMPARE(user.texts(), second);
         VERIFY_CONTAINS(user.chatText(), "Three");
     }
@@ -104,14 +81,14 @@ private Q_SLOTS:
         Keeper user;
         QVERIFY(user.load() && user.ask("One") && user.ask("Two"));
         const Texts before = user.texts();
+        user.backend.takeOver();
         user.click("regenerate");
-        user.workbench.bridge().abandon();  // the worker's word on a Stop before the first token:
-        Q_EMIT user.workbench.bridge().answered({.finish = Finish::Cancelled});
+        user.deliver(Answer{.finish = Finish::Cancelled});  // as after a Stop before the first token
         QCOMPARE(user.texts(), before);
         QCOMPARE(user.place(3).count, 1);
 
         user.set("seed", "many");
-        user.workbench.editMessage(0, "Refused");
+        user.state.chat.editMessage(0, "Refused");
         QCOMPARE(user.texts(), before);
         QCOMPARE(user.place(0).count, 1);
         QCOMPARE(user.composer()->toPlainText(), "Refused");
@@ -119,12 +96,12 @@ private Q_SLOTS:
 
     void aKeptCandidatesRivalsBecomeItsSiblings() {
         Keeper user;
-        user.workbench.setAnswerCount(3);
+        user.state.settings.setAnswerCount(3);
         QVERIFY(user.load() && user.ask("One"));
         const Texts all = user.texts();
         user.click("keep2");
         QVERIFY(user.place(1) == (BranchPlace{1, 3}));
-        user.workbench.switchBranch(1, 1);
+        user.state.chat.switchBranch(1, 1);
         QCOMPARE(user.texts(), (Texts{"One", all[3]}));
     }
 
@@ -142,12 +119,12 @@ private Q_SLOTS:
             QTest::keyClicks(user.find<QPlainTextEdit>("systemPrompt"), "Be brief.");
             QVERIFY(user.ask("One") && user.ask("Two"));
             before = user.turns();
-            user.workbench.editMessage(1, "Mine");
-            user.workbench.switchBranch(1, -1);
+            user.state.chat.editMessage(1, "Mine");
+            user.state.chat.switchBranch(1, -1);
             QVERIFY(user.history.saveAndWait());
             const Home untouched;
             fs::copy(home.path(), untouched.path(), fs::copy_options::recursive);
-            user.workbench.continueAnswer(3);
+            user.state.steering.continueAnswer(3);
             QVERIFY(user.settle() && user.history.saveAndWait());
             continued = idsOf(user.turns()[3]);
             fs::copy(untouched.path(), home.path(), fs::copy_options::recursive | fs::copy_options::overwrite_existing);
@@ -175,13 +152,13 @@ private Q_SLOTS:
         for (int position = 0; position < answer.prompts[0]->size(); ++position) {
             QVERIFY(answer.prompts[0]->at(position) == before[3].prompts[0]->at(position));
         }
-        user.workbench.selectToken(TokenRef{3, 1});
+        user.state.selection.selectToken(TokenRef{3, 1});
         for (QDockWidget* dock : user.window.findChildren<QDockWidget*>()) {
             user.window.docks().bringForward(dock->objectName());
             QVERIFY(!dock->grab().isNull());  // each panel copes with a record that has no layers
         }
         QVERIFY(user.open(fixtureModel("llama")));
-        user.workbench.continueAnswer(3);
+        user.state.steering.continueAnswer(3);
         QVERIFY(user.settle() && continued.size() > before[3].tokens.size());
         QCOMPARE(idsOf(user.turns()[3]), continued);
     }
@@ -208,12 +185,12 @@ private Q_SLOTS:
         QVERIFY(user.ask("Short") && user.rest() && user.pick("Cities"));
         QCOMPARE(user.find<QLineEdit>("maxTokens")->text(), "64");
         QCOMPARE(user.find<QPlainTextEdit>("regexText")->toPlainText(), "[A-Z].*");
-        QCOMPARE(user.workbench.constraint()->text, "[A-Z].*");
+        QCOMPARE(user.state.settings.constraint()->text, "[A-Z].*");
         QVERIFY(user.list->hasFocus());
         user.click("newConversation");
-        QVERIFY(user.turns().empty() && user.workbench.chatSettings().systemPrompt == "Be brief.");
+        QVERIFY(user.turns().empty() && user.state.settings.chatSettings().systemPrompt == "Be brief.");
         QVERIFY(user.pick("Short"));
-        QVERIFY(!user.workbench.constraint() && user.workbench.chatSettings().systemPrompt.empty());
+        QVERIFY(!user.state.settings.constraint() && user.state.settings.chatSettings().systemPrompt.empty());
         user.set("topK", "many");
         QVERIFY(user.pick("Cities") && user.pick("Short"));
         QVERIFY(user.find<QLineEdit>("maxTokens")->text() == "3" && user.find<QLineEdit>("topK")->text().isEmpty());
@@ -236,22 +213,20 @@ private Q_SLOTS:
         QVERIFY(prompt->toPlainText() == "Be brief." && schema->toPlainText() == "{}");
         user.click("newConversation");
         QVERIFY(prompt->toPlainText() == "Rhyme." && user.find<QLineEdit>("topK")->text() == "7");
-        QCOMPARE(user.workbench.constraint().value().text, "{}");
+        QCOMPARE(user.state.settings.constraint().value().text, "{}");
         QVERIFY(user.rest() && bytesOf(cities) == firstVersion());
         QTest::keySequence(prompt, QKeySequence::Undo);
-        QCOMPARE(user.workbench.chatSettings().systemPrompt, "Be brief.");
+        QCOMPARE(user.state.settings.chatSettings().systemPrompt, "Be brief.");
     }
 
     void aFailureInMidAnswerKeepsWhatWasWritten() {
         const Home home;
         Keeper user(home.path());
         QVERIFY(user.load());
-        user.workbench.send("Go on");
-        EngineBridge& bridge = user.workbench.bridge();
-        bridge.abandon();
-        Q_EMIT bridge.stepped(
-            {std::make_shared<const StepRecord>(StepRecord{.generated = GeneratedToken{.text = "So far"}})});
-        Q_EMIT bridge.failed("Out of memory.");
+        user.backend.takeOver();
+        user.state.chat.send("Go on");
+        user.deliver(std::make_shared<const StepRecord>(StepRecord{.generated = GeneratedToken{.text = "So far"}}));
+        user.deliver(RequestEnded{Failure{.message = "Out of memory."}});
         QCOMPARE(user.texts(), (Texts{"Go on", "So far"}));
         VERIFY_CONTAINS(user.chatText(), "Out of memory.");
         QVERIFY(user.settle() && user.history.saveAndWait());
@@ -286,36 +261,16 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(file), damaged);
     }
 
-    void endingsOfALaterVersionAreReadAsPlainOnes() {
-        const std::string kind = '"' + std::string(nameOf(FaultKind::NonFinite)) + '"';
-        const std::string later = replaced(replaced(firstVersion(), kind, "\"new\""), "\"interrupted\"", "\"new\"");
-        const std::vector<Turn> turns = parsed(later).content.turns;
-        QVERIFY(turns[3].finish == Finish::Cancelled && turns[6].finish == Finish::Error && !turns[6].fault);
-        VERIFY_CONTAINS(turns[6].error.value(), parsed(firstVersion()).content.turns[6].fault->message);
-    }
-
-    void shiftedPromptsMakeNoEndlessChain() {
-        const auto promptOf = [](int start, TokenId rest, const SharedPromptLayout& before) {
-            PromptLayout whole{.ownTokens = std::vector(100, PromptToken{.id = rest})};
-            std::fill_n(whole.ownTokens.begin(), start, PromptToken{.id = 0});
-            return std::make_shared<const PromptLayout>(sharingWith(std::move(whole), before));
-        };
-        const SharedPromptLayout first = promptOf(30, 1, nullptr);
-        const SharedPromptLayout third = promptOf(30, 3, promptOf(30, 2, first));
-        QVERIFY(third->base == first && third->at(29).id == 0 && third->at(30).id == 3);
-        QVERIFY(!promptOf(1, 4, third)->base);
-    }
-
     void aFileChangedByHandBetweenSavesIsNotOverwritten() {
         const Home home;
         const fs::path file = home.put("cities.json", firstVersion());
         Keeper user(home.path());
         QVERIFY(user.pick("Cities"));
-        user.workbench.editMessage(1, "Mine");
+        user.state.chat.editMessage(1, "Mine");
         QVERIFY(user.history.saveAndWait());
         const std::string byHand = replaced(bytesOf(file), "Mine", "By hand");
         home.put("cities.json", byHand);
-        user.workbench.editMessage(1, "Mine again");
+        user.state.chat.editMessage(1, "Mine again");
         QVERIFY(user.history.saveAndWait() && bytesOf(file) == byHand && home.files().size() == 2);
     }
 
@@ -326,7 +281,7 @@ private Q_SLOTS:
         QVERIFY(user.load() && user.startEndlessAnswer("Endless"));
         std::string text;
         connect(
-            &user.workbench, &Workbench::conversationEnding, this, [&] { text += user.turns().back().text; },
+            &user.state.chat, &ChatState::conversationEnding, this, [&] { text += user.turns().back().text; },
             Qt::SingleShotConnection);
         QVERIFY(user.pick("Cities") && user.settle());
         QCOMPARE(user.turns().at(0).text, "Name a city.");
@@ -417,14 +372,14 @@ private Q_SLOTS:
         Keeper second(home.path());
         QVERIFY(second.pick("Cities"));
         VERIFY_CONTAINS(second.banner("historyNote"), "open in another");
-        second.workbench.switchBranch(1, 1);
+        second.state.chat.switchBranch(1, 1);
         QVERIFY(second.rest() && home.files().size() == 1);
         second.history.exportTo("cities.json", ExportFormat::Messages, pathText(home.path() / "out.json"));
         QVERIFY(second.rest());
         QCOMPARE(exportedMessages(home.path() / "out.json").back().content, "Quito.");
 
         const auto writeInFirst = [&] {
-            first.workbench.editMessage(1, "By the first");
+            first.state.chat.editMessage(1, "By the first");
             return first.history.saveAndWait();
         };
         if (firstHasLeft) {
@@ -432,7 +387,7 @@ private Q_SLOTS:
             first.click("newConversation");
             QVERIFY(first.rest());
         }
-        second.workbench.editMessage(1, "By the second");
+        second.state.chat.editMessage(1, "By the second");
         QVERIFY(second.rest() && (firstHasLeft || writeInFirst()));
         VERIFY_CONTAINS(second.banner("historyNote"), "Cities (copy)");
         QCOMPARE(home.files().size(), 2U);
@@ -491,7 +446,7 @@ private Q_SLOTS:
         home.put("cities.json", firstVersion());
         Keeper user(home.path());
         QVERIFY(user.pick("Cities"));
-        user.workbench.editMessage(1, "```c\nint cut");
+        user.state.chat.editMessage(1, "```c\nint cut");
         user.chooseFromMenu("exportMessages");
         QVERIFY(user.chooseFile(home.path() / "out.json") && user.rest());
         QVERIFY(
@@ -502,77 +457,6 @@ private Q_SLOTS:
         QCOMPARE(bytesOf(home.path() / "out.md"),
                  "# Cities\n\n## System prompt\n\nBe brief.\n\n## You\n\nName a city.\n\n"
                  "## owner/model + owner/adapter (edited)\n\n```c\nint cut\n```\n");
-    }
-
-    void anExportKeepsTheUsersTextFromBeingReadAsMarkdown() {
-        const std::string markdown =
-            exportConversation(parsed(replaced(firstVersion(), "Name a city.", "2*3*4 <b>")), ExportFormat::Markdown);
-        VERIFY_CONTAINS(markdown, "## You\n\n```\n2*3*4 <b>\n```\n");
-    }
-
-    void versionOneIsReadAndWrittenAsReleased() {
-        const SavedConversation saved = parsed(firstVersion());
-        const ConversationContent& content = saved.content;
-        QCOMPARE(saved.heading.updated.toMSecsSinceEpoch(), 1'772'357'472'500);
-        QVERIFY(content.answer.sampling.seed == UINT64_MAX && content.answer.sampling.topP == 0.9F);
-        QCOMPARE(content.tree.pathThrough(BranchTree::root), (std::vector{1, 2, 3, 4}));
-        const Turn& answer = content.turns[1];
-        QCOMPARE(idsOf(answer), (std::vector<TokenId>{901, 198, 185, 17, 2}));
-        QCOMPARE(answer.tokens[2].record->generated->text, "ö");
-        QCOMPARE(answer.tokens[1].record->generated->chosen.probability, 0.875F);
-        QVERIFY(answer.tokens[3].record->generated->isForced && answer.firstStep->cachedTokens == 2);
-        const PromptLayout& prompt = *content.turns[3].prompts.at(0);
-        QVERIFY(prompt.at(4) == (PromptToken{555, " city", 0, 6, 11}) && prompt.at(10).message == 2);
-        QVERIFY(content.turns[3].isInterrupted && content.turns[4].isEdited && content.turns[5].isPlain);
-        QVERIFY(content.turns[6].fault->kind == FaultKind::NonFinite);
-        QCOMPARE(encoded(saved), firstVersion());
-    }
-
-    void aBrokenFileIsRefusedWithItsCause_data() {
-        QTest::addColumn<QString>("old");
-        QTest::addColumn<QString>("by");
-        QTest::addColumn<QString>("cause");
-        const auto add = [](const char* old, const char* by, const char* cause) {
-            QTest::newRow(cause) << old << by << cause;
-        };
-        add("kvscope-conversation", "kvcap", "format is");
-        add("2026-03-01T09:31:12.500Z", "soon", "updated is");
-        add(R"("top_p":0.9)", R"("top_p":9)", "top_p is 9");
-        add(R"("id":3,"parent":2)", R"("id":3,"parent":4)", "messages[2]: parent is 4");
-        add(R"("id":3,"parent":2)", R"("id":2,"parent":2)", "messages[2]: id is 2");
-        add(R"("id":3,"parent":2)", R"("id":3,"parent":1)", "messages[2]: role is");
-        add(R"("id":8,"parent":7)", R"("id":8,"parent":1)", "an answer to this question");
-        add(R"("shown":[1,2])", R"("shown":[5])", "shown is");
-        add("[901,198,185,17,2]", "[901]", "tokens: ids is");
-        add("[0.0625]", "[6.25]", "tokens: probs is");
-        add(R"("prompts":[2])", R"("prompts":[3])", "messages[3]: prompts is");
-        add(R"("base":1)", R"("base":2)", "base is 2");
-        add(R"("shared_tokens":7)", R"("shared_tokens":8)", "shared_tokens is 8");
-    }
-
-    void aBrokenFileIsRefusedWithItsCause() {
-        QFETCH(QString, old);
-        QFETCH(QString, by);
-        QFETCH(QString, cause);
-        const std::string error =
-            errorOf([&] { parsed(replaced(firstVersion(), old.toStdString(), by.toStdString())); });
-        VERIFY_CONTAINS(error, "chat.json");
-        VERIFY_CONTAINS(error, cause.toStdString());
-    }
-
-    void textThatWasChangedByHandOutweighsItsTokens() {
-        const std::vector<Turn> turns = parsed(replaced(firstVersion(), "Malmö.", "Ur")).content.turns;
-        QVERIFY(turns[1].text == "Ur" && turns[1].isEdited && turns[1].tokens.empty() && turns[1].prompts.empty());
-        QVERIFY(turns[3].tokens.size() == 1 && turns[3].prompts.empty());
-    }
-
-    void pastTheLimitsTheOldestTokensGoAndNoText() {
-        SavedConversation saved = parsed(firstVersion());
-        Turn& oldest = saved.content.turns[1];
-        oldest.tokens.resize(340'000, oldest.tokens.back());
-        const std::vector<Turn> turns = parsed(encoded(saved)).content.turns;
-        QVERIFY(turns[1].text == "Malmö." && turns[1].tokens.empty() && turns[1].prompts.empty());
-        QVERIFY(turns[3].tokens.size() == 1 && turns[3].prompts.at(0)->size() == 13);
     }
 };
 

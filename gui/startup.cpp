@@ -1,0 +1,116 @@
+#include "startup.h"
+
+#include "common/wording.h"
+#include "files.h"
+#include "hub/hub.h"
+#include "main_window.h"
+#include "widgets/widgets.h"
+
+#include <QFileInfo>
+#include <QPushButton>
+
+namespace kvscope {
+namespace {
+
+QString reasonToWaitFor(const LastModel& last, bool followsCrash) {
+    if (followsCrash) {
+        return "the last run ended unexpectedly";
+    }
+    for (const QString& source : {last.source, QString::fromStdString(last.engine.adapter)}) {
+        if (!source.isEmpty() && !isOnThisComputer(source.toStdString())) {  // a start must not begin a download
+            return "its files are no longer on this computer";
+        }
+    }
+    return last.loadsAtStart ? "" : "it did not finish loading the last time";
+}
+
+void rememberChanges(MainWindow& window, const Preferences& preferences) {
+    QObject::connect(&window, &MainWindow::themeChosen, &window,
+                     [preferences] { preferences.setTheme(themeChoice()); });
+    QObject::connect(&window, &MainWindow::closing, &window,
+                     [&window, preferences] { preferences.setWindow(window.saveGeometry(), window.docks().save()); });
+    ModelState& model = window.state().model;
+    QObject::connect(&model, &ModelState::replaced, &window, [&model, preferences] {
+        if (!model.summary()) {
+            return;
+        }
+        EngineOptions engine = model.engineOptionsFor({});
+        engine.adapter = model.summary()->adapterSource;
+        if (std::filesystem::path& file = engine.chatTemplate.file; !file.empty()) {
+            file = QFileInfo(file).filesystemAbsoluteFilePath();
+        }
+        preferences.setLastModel({QString::fromStdString(model.summary()->source), engine, true});
+    });
+    QObject::connect(&model, &ModelState::engineOptionsChanged, &window, [&model, preferences] {
+        const std::filesystem::path folder = model.engineOptionsFor({}).cublasFolder;
+        preferences.setCublasFolder(folder.empty() ? QString() : QFileInfo(folder).absoluteFilePath());
+    });
+}
+
+void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
+    Banner* advice = &window.deviceAdvice();
+    QObject::connect(advice->addButton("stopDeviceAdvice", "Don’t show again"), &QPushButton::clicked, advice,
+                     [advice, preferences] {
+                         preferences.stopDeviceAdvice();
+                         advice->setMessage({});
+                     });
+    QObject::connect(&window.state().model, &ModelState::changed, advice, [&window, advice, preferences] {
+        const auto& model = window.state().model.summary();
+        // Someone who has named a folder must hear that it does not work.
+        const bool isWanted =
+            model && !model->deviceAdvice.empty() &&
+            (preferences.wantsDeviceAdvice() || !window.state().model.engineOptionsFor({}).cublasFolder.empty());
+        advice->setMessage(
+            isWanted ? QString::fromStdString(model->deviceAdvice) + " Settings has a field for its folder." : "");
+    });
+}
+
+void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString& reason) {
+    ModelState& model = window.state().model;
+    Banner* offer = &window.news();
+    QObject::connect(offer->addButton("loadLastModel", "Load it"), &QPushButton::clicked, &model,
+                     [&model, choice] { model.open(choice.source, choice.adapter); });
+    QObject::connect(&model, &ModelState::activityChanged, offer, [offer] { offer->setMessage({}); });
+    offer->setMessage(shortModelName(choice.source.toStdString()) + " was not loaded again, since " + reason + '.');
+}
+
+}  // namespace
+
+StartPlan planStart(const StartRequest& request, const Preferences& preferences) {
+    const EngineOptions given = parseOptions(request.engine).engine;
+    const bool namesSomething = !request.model.isEmpty() || !given.adapter.empty() || request.hasCapture;
+    const LastModel last = namesSomething ? LastModel() : preferences.lastModel();
+    EngineOptions remembered = last.source.isEmpty() ? EngineOptions() : last.engine;
+    remembered.cublasFolder = pathFromUtf8(preferences.cublasFolder().toStdString());
+    if (request.engine.contains("device") || request.engine.contains("split")) {
+        remembered.device = given.device;  // either flag could contradict the other's remembered value
+        remembered.split = given.split;
+    }
+    const EngineOptions engine = parseOptions(request.engine, {.engine = remembered}).engine;
+    if (last.source.isEmpty()) {
+        return {.model = request.model, .engine = engine};
+    }
+    return {.model = last.source,
+            .engine = engine,
+            .isLastModel = true,
+            .reasonToWait = reasonToWaitFor(last, request.followsCrash)};
+}
+
+void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences) {
+    window.restoreGeometry(preferences.geometry());
+    window.docks().restore(preferences.layout());
+    rememberChanges(window, preferences);
+    showDeviceAdvice(window, preferences);
+
+    if (plan.isLastModel && plan.reasonToWait.isEmpty()) {
+        preferences.setLoadsAtStart(false);  // until it has loaded: it may fail, hang or take the program down
+    }
+    const ModelChoice choice{plan.model, QString::fromStdString(plan.engine.adapter)};
+    if (!plan.reasonToWait.isEmpty()) {
+        offerLastModel(window, choice, plan.reasonToWait);
+    } else if (!choice.source.isEmpty() || !choice.adapter.isEmpty()) {
+        window.state().model.open(choice.source, choice.adapter);
+    }
+}
+
+}  // namespace kvscope
