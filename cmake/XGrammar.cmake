@@ -1,4 +1,4 @@
-# Defines the target XGrammar::XGrammar, if there is a copy that packaging/xgrammar has built.
+# Defines the target XGrammar::XGrammar from the copy that packaging/xgrammar has built.
 
 set(KVSCOPE_XGRAMMAR "" CACHE PATH "Where packaging/xgrammar was installed; by default, the cache of ./dev")
 
@@ -13,18 +13,16 @@ block()
         set(folder ${PROJECT_SOURCE_DIR}/.cache/kvscope/xgrammar)
     endif()
 
-    # The cached copy is for this machine.
-    if(EXISTS ${folder}/lib/libxgrammar.a AND (KVSCOPE_XGRAMMAR OR NOT CMAKE_CROSSCOMPILING))
-        message(STATUS "XGrammar: ${folder}")
-        add_library(XGrammar::XGrammar STATIC IMPORTED)
-        set_target_properties(XGrammar::XGrammar PROPERTIES
-            IMPORTED_LOCATION ${folder}/lib/libxgrammar.a
-            INTERFACE_INCLUDE_DIRECTORIES ${folder}/include
-            INTERFACE_LINK_LIBRARIES Threads::Threads)
-    elseif(KVSCOPE_XGRAMMAR)
-        message(FATAL_ERROR "KVSCOPE_XGRAMMAR is ${folder}, which has no lib/libxgrammar.a. Correct it or unset it.")
-    else()
-        message(STATUS "XGrammar was not found, so this build refuses JSON Schemas and regular expressions. "
-                       "./dev build gets it.")
+    if(CMAKE_CROSSCOMPILING AND NOT KVSCOPE_XGRAMMAR)
+        message(FATAL_ERROR "A cross build needs its own copy of XGrammar. Name its folder in KVSCOPE_XGRAMMAR.")
+    elseif(NOT EXISTS ${folder}/lib/libxgrammar.a)
+        message(FATAL_ERROR "KVScope needs XGrammar, and ${folder} has no lib/libxgrammar.a. "
+                            "Run ./dev build to get it, or name another copy in KVSCOPE_XGRAMMAR.")
     endif()
+    message(STATUS "XGrammar: ${folder}")
+    add_library(XGrammar::XGrammar STATIC IMPORTED)
+    set_target_properties(XGrammar::XGrammar PROPERTIES
+        IMPORTED_LOCATION ${folder}/lib/libxgrammar.a
+        INTERFACE_INCLUDE_DIRECTORIES ${folder}/include
+        INTERFACE_LINK_LIBRARIES Threads::Threads)
 endblock()

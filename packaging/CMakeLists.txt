@@ -1,8 +1,7 @@
 # What the packages hold. The presets package-linux and package-windows turn this on; docs/install.md is the manual.
 
-if(NOT KVSCOPE_GUI OR NOT TARGET kvscope_cuda_headers OR NOT TARGET XGrammar::XGrammar)
-    message(FATAL_ERROR "A package needs the window, CUDA and XGrammar; what is missing is said above. "
-                        "./dev package gets them.")
+if(NOT KVSCOPE_GUI OR NOT TARGET kvscope_cuda_headers)
+    message(FATAL_ERROR "A package needs the window and CUDA; what is missing is said above. ./dev package gets them.")
 endif()
 if(CMAKE_CXX_FLAGS MATCHES "(^| )(-march=|-mtune=native|-mavx|-mfma|-mbmi|-mf16c|-msse[34]|-mssse3)")
     message(FATAL_ERROR "A package must run on every x86-64 processor, but the compiler's flags are "

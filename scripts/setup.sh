@@ -175,12 +175,12 @@ provide_xgrammar() {
     say "Building XGrammar into $folder"
     mkdir -p "$(dirname "$folder")"
     work=$(mktemp --directory "$folder.XXXXXX")
-    if build_xgrammar "$work" "${@:2}"; then
-        echo "$stamp" >"$work/installed/installed.txt"
-        rm -rf "$folder"
-        mv --no-target-directory "$work/installed" "$folder"
-    else
-        say "Could not get XGrammar; the reason is above. Without it, JSON Schemas and regular expressions are refused."
+    if ! build_xgrammar "$work" "${@:2}"; then
+        rm -rf "$work"
+        fail "Could not get XGrammar, which KVScope needs. The reason is above."
     fi
+    echo "$stamp" >"$work/installed/installed.txt"
+    rm -rf "$folder"
+    mv --no-target-directory "$work/installed" "$folder"
     rm -rf "$work"
 }
