@@ -189,8 +189,8 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
     "safetensors": (safetensors_seeds, "model/safetensors*.cpp"),
     "adapter": (adapter_seeds, "model/[ab]*.cpp"),
     "gguf": (gguf_seeds, "**/gguf_*.cpp"),
-    "capture": (capture_seeds, "report/*.cpp"),
-    "npy": (npy_seeds, "report/npy.cpp"),
+    "capture": (capture_seeds, "capture/*.cpp"),
+    "npy": (npy_seeds, "diagnose/npy.cpp"),
     "input": (input_seeds, "text/chat/*.cpp"),
     "schema": (schema_seeds, "grammar/[fs]*"),
     "regex": (regex_seeds, "grammar/regex_syntax.cpp"),
@@ -199,7 +199,10 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
 
 def dictionary(sources: str) -> str:
     words = set(WORDS)
-    for file in (ROOT / "core").glob(sources):
+    files = list((ROOT / "core").glob(sources))
+    if not files:
+        sys.exit(f"No source in core/ matches {sources}. Correct the pattern in TARGETS.")
+    for file in files:
         words.update(re.findall(rb'(?<!include )"([^"\s\\]{1,40})"', file.read_bytes()))
     return "".join('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in sorted(words))
 
@@ -209,6 +212,8 @@ def survives(build: Path, target: str, seconds: int) -> bool:
     folder = build / "fuzz" / target
     corpus = folder / "corpus"
     corpus.mkdir(parents=True, exist_ok=True)
+    if next(seeds(), None) is None:
+        sys.exit(f"The target {target} has no seeds. Check that its fixtures are where this script looks.")
     for number, seed in enumerate(seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
     (folder / "dictionary").write_text(dictionary(sources), encoding="ascii")

@@ -41,13 +41,19 @@ if(emulatorFolder)
     get_test_property(gui_shell_test ENVIRONMENT environment)
     set_tests_properties(gui_shell_test_emulated PROPERTIES ENVIRONMENT
         "${environment};CUDA_HOME=;CUDA_PATH=;KVSCOPE_TEST_CUBLAS=${emulatorFolder};LD_LIBRARY_PATH=${driverAlone}")
+
+    # Each of these runs one function in the setting that it needs, so a skip means that the setting is broken.
+    set_tests_properties(gui_models_test_emulated gui_window_test_old_driver gui_shell_test_emulated
+        PROPERTIES FAIL_REGULAR_EXPRESSION "SKIP +:")
 endif()
 
-# These need no display.
-add_test(NAME gui_help COMMAND kvscope --help)
-set_tests_properties(gui_help PROPERTIES PASS_REGULAR_EXPRESSION "--model <MODEL>")
-add_test(NAME gui_bad_usage COMMAND kvscope --cache some)
-set_tests_properties(gui_bad_usage PROPERTIES PASS_REGULAR_EXPRESSION "kvscope: The cache mode cannot be \"some\"")
+# Runs the window's program with the remaining arguments, and checks its exit code and its output. It needs no display.
+function(kvscope_launch_test name exitCode output)
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvscope> "-DARGUMENTS=${ARGN}"
+        -DEXIT_CODE=${exitCode} "-DOUTPUT=${output}" -P ${PROJECT_SOURCE_DIR}/tests/expect_exit.cmake)
+endfunction()
+
+kvscope_launch_test(gui_help 0 "--model <MODEL>" --help)
+kvscope_launch_test(gui_bad_usage 2 "kvscope: The cache mode cannot be \"some\"" --cache some)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap "{\"format\": \"kvcap\", \"vers")
-add_test(NAME gui_bad_capture COMMAND kvscope ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
-set_tests_properties(gui_bad_capture PROPERTIES PASS_REGULAR_EXPRESSION "cut.kvcap.*The capture is damaged")
+kvscope_launch_test(gui_bad_capture 2 "cut.kvcap.*The capture is damaged" ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
