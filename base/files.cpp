@@ -61,9 +61,7 @@ std::string readFile(const std::filesystem::path& path, std::uint64_t limitBytes
 }
 
 std::string readTextFile(const std::filesystem::path& path, std::uint64_t limitBytes) {
-    std::string bytes = readFile(path, limitBytes);
-    const TextEncoding encoding = encodingOf(bytes);
-    return decodeText(std::move(bytes), encoding, toUtf8(path));
+    return decodeText(readFile(path, limitBytes), toUtf8(path));
 }
 
 void makePrivateFolder(const std::filesystem::path& folder) {

@@ -15,10 +15,10 @@ namespace kvscope {
 std::filesystem::path pathFromUtf8(std::string_view text);
 std::string toUtf8(const std::filesystem::path& path);
 
-// The file's bytes. Pipes work too.
+// Returns the bytes of a file or a pipe.
 std::string readFile(const std::filesystem::path& path, std::uint64_t limitBytes);
 
-// The file as valid UTF-8, whether it was saved as UTF-8 (with or without a byte-order mark) or as UTF-16.
+// Returns the file's text as valid UTF-8. text_encoding.h says which encodings are read.
 std::string readTextFile(const std::filesystem::path& path, std::uint64_t limitBytes);
 
 // OwnerOnly is for whatever holds a prompt or a secret. It also applies to a file that is written over, but leaves a

@@ -3,50 +3,50 @@
 #include "error.h"
 #include "utf8.h"
 
+#include <codecvt>
+#include <locale>
+#include <utility>
+
 namespace kvscope {
-namespace {
 
-std::string decodeUtf16(std::string_view bytes, bool bigEndian, std::string_view what) {
-    const auto unitAt = [&](std::size_t offset) -> char32_t {
-        if (offset + 1 >= bytes.size()) {
-            throw Error("{} is UTF-16 but ends in the middle of a character. Save it again as UTF-8.", what);
-        }
-        const auto first = static_cast<unsigned char>(bytes[offset]);
-        const auto second = static_cast<unsigned char>(bytes[offset + 1]);
-        return bigEndian ? first << 8 | second : second << 8 | first;
-    };
-    std::string text;
-    for (std::size_t offset = 0; offset < bytes.size(); offset += 2) {
-        char32_t codePoint = unitAt(offset);
-        if ((codePoint & 0xFC00) == 0xD800 && (unitAt(offset + 2) & 0xFC00) == 0xDC00) {
-            offset += 2;
-            codePoint = 0x10000 + ((codePoint & 0x3FF) << 10 | (unitAt(offset) & 0x3FF));
-        }
-        appendUtf8(text, codePoint);
+std::string TextDecoder::decode(std::string piece, bool isLast, std::string_view what) {
+    constexpr std::size_t markBytes = 2;
+    pending_ = std::move(piece.insert(0, pending_));
+    if (!isUtf8_ && pending_.size() < markBytes && !isLast) {
+        return {};
     }
-    return text;
+    if (isUtf8_ || !(pending_.starts_with("\xFF\xFE") || pending_.starts_with("\xFE\xFF"))) {
+        if (!std::exchange(isUtf8_, true) && pending_.find('\0') < markBytes) {
+            throw Error("{} starts with a zero byte, as UTF-16 without a byte-order mark does. Save it as UTF-8.",
+                        what);
+        }
+        return std::exchange(pending_, {});
+    }
+    // The converter reads the byte order from the mark on every call, so the mark stays in `pending_`.
+    std::u32string characters(pending_.size() / 2, 0);
+    std::mbstate_t state{};
+    const char* unread = nullptr;
+    char32_t* end = nullptr;
+    std::codecvt_utf16<char32_t, 0x10FFFF, std::consume_header>().in(
+        state, pending_.data(), &pending_.back() + 1, unread, characters.data(), &characters.back() + 1, end);
+    pending_.erase(markBytes, unread - pending_.data() - markBytes);
+    constexpr std::size_t longestCharacterBytes = 4;
+    if (pending_.size() - markBytes >= (isLast ? 1 : longestCharacterBytes)) {
+        throw Error("{} is UTF-16, but holds half of a character. Save it again as UTF-8.", what);
+    }
+    return std::wstring_convert<std::codecvt_utf8<char32_t>, char32_t>().to_bytes(characters.data(), end);
 }
 
-}  // namespace
-
-TextEncoding encodingOf(std::string_view start) {
-    // Without a byte-order mark, UTF-16 shows in the zero half of its first, ASCII, character.
-    const bool halfZero = start.size() >= 2 && (start[0] == 0) != (start[1] == 0);
-    if (!start.starts_with("\xFF\xFE") && !start.starts_with("\xFE\xFF") && !halfZero) {
-        return TextEncoding::Utf8;
-    }
-    return start[0] == '\xFE' || start[0] == 0 ? TextEncoding::Utf16BigEndian : TextEncoding::Utf16LittleEndian;
-}
-
-std::string decodeText(std::string bytes, TextEncoding encoding, std::string_view what) {
-    std::string text = encoding == TextEncoding::Utf8
-                           ? std::move(bytes)
-                           : decodeUtf16(bytes, encoding == TextEncoding::Utf16BigEndian, what);
+std::string checkedUtf8(std::string text, std::string_view what) {
     if (text.starts_with("\xEF\xBB\xBF")) {
         text.erase(0, 3);
     }
     requireUtf8(text, what);
     return text;
+}
+
+std::string decodeText(std::string bytes, std::string_view what) {
+    return checkedUtf8(TextDecoder().decode(std::move(bytes), true, what), what);
 }
 
 }  // namespace kvscope

@@ -33,6 +33,13 @@ void requireUtf8(std::string_view text, std::string_view what) {
     }
 }
 
+char32_t codePointAt(std::string_view text, std::size_t offset) {
+    utf8proc_int32_t codePoint = 0;
+    utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + offset,
+                     static_cast<utf8proc_ssize_t>(text.size() - offset), &codePoint);
+    return codePoint;
+}
+
 void appendUtf8(std::string& text, char32_t codePoint) {
     std::array<utf8proc_uint8_t, 4> bytes{};
     const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(codePoint), bytes.data());

@@ -33,7 +33,7 @@ ExitCode runTokenize(const Arguments& arguments) {
     stream << std::cin.rdbuf();
     const std::string input = std::move(stream).str();
     if (arguments.decode) {
-        const std::string list = decodeText(input, encodingOf(input), "Standard input");
+        const std::string list = decodeText(input, "Standard input");
         printResult(tokenizer.decode(parseTokenList(list, "The list of ids on standard input")));
     } else {
         requireUtf8(input, "Standard input");

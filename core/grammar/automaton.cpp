@@ -1,6 +1,6 @@
 #include "grammar/automaton.h"
 
-#include "text/tokenizer/characters.h"
+#include "utf8.h"
 
 #include <algorithm>
 

@@ -1,10 +1,12 @@
 #include "grammar/json_pointer.h"
 
+#include "grammar/effort.h"
 #include "support/json.h"
+#include "support/json_nesting.h"
 
 #include <nlohmann/json.hpp>
 
-#include <charconv>
+#include <algorithm>
 
 namespace kvscope::grammar {
 namespace {
@@ -13,75 +15,47 @@ std::size_t skipSpace(std::string_view json, std::size_t offset) {
     return std::min(json.find_first_not_of(" \t\r\n", offset), json.size());
 }
 
-std::size_t endOfString(std::string_view json, std::size_t offset) {
-    for (++offset; json[offset] != '"'; ++offset) {
-        offset += json[offset] == '\\' ? 1 : 0;
-    }
-    return offset + 1;
-}
-
-// The offset of the comma or bracket that follows a value inside an array or object.
-std::size_t endOfValue(std::string_view json, std::size_t offset) {
-    for (int depth = 0;;) {
-        const char character = json[offset];
-        const bool closes = character == ']' || character == '}';
-        if (depth == 0 && (closes || character == ',')) {
-            return offset;
-        }
-        depth += (character == '[' || character == '{' ? 1 : 0) - (closes ? 1 : 0);
-        offset = character == '"' ? endOfString(json, offset) : offset + 1;
-    }
-}
-
 struct Member {
     std::size_t start = 0;
     std::size_t value = 0;
 };
 
-// Of two members with one name the last counts, as it does for the parser.
+// The library does not record where a value was in the text. If two members have one name, the last one counts, as it
+// does for the parser.
 std::optional<Member> findMember(std::string_view json, std::size_t container, const std::string& key) {
-    const bool isObject = json[container] == '{';
-    if (!isObject && json[container] != '[') {
-        return std::nullopt;
-    }
     std::optional<Member> found;
-    std::size_t offset = skipSpace(json, container + 1);
-    for (int index = 0; json[offset] != ']' && json[offset] != '}'; ++index) {
-        Member member{offset, offset};
-        std::string name = std::to_string(index);
-        if (isObject) {
-            const std::size_t end = endOfString(json, offset);
-            name = Json::parse(json.substr(offset, end - offset)).get<std::string>();
-            member.value = skipSpace(json, skipSpace(json, end) + 1);
+    JsonNesting nesting;
+    std::size_t start = 0;
+    int index = 0;
+    for (std::size_t offset = container; offset == container || nesting.depth() > 0; ++offset) {
+        if (!nesting.pass(json[offset]) || nesting.depth() != 1) {
+            continue;
         }
-        found = name == key ? member : found;
-        offset = endOfValue(json, member.value);
-        offset = json[offset] == ',' ? skipSpace(json, offset + 1) : offset;
+        if (offset == container || json[offset] == ',') {
+            start = skipSpace(json, offset + 1);
+            found = json[container] == '[' && std::to_string(index++) == key ? Member{start, start} : found;
+        } else if (json[offset] == ':' && Json::parse(json.substr(start, offset - start)) == key) {
+            found = Member{start, skipSpace(json, offset + 1)};
+        }
     }
     return found;
 }
 
 }  // namespace
 
-std::string childPointer(std::string_view pointer, std::string_view key) {
-    std::string child = std::string(pointer) + '/';
-    for (const char character : key) {
-        child += character == '~' ? "~0" : (character == '/' ? "~1" : std::string(1, character));
+std::string childPointer(const std::string& pointer, const std::string& key) {
+    // The library moves the rest of a key for each character that it escapes, which takes quadratic time.
+    constexpr int maxEscapes = 1000;
+    if (std::ranges::count(key, '~') + std::ranges::count(key, '/') > maxEscapes) {
+        throw Refusal("the key {} has more than {} slashes and tildes. Shorten it.", inQuotes(key), maxEscapes);
     }
-    return child;
+    return pointer + (Json::json_pointer() / key).to_string();
 }
 
-std::vector<std::string> keysOfPointer(std::string_view pointer) {
-    std::vector<std::string> keys;
-    for (std::size_t offset = 0; offset < pointer.size(); ++offset) {
-        const std::string_view pair = pointer.substr(offset, 2);
-        if (offset == 0 || pair[0] == '/') {
-            keys.emplace_back();
-        } else if (pair == "~0" || pair == "~1") {
-            keys.back() += pointer[++offset] == '0' ? '~' : '/';
-        } else {
-            keys.back() += pair[0];
-        }
+std::deque<std::string> keysOfPointer(const std::string& pointer) {
+    std::deque<std::string> keys;
+    for (Json::json_pointer rest(pointer); !rest.empty(); rest.pop_back()) {
+        keys.push_front(rest.back());
     }
     return keys;
 }
@@ -97,20 +71,7 @@ std::string placeName(std::string_view pointer) {
     return pointer.empty() ? "the root" : text.substr(1, text.size() - 2);
 }
 
-std::string percentDecoded(std::string_view fragment) {
-    std::string text;
-    for (std::size_t offset = 0; offset < fragment.size(); ++offset) {
-        const char* digits = fragment.data() + offset + 1;
-        unsigned char byte = 0;
-        const bool isEscape = fragment[offset] == '%' && offset + 2 < fragment.size() &&
-                              std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-        text += isEscape ? static_cast<char>(byte) : fragment[offset];
-        offset += isEscape ? 2 : 0;
-    }
-    return text;
-}
-
-std::size_t offsetOfPointer(std::string_view json, std::string_view pointer) {
+std::size_t offsetOfPointer(std::string_view json, const std::string& pointer) {
     const std::size_t root = skipSpace(json, json.starts_with("\xEF\xBB\xBF") ? 3 : 0);
     Member place{root, root};
     for (const std::string& key : keysOfPointer(pointer)) {
@@ -129,7 +90,7 @@ std::optional<std::size_t> offsetOfSyntaxError(std::string_view text) {
     } catch (const Json::parse_error& error) {
         return std::min(std::max<std::size_t>(error.byte, 1) - 1, text.size());
     } catch (const Json::exception&) {
-        return std::nullopt;  // a number that overflows
+        return std::nullopt;  // the parser gives no place for a number that overflows
     }
     return std::nullopt;
 }

@@ -1,10 +1,11 @@
 #include "grammar/references.h"
 
 #include "grammar/json_pointer.h"
+#include "support/percent_coding.h"
 
 #include <nlohmann/json.hpp>
 
-#include <charconv>
+#include <algorithm>
 
 namespace kvscope::grammar {
 namespace {
@@ -14,7 +15,7 @@ std::string textAt(const OrderedJson& schema, const char* keyword) {
     return found != schema.end() && found->is_string() ? found->get<std::string>() : "";
 }
 
-// Draft 4 spells it "id".
+// Draft 4 spells "$id" as "id".
 std::string idOf(const OrderedJson& schema) {
     return textAt(schema, schema.contains("$id") ? "$id" : "id");
 }
@@ -53,22 +54,19 @@ void References::findAnchors(const OrderedJson& schema, const std::string& point
     }
 }
 
-const OrderedJson* References::follow(std::string_view pointer, bool* passesId) {
+const OrderedJson* References::follow(const std::string& pointer, bool* passesId) {
+    effort_.spend(std::ranges::count(pointer, '~') * pointer.size() / 64);  // each escape moves the rest of its key
     const OrderedJson* value = &root_;
-    for (const std::string& key : keysOfPointer(pointer)) {
-        effort_.spend(1 + (value->is_object() ? value->size() / 4 : 0));
-        std::size_t index = value->size();
-        std::from_chars(key.data(), key.data() + key.size(), index);
-        if (value->is_array() && index < value->size() && key == std::to_string(index)) {
-            value = &(*value)[index];
-        } else if (value->contains(key)) {
-            value = &(*value)[key];
-        } else {
-            return nullptr;
+    try {
+        for (const std::string& key : keysOfPointer(pointer)) {
+            effort_.spend(1 + (value->is_object() ? value->size() / 4 : 0));
+            value = &value->at(OrderedJson::json_pointer() / key);
+            if (passesId != nullptr && startsOwnDocument(*value)) {
+                *passesId = true;
+            }
         }
-        if (passesId != nullptr && startsOwnDocument(*value)) {
-            *passesId = true;
-        }
+    } catch (const OrderedJson::exception&) {
+        return nullptr;
     }
     return value;
 }
@@ -85,7 +83,7 @@ References::Target References::resolve(std::string_view reference, const std::st
                       "and refer to it as #/$defs/NAME.",
                       inQuotes(reference));
     }
-    Target target{.pointer = percentDecoded(reference.substr(std::min(hash + 1, reference.size())))};
+    Target target{.pointer = percentDecoded(std::string(reference.substr(std::min(hash + 1, reference.size()))))};
     if (target.pointer.empty() || target.pointer.starts_with('/')) {
         target.value = follow(target.pointer);
     } else if (const auto anchor = anchors_.find(target.pointer); anchor != anchors_.end()) {

@@ -17,17 +17,17 @@ public:
 
     References(const OrderedJson& root, Effort& effort);
 
-    // `pointer` is that of the schema that holds `reference`. Throws a Refusal.
+    // `pointer` names the schema that holds `reference`. Throws a Refusal.
     Target resolve(std::string_view reference, const std::string& pointer);
 
 private:
     void findAnchors(const OrderedJson& schema, const std::string& pointer);
-    const OrderedJson* follow(std::string_view pointer, bool* passesId = nullptr);
+    const OrderedJson* follow(const std::string& pointer, bool* passesId = nullptr);
 
     const OrderedJson& root_;
     Effort& effort_;
     std::string rootId_;
-    std::map<std::string, std::string> anchors_;  // their pointers
+    std::map<std::string, std::string> anchors_;  // the pointer of each "$anchor"
 };
 
 }  // namespace kvscope::grammar

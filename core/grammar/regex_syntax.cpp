@@ -1,6 +1,6 @@
 #include "grammar/regex_syntax.h"
 
-#include "text/tokenizer/characters.h"
+#include "utf8.h"
 
 #include <algorithm>
 #include <charconv>

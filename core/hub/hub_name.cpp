@@ -4,37 +4,20 @@
 #include "hub/gguf_variants.h"
 #include "hub/hub.h"
 #include "hub/settings.h"
+#include "support/percent_coding.h"
 #include "utf8.h"
 
 #include <algorithm>
-#include <charconv>
-#include <vector>
 
 namespace kvscope::hub {
-namespace {
 
-std::vector<std::string_view> splitAtSlashes(std::string_view text) {
-    std::vector<std::string_view> parts;
+std::vector<std::string> splitAtSlashes(std::string_view text) {
+    std::vector<std::string> parts;
     for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
-        parts.push_back(text.substr(start, text.find('/', start) - start));
+        parts.emplace_back(text.substr(start, text.find('/', start) - start));
     }
     return parts;
 }
-
-std::string percentDecoded(std::string_view text) {
-    std::string decoded;
-    for (std::size_t index = 0; index < text.size(); ++index) {
-        const std::string_view digits = text.substr(index + 1, 2);
-        unsigned char byte = 0;
-        const bool escaped = text[index] == '%' && digits.size() == 2 &&
-                             std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end();
-        decoded += escaped ? static_cast<char>(byte) : text[index];
-        index += escaped ? 2 : 0;
-    }
-    return decoded;
-}
-
-}  // namespace
 
 bool isHubId(std::string_view text) {
     const auto isName = [](std::string_view name) {
@@ -49,7 +32,7 @@ bool isHubId(std::string_view text) {
     return parts.size() <= 2 && std::ranges::all_of(parts, isName);
 }
 
-// By the rules of every system, since a cache may be shared between them.
+// The name must be safe on every operating system, because they may share a cache.
 bool staysInsideFolder(std::string_view name) {
     constexpr std::size_t maxNameBytes = 250;
     const auto isForbidden = [](unsigned char character) {
@@ -65,7 +48,7 @@ std::optional<HubName> parseHubName(std::string_view text) {
     HubName name{std::string(text.substr(0, colon))};
     if (colon != std::string_view::npos) {
         name.choice = text.substr(colon + 1);
-        // Without an owner it is more likely a drive, or one of Ollama's names.
+        // A name without an owner is more likely a Windows drive, or one of Ollama's names.
         if (name.id.find('/') == std::string::npos || !staysInsideFolder(name.choice)) {
             return std::nullopt;
         }
@@ -82,7 +65,7 @@ std::optional<HubName> parseHubAddress(std::string_view url) {
     if (parts.size() < 2 || (parts[0] != "huggingface.co" && parts[0] != "www.huggingface.co" && parts[0] != "hf.co")) {
         return std::nullopt;
     }
-    std::string text = parts.size() == 2 ? std::string(parts[1]) : fmt::format("{}/{}", parts[1], parts[2]);
+    std::string text = parts.size() == 2 ? parts[1] : fmt::format("{}/{}", parts[1], parts[2]);
     const bool hasRevision = parts.size() > 4 && (parts[3] == "tree" || parts[3] == "blob" || parts[3] == "resolve");
     if (hasRevision && hasGgufExtension(parts.back())) {
         for (std::size_t part = 5; part < parts.size(); ++part) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kvscope::hub {
 
@@ -14,19 +15,21 @@ struct HubName {
     std::string text() const { return choice.empty() ? id : id + ":" + choice; }
 };
 
-// The hub's own rule, which also keeps an id from naming anything outside the cache.
+std::vector<std::string> splitAtSlashes(std::string_view text);
+
+// Applies the hub's own rule for ids, which also keeps an id from naming anything outside the cache.
 bool isHubId(std::string_view text);
 
 // Whether a file's name from a server or an index is safe to put after a folder's.
 bool staysInsideFolder(std::string_view name);
 
-// "ID" or "ID:CHOICE". Empty for anything else.
+// Reads "ID" or "ID:CHOICE". Returns nothing for any other text.
 std::optional<HubName> parseHubName(std::string_view text);
 
-// Empty for what is no address on the hub. Throws an Error for one that names no model's main branch.
+// Returns nothing unless the address is on the hub. Throws an Error if it does not name a model's main branch.
 std::optional<HubName> parseHubAddress(std::string_view url);
 
-// Either of the two, or else an Error.
+// Reads an address or a name, and throws an Error if the text is neither.
 HubName requireHubName(std::string_view text);
 
 }  // namespace kvscope::hub

@@ -6,6 +6,7 @@
 #include "platform/mapped_file.h"
 #include "support/json.h"
 
+#include <fmt/format.h>
 #include <nettle/nettle-meta.h>
 #include <nettle/sha1.h>
 #include <nettle/sha2.h>
@@ -13,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 namespace kvscope::hub {
 namespace {
@@ -42,11 +44,7 @@ std::string digest(const nettle_hash& algorithm, std::initializer_list<std::stri
     }
     std::array<std::uint8_t, SHA256_DIGEST_SIZE> bytes{};
     algorithm.digest(&context, algorithm.digest_size, bytes.data());
-    std::string hex;
-    for (unsigned index = 0; index < algorithm.digest_size; ++index) {
-        hex += fmt::format("{:02x}", bytes[index]);
-    }
-    return hex;
+    return fmt::format("{:02x}", fmt::join(std::span(bytes).first(algorithm.digest_size), ""));
 }
 
 // The file is a 64-bit little-endian length, a JSON header of that length, and the data that the header describes.
@@ -56,9 +54,7 @@ bool safetensorsCutShort(std::string_view bytes, std::string_view name) {
         return true;
     }
     std::uint64_t headerBytes = 0;
-    for (std::size_t index = 0; index < lengthBytes; ++index) {
-        headerBytes |= std::uint64_t{static_cast<unsigned char>(bytes[index])} << (8 * index);
-    }
+    std::memcpy(&headerBytes, bytes.data(), lengthBytes);
     bytes.remove_prefix(lengthBytes);
     if (headerBytes > std::min<std::uint64_t>(bytes.size(), maxJsonFileBytes)) {
         return true;
@@ -73,7 +69,7 @@ bool safetensorsCutShort(std::string_view bytes, std::string_view name) {
     return false;
 }
 
-// How long the last tensor is depends on its type, which is for the reader of the model to know.
+// Only the starts of the tensors are checked. A tensor's length depends on its type, which the model's reader knows.
 bool ggufCutShort(std::span<const std::byte> bytes, std::string_view name) {
     const GgufHeader header(bytes, std::string(name));
     const std::uint64_t dataBytes = bytes.size() - std::min<std::uint64_t>(header.dataOffset(), bytes.size());

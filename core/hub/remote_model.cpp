@@ -2,6 +2,7 @@
 
 #include "hub/integrity.h"
 #include "support/json.h"
+#include "support/percent_coding.h"
 
 #include <nlohmann/json.hpp>
 
@@ -13,20 +14,7 @@ bool startsAt(const HttpResponse& response, std::uint64_t offset) {
            response.header("content-range").starts_with(fmt::format("bytes {}-", offset));
 }
 
-std::string percentEncoded(std::string_view path) {
-    constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._/";
-    std::string encoded;
-    for (const char character : path) {
-        if (plain.find(character) != std::string_view::npos) {
-            encoded += character;
-        } else {
-            encoded += fmt::format("%{:02X}", static_cast<unsigned char>(character));
-        }
-    }
-    return encoded;
-}
-
-// The hash in an entity tag such as W/"36293b…", if it holds one.
+// Returns the hash in an entity tag such as W/"36293b…", or an empty string if the tag is not a hash.
 std::string hashIn(std::string tag) {
     tag.erase(0, tag.starts_with("W/") ? 2 : 0);
     std::erase(tag, '"');
@@ -50,7 +38,7 @@ RemoteFile describeFile(const std::string& name, const HttpResponse& response) {
     return file;
 }
 
-// False if the page is no listing.
+// Returns false if the page is not a list of files.
 bool addListedFiles(std::string_view text, Listing& listing) {
     Json page;
     try {
@@ -72,7 +60,8 @@ bool addListedFiles(std::string_view text, Listing& listing) {
     return page.is_array();
 }
 
-// The query of the address in `<https://…?cursor=…>; rel="next"`. The rest is not used, so that no other host is asked.
+// Returns the query of the address in `<https://…?cursor=…>; rel="next"`. Only the query is used, so that a server
+// cannot send us to another host.
 std::string nextQueryIn(const std::string& links) {
     const std::size_t end = links.rfind('>', links.find("rel=\"next\""));
     const std::size_t start = links.find('?', links.rfind('<', end));
@@ -197,7 +186,11 @@ std::optional<Listing> RemoteModel::list(const std::string& folder) {
 }
 
 std::string RemoteModel::pathOf(const std::string& name) const {
-    return fmt::format("{}/resolve/{}/{}", hubId_, revision_, percentEncoded(name));
+    std::string path = fmt::format("{}/resolve/{}", hubId_, revision_);
+    for (const std::string& part : splitAtSlashes(name)) {
+        path += '/' + percentEncoded(part);
+    }
+    return path;
 }
 
 void RemoteModel::refuse(const HubResponse& response) const {
@@ -244,7 +237,7 @@ AccessError RemoteModel::noListing(const std::string& choice) const {
                         choice, hubId_, connection_.origin(), hubId_)};
 }
 
-// A sentence with a space before it, or nothing.
+// Returns a sentence with a space before it, or an empty string if the token is not the trouble.
 std::string RemoteModel::tokenTrouble() const {
     switch (connection_.tokenState()) {
     case HubConnection::TokenState::Withheld: return " No token was sent: unset HF_HUB_DISABLE_IMPLICIT_TOKEN.";

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "support/json_nesting.h"
 #include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
@@ -18,14 +19,12 @@ constexpr std::size_t maxOrderedKeys = 1000;  // each key is compared with all b
 void requireWithinLimits(std::string_view text, std::string_view source, std::size_t maxKeys) {
     std::vector<std::size_t> keysByLevel;
     std::size_t values = 0;
-    bool inString = false;
-    for (std::size_t offset = 0; offset < text.size(); ++offset) {
-        const char character = text[offset];
-        if (character == '"') {
-            inString = !inString;
-        } else if (inString) {
-            offset += character == '\\' ? 1 : 0;
-        } else if (character == '[' || character == '{') {
+    JsonNesting nesting;
+    for (const char character : text) {
+        if (!nesting.pass(character)) {
+            continue;
+        }
+        if (character == '[' || character == '{') {
             ++values;
             keysByLevel.push_back(0);
             if (std::ssize(keysByLevel) > maxJsonDepth) {
@@ -73,8 +72,7 @@ Json readJsonFile(const std::filesystem::path& path) {
 }
 
 Json readOptionalJsonObject(const std::filesystem::path& path) {
-    std::error_code ignored;
-    if (!std::filesystem::exists(path, ignored)) {
+    if (!isPresent(path)) {
         return Json::object();
     }
     Json value = readJsonFile(path);

@@ -1,7 +1,7 @@
 #include "text/batch_line.h"
 
 #include "error.h"
-#include "text/json_nesting.h"
+#include "support/json_nesting.h"
 
 namespace kvscope {
 namespace {
@@ -13,7 +13,7 @@ OrderedJson objectOn(const TextLine& line) {
     try {
         fields = parseOrderedJson(line.text.substr(0, line.text.find_last_not_of("\r\n") + 1), line.name);
     } catch (const Error& error) {
-        constexpr std::string_view parsersLine = "line 1, ";  // it has seen no other
+        constexpr std::string_view parsersLine = "line 1, ";  // the parser has seen only this one line
         std::string message = error.what();
         if (const std::size_t found = message.find(parsersLine, line.name.size()); found != std::string::npos) {
             message.erase(found, parsersLine.size());
@@ -26,7 +26,8 @@ OrderedJson objectOn(const TextLine& line) {
     return fields;
 }
 
-// They are copied as text, since a parser would round a number of 30 digits. `object` is valid JSON.
+// An id is promised back exactly as it was written. The JSON library would round a number of 30 digits, and cannot
+// write one, so the ids are copied as text. `object` must be valid JSON.
 std::string idMembersOf(std::string_view object) {
     std::string ids;
     std::string current;  // a member of the object, without blanks

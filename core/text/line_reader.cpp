@@ -3,6 +3,7 @@
 #include "error.h"
 #include "units.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace kvscope {
@@ -15,13 +16,13 @@ constexpr std::size_t maxLineBytes = 16 << 20;
 std::optional<TextLine> LineReader::next(std::chrono::milliseconds patience) {
     while (!hasEnded()) {
         if (input_.hasEnded() && buffer_.empty()) {
-            TextLine line = take({});
+            TextLine line = take(0);
             line.error = fmt::format("{} is missing: the file ends before its array is closed.", line.name);
             isInArray_ = false;
             return line;
         }
-        if (const auto cut = findCut()) {
-            TextLine line = take(*cut);
+        if (const auto end = findLineEnd()) {
+            TextLine line = take(*end);
             const bool wasSkipping = std::exchange(isSkipping_, false);
             const bool isBlank = !line.error && line.text.find_first_not_of(" \t\r\n") == std::string::npos;
             number_ += layout_ == Layout::Lines || wasSkipping || !isBlank ? 1 : 0;
@@ -29,30 +30,31 @@ std::optional<TextLine> LineReader::next(std::chrono::milliseconds patience) {
                 return line;
             }
         } else if (searchedBytes_ > maxLineBytes) {
-            TextLine line = take({searchedBytes_, searchedBytes_});
+            TextLine line = take(searchedBytes_);
             return std::exchange(isSkipping_, true) ? std::nullopt : std::optional(std::move(line));
-        } else if (!input_.read(buffer_, patience)) {
+        } else if (!readPiece(patience)) {
             break;
         }
     }
     return std::nullopt;
 }
 
-// Any other character, or a byte of one, gives a byte with its top bit set.
-char LineReader::asciiAt(std::size_t offset) const {
-    if (encoding_ == TextEncoding::Utf8) {
-        return buffer_[offset];
+bool LineReader::readPiece(std::chrono::milliseconds patience) {
+    std::string piece;
+    if (!input_.read(piece, patience)) {
+        return false;
     }
-    const std::size_t low = encoding_ == TextEncoding::Utf16BigEndian ? 1 : 0;
-    return buffer_[offset + 1 - low] == 0 ? buffer_[offset + low] : '\xFF';
+    readBytes_ += piece.size();
+    buffer_ += decoder_.decode(std::move(piece), input_.hasEnded(), input_.name());
+    return true;
 }
 
-// Judges by how the file opens, after any byte-order mark and blank lines: with "[", or with "{" alone on a line.
+// A file holds entries if it opens with "[", or with "{" alone on a line, after any byte-order mark and blank lines.
 std::optional<LineReader::Layout> LineReader::findLayout() const {
     constexpr std::size_t farthestBytes = 4096;
     bool isInObject = false;
-    for (std::size_t offset = 0; offset + unitBytes() <= buffer_.size(); offset += unitBytes()) {
-        const char character = asciiAt(offset);
+    for (std::size_t offset = 0; offset < buffer_.size(); ++offset) {
+        const char character = buffer_[offset];
         if (character == (isInObject ? '\n' : '[')) {
             return Layout::Entries;
         }
@@ -80,39 +82,31 @@ bool LineReader::endsLine(char character) {
     return isInArray_ ? depthBefore == 1 && character == ',' : depthBefore == 0 && character == '\n';
 }
 
-std::optional<LineReader::Cut> LineReader::findCut() {
-    if (!encoding_ && (buffer_.size() >= 2 || input_.hasEnded())) {
-        encoding_ = encodingOf(buffer_);
-    }
-    if (encoding_ && !layout_) {
-        layout_ = findLayout();
-    }
-    if (!layout_) {
-        return std::nullopt;
-    }
-    for (const std::size_t unit = unitBytes(); searchedBytes_ + unit <= buffer_.size(); searchedBytes_ += unit) {
-        if (endsLine(asciiAt(searchedBytes_))) {
-            return Cut{searchedBytes_, searchedBytes_ + unit};
+std::optional<std::size_t> LineReader::findLineEnd() {
+    layout_ = layout_ ? layout_ : findLayout();
+    for (; layout_ && searchedBytes_ < buffer_.size(); ++searchedBytes_) {
+        if (endsLine(buffer_[searchedBytes_])) {
+            return searchedBytes_;
         }
     }
-    return input_.hasEnded() ? std::optional(Cut{buffer_.size(), buffer_.size()}) : std::nullopt;
+    return input_.hasEnded() ? std::optional(buffer_.size()) : std::nullopt;
 }
 
-TextLine LineReader::take(Cut cut) {
-    takenBytes_ += cut.next;
-    TextLine line{.name = fmt::format("{}, {} {}", input_.name(), layout_ == Layout::Lines ? "line" : "entry", number_),
-                  .endByte = takenBytes_};
-    if (cut.text > maxLineBytes) {
+// Removes the line from the buffer, together with the character that ends it.
+TextLine LineReader::take(std::size_t textBytes) {
+    TextLine line{fmt::format("{}, {} {}", input_.name(), layout_ == Layout::Lines ? "line" : "entry", number_)};
+    if (textBytes > maxLineBytes) {
         line.error = fmt::format("{} is longer than the {} allowed. Check that this is the right file.", line.name,
                                  formatBytes(maxLineBytes));
     } else {
         try {
-            line.text = decodeText(buffer_.substr(0, cut.text), *encoding_, line.name);
+            line.text = checkedUtf8(buffer_.substr(0, textBytes), line.name);
         } catch (const Error& error) {
             line.error = error.what();
         }
     }
-    buffer_.erase(0, cut.next);
+    buffer_.erase(0, textBytes + 1);
+    line.endByte = readBytes_ - std::min<std::uint64_t>(readBytes_, buffer_.size());
     searchedBytes_ = 0;
     return line;
 }

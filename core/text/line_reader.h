@@ -1,9 +1,9 @@
-// The lines of a file or a pipe of JSON as they arrive, in memory that does not grow with their number. In a file that
+// Reads the lines of a JSON file or pipe as they arrive, in memory that does not grow with their number. If the file
 // is one JSON array, or a series of objects that each take several lines, each entry counts as a line.
 #pragma once
 
 #include "platform/input_stream.h"
-#include "text/json_nesting.h"
+#include "support/json_nesting.h"
 #include "text_encoding.h"
 
 #include <optional>
@@ -14,46 +14,40 @@ struct TextLine {
     std::string name;                  // "prompts.jsonl, line 3", or "prompts.json, entry 3"
     std::string text;                  // UTF-8, however the file was saved
     std::optional<std::string> error;  // why there is no text; it names the line
-    std::uint64_t endByte = 0;         // in the file
+    std::uint64_t endByte = 0;         // roughly where the line ends in the file, for a progress bar
 };
 
 class LineReader {
 public:
-    // As InputStream.
+    // The path "-" means standard input.
     explicit LineReader(const std::filesystem::path& path) : input_(path) {}
 
     const InputStream& input() const { return input_; }
     bool hasEnded() const { return input_.hasEnded() && buffer_.empty() && !isInArray_; }
 
-    // Skips blank lines. Empty if there is no line yet, or none left. Throws an Error if a read fails.
+    // Returns the next line that is not blank, or nothing if none has arrived or none is left. Throws an Error if the
+    // file cannot be read or decoded.
     std::optional<TextLine> next(std::chrono::milliseconds patience);
 
 private:
     enum class Layout { Lines, Entries };
 
-    // The text ends at `text`, and what separates it from the next at `next`.
-    struct Cut {
-        std::size_t text = 0;
-        std::size_t next = 0;
-    };
-
-    std::size_t unitBytes() const { return encoding_ == TextEncoding::Utf8 ? 1 : 2; }
-    char asciiAt(std::size_t offset) const;
+    bool readPiece(std::chrono::milliseconds patience);
     std::optional<Layout> findLayout() const;
     bool endsLine(char character);
-    std::optional<Cut> findCut();
-    TextLine take(Cut cut);
+    std::optional<std::size_t> findLineEnd();
+    TextLine take(std::size_t textBytes);
 
     InputStream input_;
-    std::optional<TextEncoding> encoding_;
+    TextDecoder decoder_;
     std::optional<Layout> layout_;
     JsonNesting nesting_;
     std::string buffer_;
-    std::size_t searchedBytes_ = 0;  // at the start of the buffer, in which no line ends
-    std::uint64_t takenBytes_ = 0;
+    std::size_t searchedBytes_ = 0;  // no line ends in this many bytes at the start of the buffer
+    std::uint64_t readBytes_ = 0;
     std::int64_t number_ = 1;
     bool isInArray_ = false;
-    bool isSkipping_ = false;  // the rest of a line that is too long
+    bool isSkipping_ = false;  // the rest of a line that is too long is being dropped
 };
 
 }  // namespace kvscope

@@ -333,8 +333,7 @@ void readTokensOfAnswers(const JsonSection& file, std::span<const JsonSection> m
 }  // namespace
 
 SavedConversation readConversation(std::string bytes, const std::string& source, ReadDepth depth) {
-    const TextEncoding encoding = encodingOf(bytes);
-    const Json json = parseJson(decodeText(std::move(bytes), encoding, source), source);
+    const Json json = parseJson(decodeText(std::move(bytes), source), source);
     const JsonSection file(json, source);
     if (file.text("format") != conversationFormat) {
         file.refuse("format", fmt::format("\"{}\"", conversationFormat));

@@ -143,11 +143,18 @@ private Q_SLOTS:
         const Run clean = runBatch("{\"prompt\": \"é 😀 \u0100\u0A05\u0100\"}\n{\"tokens\": [0, 9]}\n", "-n 3");
         QCOMPARE(clean.exitCode, 0);
         QCOMPARE(clean.jsonLines().size(), 2U);
-        for (const char* save : {"sed 's/$/\\r/'", "sed 's/^/\\n \\t\\n/'", "head -c -1", R"(sed 's/^/\xef\xbb\xbf/')",
-                                 "sed 's/$/\\r/' | iconv -f UTF-8 -t UTF-16", "iconv -f UTF-8 -t UTF-16BE"}) {
+        for (const char* save :
+             {"sed 's/$/\\r/'", "sed 's/^/\\n \\t\\n/'", "head -c -1", R"(sed 's/^/\xef\xbb\xbf/')",
+              "sed 's/$/\\r/' | iconv -f UTF-8 -t UTF-16", R"({ printf '\xfe\xff'; iconv -f UTF-8 -t UTF-16BE; })"}) {
             const Run saved = run(fmt::format("cat b.jsonl | {} >s.jsonl && {} -n 3 --batch s.jsonl", save, generate));
             QCOMPARE(saved.output, clean.output);
         }
+    }
+
+    void aBatchInUtf16WithoutAByteOrderMarkIsRefusedByName() {
+        const Run result = run(fmt::format("echo '{{}}' | iconv -f UTF-8 -t UTF-16LE | {} --batch -", generate));
+        QVERIFY(result.exitCode != 0);
+        VERIFY_CONTAINS(result.errors, "standard input starts with a zero byte, as UTF-16 without a byte-order mark");
     }
 
     void aPipeIsAnsweredLineByLineAndReusesEarlierPrompts() {

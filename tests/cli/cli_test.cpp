@@ -129,8 +129,9 @@ private Q_SLOTS:
 
     void aMessagesFileReadsTheSameHoweverItWasSaved() {
         folder.write("clean.json", "[\n\n{\"role\": \"user\", \"content\": \"é 😀\"}\n]\n");
-        for (const std::string save : {"cat", "sed 's/$/\\r/'", R"(cat <(printf '\xef\xbb\xbf') -)",
-                                       "iconv -f UTF-8 -t UTF-16", "iconv -f UTF-8 -t UTF-16BE"}) {
+        for (const std::string save :
+             {"cat", "sed 's/$/\\r/'", R"(cat <(printf '\xef\xbb\xbf') -)", "iconv -f UTF-8 -t UTF-16",
+              R"({ printf '\xfe\xff'; iconv -f UTF-8 -t UTF-16BE; })"}) {
             QCOMPARE(run(save + R"( <clean.json >saved.json && cli template -m "$LLAMA" --messages saved.json)").output,
                      "<|begin|><|start|>user\né 😀<|end|><|start|>assistant\n");
         }

@@ -9,6 +9,7 @@
 #include "platform/system.h"
 #include "program_run.h"
 #include "support/test_support.h"
+#include "text_encoding.h"
 
 #include <algorithm>
 #include <chrono>
@@ -33,6 +34,30 @@ class PlatformTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void utf16IsDecodedWhereverItsPiecesEnd() {
+        using namespace std::string_literals;
+        for (const std::string& bytes : {"\xFF\xFEx\0\x3D\xD8\0\xDEy\0"s, "\xFE\xFF\0x\xD8\x3D\xDE\0\0y"s}) {
+            for (std::size_t step = 1; step <= bytes.size(); ++step) {
+                TextDecoder decoder;
+                std::string text;
+                for (std::size_t offset = 0; offset < bytes.size(); offset += step) {
+                    text += decoder.decode(bytes.substr(offset, step), false, "file");
+                }
+                QCOMPARE(text + decoder.decode("", true, "file"), "x😀y");
+            }
+        }
+    }
+
+    void unreadableUtf16IsRefusedWithItsCause() {
+        using namespace std::string_literals;
+        for (const std::string& bytes : {"\xFF\xFEx\0y"s, "\xFF\xFE\x3D\xD8"s, "\xFF\xFE\0\xDEx\0y\0"s}) {
+            VERIFY_CONTAINS(errorOf([&] { decodeText(bytes, "file"); }), "file is UTF-16, but holds half of a");
+        }
+        for (const std::string& bytes : {"x\0"s, "\0x"s}) {
+            VERIFY_CONTAINS(errorOf([&] { decodeText(bytes, "file"); }), "UTF-16 without a byte-order mark");
+        }
+    }
+
     void anyNameAndAnyByteSurvive() {
         const ScratchFolder scratch;
         const std::string bytes("a\r\n\n\x1A\0\xFF", 7);

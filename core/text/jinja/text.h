@@ -19,7 +19,6 @@ public:
     std::size_t size() const { return marked_.text.size(); }
     std::size_t memoryBytes() const { return size() + marked_.messageRanges.size() * sizeof(ByteRange); }
     bool isFromMessage(std::size_t offset) const;
-    bool hasMessageBytes() const { return !marked_.messageRanges.empty(); }
     Text slice(std::size_t begin, std::size_t end) const;
 
     void append(std::string_view bytes, bool fromMessage = false);

@@ -10,10 +10,6 @@
 namespace kvscope::jinja {
 namespace {
 
-bool continuesCharacter(char byte) {
-    return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
-}
-
 utf8proc_int32_t toLibrary(char32_t code) {
     return static_cast<utf8proc_int32_t>(code);
 }
@@ -66,23 +62,11 @@ bool becomesUpper(Case target, Character character, char32_t previous) {
 }  // namespace
 
 Character characterAt(std::string_view text, std::size_t offset) {
-    const auto lead = static_cast<unsigned char>(text[offset]);
-    if (lead < 0x80) {
-        return {lead, offset, offset + 1};
-    }
-    const std::size_t size = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-    char32_t code = lead & (0x7FU >> size);
-    for (const char byte : text.substr(offset + 1, size - 1)) {
-        code = code << 6 | (static_cast<unsigned char>(byte) & 0x3FU);
-    }
-    return {code, offset, offset + size};
+    return {codePointAt(text, offset), offset, nextCharacter(text, offset)};
 }
 
 Character characterBefore(std::string_view text, std::size_t offset) {
-    do {
-        --offset;
-    } while (continuesCharacter(text[offset]));
-    return characterAt(text, offset);
+    return characterAt(text, previousCharacter(text, offset));
 }
 
 std::size_t countCharacters(std::string_view text) {

@@ -2,6 +2,7 @@
 
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/pattern.h"
+#include "utf8.h"
 
 namespace kvscope {
 namespace {

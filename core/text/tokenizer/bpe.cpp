@@ -3,6 +3,7 @@
 #include "error.h"
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/windowed_merging.h"
+#include "utf8.h"
 
 #include <bit>
 #include <cmath>

@@ -1,7 +1,9 @@
 #include "text/tokenizer/bpe_tables.h"
 
 #include "error.h"
-#include "utf8.h"
+#include "support/json.h"
+
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <charconv>
@@ -9,7 +11,7 @@
 namespace kvscope {
 namespace {
 
-// Strict within the two tables. All else it only steps over, and leaves for the JSON parser to check.
+// Checks the two tables strictly. It steps over everything else, which the JSON parser checks later.
 class TableReader {
 public:
     TableReader(std::string_view json, std::string_view source) : json_(json), source_(source) {}
@@ -51,7 +53,7 @@ private:
         throw Error("{} is malformed: line {} should have {}. Download it again.", source_, line, expected);
     }
 
-    // The next character that is not white space; zero at the end.
+    // Returns the next character that is not white space, or zero at the end.
     char peek() {
         for (; offset_ < json_.size(); ++offset_) {
             const char character = json_[offset_];
@@ -97,55 +99,26 @@ private:
         });
     }
 
-    char32_t readCodeUnit() {
-        const std::string_view digits = json_.substr(offset_, 4);
-        std::uint32_t unit = 0;
-        if (std::from_chars(digits.data(), digits.data() + digits.size(), unit, 16).ptr - digits.data() != 4) {
-            fail("four hexadecimal digits after \\u");
-        }
-        offset_ += 4;
-        return unit;
-    }
-
-    char32_t readEscape() {
-        constexpr std::string_view names = "\"\\/bfnrt";
-        constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-        const char name = offset_ < json_.size() ? json_[offset_++] : '\0';
-        if (name != 'u') {
-            if (names.find(name) == std::string_view::npos) {
-                fail("a known escape after a backslash");
-            }
-            return static_cast<unsigned char>(meanings[names.find(name)]);
-        }
-        const char32_t first = readCodeUnit();
-        if ((first & 0xF800) != 0xD800) {
-            return first;
-        }
-        if (first < 0xDC00 && json_.substr(offset_).starts_with("\\u")) {
-            offset_ += 2;
-            if (const char32_t second = readCodeUnit(); (second & 0xFC00) == 0xDC00) {
-                return 0x10000 + ((first & 0x3FF) << 10 | (second & 0x3FF));
-            }
-        }
-        fail("both halves of a surrogate pair");
-    }
-
-    // Valid until the next string is read.
+    // The result is valid until the next string is read.
     std::string_view readString() {
         expect('"');
-        string_.clear();
-        while (offset_ < json_.size()) {
-            const char character = json_[offset_++];
-            if (character == '"') {
-                return string_;
-            }
-            if (character == '\\') {
-                appendUtf8(string_, readEscape());
-            } else {
-                string_ += character;
-            }
+        const std::size_t start = offset_;
+        bool hasEscapes = false;
+        for (; offset_ < json_.size() && json_[offset_] != '"'; offset_ += json_[offset_] == '\\' ? 2 : 1) {
+            hasEscapes = hasEscapes || json_[offset_] == '\\';
         }
-        fail("a closing quote");
+        if (offset_ >= json_.size()) {
+            fail("a closing quote");
+        }
+        const std::string_view quoted = json_.substr(start - 1, ++offset_ - start + 1);
+        if (!hasEscapes) {
+            return quoted.substr(1, quoted.size() - 2);
+        }
+        unescaped_ = Json::parse(quoted, nullptr, false);
+        if (!unescaped_.is_string()) {
+            fail("a string with valid escapes, and with both halves of each surrogate pair");
+        }
+        return unescaped_.get_ref<const std::string&>();
     }
 
     void skipValue() {
@@ -218,7 +191,7 @@ private:
     std::size_t offset_ = 0;
     std::size_t copiedUpTo_ = 0;
     std::size_t lineBreaks_ = 0;  // since the start of the last table
-    std::string string_;
+    Json unescaped_;
     BpeTables tables_;
 };
 

@@ -1,5 +1,7 @@
 #include "text/tokenizer/characters.h"
 
+#include "utf8.h"
+
 #include <fmt/core.h>
 
 #include <array>
@@ -7,10 +9,6 @@
 
 namespace kvscope {
 namespace {
-
-bool isContinuation(char byte) {
-    return (byte & 0xC0) == 0x80;
-}
 
 bool isWhiteSpace(char32_t point) {
     return (point >= 0x09 && point <= 0x0D) || point == 0x20 || point == 0x85 || point == 0xA0 || point == 0x1680 ||
@@ -43,29 +41,6 @@ constexpr ByteLevelAlphabet alphabet;
 
 }  // namespace
 
-std::size_t nextCharacter(std::string_view text, std::size_t offset) {
-    do {
-        ++offset;
-    } while (offset < text.size() && isContinuation(text[offset]));
-    return offset;
-}
-
-std::size_t previousCharacter(std::string_view text, std::size_t offset) {
-    do {
-        --offset;
-    } while (offset > 0 && isContinuation(text[offset]));
-    return offset;
-}
-
-char32_t codePointAt(std::string_view text, std::size_t offset) {
-    const std::size_t length = nextCharacter(text, offset) - offset;
-    char32_t point = text[offset] & (length == 1 ? 0x7F : 0xFF >> (length + 1));
-    for (std::size_t index = 1; index < length; ++index) {
-        point = point << 6 | (text[offset + index] & 0x3F);
-    }
-    return point;
-}
-
 std::size_t skipWhiteSpace(std::string_view text, std::size_t offset) {
     while (offset < text.size() && isWhiteSpace(codePointAt(text, offset))) {
         offset = nextCharacter(text, offset);
@@ -96,7 +71,7 @@ Utf8Sequence firstSequence(std::string_view bytes) {
             return {CutShort, index};
         }
         const auto byte = static_cast<unsigned char>(bytes[index]);
-        if (index == 1 ? byte < lowest || byte > highest : !isContinuation(bytes[index])) {
+        if (index == 1 ? byte < lowest || byte > highest : !continuesCharacter(bytes[index])) {
             return {Invalid, index};
         }
     }

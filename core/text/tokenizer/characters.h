@@ -1,4 +1,4 @@
-// Walking through UTF-8, repairing it, and the alphabets in which vocabularies spell raw bytes.
+// White space, the repair of UTF-8, and the alphabets in which vocabularies spell raw bytes.
 #pragma once
 
 #include <optional>
@@ -10,12 +10,7 @@ namespace kvscope {
 inline constexpr std::string_view replacementCharacter = "\uFFFD";
 inline constexpr std::string_view spaceSymbol = "\u2581";  // sentencepiece's visible space
 
-// These take valid UTF-8, and an offset at the border of a character.
-std::size_t nextCharacter(std::string_view text, std::size_t offset);
-std::size_t previousCharacter(std::string_view text, std::size_t offset);
-char32_t codePointAt(std::string_view text, std::size_t offset);
-
-// Where the run of Unicode white space that starts at `offset` ends, and where the one that ends `text` starts.
+// These return the end of the white space that starts at `offset`, and the start of the white space that ends `text`.
 std::size_t skipWhiteSpace(std::string_view text, std::size_t offset);
 std::size_t startOfTrailingWhiteSpace(std::string_view text);
 
@@ -27,7 +22,7 @@ struct Utf8Sequence {
 };
 Utf8Sequence firstSequence(std::string_view bytes);
 
-// With one U+FFFD for each sequence that is not whole.
+// Replaces each sequence that is not a whole character with one U+FFFD.
 std::string repairUtf8(std::string_view bytes);
 
 // Byte-level vocabularies write each byte as a printable character. Empty if `token` has any other character.

@@ -3,6 +3,8 @@
 #include "text/tokenizer/characters.h"
 #include "utf8.h"
 
+#include <fmt/format.h>
+
 namespace kvscope {
 namespace {
 
@@ -15,15 +17,6 @@ void strip(std::string& token, const Detokenizer::Strip& step) {
         kept.remove_suffix(step.character.size());
     }
     token = std::string(kept);
-}
-
-std::string join(const std::vector<std::string>& tokens, std::string_view separator) {
-    std::string text;
-    for (const std::string& token : tokens) {
-        text += &token == tokens.data() ? "" : separator;
-        text += token;
-    }
-    return text;
 }
 
 // Runs a step over the tokens of a whole text, each of which stays valid UTF-8.
@@ -52,7 +45,7 @@ struct TextStepRunner {
         }
     }
 
-    void operator()(const Detokenizer::Fuse& step) { tokens = {join(tokens, step.separator)}; }
+    void operator()(const Detokenizer::Fuse& step) { tokens = {fmt::format("{}", fmt::join(tokens, step.separator))}; }
 
     // One bad byte spoils its whole run of byte tokens.
     void operator()(Detokenizer::ByteFallback) {
@@ -143,7 +136,7 @@ std::string Detokenizer::decode(std::vector<std::string> tokens) const {
     for (const Step& step : steps) {
         std::visit(runner, step);
     }
-    return join(tokens, "");
+    return fmt::format("{}", fmt::join(tokens, ""));
 }
 
 std::string Detokenizer::bytesOf(std::string_view token) const {

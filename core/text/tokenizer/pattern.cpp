@@ -1,8 +1,8 @@
 #include "text/tokenizer/pattern.h"
 
 #include "error.h"
-#include "text/tokenizer/characters.h"
 #include "text/tokenizer/regex_dialect.h"
+#include "utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

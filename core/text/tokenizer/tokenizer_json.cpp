@@ -5,8 +5,8 @@
 #include "support/regular_file.h"
 #include "text/tokenizer/bpe_pipeline.h"
 #include "text/tokenizer/bpe_tables.h"
-#include "text/tokenizer/characters.h"
 #include "text/tokenizer/tokenizer_settings.h"
+#include "utf8.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "text/tokenizer/traced_text.h"
 
-#include "text/tokenizer/characters.h"
+#include "utf8.h"
 
 namespace kvscope {
 

@@ -164,6 +164,8 @@ private Q_SLOTS:
     void hugeConstraintsAreRefused() {
         VERIFY_CONTAINS(refusalOf(schema(std::string((1 << 20) + 1, ' '))), "too large");
         VERIFY_CONTAINS(refusalOf(schema(std::string(100'000, '['))), "nests more than 128");
+        VERIFY_CONTAINS(refusalOf(schema("{\"" + std::string(900'000, '/') + "\":1}")), "more than 1000 slashes");
+        VERIFY_CONTAINS(refusalOf(schema("{\"$ref\":\"#/" + std::string(900'000, '~') + "\"}")), "too complex");
         VERIFY_CONTAINS(refusalOf(chainOfDefinitions(3000, "@")), "more than 64 deep");
         VERIFY_CONTAINS(refusalOf(chainOfDefinitions(20, "{\"anyOf\":[@,@]}")), "more than 1000 cases");
         VERIFY_CONTAINS(refusalOf(chainOfDefinitions(30, "{\"items\":@,\"maxItems\":1000}")), "too large");

@@ -1,4 +1,4 @@
-// Follows the strings and brackets of JSON text a character at a time, to cut it up without parsing it.
+// Follows the strings and brackets of JSON text a character at a time, to measure or cut it without parsing it.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ public:
         return !isInString_;
     }
 
-    // The brackets that are open after the last character.
+    // Returns how many brackets are open after the last character.
     std::int64_t depth() const { return depth_; }
 
 private:
