@@ -1,7 +1,7 @@
 // What the window remembers between runs, in kvscope.ini. docs/window.md gives the format.
 #pragma once
 
-#include "settings/option_text.h"
+#include "protocol/option_table.h"
 #include "theme.h"
 
 #include <QByteArray>
@@ -11,9 +11,12 @@ namespace kvscope {
 
 inline constexpr int preferencesVersion = 1;
 
+// The theme that `--theme` and the settings file call `name`, if there is one.
+std::optional<ThemeChoice> themeNamed(std::string_view name);
+
 struct LastModel {
-    QString source;     // empty for none
-    EngineText engine;  // with its adapter
+    QString source;  // empty if there is none
+    EngineOptions engine;
     bool loadsAtStart = false;
 };
 
@@ -35,7 +38,7 @@ public:
     void setLastModel(const LastModel& model) const;
     void setLoadsAtStart(bool loads) const;
 
-    // These belong to the computer, whatever the model.
+    // These settings belong to the computer, so they apply to every model.
     QString cublasFolder() const;
     void setCublasFolder(const QString& folder) const;
     bool wantsDeviceAdvice() const;

@@ -4,7 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
-#include "settings/option_text.h"
+#include "settings/restart_arguments.h"
 
 #include <QComboBox>
 #include <QJsonDocument>
@@ -499,7 +499,7 @@ private Q_SLOTS:
         const std::vector<Turn>& turns = user.workbench.recording().turns();
         QCOMPARE(turns[40].text.size(), 2U * (length - 2));
         QVERIFY(turns[0].text.size() < length);
-        VERIFY_CONTAINS(turns[79].notices.at(0).toStdString(), "after 16 of its 1,998 tokens");
+        VERIFY_CONTAINS(turns[79].notices.at(0), "after 16 of its 1,998 tokens");
         QTest::keyClick(view, Qt::Key_Left);
         QCOMPARE(user.workbench.selectedToken()->turn, 41);
     }
