@@ -83,7 +83,7 @@ private:
         try {
             load();
         } catch (const Error& error) {
-            printNote(error.what());
+            printNote(error.what() + std::string(" The conversation is kept, and /reload tries again."));
         }
     }
 

@@ -26,9 +26,14 @@ public:
         return computed_.valid() && computed_.wait_until(deadline) != std::future_status::ready;
     }
 
+    void wait() {
+        begin();
+        computed_.wait();
+    }
+
     // Waits for the mask. Throws as TokenMatcher::fillMask does.
     const TokenMask& get() {
-        begin();
+        wait();
         computed_.get();
         return mask_;
     }

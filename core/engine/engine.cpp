@@ -228,17 +228,23 @@ int Engine::giveWay(const std::stop_token& stop) {
                                             : decoder_->chunkTokens();
 }
 
-// Returns whether any pages were freed. Guests do not evict each other.
-bool Engine::evictGuestsFor(const Sequence* needy) {
-    if (std::ranges::count(guestSequences_, needy) > 0 ||
-        std::ranges::all_of(guestSequences_, [](const Sequence* guest) { return guest->tokens().empty(); })) {
-        return false;
+// Frees pages for a step that lacked them, and returns whether there were any. Guests do not evict each other.
+bool Engine::makeRoomFor(const Sequence* needy) {
+    const bool isGuest = std::ranges::count(guestSequences_, needy) > 0;
+    if (!isGuest &&
+        std::ranges::any_of(guestSequences_, [](const Sequence* guest) { return !guest->tokens().empty(); })) {
+        for (Sequence* guest : guestSequences_) {
+            guest->rewind(0);
+        }
+        ++guestEvictions_;
+        return true;
     }
-    for (Sequence* guest : guestSequences_) {
-        guest->rewind(0);
+    const bool hasFreed = sequences_->makeRoom();
+    if (!hasFreed && isGuest && !sequences_->isIdle()) {
+        throw Error(ErrorKind::Busy,
+                    "The answers under way leave no room in the cache. Try again when they have ended.");
     }
-    ++guestEvictions_;
-    return true;
+    return hasFreed;
 }
 
 SharedCapture Engine::computeLogits(std::span<const TokenId> tokens, const LogitsCallback& onRows,
@@ -312,8 +318,7 @@ std::vector<FeedResult> Engine::step(std::span<const Feed> feeds, Sampling sampl
             }
         }
     } catch (const DeviceFailure& failure) {
-        if (failure.kind == FaultKind::OutOfMemory &&
-            (evictGuestsFor(feeds.front().sequence) || sequences_->makeRoom())) {
+        if (failure.kind == FaultKind::OutOfMemory && makeRoomFor(feeds.front().sequence)) {
             return step(feeds, sampling, probe);
         }
         for (const Feed& feed : feeds) {

@@ -91,7 +91,7 @@ private:
     CacheShape cacheShape() const;
     void place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop);
     void startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop);
-    bool evictGuestsFor(const Sequence* needy);
+    bool makeRoomFor(const Sequence* needy);
     Fault reportOf(const StepOutcome& outcome, const Feed& feed, int firstPosition) const;
 
     Model model_;

@@ -66,9 +66,7 @@ Generation::Generation(Engine& engine, Request request)
     }
     open();
     if (mask_ && !finish_) {  // the first mask is often the slowest, and no step has to wait for it here
-        mask_->begin();
-        while (mask_->isBusy(std::chrono::steady_clock::now() + grammarPatience)) {
-        }
+        mask_->wait();
     }
 }
 

@@ -136,7 +136,6 @@ Scheduler::Batch Scheduler::gather() {
 }
 
 bool Scheduler::start(Generation& generation) {
-    const std::size_t runningCount = running().size();
     if (std::ranges::count(running(), false, &Generation::isPaused) >= mostRunning_ ||
         sharesAPromptUnderWay(generation)) {
         return false;
@@ -149,8 +148,8 @@ bool Scheduler::start(Generation& generation) {
             return start(generation);
         }
         // The first sequence always exists, so others are running, and they will meet a lost device too.
-        logWarning(fmt::format("No more than {} sequences can run. {}", runningCount, failure.what()));
-        mostRunning_ = static_cast<int>(runningCount);
+        mostRunning_ = static_cast<int>(running().size());
+        logWarning(fmt::format("No more than {} sequences can run. {}", mostRunning_, failure.what()));
         return false;
     }
 }

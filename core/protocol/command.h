@@ -22,8 +22,9 @@ struct LoadModel {
 struct UnloadModel {};
 
 // Generates `count` answers in parallel from one prompt. Answer i uses seed + i, and its events name the sequence
-// `firstSequence` + i. Each answer gives PromptLaidOut, step records and notices, and then its Answer, even if it is
-// cancelled. A request that is refused, or is cancelled before it has joined the scheduler, gives no Answer.
+// `firstSequence` + i. Each answer gives PromptLaidOut (unless it is batched), step records and notices, and then its
+// Answer, even if it is cancelled. A request that is refused, or is cancelled before it has joined the scheduler, gives
+// no Answer.
 struct Generate {
     Prompt prompt;
     AnswerOptions options;

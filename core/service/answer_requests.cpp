@@ -11,14 +11,8 @@ void AnswerRequests::add(Generate command, const RequestLink& link) {
     if (const int most = served_.engine.options().parallel; count < 1 || count > most) {
         throw Error("{} answers were asked for, but from 1 to {} can run in parallel.", count, most);
     }
-    // A GPU's rounding depends on which answers share a step. So that a batch is repeatable there, its lines join in
-    // order: they are prepared on this thread, or awaited for a moment if they have a grammar to compile.
-    const bool isBatched = command.isBatched;
-    const auto policy = isBatched && !command.options.constraint ? std::launch::deferred : std::launch::async;
     Entry& entry = entries_.emplace_back(Entry{.command = std::move(command), .link = link, .unendedAnswers = count});
     entry.allowedTokens.resize(count, entry.command.allowedTokens);
-    entry.awaitedUntil = std::chrono::steady_clock::now() + grammarPatience * (isBatched ? 1 : 0);
-    entry.preparing = std::async(policy, [this, &entry] { return prepare(entry); });
 }
 
 AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
@@ -26,10 +20,13 @@ AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
     const RequestLink& link = entry.link;
     Request request{.prompt = command.prompt,
                     .options = command.options,
-                    .listener = {.onStep = link.post, .onNotice = link.onNotice(), .onLayout = link.post},
+                    .listener = {.onStep = link.post, .onNotice = link.onNotice()},
                     .stop = link.stop.get_token(),
                     .number = command.firstSequence,
                     .isBatched = command.isBatched};
+    if (!command.isBatched) {
+        request.listener.onLayout = link.post;
+    }
     request.listener.onEnd = [&entry](Answer answer) {
         entry.link.post(std::move(answer));
         if (--entry.unendedAnswers == 0) {
@@ -62,18 +59,38 @@ void AnswerRequests::control(RequestId request, Control control) {
     }
 }
 
-// Requests join in the order of their arrival, except that one which is still being prepared holds up nobody.
+// Starts the preparation if need be, and takes its result once there is one. A batch's line is prepared on this thread,
+// or awaited for a moment if it has a grammar, so that the step which it joins does not depend on timing.
+void AnswerRequests::pollPreparation(Entry& entry, std::chrono::steady_clock::time_point patience) {
+    const Generate& command = entry.command;
+    const bool isNew = !std::exchange(entry.hasStarted, true);
+    if (isNew) {
+        const auto policy =
+            command.isBatched && !command.options.constraint ? std::launch::deferred : std::launch::async;
+        entry.preparing = std::async(policy, [this, &entry] { return prepare(entry); });
+    }
+    const auto deadline = isNew && command.isBatched ? patience : std::chrono::steady_clock::time_point();
+    if (entry.preparing.valid() && entry.preparing.wait_until(deadline) != std::future_status::timeout) {
+        entry.hasEnded = !entry.link.attempt([&entry] { entry.prepared = entry.preparing.get(); });
+    }
+}
+
+// Requests join in the order of their arrival. One that is still being prepared holds up only the later lines of a
+// batch, and one that lacks room holds up the others only while room can be expected.
 void AnswerRequests::admit() {
     Scheduler& scheduler = served_.engine.scheduler();
+    const auto patience = std::chrono::steady_clock::now() + grammarPatience;
+    bool batchWaits = false;
     bool isFull = false;
     for (Entry& entry : entries_) {
-        if (entry.preparing.valid() && entry.preparing.wait_until(entry.awaitedUntil) != std::future_status::timeout) {
-            entry.hasEnded = !entry.link.attempt([&entry] { entry.prepared = entry.preparing.get(); });
+        if (!(entry.command.isBatched && batchWaits)) {
+            pollPreparation(entry, patience);
+            batchWaits = batchWaits || (entry.command.isBatched && entry.preparing.valid());
         }
         if (entry.prepared.empty()) {
             continue;
         }
-        isFull = isFull || !scheduler.hasRoomFor(entry.command.count);
+        isFull = (isFull && scheduler.hasUnpausedAnswers()) || !scheduler.hasRoomFor(entry.command.count);
         if (!isFull) {
             for (auto& generation : std::exchange(entry.prepared, {})) {
                 scheduler.add(std::move(generation));

@@ -13,7 +13,7 @@ public:
     // `served` must outlive it.
     explicit AnswerRequests(ServedModel& served) : served_(served) {}
 
-    // Starts to prepare the answers: the template, the tokens and the grammar. Throws an Error for a bad count.
+    // Throws an Error for a bad count.
     void add(Generate command, const RequestLink& link);
 
     // Does nothing for a request that it does not have.
@@ -33,14 +33,16 @@ private:
         Generate command;
         RequestLink link;
         std::vector<std::optional<int>> allowedTokens;  // for each answer, as in Request
-        std::chrono::steady_clock::time_point awaitedUntil;
         int unendedAnswers = 0;
+        bool hasStarted = false;
         bool hasEnded = false;
         Generations prepared;                // until they join the scheduler
         std::future<Generations> preparing;  // last, because its destructor waits for the thread
     };
 
+    // Renders the template, tokenizes the prompt and compiles the grammar.
     Generations prepare(Entry& entry);
+    void pollPreparation(Entry& entry, std::chrono::steady_clock::time_point patience);
     void admit();
 
     ServedModel& served_;

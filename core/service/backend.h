@@ -6,8 +6,9 @@
 
 namespace kvscope {
 
-// Requests run side by side, and a new one never stops another, unless it replaces their model. Any thread may call
-// these functions, and none of them waits for the engine. The destructor cancels every request and waits for them.
+// Requests run side by side, and a new one never stops another, except that a load or an unload cancels those under
+// way. Any thread may call these functions, and none of them waits for the engine. The destructor cancels every request
+// and waits for them.
 class Backend {
 public:
     // It is called on one of the backend's threads when there are events to take. Step records and progress can wait,

@@ -50,6 +50,9 @@ struct SideRequest {
     }
 
     void operator()(const ExamineModel& command) const {
+        if (served != nullptr) {
+            takeTurn();  // only to free the idle inspector's pages: the doctor reads files without a turn
+        }
         link.post(examineModel(command, served != nullptr ? &engine() : nullptr, link.onProgress(), stop));
     }
 
@@ -83,10 +86,8 @@ struct SideRequest {
         testDevices(command.options, link.post, link.onNotice(), link.onProgress(), stop);
     }
 
-    // The worker thread serves these itself.
-    void operator()(const LoadModel& /*command*/) const { assert(false); }
-    void operator()(const UnloadModel& /*command*/) const { assert(false); }
-    void operator()(const Generate& /*command*/) const { assert(false); }
+    // The worker thread serves LoadModel, UnloadModel and Generate itself.
+    void operator()(const auto& /*command*/) const { assert(false); }
 
     Engine& engine() const { return requireModel(served).engine; }
 

@@ -216,7 +216,9 @@ private Q_SLOTS:
             }
         });
         client.load("gemma3");
-        const RequestId constrained = client.backend->submit(batchLine(1, 3));
+        Generate line = batchLine(1, 3);
+        line.isBatched = false;
+        const RequestId constrained = client.backend->submit(line);
         isHeld.wait();
         const auto other = client.run<Answer>(chatOf(5));
         mayGoOn.count_down();
@@ -240,6 +242,33 @@ private Q_SLOTS:
         QCOMPARE(client.await<Answer>(first).seed, answer.seed + 1);
         both.count = 3;
         VERIFY_CONTAINS(client.failureOf(both).message, "from 1 to 2");
+    }
+
+    void aRequestThatWaitsForAPausedOneHoldsUpNoOther() {
+        Client client;
+        client.load("llama", {.parallel = 2});
+        Generate both = chatOf(2);
+        both.count = 2;
+        client.awaitToken(client.backend->submit(Generate{Tokens{0}, greedy(9), 1, 0, 1}));
+        client.run<PromptLaidOut>(both);
+        QCOMPARE(client.run<Answer>(chatOf(3)).tokens.size(), 3U);
+    }
+
+    void theLinesOfABatchJoinInOrderEvenWithAGrammar() {
+        Client client;
+        client.load("llama");
+        const Generate line = batchLine(1, 2);
+        const RequestId first = client.backend->submitAll(std::vector<Command>(8, line));
+        for (int number = 0; number < 8; ++number) {
+            QCOMPARE(client.await<Answer>(first + number).cachedTokens > 0, number > 0);
+        }
+    }
+
+    void aDiagnosticWithoutRoomSaysSoAndDoesNotBlameTheModel() {
+        Client client;
+        client.load("llama", {.cacheTokens = 48});
+        client.awaitToken(client.backend->submit(Generate{Tokens(40, 9), greedy(6), 1, 0, 1}));
+        QCOMPARE(client.failureOf(RunLab{"nan"}).kind, ErrorKind::Busy);
     }
 
     void anotherModelCancelsTheRequestsOfTheOldOne() {
