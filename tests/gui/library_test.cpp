@@ -374,6 +374,15 @@ private Q_SLOTS:
         QVERIFY(user.find<QLineEdit>("accessToken")->isVisible());
     }
 
+    // A name with no owner might be a mistyped folder, so its error is wrapped in another, which keeps the kind.
+    void aGatedModelWithNoOwnerLeadsThereToo() {
+        gate();
+        Driver user;
+        QVERIFY(!user.open("unknown"));
+        VERIFY_CONTAINS(user.banner("loadFailure"), "taken for a hub id");
+        QVERIFY(user.find<QAbstractButton>("giveToken")->isVisible());
+    }
+
     void aDamagedTokenCanBeRemoved() {
         const auto file = hub_->home.write("token", "two words");
         LibraryDriver user;

@@ -221,6 +221,19 @@ private Q_SLOTS:
         QCOMPARE(user.turns()[0].text, "Hello");
     }
 
+    void theDoctorAndTheLabRunWhileAnAnswerStreams() {
+        Driver user(slowEngine());
+        QVERIFY(startEndlessAnswer(user));
+        user.choose("diagnose", "runDoctor");
+        user.choose("lab", QString::fromStdString(std::string(labScenarios().front().name)));
+        QVERIFY(eventually([&] { return !user.state.tools.doctor.isRunning() && !user.state.tools.lab.isRunning(); }));
+        VERIFY_CONTAINS(user.label("toolVerdict"), "passed");
+        QCOMPARE(user.state.faults.rowCount(), 1);
+        const std::size_t written = user.turns().at(1).tokens.size();
+        QVERIFY(eventually([&] { return user.turns()[1].tokens.size() > written; }));
+        QVERIFY(user.state.stream.isRunning());
+    }
+
     void newChatDropsTheAnswerUnderWay() {
         Driver user(slowEngine());
         QVERIFY(startEndlessAnswer(user));
