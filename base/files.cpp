@@ -42,6 +42,39 @@ std::string toUtf8(const std::filesystem::path& path) {
     return {text.begin(), text.end()};
 }
 
+bool isPresent(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::exists(path, ignored);
+}
+
+bool isFolder(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored);
+}
+
+bool isRegularFile(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return std::filesystem::is_regular_file(path, ignored);
+}
+
+std::vector<std::filesystem::path> pathsIn(const std::filesystem::path& folder, std::error_code* failure) {
+    std::vector<std::filesystem::path> paths;
+    std::error_code ignored;
+    std::error_code& error = failure != nullptr ? *failure : ignored;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+        paths.push_back(entry->path());
+    }
+    return paths;
+}
+
+std::filesystem::path regularFile(std::filesystem::path path) {
+    if (isPresent(path) && !isRegularFile(path)) {
+        throw Error("{} is a folder, a pipe or a device. Put the file itself in its place.", toUtf8(path));
+    }
+    return path;
+}
+
 std::string readFile(const std::filesystem::path& path, std::uint64_t limitBytes) {
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(openFile(path, "rb"), std::fclose);
     std::string bytes;
@@ -67,7 +100,7 @@ std::string readTextFile(const std::filesystem::path& path, std::uint64_t limitB
 void makePrivateFolder(const std::filesystem::path& folder) {
     std::error_code ignored;
     std::filesystem::create_directories(folder, ignored);
-    if (std::filesystem::is_directory(folder, ignored)) {
+    if (isFolder(folder)) {
         restrictToOwner(folder);
     }
 }
@@ -124,6 +157,12 @@ void AtomicFile::commit() {
     } catch (const std::filesystem::filesystem_error& error) {
         throw Error("Cannot write {}: {}.", toUtf8(path_), error.code().message());
     }
+}
+
+void writeAtomically(const std::filesystem::path& path, std::string_view bytes, FileAccess access) {
+    AtomicFile file(path, access);
+    file.write(bytes);
+    file.commit();
 }
 
 }  // namespace kvscope

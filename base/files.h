@@ -8,12 +8,25 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kvscope {
 
 // Strings are UTF-8 throughout the program; paths are the system's own.
 std::filesystem::path pathFromUtf8(std::string_view text);
 std::string toUtf8(const std::filesystem::path& path);
+
+// These three follow links, and return false for a path that cannot be reached.
+bool isPresent(const std::filesystem::path& path);
+bool isFolder(const std::filesystem::path& path);
+bool isRegularFile(const std::filesystem::path& path);
+
+// The paths of a folder's entries, in no order and as far as it can be read. `failure` is told why that was not all.
+std::vector<std::filesystem::path> pathsIn(const std::filesystem::path& folder, std::error_code* failure = nullptr);
+
+// Returns `path`, or throws an Error if it is a folder, a pipe or a device, for which a reader could wait forever. A
+// missing file passes, because reading it reports that.
+std::filesystem::path regularFile(std::filesystem::path path);
 
 // Returns the bytes of a file or a pipe.
 std::string readFile(const std::filesystem::path& path, std::uint64_t limitBytes);
@@ -62,5 +75,8 @@ private:
     std::filesystem::path partialPath_;
     std::optional<OutputFile> file_;
 };
+
+// Writes `bytes` as an AtomicFile.
+void writeAtomically(const std::filesystem::path& path, std::string_view bytes, FileAccess access = FileAccess::Usual);
 
 }  // namespace kvscope

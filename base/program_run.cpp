@@ -33,10 +33,9 @@ bool removeAbandonedMarkers(const fs::path& folder) {
 // Captures hold prompts, and an older KVScope, a copy or a backup may have left them readable by all.
 void makeStatePrivate() {
     makePrivateFolder(stateFolder());
-    std::error_code error;
-    for (fs::directory_iterator entry(stateFolder() / "captures", error), end; entry != end; entry.increment(error)) {
-        if (entry->path().extension() == ".kvcap" && !entry->is_symlink(error)) {
-            restrictToOwner(entry->path());
+    for (const fs::path& file : pathsIn(stateFolder() / "captures")) {
+        if (std::error_code ignored; file.extension() == ".kvcap" && !fs::is_symlink(file, ignored)) {
+            restrictToOwner(file);
         }
     }
 }

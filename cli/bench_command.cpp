@@ -66,9 +66,7 @@ std::string benchmarkTable(const ModelSummary& model, const BenchmarkPlan& plan,
 
 void saveSyntheticModel(const BenchArguments& bench, const std::stop_token& stop) {
     if (bench.configFile) {
-        AtomicFile file(*bench.configFile);
-        file.write(syntheticModelConfig(*bench.syntheticModel));
-        file.commit();
+        writeAtomically(*bench.configFile, syntheticModelConfig(*bench.syntheticModel));
     }
     if (bench.ggufFile) {
         writeSyntheticGguf(makeSyntheticModel(*bench.syntheticModel, {bench.weightMix, true}), *bench.ggufFile, stop);

@@ -64,12 +64,7 @@ std::vector<fs::path> modelFilesAt(const fs::path& place) {
     std::vector<fs::path> files{place};
     const fs::path folder = fileSizeOf(place) ? absolutePath(place).parent_path() : place;
     for (const fs::path& listed : {folder, folder / "additional_chat_templates"}) {
-        std::error_code error;
-        for (fs::directory_iterator entry(listed, error), end; !error && entry != end; entry.increment(error)) {
-            if (isModelFileName(entry->path())) {
-                files.push_back(entry->path());
-            }
-        }
+        std::ranges::copy_if(pathsIn(listed), std::back_inserter(files), isModelFileName);
     }
     return files;
 }

@@ -71,9 +71,8 @@ void makeRoomForCapture(const FaultCaptureFile& newest, const std::vector<FaultC
 
 std::vector<FaultCaptureFile> listFaultCaptures(const std::filesystem::path& folder) {
     std::vector<FaultCaptureFile> files;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-        if (auto file = faultCaptureAt(entry->path())) {
+    for (const std::filesystem::path& path : pathsIn(folder)) {
+        if (auto file = faultCaptureAt(path)) {
             files.push_back(std::move(*file));
         }
     }

@@ -71,9 +71,7 @@ void DeletedCaptures::take(const SavedConversation& conversation, const std::fil
 void DeletedCaptures::putBack() const {
     for (const auto& [path, bytes] : files_) {
         makePrivateFolder(path.parent_path());
-        AtomicFile file(path, FileAccess::OwnerOnly);
-        file.write(bytes);
-        file.commit();
+        writeAtomically(path, bytes, FileAccess::OwnerOnly);
     }
 }
 

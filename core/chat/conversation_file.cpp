@@ -1,8 +1,8 @@
 #include "chat/conversation_file.h"
 
+#include "error.h"
 #include "files.h"
 #include "support/json.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/characters.h"
 
 #include <fmt/chrono.h>
@@ -15,12 +15,10 @@ namespace {
 // Removes the partial files left by a process that was killed while it saved.
 void removePartialCopies(const std::filesystem::path& file) {
     const std::string prefix = toUtf8(file.filename()) + '.';
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(file.parent_path(), error), end; entry != end;
-         entry.increment(error)) {
-        if (const std::string name = toUtf8(entry->path().filename());
-            name.starts_with(prefix) && name.ends_with(".partial")) {
-            std::filesystem::remove(entry->path(), error);
+    for (const std::filesystem::path& path : pathsIn(file.parent_path())) {
+        if (const std::string name = toUtf8(path.filename()); name.starts_with(prefix) && name.ends_with(".partial")) {
+            std::error_code ignored;
+            std::filesystem::remove(path, ignored);
         }
     }
 }
@@ -36,8 +34,7 @@ Timestamp timestampNow() {
 }  // namespace
 
 std::string readConversationBytes(const std::filesystem::path& file) {
-    requireRegularFile(file);
-    return readFile(file, maxJsonFileBytes);
+    return readFile(regularFile(file), maxJsonFileBytes);
 }
 
 FileStamp stampOf(const std::filesystem::path& file) {
@@ -172,9 +169,7 @@ void ConversationFile::save() {
 }
 
 void ConversationFile::write(const std::string& bytes) {
-    AtomicFile file(path(), FileAccess::OwnerOnly);
-    file.write(bytes);
-    file.commit();
+    writeAtomically(path(), bytes, FileAccess::OwnerOnly);
     writtenStamp_ = stampOf(path());
     seenHash_ = hashOfFile(bytes);
 }

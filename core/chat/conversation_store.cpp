@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "log.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/characters.h"
 
 #include <algorithm>
@@ -51,9 +50,8 @@ bool ConversationStore::isUnsaved(const std::string& name) {
 void ConversationStore::beginScan() {
     std::map<std::string, FileStamp> found;
     std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
-        if (const std::string name = toUtf8(entry->path().filename());
-            name.ends_with(".json") && !name.starts_with('.')) {
+    for (const std::filesystem::path& path : pathsIn(folder_, &error)) {
+        if (const std::string name = toUtf8(path.filename()); name.ends_with(".json") && !name.starts_with('.')) {
             found[name] = stampOf(pathOf(name));
         }
     }
@@ -158,9 +156,7 @@ void ConversationStore::rememberAsLast(int session) {
     }
     remembered_ = name;
     try {
-        AtomicFile file(folder_ / lastOpenedFile, FileAccess::OwnerOnly);
-        file.write(name);
-        file.commit();
+        writeAtomically(folder_ / lastOpenedFile, name, FileAccess::OwnerOnly);
     } catch (const Error& error) {
         logError(error.what());
     }

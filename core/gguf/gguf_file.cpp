@@ -38,7 +38,7 @@ std::string partEnding(int number, int count) {
 
 bool isGgufFile(const fs::path& path) {
     std::array<char, 4> start{};
-    if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+    if (isRegularFile(path)) {
         std::ifstream(path, std::ios::binary).read(start.data(), start.size());
     }
     return startsAsGguf(std::as_bytes(std::span(start)));
@@ -63,7 +63,7 @@ std::unique_ptr<GgufFile> openGgufPart(const GgufFile& anyPart, int number) {
                     name, ownNumber + 1, count, ownEnding);
     }
     name.replace(name.size() - ownEnding.size(), ownEnding.size(), partEnding(number, count));
-    if (std::error_code ignored; !fs::exists(pathFromUtf8(name), ignored)) {
+    if (!isPresent(pathFromUtf8(name))) {
         throw Error("{} is missing: it is part {} of the model's {}. Download it into that folder.", name, number + 1,
                     count);
     }

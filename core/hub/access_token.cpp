@@ -34,7 +34,7 @@ AccessToken readAccessToken() {
             return {checked(*text, fmt::format("The access token in {}", variable)), true, token.file};
         }
     }
-    if (std::error_code ignored; fs::is_regular_file(token.file, ignored)) {
+    if (isRegularFile(token.file)) {
         token.value = checked(readTextFile(token.file, limitBytes), "The access token in " + toUtf8(token.file));
     }
     return token;
@@ -48,9 +48,7 @@ void saveAccessToken(std::string_view token) {
     const fs::path path = hub::settingsFromEnvironment().tokenFile;
     std::error_code ignored;  // writing reports it
     fs::create_directories(path.parent_path(), ignored);
-    AtomicFile file(path, FileAccess::OwnerOnly);
-    file.write(text);
-    file.commit();
+    writeAtomically(path, text, FileAccess::OwnerOnly);
 }
 
 void removeAccessToken() {

@@ -11,7 +11,6 @@
 #include "platform/file_lock.h"
 #include "platform/paths.h"
 #include "support/json.h"
-#include "support/regular_file.h"
 #include "units.h"
 
 #include <algorithm>
@@ -83,9 +82,7 @@ private:
                 cache_.createFolders();
                 fetchBlob(file);
             }
-            const fs::path copy = localCopy(file).value_or(blobOf(file));
-            requireRegularFile(copy);
-            return readTextFile(copy, maxJsonFileBytes);
+            return readTextFile(regularFile(localCopy(file).value_or(blobOf(file))), maxJsonFileBytes);
         };
         const auto list = [&](const std::string& folder) {
             return folder.empty() ? listRepository().value_or(Listing()) : listIfPossible(folder);

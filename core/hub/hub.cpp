@@ -42,7 +42,7 @@ fs::path modelIn(const fs::path& folder, ModelFiles needed) {
 // What a folder named models--OWNER--NAME stands for. It is used as it is, wherever it lies, with no request.
 std::optional<fs::path> modelInCacheFolder(const fs::path& folder, ModelFiles needed) {
     const auto id = hub::hubIdOfFolder(toUtf8(folder.filename()));
-    if (std::error_code ignored; !id || !fs::is_directory(folder / "snapshots", ignored)) {
+    if (!id || !isFolder(folder / "snapshots")) {
         return std::nullopt;
     }
     const hub::Settings settings{.cacheFolder = folder.parent_path()};
@@ -59,7 +59,7 @@ std::optional<fs::path> modelInCacheFolder(const fs::path& folder, ModelFiles ne
         choices = cache.mainCommit().empty() ? cache.snapshotFolders()
                                              : std::vector{cache.snapshotFolder(cache.mainCommit())};
     }
-    if (std::error_code ignored; choices.empty() || !fs::exists(choices.front(), ignored)) {
+    if (choices.empty() || !isPresent(choices.front())) {
         throw Error("{} holds no finished download. Give the hub id {} to download the model.", toUtf8(folder), *id);
     }
     if (choices.size() > 1) {
@@ -165,8 +165,7 @@ fs::path locateModel(const std::string& model, ModelFiles needed, const Progress
     } catch (const Error& error) {
         // "tiny" or "models/tiny" is as likely a mistyped path as an id.
         const fs::path parent = pathFromUtf8(model).parent_path();
-        std::error_code ignored;
-        if (name->choice.empty() && (parent.empty() || fs::is_directory(parent, ignored))) {
+        if (name->choice.empty() && (parent.empty() || isFolder(parent))) {
             throw Error(error.kind(), "The folder {} does not exist, so it was taken for a hub id. {}", model,
                         error.what());
         }

@@ -43,9 +43,7 @@ std::string shortText(const fs::path& file) {
 
 void writeNote(const fs::path& file, std::string_view text) {
     fs::create_directories(file.parent_path());
-    AtomicFile note(file);
-    note.write(text);
-    note.commit();
+    writeAtomically(file, text);
 }
 
 bool holdsOnlyGguf(const fs::path& snapshot) {
@@ -117,12 +115,10 @@ std::optional<Snapshot> ModelCache::findSnapshot(ModelFiles needed) const {
 std::vector<fs::path> ModelCache::snapshotFolders() const {
     const std::string main = mainCommit();
     std::vector<std::pair<fs::file_time_type, fs::path>> dated;
-    std::error_code failure;
-    for (fs::directory_iterator entry(folder_ / "snapshots", failure), end; !failure && entry != end;
-         entry.increment(failure)) {
-        if (const std::string commit = toUtf8(entry->path().filename()); isDigest(commit) && commit != main) {
+    for (const fs::path& folder : pathsIn(folder_ / "snapshots")) {
+        if (const std::string commit = toUtf8(folder.filename()); isDigest(commit) && commit != main) {
             std::error_code ignored;
-            dated.emplace_back(entry->last_write_time(ignored), entry->path());
+            dated.emplace_back(fs::last_write_time(folder, ignored), folder);
         }
     }
     std::ranges::sort(dated, std::greater());

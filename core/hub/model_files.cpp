@@ -168,14 +168,12 @@ std::set<std::string> readSavedListing(const std::filesystem::path& file) {
 
 Listing listFolder(const std::filesystem::path& folder, int depth) {
     Listing files;
-    std::error_code failure;
-    for (std::filesystem::directory_iterator entry(folder, failure), end; !failure && entry != end;
-         entry.increment(failure)) {
-        const std::string name = toUtf8(entry->path().filename());
-        if (const auto sizeBytes = fileSizeOf(entry->path())) {
+    for (const std::filesystem::path& path : pathsIn(folder)) {
+        const std::string name = toUtf8(path.filename());
+        if (const auto sizeBytes = fileSizeOf(path)) {
             files[name] = *sizeBytes;
-        } else if (std::error_code noFile; depth > 0 && !entry->is_symlink(noFile)) {
-            for (const auto& inner : listFolder(entry->path(), depth - 1)) {
+        } else if (std::error_code noFile; depth > 0 && !std::filesystem::is_symlink(path, noFile)) {
+            for (const auto& inner : listFolder(path, depth - 1)) {
                 files[fmt::format("{}/{}", name, inner.first)] = inner.second;
             }
         }

@@ -7,7 +7,6 @@
 #include "hub/settings.h"
 #include "platform/paths.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -50,8 +49,7 @@ fs::path blobOfEntry(const fs::path& store, const JsonSection& entry) {
 
 Json readOllamaJson(const fs::path& file) {
     constexpr std::uint64_t limitBytes = 1 << 20;
-    requireRegularFile(file);
-    return parseJson(readFile(file, limitBytes), toUtf8(file));
+    return parseJson(readFile(regularFile(file), limitBytes), toUtf8(file));
 }
 
 // Adds what a manifest lists. The blob stays empty if it lists no GGUF file.
@@ -125,10 +123,7 @@ std::optional<OllamaModel> modelOfBlob(const fs::path& store, const fs::path& bl
 }  // namespace
 
 bool isOllamaStore(const fs::path& folder) {
-    const auto has = [&](const char* name) {
-        std::error_code ignored;
-        return fs::is_directory(folder / name, ignored);
-    };
+    const auto has = [&](const char* name) { return isFolder(folder / name); };
     return has("blobs") && std::ranges::any_of(manifestFolders, has);
 }
 

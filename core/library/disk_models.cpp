@@ -88,12 +88,11 @@ public:
     explicit Search(std::stop_token stop) : stop_(std::move(stop)) {}
 
     void run(const LibraryFolder& folder) {
-        std::error_code ignored;
         root_ = (absolutePath(folder.path) / "").parent_path();
         origin_ = folder.origin;
         if (origin_ != ModelOrigin::Hub) {
             searchTree();
-        } else if (fs::exists(root_, ignored)) {  // the first download makes it
+        } else if (isPresent(root_)) {  // the first download makes it
             searchHubCache();
         }
     }
@@ -113,16 +112,15 @@ private:
     Content contentOf(const fs::path& folder) {
         Content content;
         std::error_code failure;
-        for (fs::directory_iterator entry(folder, failure), end; !failure && entry != end; entry.increment(failure)) {
+        for (const fs::path& path : pathsIn(folder, &failure)) {
             throwIfCancelled(stop_);
-            const std::string name = toUtf8(entry->path().filename());
-            std::error_code noFile;
+            const std::string name = toUtf8(path.filename());
             if (name.starts_with('.')) {
                 continue;
             }
-            if (entry->is_directory(noFile)) {
-                content.folders.push_back(entry->path());
-            } else if (const auto sizeBytes = fileSizeOf(entry->path())) {
+            if (isFolder(path)) {
+                content.folders.push_back(path);
+            } else if (const auto sizeBytes = fileSizeOf(path)) {
                 content.files[name] = *sizeBytes;
             }
         }

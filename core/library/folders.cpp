@@ -6,7 +6,6 @@
 #include "library/library.h"
 #include "platform/system.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -22,8 +21,7 @@ fs::path lmStudioHomePointer() {
     constexpr std::uint64_t limitBytes = 64 << 10;
     try {
         const fs::path file = homeFolder() / ".lmstudio-home-pointer";
-        requireRegularFile(file);
-        return pathFromUtf8(hub::trimmed(readTextFile(file, limitBytes)));
+        return pathFromUtf8(hub::trimmed(readTextFile(regularFile(file), limitBytes)));
     } catch (const Error&) {
         return {};
     }
@@ -45,7 +43,7 @@ std::vector<LibraryFolder> standardLibraryFolders() {
     const auto add = [&](const fs::path& path, ModelOrigin origin) {
         std::error_code ignored;
         const auto isSame = [&](const LibraryFolder& other) { return fs::equivalent(path, other.path, ignored); };
-        if (fs::is_directory(path, ignored) && std::ranges::none_of(folders, isSame)) {
+        if (isFolder(path) && std::ranges::none_of(folders, isSame)) {
             folders.push_back({path, origin});
         }
     };

@@ -18,11 +18,10 @@ constexpr const char* headName = "lm_head.weight";
 constexpr std::int64_t maxVocabulary = 1 << 24;
 
 fs::path weightsFileIn(const fs::path& folder) {
-    std::error_code ignored;
-    if (fs::exists(folder / "adapter_model.safetensors", ignored)) {
+    if (isPresent(folder / "adapter_model.safetensors")) {
         return folder / "adapter_model.safetensors";
     }
-    if (fs::exists(folder / "adapter_model.bin", ignored)) {
+    if (isPresent(folder / "adapter_model.bin")) {
         throw Error("{} holds its weights as a PyTorch pickle (adapter_model.bin), which can run code and is not read. "
                     "Get the safetensors version, or save it again with PEFT.",
                     toUtf8(folder));

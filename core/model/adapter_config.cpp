@@ -4,7 +4,6 @@
 #include "files.h"
 #include "model/safetensors_file.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -22,8 +21,7 @@ constexpr std::string_view mergeRemedy =
     " Merge the adapter into its base with PEFT's merge_and_unload(), and open the merged model.";
 
 std::string readConfigText(const std::filesystem::path& folder) {
-    requireRegularFile(folder / adapterConfigName);
-    return readTextFile(folder / adapterConfigName, maxConfigBytes);
+    return readTextFile(regularFile(folder / adapterConfigName), maxConfigBytes);
 }
 
 bool isOneOf(std::string_view word, std::initializer_list<std::string_view> words) {

@@ -21,7 +21,7 @@ ModelSpec parseModelSpec(const Json& config, const std::string& source) {
 
 ModelConfig readModelConfig(const std::filesystem::path& folder) {
     const auto modelPath = folder / "config.json";
-    if (std::error_code ignored; !std::filesystem::exists(modelPath, ignored)) {
+    if (!isPresent(modelPath)) {
         throw Error("{} has no config.json. Choose a Hugging Face model folder: it holds config.json and "
                     ".safetensors files.",
                     toUtf8(folder));

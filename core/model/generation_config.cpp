@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "model/rope_config.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 

@@ -15,9 +15,7 @@ Model openUncheckedWeights(const ModelPlaces& places, const std::stop_token& sto
         requirePlainOllamaWeights(*places.ollama);
     }
     Model model{.name = places.ollama ? places.ollama->name : displayNameOf(places.base), .source = places.source};
-    std::error_code ignored;
-    const auto format =
-        std::filesystem::is_directory(places.base, ignored) ? BaseFormat::Safetensors : BaseFormat::Gguf;
+    const auto format = isFolder(places.base) ? BaseFormat::Safetensors : BaseFormat::Gguf;
     ModelConfig config;
     if (format == BaseFormat::Safetensors) {
         config = readModelConfig(places.base);
@@ -40,11 +38,9 @@ Model openUncheckedWeights(const ModelPlaces& places, const std::stop_token& sto
 
 std::optional<ChatTemplate> loadChatTemplate(const ModelPlaces& places, TemplateOptions options) {
     // A lone chat_template.jinja does not say what its bos_token and eos_token are.
-    std::error_code ignored;
     const auto file = places.adapter / "chat_template.jinja";
-    if (options.file.empty() && places.chatTemplate == places.adapter &&
-        std::filesystem::is_regular_file(file, ignored) &&
-        !std::filesystem::exists(places.adapter / "tokenizer_config.json", ignored)) {
+    if (options.file.empty() && places.chatTemplate == places.adapter && isRegularFile(file) &&
+        !isPresent(places.adapter / "tokenizer_config.json")) {
         options.file = file;
     }
     auto chatTemplate = ChatTemplate::load(options.file.empty() ? places.chatTemplate : places.tokenizer, options);
@@ -66,9 +62,9 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
         }
     }
     if (parts >= ModelParts::ChatTemplate) {
-        if (std::error_code ignored; !model.tokenizer) {
+        if (!model.tokenizer) {
             throw Error("{} has {}.", toUtf8(places.tokenizer),
-                        std::filesystem::is_directory(places.tokenizer, ignored)
+                        isFolder(places.tokenizer)
                             ? "neither tokenizer.json nor tokenizer.model, nor vocab.json with merges.txt. Copy the "
                               "base model's tokenizer files into it"
                             : "no vocabulary. Convert the model again, with its tokenizer");

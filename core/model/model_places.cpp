@@ -4,7 +4,6 @@
 #include "hub/model_cache.h"
 #include "model/adapter_config.h"
 #include "platform/paths.h"
-#include "support/regular_file.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -12,11 +11,6 @@ namespace kvscope {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool isFolder(const fs::path& path) {
-    std::error_code ignored;
-    return fs::is_directory(path, ignored);
-}
 
 fs::path withoutLastSlash(const fs::path& path) {
     return (absolutePath(path) / "").parent_path();

@@ -3,7 +3,6 @@
 #include "error.h"
 #include "files.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 #include "utf8.h"
 
 #include <nlohmann/json.hpp>
@@ -26,8 +25,7 @@ std::string ollamaLayerText(const hub::OllamaModel& model, const std::string& ki
     if (!isPresent(layer->second)) {
         throw Error("The {} layer of Ollama's {:.200} is missing. Pull the model again.", kind, model.name);
     }
-    requireRegularFile(layer->second);
-    std::string text = readFile(layer->second, limitBytes);
+    std::string text = readFile(regularFile(layer->second), limitBytes);
     requireUtf8(text, fmt::format("The {} layer of Ollama's {:.200}", kind, model.name));
     return text;
 }

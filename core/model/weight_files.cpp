@@ -4,7 +4,6 @@
 #include "files.h"
 #include "hub/model_files.h"
 #include "support/json.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -41,9 +40,8 @@ std::set<std::string> shardsListedIn(const fs::path& indexPath) {
 // Empty if the folder has no shards.
 std::set<std::string> unlistedShardsIn(const fs::path& folder) {
     std::map<std::string, std::set<std::string>> found;  // by the name of each checkpoint's first shard
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry); entry.increment(error)) {
-        const std::string name = toUtf8(entry->path().filename());
+    for (const fs::path& path : pathsIn(folder)) {
+        const std::string name = toUtf8(path.filename());
         if (const auto shard = hub::parseShardName(name)) {
             found[shard->with(1)].insert(name);
         }

@@ -48,8 +48,7 @@ std::string knownVerdictOf(const DeviceDescription& gpu) {
     try {
         const std::string identity = identityOf(gpu);
         const std::filesystem::path file = verdictFileOf(identity);
-        std::error_code unreadable;
-        const std::string text = is_regular_file(file, unreadable) ? readTextFile(file, maxVerdictBytes) : "";
+        const std::string text = isRegularFile(file) ? readTextFile(file, maxVerdictBytes) : "";
         return text.starts_with(identity) ? text.substr(identity.size()) : "";
     } catch (const Error& error) {
         logWarning(error.what());
@@ -108,9 +107,7 @@ void rememberVerdict(const SelfTestReport& report) {
     const std::filesystem::path path = verdictFileOf(identity);
     std::error_code reportedByTheWrite;
     create_directories(path.parent_path(), reportedByTheWrite);
-    AtomicFile file(path);
-    file.write(identity + verdict);
-    file.commit();
+    writeAtomically(path, identity + verdict);
 }
 
 std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path& cublasFolder,

@@ -3,7 +3,6 @@
 #include "error.h"
 #include "files.h"
 #include "support/json_nesting.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -67,8 +66,7 @@ OrderedJson parseOrderedJson(std::string_view text, std::string_view source) {
 }
 
 Json readJsonFile(const std::filesystem::path& path) {
-    requireRegularFile(path);
-    return parseJson(readTextFile(path, maxJsonFileBytes), toUtf8(path));
+    return parseJson(readTextFile(regularFile(path), maxJsonFileBytes), toUtf8(path));
 }
 
 Json readOptionalJsonObject(const std::filesystem::path& path) {

@@ -5,7 +5,6 @@
 #include "gguf/gguf_file.h"
 #include "gguf/gguf_tokens.h"
 #include "support/json.h"
-#include "support/regular_file.h"
 #include "text/jinja/bounds.h"
 #include "utf8.h"
 
@@ -24,12 +23,6 @@ bool hasEntry(const fs::path& path) {
 
 TemplateSource readJinjaFile(const fs::path& path) {
     return {readTextFile(path, jinja::maxSourceBytes), toUtf8(path)};
-}
-
-// Only the user's own --chat-template may be a pipe.
-TemplateSource readModelsJinjaFile(const fs::path& path) {
-    requireRegularFile(path);
-    return readJinjaFile(path);
 }
 
 Json templatesByName(const Json& field, const fs::path& path) {
@@ -70,11 +63,11 @@ TemplateSource chooseFromJson(const Json& config, const fs::path& path, bool has
 std::optional<TemplateSource> findInFolder(const fs::path& folder, const Json& config, bool hasTools) {
     const fs::path additional = folder / "additional_chat_templates";
     if (hasTools && hasEntry(additional / "tool_use.jinja")) {
-        return readModelsJinjaFile(additional / "tool_use.jinja");
+        return readJinjaFile(regularFile(additional / "tool_use.jinja"));
     }
     for (const fs::path& path : {additional / "default.jinja", folder / "chat_template.jinja"}) {
         if (hasEntry(path)) {
-            return readModelsJinjaFile(path);
+            return readJinjaFile(regularFile(path));
         }
     }
     if (!member(config, "chat_template").is_null()) {
@@ -174,8 +167,7 @@ TemplateSources findBothTemplates(const Find& find) {
 }  // namespace
 
 TemplateSources findTemplateSources(const fs::path& place, const fs::path& file) {
-    std::error_code ignored;
-    const auto gguf = fs::is_regular_file(place, ignored) ? openFirstGgufPart(place) : nullptr;
+    const auto gguf = isRegularFile(place) ? openFirstGgufPart(place) : nullptr;
     const Json config = gguf ? Json() : readOptionalJsonObject(place / "tokenizer_config.json");
     TemplateSources sources;
     if (file.empty()) {
@@ -186,7 +178,7 @@ TemplateSources findTemplateSources(const fs::path& place, const fs::path& file)
         const Json given = readJsonFile(file);
         sources = findBothTemplates([&](bool hasTools) { return chooseFromJson(given, file, hasTools); });
     } else {
-        sources.plain = readJinjaFile(file);
+        sources.plain = readJinjaFile(file);  // only the user's own --chat-template may be a pipe
     }
     if (!file.empty() && sources.plain->text.empty() && sources.plain->error.empty()) {
         throw Error("{} is empty. Give --chat-template a file that holds a Jinja template.", sources.plain->origin);

@@ -2,7 +2,6 @@
 
 #include "error.h"
 #include "files.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/control_tokens.h"
 #include "text/tokenizer/pattern.h"
@@ -191,8 +190,7 @@ std::vector<AddedToken> listAddedTokens(const SentencePieceFile& file, const Tok
 
 TokenizerDefinition readSentencePieceModel(const std::filesystem::path& path, const TokenizerSettings& settings,
                                            std::span<const TokenId> stopTokens) {
-    requireRegularFile(path);
-    auto file = SentencePieceFile::parse(readFile(path, maxModelFileBytes));
+    auto file = SentencePieceFile::parse(readFile(regularFile(path), maxModelFileBytes));
     if (!file || file->pieces().empty() || std::ssize(file->pieces()) > maxTokenId) {
         refuseFile(path, "it is cut short, or a file of another kind such as a Git LFS pointer");
     }

@@ -3,7 +3,6 @@
 #include "error.h"
 #include "files.h"
 #include "gguf/gguf_file.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/control_tokens.h"
 #include "text/tokenizer/gguf_tokenizer.h"
@@ -20,11 +19,6 @@ namespace {
 
 constexpr std::string_view jsonFileName = "tokenizer.json";
 constexpr std::string_view modelFileName = "tokenizer.model";
-
-bool isFile(const std::filesystem::path& path) {
-    std::error_code ignored;
-    return std::filesystem::is_regular_file(path, ignored);
-}
 
 TokenizerDefinition readGgufDefinition(const std::filesystem::path& path) {
     const auto file = openFirstGgufPart(path);
@@ -213,7 +207,7 @@ struct Tokenizer::Parts {
 };
 
 bool Tokenizer::existsIn(const std::filesystem::path& place) {
-    if (isFile(place)) {
+    if (isRegularFile(place)) {
         return hasGgufTokenizer(openFirstGgufPart(place)->header);
     }
     return isPresent(place / jsonFileName) || isPresent(place / modelFileName) || hasVocabAndMerges(place);
@@ -221,7 +215,7 @@ bool Tokenizer::existsIn(const std::filesystem::path& place) {
 
 Tokenizer::Tokenizer(const std::filesystem::path& place, std::span<const TokenId> stopTokens)
     : parts_(std::make_unique<Parts>()) {
-    const bool isGguf = isFile(place);
+    const bool isGguf = isRegularFile(place);
     const TokenizerSettings settings = isGguf ? TokenizerSettings() : readTokenizerSettings(place);
     TokenizerDefinition definition =
         isGguf ? readGgufDefinition(place) : readFolderDefinition(place, settings, stopTokens);

@@ -2,7 +2,6 @@
 
 #include "files.h"
 #include "support/json.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/bpe_pipeline.h"
 #include "text/tokenizer/bpe_tables.h"
 #include "text/tokenizer/tokenizer_settings.h"
@@ -332,8 +331,7 @@ TokenizerDefinition readDefinition(const Json& file, BpeTables tables) {
 
 TokenizerDefinition readTokenizerJson(const std::filesystem::path& path) {
     const std::string name = toUtf8(path);
-    requireRegularFile(path);
-    BpeTables tables = extractBpeTables(readTextFile(path, maxJsonFileBytes), name);
+    BpeTables tables = extractBpeTables(readTextFile(regularFile(path), maxJsonFileBytes), name);
     const Json file = parseJson(tables.otherJson, name);
     try {
         return readDefinition(file, std::move(tables));

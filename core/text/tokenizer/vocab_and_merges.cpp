@@ -3,7 +3,6 @@
 #include "error.h"
 #include "files.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 #include "text/tokenizer/bpe_pipeline.h"
 #include "text/tokenizer/bpe_tables.h"
 
@@ -44,8 +43,7 @@ TokenizerClass tokenizerClassOf(const std::filesystem::path& folder, const Token
 }
 
 std::string readTableFile(const std::filesystem::path& path) {
-    requireRegularFile(path);
-    return readTextFile(path, maxJsonFileBytes);
+    return readTextFile(regularFile(path), maxJsonFileBytes);
 }
 
 // A byte-level token holds no white space. Empty at the end of the line.
