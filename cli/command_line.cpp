@@ -6,6 +6,7 @@
 #include "error.h"
 #include "files.h"
 #include "output_files.h"
+#include "plain_text.h"
 #include "protocol/option_flags.h"
 #include "support/json.h"
 #include "text/token_list.h"
@@ -31,9 +32,8 @@ CLI::Option* addNumberList(CLI::App& command, const std::string& name, const std
                            std::vector<int>& target) {
     return add(command, name, "N[,N]", help, [name, &target](const std::string& text) {
         target.clear();
-        for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
-            end = std::min(text.find(',', start), text.size());
-            target.push_back(parseNumber<int>(text.substr(start, end - start), name));
+        for (const std::string& part : splitAt(',', text)) {
+            target.push_back(parseNumber<int>(part, name));
         }
     });
 }

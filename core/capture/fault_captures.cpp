@@ -2,6 +2,7 @@
 
 #include "capture/capture_file.h"
 #include "files.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 
 #include <fmt/format.h>
@@ -15,11 +16,7 @@ namespace kvscope {
 namespace {
 
 std::optional<FaultCaptureFile> faultCaptureAt(const std::filesystem::path& path) {
-    const std::string stem = toUtf8(path.stem());
-    std::vector<std::string> parts(1);
-    for (const char character : stem) {
-        character == '-' ? void(parts.emplace_back()) : parts.back().push_back(character);
-    }
+    const std::vector<std::string> parts = splitAt('-', toUtf8(path.stem()));
     const auto bytes = fileSizeOf(path);
     if (!bytes || path.extension() != ".kvcap" || parts.size() < 3 || parts.size() > 4 || parts[0] != "fault") {
         return std::nullopt;

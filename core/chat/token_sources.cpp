@@ -1,5 +1,6 @@
 #include "chat/token_sources.h"
 
+#include "plain_text.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
@@ -9,15 +10,9 @@ namespace kvscope {
 namespace {
 
 constexpr std::size_t nowhere = std::string_view::npos;
-constexpr std::string_view blankBytes = " \t\r\n";
 
 std::size_t afterBlanks(std::string_view text, std::size_t offset) {
-    return std::min(text.find_first_not_of(blankBytes, offset), text.size());
-}
-
-std::string_view withoutBlankEnds(std::string_view text) {
-    text.remove_prefix(afterBlanks(text, 0));
-    return text.substr(0, text.find_last_not_of(blankBytes) + 1);
+    return std::min(text.find_first_not_of(" \t\r\n", offset), text.size());
 }
 
 // A tokenizer may have put a space before the token, or stripped those after a special one.
@@ -87,7 +82,7 @@ std::vector<ByteRange> placeTokens(const Tokenizer& tokenizer, std::span<const T
         if (!tokenizer.isControl(ids[index])) {
             continue;
         }
-        const std::string_view bytes = withoutBlankEnds(tokenizer.bytesOf(ids[index]));  // a normalizer may add one
+        const std::string_view bytes = trimmed(tokenizer.bytesOf(ids[index]));  // a normalizer may add one
         if (index == 0 && !text.substr(afterBlanks(text, 0)).starts_with(bytes)) {
             places.emplace_back();  // a BOS that the tokenizer added
         } else if (const std::size_t begin = findInTemplateText(rendered, bytes, offset); begin != nowhere) {
@@ -145,7 +140,7 @@ private:
         if (const auto other = wholeAtStart(piece, next_); other && (!match || other->bytes > match->bytes)) {
             match = other;
         }
-        if (match || withoutBlankEnds(piece).empty()) {
+        if (match || trimmed(piece).empty()) {
             return match;
         }
         match = last_ ? partOf(piece, last_->message, last_->offset + last_->bytes) : std::nullopt;
@@ -158,7 +153,7 @@ private:
 
     std::optional<Match> wholeAtStart(std::string_view piece, std::size_t index) const {
         const std::string_view content = contentOf(index);
-        for (const std::string_view quoted : {content, withoutBlankEnds(content)}) {
+        for (const std::string_view quoted : {content, trimmed(content)}) {
             if (!quoted.empty() && piece.starts_with(quoted)) {
                 return Match{index, static_cast<std::size_t>(quoted.data() - content.data()), quoted.size()};
             }
@@ -169,7 +164,7 @@ private:
     // What follows a thinking block may be in it as well, so the message's end comes first.
     std::optional<Match> partOf(std::string_view piece, std::size_t index, std::size_t from) const {
         const std::string_view rest = contentOf(index).substr(from);
-        const bool isEnd = withoutBlankEnds(rest).ends_with(withoutBlankEnds(piece));
+        const bool isEnd = trimmed(rest).ends_with(trimmed(piece));
         const std::size_t offset = isEnd ? rest.rfind(piece) : rest.find(piece);
         return offset != nowhere ? std::optional(Match{index, from + offset, piece.size()}) : std::nullopt;
     }

@@ -2,6 +2,7 @@
 
 #include "cpu/rows.h"
 #include "error.h"
+#include "plain_text.h"
 
 #include <fmt/format.h>
 
@@ -51,12 +52,12 @@ NpyWriter::NpyWriter(const std::filesystem::path& path, std::size_t rows, std::s
 }
 
 void NpyWriter::append(std::span<const float> values) {
-    file_.write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+    file_.write(asText(std::as_bytes(values)));
 }
 
 NpyReader::NpyReader(const std::filesystem::path& path) : file_(path) {
     const std::string name = toUtf8(path);
-    const std::string_view content(reinterpret_cast<const char*>(file_.bytes().data()), file_.bytes().size());
+    const std::string_view content = asText(file_.bytes());
     if (content.size() < 12 || !content.starts_with(signature)) {
         const char* kind = content.starts_with("PK") ? "a zip archive, such as .npz or .pt, and not" : "not";
         throw Error("{} is {} a NumPy .npy file. {}", name, kind, npyRemedy);

@@ -1,6 +1,7 @@
 #include "gguf/gguf_file.h"
 
 #include "files.h"
+#include "plain_text.h"
 #include "support/foreign_file.h"
 
 #include <array>
@@ -18,7 +19,7 @@ GgufHeader headerOf(const MappedFile& mapping, const std::string& file) {
     if (startsAsGguf(bytes)) {
         return {bytes, file};
     }
-    const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const std::string_view content = asText(bytes);
     refuseStandInForWeights(content, file, "GGUF");
     if (content.starts_with("lmgg") || content.starts_with("fmgg") || content.starts_with("tjgg")) {
         throw Error("{} is in the GGML format that came before GGUF. Get a GGUF version of the model.", file);

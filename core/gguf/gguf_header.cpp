@@ -1,5 +1,7 @@
 #include "gguf/gguf_header.h"
 
+#include "plain_text.h"
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -19,10 +21,6 @@ enum ValueType : std::uint32_t { U8, I8, U16, I16, U32, I32, F32, Flag, Text, Ar
 
 // For a text, the bytes of its length.
 constexpr std::array<std::uint64_t, F64 + 1> valueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
-
-std::string_view asText(std::span<const std::byte> bytes) {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 }  // namespace
 

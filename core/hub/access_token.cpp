@@ -3,6 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "hub/settings.h"
+#include "plain_text.h"
 #include "platform/system.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 
 // Anything else could end the header that carries it.
 std::string checked(std::string_view text, std::string_view description) {
-    const std::string_view token = hub::trimmed(text);
+    const std::string_view token = trimmed(text);
     if (!std::ranges::all_of(token, [](char character) { return character > ' ' && character <= '~'; })) {
         throw Error(ErrorKind::NeedsAccessToken,
                     "{} holds a space or a character that no token has. Copy it again from "

@@ -1,7 +1,7 @@
 #include "hub/gguf_variants.h"
 
 #include "error.h"
-#include "hub/settings.h"
+#include "plain_text.h"
 #include "units.h"
 
 #include <algorithm>
@@ -48,8 +48,7 @@ bool isType(std::string_view word) {
             return isDigit(word[digit]) && (word.size() == digit + 1 || word[digit + 1] == '_');
         }
     }
-    constexpr std::array others{"F16", "FP16", "BF16", "F32", "FP32", "MXFP4", "MXFP4_MOE"};
-    return std::ranges::find(others, word) != others.end();
+    return isOneOf(word, {"F16", "FP16", "BF16", "F32", "FP32", "MXFP4", "MXFP4_MOE"});
 }
 
 std::string spelledOneWay(std::string type) {

@@ -1,5 +1,7 @@
 #include "hub/http.h"
 
+#include "plain_text.h"
+
 #include <curl/curl.h>
 
 #include <algorithm>
@@ -36,12 +38,10 @@ std::optional<std::uint64_t> limitParameter(std::string_view item, std::string_v
 std::optional<std::uint64_t> secondsUntilLimitsReset(std::string limits) {
     std::erase(limits, ' ');
     std::optional<std::uint64_t> longest;
-    for (std::string_view rest = limits; !rest.empty();) {
-        const std::string_view item = rest.substr(0, rest.find(','));
+    for (const std::string& item : splitAt(',', limits)) {
         if (limitParameter(item, ";r=") == 0U) {
             longest = std::max(longest, limitParameter(item, ";t="));
         }
-        rest.remove_prefix(std::min(item.size() + 1, rest.size()));
     }
     return longest;
 }
@@ -222,10 +222,7 @@ std::string HttpResponse::header(const std::string& name) const {
 }
 
 std::optional<std::uint64_t> HttpResponse::numberHeader(const std::string& name) const {
-    const std::string text = header(name);
-    std::uint64_t number = 0;
-    const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-    return failure == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+    return numberIn<std::uint64_t>(header(name));
 }
 
 std::optional<std::chrono::seconds> HttpResponse::requestedPause() const {

@@ -8,6 +8,7 @@
 #include "hub/model_cache.h"
 #include "hub/ollama_store.h"
 #include "log.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 
 #include <algorithm>
@@ -18,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool hasExtension(std::string_view name, std::initializer_list<std::string_view> extensions) {
-    return std::ranges::any_of(extensions, [&](auto extension) { return hub::lowerCased(name).ends_with(extension); });
+    return std::ranges::any_of(extensions, [&](auto extension) { return lowerCased(name).ends_with(extension); });
 }
 
 // A folder stands for its one GGUF model, unless it has what is needed in Hugging Face's format.

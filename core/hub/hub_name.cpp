@@ -3,21 +3,13 @@
 #include "error.h"
 #include "hub/gguf_variants.h"
 #include "hub/hub.h"
-#include "hub/settings.h"
+#include "plain_text.h"
 #include "support/percent_coding.h"
 #include "utf8.h"
 
 #include <algorithm>
 
 namespace kvscope::hub {
-
-std::vector<std::string> splitAtSlashes(std::string_view text) {
-    std::vector<std::string> parts;
-    for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
-        parts.emplace_back(text.substr(start, text.find('/', start) - start));
-    }
-    return parts;
-}
 
 bool isHubId(std::string_view text) {
     const auto isName = [](std::string_view name) {
@@ -28,7 +20,7 @@ bool isHubId(std::string_view text) {
                name.front() != '-' && name.back() != '.' && name.back() != '-' &&
                name.find("--") == std::string::npos && name.find("..") == std::string::npos;
     };
-    const auto parts = splitAtSlashes(text);
+    const auto parts = splitAt('/', text);
     return parts.size() <= 2 && std::ranges::all_of(parts, isName);
 }
 
@@ -40,7 +32,7 @@ bool staysInsideFolder(std::string_view name) {
     };
     const auto isPlain = [](std::string_view part) { return !part.empty() && part.front() != '.'; };
     return name.size() <= maxNameBytes && !findInvalidUtf8(name) && std::ranges::none_of(name, isForbidden) &&
-           std::ranges::all_of(splitAtSlashes(name), isPlain);
+           std::ranges::all_of(splitAt('/', name), isPlain);
 }
 
 std::optional<HubName> parseHubName(std::string_view text) {
@@ -60,7 +52,7 @@ std::optional<HubName> parseHubAddress(std::string_view url) {
     if (url.starts_with("https://") || url.starts_with("http://")) {
         url.remove_prefix(url.find("//") + 2);
     }
-    auto parts = splitAtSlashes(url.substr(0, url.find_first_of("?#")));
+    auto parts = splitAt('/', url.substr(0, url.find_first_of("?#")));
     std::erase(parts, "");
     if (parts.size() < 2 || (parts[0] != "huggingface.co" && parts[0] != "www.huggingface.co" && parts[0] != "hf.co")) {
         return std::nullopt;

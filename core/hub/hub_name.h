@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace kvscope::hub {
 
@@ -14,8 +13,6 @@ struct HubName {
 
     std::string text() const { return choice.empty() ? id : id + ":" + choice; }
 };
-
-std::vector<std::string> splitAtSlashes(std::string_view text);
 
 // Applies the hub's own rule for ids, which also keeps an id from naming anything outside the cache.
 bool isHubId(std::string_view text);

@@ -3,6 +3,7 @@
 #include "error.h"
 #include "gguf/gguf_header.h"
 #include "hub/gguf_variants.h"
+#include "plain_text.h"
 #include "platform/mapped_file.h"
 #include "support/json.h"
 
@@ -21,10 +22,6 @@ namespace {
 
 bool isHex(std::string_view text, std::size_t digestBytes) {
     return text.size() == 2 * digestBytes && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-std::string_view textOf(const MappedFile& file) {
-    return {reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()};
 }
 
 std::string digest(const nettle_hash& algorithm, std::initializer_list<std::string_view> parts,
@@ -96,7 +93,7 @@ std::string sha1Of(std::string_view bytes) {
 
 bool matchesHash(const std::filesystem::path& file, std::string_view hash, const std::function<void()>& onChunk) {
     const MappedFile mapped(file);
-    const std::string_view bytes = textOf(mapped);
+    const std::string_view bytes = asText(mapped.bytes());
     const nettle_hash& algorithm = isSha256(hash) ? nettle_sha256 : nettle_sha1;
     const std::string gitHeader = fmt::format("blob {}{}", bytes.size(), '\0');
     return digest(algorithm, {bytes}, onChunk) == hash || digest(algorithm, {gitHeader, bytes}, onChunk) == hash;
@@ -106,12 +103,12 @@ bool looksCutShort(const std::filesystem::path& file, std::string_view name) {
     const MappedFile mapped(file);
     try {
         if (name.ends_with(".json")) {
-            parseJson(textOf(mapped), name);
+            parseJson(asText(mapped.bytes()), name);
         }
         if (hasGgufExtension(name)) {
             return ggufCutShort(mapped.bytes(), name);
         }
-        return name.ends_with(".safetensors") && safetensorsCutShort(textOf(mapped), name);
+        return name.ends_with(".safetensors") && safetensorsCutShort(asText(mapped.bytes()), name);
     } catch (const Error&) {
         return true;
     }

@@ -5,6 +5,7 @@
 #include "hub/integrity.h"
 #include "hub/partial_blob.h"
 #include "log.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 #include "support/json.h"
 

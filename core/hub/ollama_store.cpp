@@ -4,7 +4,7 @@
 #include "files.h"
 #include "hub/integrity.h"
 #include "hub/model_files.h"
-#include "hub/settings.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 #include "support/json_section.h"
 
@@ -55,14 +55,13 @@ Json readOllamaJson(const fs::path& file) {
 // Adds what a manifest lists. The blob stays empty if it lists no GGUF file.
 OllamaModel withLayers(OllamaModel model, const fs::path& store, const JsonSection& manifest) {
     constexpr std::string_view prefix = "application/vnd.ollama.image.";
-    constexpr std::array withoutEffect{"license", "projector", "draft", "embed"};
     for (const JsonSection& layer : manifest.sections("layers", mostManifestEntries)) {
         const std::string type = layer.text("mediaType");
         const std::string kind = type.starts_with(prefix) ? type.substr(prefix.size()) : "";
         if (kind == "model" && model.blob.empty()) {
             model.blob = blobOfEntry(store, layer);
             model.parentName = layer.text("from");
-        } else if (!kind.empty() && std::ranges::find(withoutEffect, kind) == withoutEffect.end()) {
+        } else if (!isOneOf(kind, {"", "license", "projector", "draft", "embed"})) {  // these have no effect on text
             model.setup.layers[kind == "prompt" ? "template" : kind] = blobOfEntry(store, layer);
         }
     }

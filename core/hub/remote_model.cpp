@@ -1,6 +1,7 @@
 #include "hub/remote_model.h"
 
 #include "hub/integrity.h"
+#include "plain_text.h"
 #include "support/json.h"
 #include "support/percent_coding.h"
 
@@ -187,7 +188,7 @@ std::optional<Listing> RemoteModel::list(const std::string& folder) {
 
 std::string RemoteModel::pathOf(const std::string& name) const {
     std::string path = fmt::format("{}/resolve/{}", hubId_, revision_);
-    for (const std::string& part : splitAtSlashes(name)) {
+    for (const std::string& part : splitAt('/', name)) {
         path += '/' + percentEncoded(part);
     }
     return path;

@@ -2,10 +2,10 @@
 
 #include "error.h"
 #include "files.h"
+#include "plain_text.h"
 #include "platform/system.h"
 
 #include <algorithm>
-#include <charconv>
 
 namespace kvscope::hub {
 namespace {
@@ -46,29 +46,17 @@ std::filesystem::path huggingFaceHome() {
 }
 
 bool isSwitchedOn(std::initializer_list<const char*> names) {
-    const std::string value = lowerCased(firstVariable(names).value_or(""));
-    return value == "1" || value == "on" || value == "yes" || value == "true";
+    return isOneOf(lowerCased(firstVariable(names).value_or("")), {"1", "on", "yes", "true"});
 }
 
 std::chrono::milliseconds parseTimeout(std::string_view text) {
     constexpr double oneYearSeconds = 365.0 * 24 * 3600;
-    double seconds = 0;
-    const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-    if (failure != std::errc() || end != text.data() + text.size() || !(seconds > 0)) {
+    const double seconds = numberIn<double>(text).value_or(0);
+    if (!(seconds > 0)) {
         throw Error("HF_HUB_DOWNLOAD_TIMEOUT is \"{}\". Set it to a positive number of seconds.", text);
     }
     return std::chrono::ceil<std::chrono::milliseconds>(
         std::chrono::duration<double>(std::min(seconds, oneYearSeconds)));
-}
-
-std::string withLettersMoved(std::string_view text, char from, char to) {
-    std::string result(text);
-    for (char& character : result) {
-        if (character >= from && character <= from + ('z' - 'a')) {
-            character = static_cast<char>(character - from + to);
-        }
-    }
-    return result;
 }
 
 }  // namespace
@@ -102,20 +90,6 @@ std::filesystem::path expandHome(std::string_view path) {
         return homeFolder() += pathFromUtf8(path.substr(1));
     }
     return pathFromUtf8(path);
-}
-
-std::string_view trimmed(std::string_view text) {
-    constexpr std::string_view blanks = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-std::string lowerCased(std::string_view text) {
-    return withLettersMoved(text, 'A', 'a');
-}
-
-std::string upperCased(std::string_view text) {
-    return withLettersMoved(text, 'a', 'A');
 }
 
 }  // namespace kvscope::hub

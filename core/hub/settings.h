@@ -30,8 +30,4 @@ std::filesystem::path cacheFolderFromEnvironment();  // never throws, whatever t
 // The path, with a leading `~` replaced by the home folder.
 std::filesystem::path expandHome(std::string_view path);
 
-std::string_view trimmed(std::string_view text);
-std::string lowerCased(std::string_view text);
-std::string upperCased(std::string_view text);
-
 }  // namespace kvscope::hub

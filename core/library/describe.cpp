@@ -6,6 +6,7 @@
 #include "model/adapter_config.h"
 #include "model/gguf_model.h"
 #include "model/safetensors.h"
+#include "plain_text.h"
 #include "support/json_section.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "utf8.h"
@@ -39,9 +40,8 @@ void readSpec(LibraryEntry& entry, const ModelSpec& spec) {
 
 std::string weightTypeIn(const JsonSection& config) {
     if (const auto quantisation = config.section("quantization_config")) {
-        return hub::upperCased(quantisation->flag("load_in_4bit", false)
-                                   ? quantisation->text("bnb_4bit_quant_type", "fp4")
-                                   : quantisation->text("quant_method"));
+        return upperCased(quantisation->flag("load_in_4bit", false) ? quantisation->text("bnb_4bit_quant_type", "fp4")
+                                                                    : quantisation->text("quant_method"));
     }
     const std::string type = config.text("dtype", config.text("torch_dtype"));
     return type == "bfloat16" ? "BF16" : type == "float16" ? "F16" : type == "float32" ? "F32" : "";

@@ -3,6 +3,7 @@
 #include "library/describe.h"
 #include "model/model_places.h"
 #include "model/ollama_settings.h"
+#include "plain_text.h"
 #include "platform/mapped_file.h"
 #include "platform/paths.h"
 
@@ -98,7 +99,7 @@ public:
     }
 
     DiskModels finish() && {
-        const auto keyOf = [](const auto& entry) { return std::pair(hub::lowerCased(entry.name), entry.source); };
+        const auto keyOf = [](const auto& entry) { return std::pair(lowerCased(entry.name), entry.source); };
         std::ranges::sort(found_.entries, {}, keyOf);
         return std::move(found_);
     }

@@ -4,6 +4,7 @@
 #include "hub/ollama_store.h"
 #include "hub/settings.h"
 #include "library/library.h"
+#include "plain_text.h"
 #include "platform/system.h"
 #include "support/json_section.h"
 
@@ -21,7 +22,7 @@ fs::path lmStudioHomePointer() {
     constexpr std::uint64_t limitBytes = 64 << 10;
     try {
         const fs::path file = homeFolder() / ".lmstudio-home-pointer";
-        return pathFromUtf8(hub::trimmed(readTextFile(regularFile(file), limitBytes)));
+        return pathFromUtf8(trimmed(readTextFile(regularFile(file), limitBytes)));
     } catch (const Error&) {
         return {};
     }

@@ -1,5 +1,6 @@
 // What a repository on the hub holds, learnt without downloading its weights.
 #include "library/describe.h"
+#include "plain_text.h"
 #include "weight_types.h"
 
 #include <nlohmann/json.hpp>
@@ -207,7 +208,7 @@ private:
 }  // namespace
 
 HubModel lookUpModel(const std::string& name, const std::stop_token& stop) {
-    const hub::HubName hubName = hub::requireHubName(hub::trimmed(name));
+    const hub::HubName hubName = hub::requireHubName(trimmed(name));
     hub::Settings settings = hub::settingsFromEnvironment();
     settings.longestPause = std::chrono::seconds(10);  // a look-up shows no progress to explain a longer one
     if (settings.offline) {

@@ -3,6 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "model/safetensors_file.h"
+#include "plain_text.h"
 #include "support/json_section.h"
 
 #include <nlohmann/json.hpp>
@@ -22,10 +23,6 @@ constexpr std::string_view mergeRemedy =
 
 std::string readConfigText(const std::filesystem::path& folder) {
     return readTextFile(regularFile(folder / adapterConfigName), maxConfigBytes);
-}
-
-bool isOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-    return std::ranges::find(words, word) != words.end();
 }
 
 // PEFT switches on each new variant of LoRA by a use_… or a …_config, so one of those that we do not know is refused.

@@ -1,6 +1,7 @@
 #include "model/bitsandbytes.h"
 
 #include "error.h"
+#include "plain_text.h"
 #include "weight_codes.h"
 
 #include <nlohmann/json.hpp>
@@ -119,9 +120,8 @@ private:
     Json readState() const {
         constexpr std::size_t maxStateBytes = 4096;
         const StoredTensor& state = tensors_.at(stateNameOf(name_, type_));
-        const std::string_view text(reinterpret_cast<const char*>(state.bytes.data()), state.bytes.size());
         try {
-            return parseJson(text.substr(0, maxStateBytes), state.name);
+            return parseJson(asText(state.bytes).substr(0, maxStateBytes), state.name);
         } catch (const Error&) {
             throw Error("{}: {} is damaged. Download the file again.", state.file, state.name);
         }

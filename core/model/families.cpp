@@ -1,6 +1,7 @@
 #include "model/families.h"
 
 #include "model/rope_config.h"
+#include "plain_text.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -21,8 +22,7 @@ Activation readActivation(const JsonSection& config, const char* key, const std:
     if (name == "silu" || name == "swish") {
         return Activation::Silu;
     }
-    constexpr std::array tanhForms{"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"};
-    if (std::ranges::count(tanhForms, name) == 0) {
+    if (!isOneOf(name, {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"})) {
         config.refuse(key, "silu or gelu_pytorch_tanh");
     }
     return Activation::GeluTanh;

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "files.h"
+#include "plain_text.h"
 #include "support/foreign_file.h"
 #include "support/json.h"
 
@@ -61,7 +62,7 @@ void StoredTensor::requireShape(const Shape& actual, const Shape& expected) cons
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping_(path) {
     const std::string file = toUtf8(path);
     const std::span<const std::byte> bytes = mapping_.bytes();
-    const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const std::string_view content = asText(bytes);
     std::uint64_t headerBytes = 0;
     if (content.size() > lengthBytes) {
         std::memcpy(&headerBytes, content.data(), lengthBytes);

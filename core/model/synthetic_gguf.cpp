@@ -4,6 +4,7 @@
 #include "error.h"
 #include "files.h"
 #include "model/gguf_tensors.h"
+#include "plain_text.h"
 
 #include <algorithm>
 #include <map>
@@ -137,7 +138,7 @@ void writeSyntheticGguf(const Model& model, const std::filesystem::path& path, c
     AtomicFile file(path);
     for (const std::span<const std::byte> bytes : contents) {
         throwIfCancelled(stop);
-        file.write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+        file.write(asText(bytes));
         file.write(std::string(ggufPaddingAfter(bytes.size()), '\0'));
     }
     file.commit();

@@ -1,13 +1,12 @@
 #include "model/turn_end.h"
 
 #include "error.h"
+#include "plain_text.h"
 
 #include <algorithm>
 
 namespace kvscope {
 namespace {
-
-constexpr std::string_view turnBlanks = " \t\r\n";
 
 // What the template writes between two words of the messages. Empty if it refuses them, or leaves one out.
 std::string writtenBetween(const ChatTemplate& chatTemplate, const std::vector<Message>& messages,
@@ -38,9 +37,9 @@ std::string writtenInsideTurn(const ChatTemplate& chatTemplate) {
 
 // The <tag> that the text starts with, after any blanks; or nothing.
 std::string_view leadingTagOf(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(turnBlanks), text.size()));
+    text = trimmed(text);
     const std::size_t end = text.find('>');
-    return text.starts_with('<') && end < text.find_first_of(turnBlanks) ? text.substr(0, end + 1) : "";
+    return text.starts_with('<') && end < text.find_first_of(" \t\r\n") ? text.substr(0, end + 1) : "";
 }
 
 }  // namespace
@@ -54,7 +53,7 @@ void addTurnEnd(const ChatTemplate& chatTemplate, const Tokenizer& tokenizer, Ge
             return;
         }
         const std::string_view bytes = tokenizer.bytesOf(id);
-        if (bytes.find_first_not_of(turnBlanks) == std::string_view::npos) {
+        if (trimmed(bytes).empty()) {
             continue;
         }
         if (!tokenizer.isControl(id)) {

@@ -1,6 +1,7 @@
 #include "protocol/option_table.h"
 
 #include "files.h"
+#include "plain_text.h"
 #include "utf8.h"
 
 #include <fmt/format.h>
@@ -11,12 +12,6 @@
 
 namespace kvscope {
 namespace {
-
-std::string withoutBlanks(const std::string& text) {
-    constexpr const char* blanks = " \t\r\n";
-    const std::size_t first = text.find_first_not_of(blanks);
-    return first == std::string::npos ? "" : text.substr(first, text.find_last_not_of(blanks) + 1 - first);
-}
 
 template <typename Value>
 void readOptionValue(const Option& option, Value& value, const std::string& text, std::string_view name) {
@@ -38,7 +33,7 @@ void readOptionValue(const Option& option, Value& value, const std::string& text
     } else if constexpr (std::is_same_v<Value, TemplateVariables>) {
         requireUtf8(text, name);
         const std::size_t equals = text.find('=');
-        const std::string key = withoutBlanks(text.substr(0, equals));
+        const std::string key(trimmed(text.substr(0, equals)));
         if (key.empty() || equals == std::string::npos) {
             throw Error("{} cannot be \"{}\". Give KEY=VALUE.", name, text);
         }
@@ -164,7 +159,7 @@ const Option& optionWithFlag(std::string_view flag) {
 OptionValues parseOptions(const OptionText& text, OptionValues values) {
     for (const auto& [flag, typed] : text) {
         const Option& option = optionWithFlag(flag);
-        std::string value = withoutBlanks(typed);
+        std::string value(trimmed(typed));
         if (option.valueName == "X") {
             std::ranges::replace(value, ',', '.');  // many keyboards have a comma as their decimal key
         }

@@ -1,11 +1,11 @@
 #include "protocol/options.h"
 
 #include "error.h"
+#include "plain_text.h"
 #include "protocol/answer.h"
 #include "utf8.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 namespace kvscope {
@@ -23,15 +23,9 @@ void require(const char* option, std::optional<Number> value, const Condition& c
 constexpr auto notNegative = [](auto value) { return value >= 0; };
 constexpr auto isShare = [](float value) { return value >= 0 && value <= 1; };
 
-std::string_view trimmed(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-    return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 std::optional<int> countIn(std::string_view digits) {
-    int count = -1;
-    const bool whole = std::from_chars(digits.begin(), digits.end(), count).ptr == digits.end();
-    return whole && count >= 0 ? std::optional(count) : std::nullopt;
+    const auto count = numberIn<int>(digits);
+    return count >= 0 ? count : std::nullopt;
 }
 
 std::optional<int> cudaOrdinalOf(std::string_view device) {
@@ -56,13 +50,11 @@ std::optional<int> gpuOrdinalOf(std::string_view device) {
 
 std::vector<LayerShare> parseSplit(std::string_view split) {
     std::vector<LayerShare> shares;
-    for (std::size_t start = 0; !split.empty() && start <= split.size();) {
-        const std::string_view part = split.substr(start, split.find(',', start) - start);
-        start += part.size() + 1;
+    for (const std::string_view part : split.empty() ? std::vector<std::string>() : splitAt(',', split)) {
         const std::size_t equals = std::min(part.find('='), part.size());
-        const std::string_view device = trimmed(part.substr(0, equals));
+        const std::string_view device = trimmed(part.substr(0, equals), " ");
         const auto ordinal = cudaOrdinalOf(device);
-        const auto layers = countIn(trimmed(part.substr(std::min(equals + 1, part.size()))));
+        const auto layers = countIn(trimmed(part.substr(std::min(equals + 1, part.size())), " "));
         if (!layers || (!ordinal && device != "cpu")) {
             throw Error("--split has the part \"{}\", but each must be a device and its number of layers, as in "
                         "cuda:0=12,cuda:1=12,cpu=2.",

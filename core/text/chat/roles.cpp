@@ -1,5 +1,7 @@
 #include "text/chat/roles.h"
 
+#include "plain_text.h"
+
 #include <algorithm>
 #include <array>
 
@@ -30,12 +32,8 @@ constexpr auto roleNames = std::to_array<RoleName>({{"system", "system"},
                                                     {"observation", "tool", true}});
 
 std::string plainRole(std::string_view role) {
-    std::string plain;
-    for (const char byte : role) {
-        if (byte != ' ') {
-            plain += byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
-        }
-    }
+    std::string plain = lowerCased(role);
+    std::erase(plain, ' ');
     return plain;
 }
 

@@ -1,19 +1,16 @@
 #include "text/tokenizer/control_tokens.h"
 
+#include "plain_text.h"
 #include "text/tokenizer/vocabulary.h"
-
-#include <array>
 
 namespace kvscope {
 namespace {
 
 bool looksLikeChatMarker(std::string_view content) {
-    constexpr std::array<std::string_view, 8> knownMarkers{"<start_of_turn>", "<end_of_turn>",   "[INST]",
-                                                           "[/INST]",         "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]",
-                                                           "<<SYS>>",         "<</SYS>>"};
     return (content.starts_with("<|") && content.ends_with("|>")) ||
            (content.starts_with("<｜") && content.ends_with("｜>")) ||
-           std::ranges::find(knownMarkers, content) != knownMarkers.end();
+           isOneOf(content, {"<start_of_turn>", "<end_of_turn>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]",
+                             "[/SYSTEM_PROMPT]", "<<SYS>>", "<</SYS>>"});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "text/tokenizer/gguf_tokenizer.h"
 
 #include "gguf/gguf_tokens.h"
+#include "plain_text.h"
 #include "text/tokenizer/bpe_pipeline.h"
 #include "text/tokenizer/characters.h"
 #include "text/tokenizer/gguf_splitting.h"
@@ -14,10 +15,6 @@ namespace {
 
 constexpr const char* modelKey = "tokenizer.ggml.model";
 constexpr std::size_t maxVocabularyBytes = 32 << 20;
-
-bool isOneOf(std::string_view spelling, std::initializer_list<std::string_view> spellings) {
-    return std::ranges::find(spellings, spelling) != spellings.end();
-}
 
 // A file names one EOS at most, and often not the one with which its model ends a turn.
 bool endsTurn(std::string_view spelling) {

@@ -2,11 +2,10 @@
 
 #include "error.h"
 #include "files.h"
+#include "plain_text.h"
 #include "text/tokenizer/vocabulary.h"
 
 #include <nlohmann/json.hpp>
-
-#include <charconv>
 
 namespace kvscope {
 namespace {
@@ -18,9 +17,8 @@ std::string contentOf(const Json& value) {
 }
 
 TokenId parseId(const std::string& digits) {
-    TokenId id = -1;
-    const char* end = digits.data() + digits.size();
-    if (std::from_chars(digits.data(), end, id).ptr != end || id < 0 || id > maxTokenId) {
+    const TokenId id = numberIn<TokenId>(digits).value_or(-1);
+    if (id < 0 || id > maxTokenId) {
         throw Error("\"{:.40}\" is no token id from 0 to {}", digits, maxTokenId);
     }
     return id;
