@@ -47,6 +47,13 @@ inline std::vector<std::string> splitAt(char separator, std::string_view text) {
     return parts;
 }
 
+// `names` are in the order of the enumerators.
+template <typename Enum>
+std::optional<Enum> enumNamed(std::span<const std::string_view> names, std::string_view name) {
+    const auto found = std::ranges::find(names, name);
+    return found != names.end() ? std::optional(static_cast<Enum>(found - names.begin())) : std::nullopt;
+}
+
 // Returns nothing unless the whole text is a decimal number that the type can hold.
 template <typename Number>
 std::optional<Number> numberIn(std::string_view text) {

@@ -93,41 +93,36 @@ std::string attentionTable(std::span<const AttentionRow> rows, std::span<const P
 OrderedJson lensJson(std::span<const LensLayer> lens) {
     OrderedJson layers = OrderedJson::array();
     for (const auto& [prediction, residualNorm] : lens) {
-        OrderedJson top = OrderedJson::array();
-        for (const ScoredToken& token : prediction.top) {
-            top.push_back(toJson(token));
-        }
         OrderedJson next;
         if (prediction.actual) {
-            next = toJson(*prediction.actual);
+            next = tokenJson(*prediction.actual);
             next["rank"] = prediction.rank;
         }
         layers.push_back({{"layer", layers.size()},
                           {"residual_norm", asPrinted(residualNorm)},
                           {"entropy", asPrinted(prediction.entropy)},
-                          {"top", std::move(top)},
+                          {"top", jsonListOf(prediction.top, tokenJson)},
                           {"next", std::move(next)}});
     }
     return layers;
 }
 
+OrderedJson attentionRowJson(const AttentionRow& row) {
+    return {{"layer", row.layer},
+            {"head", orNull(row.head)},
+            {"first", row.first},
+            {"weights", jsonListOf(row.weights, asPrinted)}};
+}
+
 std::string inspectionLine(int position, std::span<const PromptToken> prompt, const Findings& findings,
                            std::span<const AttentionRow> rows) {
-    OrderedJson tokens = OrderedJson::array();
-    for (const PromptToken& token : prompt) {
-        tokens.push_back({{"id", token.id}, {"text", token.label}});
-    }
-    OrderedJson attention = OrderedJson::array();
-    for (const AttentionRow& row : rows) {
-        std::vector<double> weights(row.weights.size());
-        std::ranges::transform(row.weights, weights.begin(), asPrinted);
-        attention.push_back(
-            {{"layer", row.layer}, {"head", orNull(row.head)}, {"first", row.first}, {"weights", weights}});
-    }
+    const auto promptTokenJson = [](const PromptToken& token) {
+        return OrderedJson{{"id", token.id}, {"text", token.label}};
+    };
     return toLine({{"position", position},
-                   {"tokens", std::move(tokens)},
+                   {"tokens", jsonListOf(prompt, promptTokenJson)},
                    {"lens", lensJson(findings.lens)},
-                   {"attention", std::move(attention)},
+                   {"attention", jsonListOf(rows, attentionRowJson)},
                    {"fault", toJson(findings.fault)}});
 }
 

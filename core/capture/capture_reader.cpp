@@ -4,6 +4,7 @@
 #include "error.h"
 #include "files.h"
 #include "model/spec.h"
+#include "plain_text.h"
 #include "support/json_section.h"
 
 #include <nlohmann/json.hpp>
@@ -49,31 +50,25 @@ Choice choiceOf(const JsonSection& section, const char* key, std::initializer_li
 }
 
 Fault readFault(const JsonSection& json, const Capture& capture) {
-    const auto wholeIfAny = [&json](const char* key, int least, int most) {
-        return json.find(key) != nullptr ? std::optional(json.whole(key, 0, least, most)) : std::nullopt;
-    };
-    const auto textIfAny = [&json](const char* key) {
-        return json.find(key) != nullptr ? std::optional(json.text(key)) : std::nullopt;
-    };
     const auto kind = faultKindNamed(json.text("kind"));
     if (!kind) {
         json.refuse("kind", "a kind of fault");
     }
     return {.kind = *kind,
-            .operation = textIfAny("operation"),
+            .operation = json.optionalText("operation"),
             .device = json.text("device"),
             .sequence = json.whole("sequence", missing, 0, static_cast<int>(capture.sequences.size()) - 1),
-            .layer = wholeIfAny("layer", 0, static_cast<int>(capture.model.layerWindows.size()) - 1),
-            .position = wholeIfAny("position", 0, 2 * maxCount),
-            .index = wholeIfAny("index", lowestInt, highestInt),
-            .limit = wholeIfAny("limit", lowestInt, highestInt),
+            .layer = json.optionalWhole("layer", 0, static_cast<int>(capture.model.layerWindows.size()) - 1),
+            .position = json.optionalWhole("position", 0, 2 * maxCount),
+            .index = json.optionalWhole("index", lowestInt, highestInt),
+            .limit = json.optionalWhole("limit", lowestInt, highestInt),
             .message = json.text("message"),
             .remedy = json.text("remedy"),
-            .tokenText = textIfAny("token_text"),
-            .kernel = textIfAny("kernel"),
-            .block = wholeIfAny("block", 0, highestInt),
-            .thread = wholeIfAny("thread", 0, highestInt),
-            .hits = wholeIfAny("hits", 0, highestInt)};
+            .tokenText = json.optionalText("token_text"),
+            .kernel = json.optionalText("kernel"),
+            .block = json.optionalWhole("block", 0, highestInt),
+            .thread = json.optionalWhole("thread", 0, highestInt),
+            .hits = json.optionalWhole("hits", 0, highestInt)};
 }
 
 CapturedSequence readSequence(const JsonSection& json, const Capture& capture) {
@@ -87,9 +82,7 @@ CapturedSequence readSequence(const JsonSection& json, const Capture& capture) {
     }
     sequence.pieces = pieces->get<std::vector<std::string>>();
     sequence.promptTokens = json.whole("prompt_tokens", missing, 1, static_cast<int>(sequence.tokens.size()));
-    if (json.find("shares_with") != nullptr) {
-        sequence.sharesWith = json.whole("shares_with", 0, 0, static_cast<int>(capture.sequences.size()) - 1);
-    }
+    sequence.sharesWith = json.optionalWhole("shares_with", 0, static_cast<int>(capture.sequences.size()) - 1);
     const Json* seed = json.find("seed");
     if (seed == nullptr || !seed->is_number_unsigned()) {
         json.refuse("seed", "a whole number from 0 up");
@@ -147,9 +140,7 @@ Capture readCaptureHeader(const JsonSection& header) {
     if (const auto fault = header.section("fault")) {
         capture.fault = readFault(*fault, capture);
     }
-    if (header.find("lab") != nullptr) {
-        capture.lab = header.text("lab");
-    }
+    capture.lab = header.optionalText("lab");
     return capture;
 }
 
@@ -196,10 +187,8 @@ private:
             record.generated = {.step = token.whole("step", missing, 0, highestInt),
                                 .chosen = readToken(token.requiredSection("chosen")),
                                 .entropy = floatOf(token, "entropy"),
-                                .text = token.text("text")};
-            if (token.find("blocked_prob") != nullptr) {
-                record.generated->blockedProbability = floatOf(token, "blocked_prob", 0, 1.001);
-            }
+                                .text = token.text("text"),
+                                .blockedProbability = token.optionalFloat("blocked_prob", 0, 1.001)};
             for (const JsonSection& candidate : token.sections("top", topCandidateCount)) {
                 record.generated->top.push_back(readToken(candidate));
             }
@@ -211,13 +200,13 @@ private:
         ScoredToken token{json.whole("id", missing, 0, capture_.model.vocabulary - 1), json.text("text"),
                           floatOf(json, "logit"), floatOf(json, "prob", 0, 1.001), json.flag("blocked", false)};
         if (json.find("sampled_prob") != nullptr) {
-            const auto* cut = std::ranges::find(cutNames, json.text("cut_by"));
-            if (cut == cutNames.end()) {
+            const auto cut = enumNamed<CutBy>(cutNames, json.text("cut_by"));
+            if (!cut) {
                 json.refuse("cut_by", "the name of a sampler");
             }
             token.verdict = {floatOf(json, "sampled_prob", 0, 1),
                              static_cast<float>(json.number("penalty", 0, -highestPrintedFloat, highestPrintedFloat)),
-                             static_cast<CutBy>(cut - cutNames.begin())};
+                             *cut};
         }
         return token;
     }

@@ -30,10 +30,6 @@ OrderedJson sequenceJson(const CapturedSequence& sequence) {
 OrderedJson headerJson(const Capture& capture) {
     const Environment& environment = capture.environment;
     const ModelSummary& model = capture.model;
-    OrderedJson sequences = OrderedJson::array();
-    for (const CapturedSequence& sequence : capture.sequences) {
-        sequences.push_back(sequenceJson(sequence));
-    }
     OrderedJson header{{"format", "kvcap"},
                        {"version", captureFormatVersion},
                        {"created", capture.created},
@@ -60,7 +56,7 @@ OrderedJson headerJson(const Capture& capture) {
                          {"on_full", nameOf(capture.onFull)}}},
                        {"lab", orNull(capture.lab)},
                        {"fault", toJson(capture.fault)},
-                       {"sequences", std::move(sequences)},
+                       {"sequences", jsonListOf(capture.sequences, sequenceJson)},
                        {"steps", capture.steps.size()}};
     for (const auto& [key, text] : {std::pair("weight_types", model.weightTypes),
                                     {"adapter_name", model.adapterName},
@@ -104,14 +100,10 @@ OrderedJson recordJson(const StepRecord& record) {
     OrderedJson json{
         {"cached_tokens", record.cachedTokens}, {"seconds", record.seconds}, {"cache", layersJson(record.layers)}};
     if (const auto& token = record.generated) {
-        OrderedJson top = OrderedJson::array();
-        for (const ScoredToken& candidate : token->top) {
-            top.push_back(toJson(candidate));
-        }
         json["generated"] = {{"step", token->step},
-                             {"chosen", toJson(token->chosen)},
+                             {"chosen", tokenJson(token->chosen)},
                              {"entropy", asPrinted(token->entropy)},
-                             {"top", std::move(top)},
+                             {"top", jsonListOf(token->top, tokenJson)},
                              {"text", token->text}};
         if (token->blockedProbability) {
             json["generated"]["blocked_prob"] = asPrinted(*token->blockedProbability);

@@ -2,6 +2,7 @@
 #include "chat/conversation_format.h"
 
 #include "error.h"
+#include "plain_text.h"
 #include "support/json_section.h"
 #include "text_encoding.h"
 
@@ -21,15 +22,6 @@ constexpr int largestSavedWhole = std::numeric_limits<int>::max();
 constexpr int longestSavedContext = 1 << 25;
 constexpr double largestSavedFloat = std::numeric_limits<float>::max();
 constexpr int requiredWhole = std::numeric_limits<int>::min();
-
-std::optional<int> savedWhole(const JsonSection& json, const char* key, int least, int most) {
-    return json.find(key) != nullptr ? std::optional(json.whole(key, 0, least, most)) : std::nullopt;
-}
-
-std::optional<float> savedFloat(const JsonSection& json, const char* key, double least, double most) {
-    return json.find(key) != nullptr ? std::optional(static_cast<float>(json.number(key, 0, least, most)))
-                                     : std::nullopt;
-}
 
 std::optional<std::uint64_t> savedSeed(const JsonSection& json) {
     const Json* seed = json.find("seed");
@@ -98,13 +90,13 @@ std::vector<float> floatColumn(const JsonSection& json, const char* key, std::si
 
 void readSavedSettings(const JsonSection& json, ConversationContent& content) {
     content.systemPrompt = json.text("system_prompt");
-    content.answer.sampling = {.temperature = savedFloat(json, "temperature", 0, largestSavedFloat),
-                               .topK = savedWhole(json, "top_k", 0, largestSavedWhole),
-                               .topP = savedFloat(json, "top_p", 0, 1),
-                               .minP = savedFloat(json, "min_p", 0, 1),
-                               .repeatPenalty = savedFloat(json, "repeat_penalty", 1e-45, largestSavedFloat),
+    content.answer.sampling = {.temperature = json.optionalFloat("temperature", 0, largestSavedFloat),
+                               .topK = json.optionalWhole("top_k", 0, largestSavedWhole),
+                               .topP = json.optionalFloat("top_p", 0, 1),
+                               .minP = json.optionalFloat("min_p", 0, 1),
+                               .repeatPenalty = json.optionalFloat("repeat_penalty", 1e-45, largestSavedFloat),
                                .seed = savedSeed(json)};
-    content.answer.maxTokens = savedWhole(json, "max_tokens", 0, largestSavedWhole);
+    content.answer.maxTokens = json.optionalWhole("max_tokens", 0, largestSavedWhole);
     if (const auto constraint = json.section("constraint")) {
         const Constraint::Kind kind = savedConstraintKind(*constraint, "kind");
         content.answer.constraint = {.kind = kind,
@@ -112,17 +104,6 @@ void readSavedSettings(const JsonSection& json, ConversationContent& content) {
                                      .source =
                                          kind == Constraint::Kind::Regex ? "The regular expression" : "The schema"};
     }
-}
-
-Finish savedFinish(const JsonSection& json) {
-    const std::string name = json.text("finish", "eos");
-    for (const Finish finish : {Finish::Eos, Finish::Stop, Finish::Length, Finish::ContextFull, Finish::Cancelled,
-                                Finish::Fault, Finish::Error}) {
-        if (name == nameOf(finish)) {
-            return finish;
-        }
-    }
-    return Finish::Cancelled;  // a later version may add reasons, and all we know is that the answer stopped
 }
 
 Throughput savedThroughput(const JsonSection& json, const char* key) {
@@ -133,7 +114,8 @@ Throughput savedThroughput(const JsonSection& json, const char* key) {
 
 void readAnswerFields(const JsonSection& json, Turn& turn) {
     turn.isInterrupted = json.text("finish") == "interrupted";
-    turn.finish = turn.isInterrupted ? Finish::Cancelled : savedFinish(json);
+    // A later version may add reasons. Of those, as of an interruption, all we know is that the answer stopped.
+    turn.finish = enumNamed<Finish>(finishNames, json.text("finish", "eos")).value_or(Finish::Cancelled);
     turn.modelName = json.text("model");
     turn.contextTokens = json.whole("context_tokens", 0, 0, longestSavedContext);
     turn.isEdited = json.flag("edited", false);
@@ -238,7 +220,7 @@ private:
 
     PromptLayout read(const JsonSection& json) const {
         PromptLayout prompt;
-        if (const auto base = savedWhole(json, "base", 1, largestSavedId)) {
+        if (const auto base = json.optionalWhole("base", 1, largestSavedId)) {
             prompt.base = named(json, "base", *base);
         }
         prompt.sharedTokens = json.whole("shared_tokens", 0, 0, prompt.base ? prompt.base->size() : 0);
@@ -362,9 +344,7 @@ SavedConversation readConversation(std::string bytes, const std::string& source,
     }
     const std::vector<JsonSection> messages = file.sections("messages", mostSavedMessages);
     content.draft = file.text("draft");
-    for (std::string& name : savedTexts(file, "captures")) {
-        content.captures.insert(std::move(name));
-    }
+    std::ranges::move(savedTexts(file, "captures"), std::inserter(content.captures, content.captures.end()));
     if (messages.empty() && content.draft.empty()) {
         file.refuse("messages", "at least a question and its answer, unless there is a draft");
     }

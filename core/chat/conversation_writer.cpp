@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <utility>
 
 namespace kvscope {
@@ -24,15 +23,6 @@ std::string compactJson(const OrderedJson& value) {
     std::string line = toLine(value);
     line.pop_back();
     return line;
-}
-
-template <typename Items, typename Pick>
-OrderedJson columnOf(const Items& items, Pick pick) {
-    OrderedJson column = OrderedJson::array();
-    for (const auto& item : items) {
-        column.push_back(std::invoke(pick, item));
-    }
-    return column;
 }
 
 // The shortest number that reads back as the same float. JSON has no infinity or NaN, so those become 0.
@@ -124,19 +114,19 @@ OrderedJson encodeAnswerTokens(const Turn& turn) {
         }
         steps.push_back(token.record.get());
     }
-    json["labels"] = columnOf(steps, [](const auto& step) { return step->generated->chosen.label; });
-    json["ids"] = columnOf(steps, [](const auto& step) { return step->generated->chosen.id; });
-    json["bytes"] = columnOf(tokens, [&](const AnswerToken& token) {
+    json["labels"] = jsonListOf(steps, [](const auto& step) { return step->generated->chosen.label; });
+    json["ids"] = jsonListOf(steps, [](const auto& step) { return step->generated->chosen.id; });
+    json["bytes"] = jsonListOf(tokens, [&](const AnswerToken& token) {
         const int begin = std::exchange(byte, std::clamp(token.end, byte, size));
         return byte - begin;
     });
-    json["positions"] = columnOf(steps, &StepRecord::position);
+    json["positions"] = jsonListOf(steps, &StepRecord::position);
     json["probs"] =
-        columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.probability); });
-    json["logits"] = columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.logit); });
-    json["entropies"] = columnOf(steps, [](const auto& step) { return shortestNumber(step->generated->entropy); });
+        jsonListOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.probability); });
+    json["logits"] = jsonListOf(steps, [](const auto& step) { return shortestNumber(step->generated->chosen.logit); });
+    json["entropies"] = jsonListOf(steps, [](const auto& step) { return shortestNumber(step->generated->entropy); });
     json["microseconds"] =
-        columnOf(steps, [](const auto& step) { return std::lround(std::clamp(step->seconds * 1e6, 0.0, 2e9)); });
+        jsonListOf(steps, [](const auto& step) { return std::lround(std::clamp(step->seconds * 1e6, 0.0, 2e9)); });
     return json;
 }
 
@@ -155,14 +145,14 @@ std::string encodePrompt(const PromptLayout& prompt, int id, std::optional<int> 
             json["special"].push_back(index);
         }
     }
-    json["labels"] = columnOf(tokens, &PromptToken::label);
+    json["labels"] = jsonListOf(tokens, &PromptToken::label);
     if (prompt.hasThinkingTokens) {
         json["thinking_tokens"] = true;
     }
-    json["ids"] = columnOf(tokens, &PromptToken::id);
-    json["sources"] = columnOf(tokens, &PromptToken::message);
-    json["begins"] = columnOf(tokens, &PromptToken::begin);
-    json["ends"] = columnOf(tokens, &PromptToken::end);
+    json["ids"] = jsonListOf(tokens, &PromptToken::id);
+    json["sources"] = jsonListOf(tokens, &PromptToken::message);
+    json["begins"] = jsonListOf(tokens, &PromptToken::begin);
+    json["ends"] = jsonListOf(tokens, &PromptToken::end);
     return compactJson(json);
 }
 

@@ -7,6 +7,8 @@
 #include "protocol/prompt_layout.h"
 #include "protocol/token_id.h"
 
+#include <array>
+
 namespace kvscope {
 
 struct Capture;
@@ -47,8 +49,12 @@ struct PromptLaidOut {
 
 enum class Finish { Eos, Stop, Length, ContextFull, Cancelled, Fault, Error };
 
-// "eos", "context_full"
-std::string_view nameOf(Finish finish);
+inline constexpr std::array<std::string_view, 7> finishNames{"eos",       "stop",  "length", "context_full",
+                                                             "cancelled", "fault", "error"};
+
+inline std::string_view nameOf(Finish finish) {
+    return finishNames.at(static_cast<std::size_t>(finish));
+}
 
 struct Answer {
     std::string text;             // without the final EOS or the stop string

@@ -36,13 +36,8 @@ const LabScenario& labScenarioNamed(std::string_view name) {
 }
 
 std::string_view nameOf(DoctorCheck::Status status) {
-    switch (status) {
-    case DoctorCheck::Status::Ok: return "ok";
-    case DoctorCheck::Status::Warning: return "warning";
-    case DoctorCheck::Status::Failed: return "failed";
-    case DoctorCheck::Status::Skipped: return "skipped";
-    }
-    return "unknown";
+    constexpr std::array names{"ok", "warning", "failed", "skipped"};
+    return names.at(static_cast<std::size_t>(status));
 }
 
 bool DoctorReport::passed() const {

@@ -1,7 +1,10 @@
 #include "protocol/fault.h"
 
+#include "plain_text.h"
+
 #include <fmt/format.h>
 
+#include <array>
 #include <tuple>
 
 namespace kvscope {
@@ -10,18 +13,12 @@ namespace {
 constexpr const char* engineBugRemedy =
     "Send the message again. If it happens again, it is a bug in KVScope: please report it with this text.";
 
-std::string_view nameOf(Operation operation) {
-    switch (operation) {
-    case Operation::Embed: return "embedding";
-    case Operation::CacheWrite: return "cache_write";
-    case Operation::Attention: return "attention";
-    case Operation::AttentionOutput: return "attention_output";
-    case Operation::FeedForward: return "feed_forward";
-    case Operation::Logits: return "logits";
-    case Operation::Sample: return "sample";
-    }
-    return "unknown";
-}
+// Both lists are in the order of the enumerators.
+constexpr auto faultKindNames = std::to_array<std::string_view>(
+    {"none", "cache_overflow", "cache_not_filled", "stale_page", "position_mismatch", "token_out_of_range",
+     "mask_mismatch", "grammar_dead_end", "non_finite", "out_of_memory", "device_lost"});
+constexpr std::array operationNames{"embedding",    "cache_write", "attention", "attention_output",
+                                    "feed_forward", "logits",      "sample"};
 
 const char* whatIsNotFinite(Operation operation) {
     switch (operation) {
@@ -78,29 +75,12 @@ std::optional<int> ifItApplies(std::int32_t value) {
 }  // namespace
 
 std::string_view nameOf(FaultKind kind) {
-    switch (kind) {
-    case FaultKind::None: return "none";
-    case FaultKind::CacheOverflow: return "cache_overflow";
-    case FaultKind::CacheNotFilled: return "cache_not_filled";
-    case FaultKind::StalePage: return "stale_page";
-    case FaultKind::PositionMismatch: return "position_mismatch";
-    case FaultKind::TokenOutOfRange: return "token_out_of_range";
-    case FaultKind::MaskMismatch: return "mask_mismatch";
-    case FaultKind::GrammarDeadEnd: return "grammar_dead_end";
-    case FaultKind::NonFinite: return "non_finite";
-    case FaultKind::OutOfMemory: return "out_of_memory";
-    case FaultKind::DeviceLost: return "device_lost";
-    }
-    return "unknown";
+    const auto index = static_cast<std::size_t>(kind);
+    return index < faultKindNames.size() ? faultKindNames[index] : "unknown";
 }
 
 std::optional<FaultKind> faultKindNamed(std::string_view name) {
-    for (int kind = 1; kind <= static_cast<int>(FaultKind::DeviceLost); ++kind) {
-        if (nameOf(static_cast<FaultKind>(kind)) == name) {
-            return static_cast<FaultKind>(kind);
-        }
-    }
-    return std::nullopt;
+    return name != "none" ? enumNamed<FaultKind>(faultKindNames, name) : std::nullopt;
 }
 
 bool isSameFault(const Fault& left, const Fault& right) {
@@ -134,8 +114,9 @@ std::string explain(const Fault& fault) {
 }
 
 Fault describeFault(const FaultSite& site, std::string device, int sequence) {
+    const auto operation = static_cast<std::size_t>(site.operation);
     return {.kind = site.kind,
-            .operation = std::string(nameOf(site.operation)),
+            .operation = operation < operationNames.size() ? operationNames[operation] : "unknown",
             .device = std::move(device),
             .sequence = sequence,
             .layer = ifItApplies(site.layer),

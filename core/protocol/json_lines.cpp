@@ -6,56 +6,48 @@
 namespace kvscope {
 namespace {
 
-OrderedJson answerJson(const Answer& answer) {
-    const std::optional<CacheMiss>& miss = answer.cacheMiss;
-    return {{"text", answer.text},
-            {"tokens", answer.tokens},
-            {"prompt_tokens", answer.promptTokens},
-            {"cached_tokens", answer.cachedTokens},
-            {"finish", nameOf(answer.finish)},
-            {"fault", toJson(answer.fault)},
-            {"error", orNull(answer.error)},
-            {"recovered_fault", toJson(answer.recoveredFault)},
-            {"incomplete", answer.incomplete},
-            {"violation", orNull(answer.violation)},
-            {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()}};
+OrderedJson tracedLayerJson(const LayerRecord& layer) {
+    return {{"kind", layer.kind()},
+            {"first", layer.first},
+            {"last", layer.last},
+            {"slots", layer.slots},
+            {"bytes", layer.bytes}};
 }
 
 OrderedJson traceJson(const StepRecord& record) {
     const GeneratedToken& token = *record.generated;
-    OrderedJson top = OrderedJson::array();
-    for (const ScoredToken& candidate : token.top) {
-        top.push_back(toJson(candidate));
-    }
-    OrderedJson layers = OrderedJson::array();
-    for (const LayerRecord& layer : record.layers) {
-        layers.push_back({{"kind", layer.kind()},
-                          {"first", layer.first},
-                          {"last", layer.last},
-                          {"slots", layer.slots},
-                          {"bytes", layer.bytes}});
-    }
-    OrderedJson line{{"step", token.step},       {"position", record.position},
-                     {"token", token.chosen.id}, {"entropy", asPrinted(token.entropy)},
-                     {"top", std::move(top)},    {"layers", std::move(layers)}};
+    OrderedJson line{{"step", token.step},
+                     {"position", record.position},
+                     {"token", token.chosen.id},
+                     {"entropy", asPrinted(token.entropy)},
+                     {"top", jsonListOf(token.top, tokenJson)},
+                     {"layers", jsonListOf(record.layers, tracedLayerJson)}};
     if (token.blockedProbability) {
         line["blocked_prob"] = asPrinted(*token.blockedProbability);
     }
     return line;
 }
 
-OrderedJson kernelTimesJson(const std::vector<KernelTime>& kernels) {
-    OrderedJson list = OrderedJson::array();
-    for (const KernelTime& kernel : kernels) {
-        list.push_back({{"name", kernel.name}, {"launches", kernel.launches}, {"seconds", kernel.seconds}});
-    }
-    return list;
+OrderedJson kernelTimeJson(const KernelTime& kernel) {
+    return {{"name", kernel.name}, {"launches", kernel.launches}, {"seconds", kernel.seconds}};
 }
 
 }  // namespace
 
 std::string answerLine(const Answer& answer) {
-    return toLine(answerJson(answer));
+    const std::optional<CacheMiss>& miss = answer.cacheMiss;
+    return toLine(
+        {{"text", answer.text},
+         {"tokens", answer.tokens},
+         {"prompt_tokens", answer.promptTokens},
+         {"cached_tokens", answer.cachedTokens},
+         {"finish", nameOf(answer.finish)},
+         {"fault", toJson(answer.fault)},
+         {"error", orNull(answer.error)},
+         {"recovered_fault", toJson(answer.recoveredFault)},
+         {"incomplete", answer.incomplete},
+         {"violation", orNull(answer.violation)},
+         {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()}});
 }
 
 std::string traceLine(const StepRecord& record) {
@@ -83,8 +75,8 @@ std::string benchmarkLine(const ModelSummary& model, const BenchmarkPlan& plan, 
                    {"sequences", plan.sequences},
                    {"weight_types", model.weightTypes},
                    {"weight_bytes", model.weightBytes},
-                   {"prefill_kernels", kernelTimesJson(result.prefillKernels)},
-                   {"decode_kernels", kernelTimesJson(result.decodeKernels)}});
+                   {"prefill_kernels", jsonListOf(result.prefillKernels, kernelTimeJson)},
+                   {"decode_kernels", jsonListOf(result.decodeKernels, kernelTimeJson)}});
 }
 
 std::string labLine(const LabResult& result) {

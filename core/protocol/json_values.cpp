@@ -33,7 +33,7 @@ OrderedJson toJson(const std::optional<Fault>& fault) {
             {"hits", orNull(fault->hits)}};
 }
 
-OrderedJson toJson(const ScoredToken& token) {
+OrderedJson tokenJson(const ScoredToken& token) {
     OrderedJson json{{"id", token.id},
                      {"text", token.label},
                      {"logit", asPrinted(token.logit)},

@@ -7,6 +7,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <functional>
+
 namespace kvscope {
 
 template <typename Value>
@@ -14,11 +16,21 @@ OrderedJson orNull(const std::optional<Value>& value) {
     return value ? OrderedJson(*value) : OrderedJson();
 }
 
+// A list with `convert`'s result for each item. It is [] and not null if there are none.
+template <typename Items, typename Convert>
+OrderedJson jsonListOf(const Items& items, Convert convert) {
+    OrderedJson list = OrderedJson::array();
+    for (const auto& item : items) {
+        list.push_back(std::invoke(convert, item));
+    }
+    return list;
+}
+
 // The double that prints with the float's own digits (0.1, not 0.10000000149011612), and narrows back to it.
 double asPrinted(float value);
 
 OrderedJson toJson(const std::optional<Fault>& fault);
-OrderedJson toJson(const ScoredToken& token);
+OrderedJson tokenJson(const ScoredToken& token);
 
 // With a final line break.
 std::string toLine(const OrderedJson& value);

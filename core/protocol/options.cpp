@@ -2,7 +2,6 @@
 
 #include "error.h"
 #include "plain_text.h"
-#include "protocol/answer.h"
 #include "utf8.h"
 
 #include <algorithm>
@@ -108,19 +107,6 @@ std::string_view nameOf(CacheMode mode) {
 
 std::string_view nameOf(OnFull onFull) {
     return onFull == OnFull::Stop ? "stop" : "shift";
-}
-
-std::string_view nameOf(Finish finish) {
-    switch (finish) {
-    case Finish::Eos: return "eos";
-    case Finish::Stop: return "stop";
-    case Finish::Length: return "length";
-    case Finish::ContextFull: return "context_full";
-    case Finish::Cancelled: return "cancelled";
-    case Finish::Fault: return "fault";
-    case Finish::Error: return "error";
-    }
-    return "unknown";
 }
 
 }  // namespace kvscope

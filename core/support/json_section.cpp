@@ -106,6 +106,18 @@ std::string JsonSection::text(const char* key, const std::string& fallback) cons
     return value != nullptr ? value->get<std::string>() : fallback;
 }
 
+std::optional<int> JsonSection::optionalWhole(const char* key, int least, int most) const {
+    return find(key) != nullptr ? std::optional(whole(key, 0, least, most)) : std::nullopt;
+}
+
+std::optional<float> JsonSection::optionalFloat(const char* key, double least, double most) const {
+    return find(key) != nullptr ? std::optional(static_cast<float>(number(key, 0, least, most))) : std::nullopt;
+}
+
+std::optional<std::string> JsonSection::optionalText(const char* key) const {
+    return find(key) != nullptr ? std::optional(text(key)) : std::nullopt;
+}
+
 void JsonSection::refuse(const char* key, std::string_view expected) const {
     const Json* value = find(key);
     const std::string shown = value != nullptr ? value->dump(-1, ' ', true).substr(0, 80) : "missing";

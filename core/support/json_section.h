@@ -34,6 +34,10 @@ public:
     bool flag(const char* key, bool fallback) const;
     std::string text(const char* key, const std::string& fallback = {}) const;
 
+    std::optional<int> optionalWhole(const char* key, int least, int most) const;
+    std::optional<float> optionalFloat(const char* key, double least, double most) const;
+    std::optional<std::string> optionalText(const char* key) const;
+
     [[noreturn]] void refuse(const char* key, std::string_view expected) const;
 
 private:
