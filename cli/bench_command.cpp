@@ -4,7 +4,7 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
-#include "model/synthetic_gguf.h"
+#include "model/synthetic.h"
 #include "platform/interrupt.h"
 #include "protocol/json_lines.h"
 

@@ -1,14 +1,17 @@
-// `doctor`, `lab`, `replay`, `compare` and `env`.
+// `doctor`, `lab`, `replay`, `compare`, `selftest` and `env`.
 #include "answer_notes.h"
 #include "capture/bug_report.h"
 #include "capture/capture_file.h"
 #include "capture/environment.h"
+#include "client.h"
 #include "commands.h"
 #include "console.h"
 #include "error.h"
 #include "files.h"
 #include "platform/interrupt.h"
 #include "protocol/json_lines.h"
+
+#include <algorithm>
 
 namespace kvscope {
 namespace {
@@ -47,6 +50,33 @@ void loadModelOfCapture(Client& client, const Arguments& arguments, const Captur
         throw Error("{} was made with {}, which cannot be opened; give its place with -m. {}", toUtf8(capture.file),
                     capture.model.name, error.what());
     }
+}
+
+std::string selfTestTable(const SelfTestReport& report) {
+    const auto row = [](std::string_view check, std::string_view error, std::string_view allowed,
+                        std::string_view result) {
+        return fmt::format("{:<38} {:>11} {:>8}  {}\n", check, error, allowed, result);
+    };
+    const auto figure = [](double error) { return error == 0 ? "0" : fmt::format("{:.1e}", error); };
+    const DeviceDescription& device = report.device;
+    std::string table = fmt::format("Device: {}, {} ({})\n{}\n", device.id, device.name, device.detail,
+                                    describe(currentEnvironment())) +
+                        row("check", "worst error", "allowed", "result");
+    for (const SelfTestCheck& check : report.checks) {
+        const std::string failed = check.mismatch.empty() ? "FAILED" : "FAILED: " + check.mismatch;
+        table += row(check.name, figure(check.error), figure(check.allowed), check.passed() ? "ok" : failed);
+    }
+    table += fmt::format("\n{} of {} checks passed on {}.\n",
+                         std::ranges::count_if(report.checks, &SelfTestCheck::passed), report.checks.size(), device.id);
+    if (report.faultyKernels.any()) {
+        table += fmt::format("Every check passes without {}, so this GPU is used that way from now on.\n",
+                             nameOf(report.faultyKernels));
+    }
+    if (report.failure) {
+        table +=
+            fmt::format("FAILED: {} cut the test short. {}\n", nameOf(report.failure->kind), report.failure->what());
+    }
+    return table;
 }
 
 }  // namespace
@@ -97,6 +127,17 @@ ExitCode runCompare(const Arguments& arguments) {
 ExitCode runEnv(const Arguments& /*arguments*/) {
     printResult(withoutHomePath(describeThisMachine()));
     return ExitCode::Done;
+}
+
+ExitCode runSelfTestCommand(const Arguments& arguments) {
+    const InterruptScope interrupt;
+    bool passed = true;
+    Client().run(TestDevices{arguments.engine}, interrupt.token(),
+                 Client::on<SelfTestReport>([&](const SelfTestReport& report) {
+                     printResult(arguments.json ? selfTestLine(report) : selfTestTable(report));
+                     passed = passed && report.passed();
+                 }));
+    return doneIf(passed);
 }
 
 }  // namespace kvscope

@@ -12,6 +12,5 @@ target_sources(kvscope_core PRIVATE
     record_budget.cpp
     request_body.cpp
     request_fields.cpp
-    request_options.cpp
     thought_block.cpp
     token_sources.cpp)

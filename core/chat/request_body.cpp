@@ -1,6 +1,6 @@
 #include "chat/request_body.h"
 
-#include "chat/request_options.h"
+#include "chat/request_fields.h"
 #include "files.h"
 #include "text/chat/chat_prompt.h"
 #include "text/chat/message_json.h"

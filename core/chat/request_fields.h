@@ -2,6 +2,7 @@
 #pragma once
 
 #include "error.h"
+#include "protocol/options.h"
 #include "support/json.h"
 
 #include <nlohmann/json.hpp>
@@ -65,5 +66,9 @@ private:
     std::string_view source_;
     OrderedJson fields_ = OrderedJson::object();
 };
+
+// Takes the keys that say how to answer: sampling, limits and the answer's format. Throws an Error for a bad value, and
+// for a setting that KVScope does not have, unless its value is the one that does nothing.
+AnswerOptions takeAnswerOptions(RequestFields& fields);
 
 }  // namespace kvscope

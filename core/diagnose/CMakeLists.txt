@@ -8,5 +8,4 @@ target_sources(kvscope_core PRIVATE
     npy.cpp
     playback.cpp
     replay.cpp
-    selftest.cpp
-    synthetic_checks.cpp)
+    selftest.cpp)

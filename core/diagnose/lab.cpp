@@ -1,6 +1,5 @@
 #include "diagnose/lab.h"
 
-#include "diagnose/mistakes.h"
 #include "diagnose/playback.h"
 #include "engine/step_recording.h"
 #include "error.h"

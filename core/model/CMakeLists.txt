@@ -5,7 +5,6 @@ target_sources(kvscope_core PRIVATE
     bitsandbytes.cpp
     config.cpp
     families.cpp
-    generation_config.cpp
     gguf_config.cpp
     gguf_model.cpp
     gguf_tensors.cpp
@@ -20,5 +19,4 @@ target_sources(kvscope_core PRIVATE
     synthetic_gguf.cpp
     tensor_copies.cpp
     turn_end.cpp
-    weight_files.cpp
     weights.cpp)

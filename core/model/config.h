@@ -26,12 +26,13 @@ struct ModelConfig {
     GenerationConfig generation;
 };
 
+// Throws an Error that names a setting which changes Transformers' answers and cannot be applied.
 ModelConfig readModelConfig(const std::filesystem::path& folder);
 
 // Adds those that a folder's generation_config.json names, if it has one.
 void addEndTokensOf(const std::filesystem::path& folder, std::vector<TokenId>& tokens);
 
-// `source` names the config in errors.
-ModelSpec parseModelSpec(const Json& config, const std::string& source);
+// Throws an Error that names `source` and the key at fault, or the family and those that work.
+ModelSpec parseModelSpec(const Json& json, const std::string& source);
 
 }  // namespace kvscope

@@ -1,5 +1,7 @@
-#include "model/families.h"
+// The model families, each as the way in which its config.json becomes a ModelSpec.
+#include "model/config.h"
 
+#include "model/bitsandbytes.h"
 #include "model/rope_config.h"
 #include "plain_text.h"
 
@@ -10,6 +12,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <ranges>
 
 namespace kvscope {
 namespace {
@@ -342,17 +345,19 @@ constexpr std::array families{
 
 }  // namespace
 
-ModelSpec readFamily(const JsonSection& config) {
-    const std::string type = config.text("model_type");
-    std::vector<std::string_view> known;
-    for (const Family& family : families) {
-        if (family.modelType == type) {
-            requireCausalAlikeLayers(config);
-            return family.read(config);
-        }
-        known.push_back(family.modelType);
+ModelSpec parseModelSpec(const Json& json, const std::string& source) {
+    const JsonSection config(json, source);
+    const auto* family = std::ranges::find(families, config.text("model_type"), &Family::modelType);
+    if (family == families.end()) {
+        config.refuse("model_type", fmt::format("a family that it runs: {}",
+                                                fmt::join(families | std::views::transform(&Family::modelType), ", ")));
     }
-    config.refuse("model_type", fmt::format("a family that it runs: {}", fmt::join(known, ", ")));
+    requireCausalAlikeLayers(config);
+    ModelSpec spec = family->read(config);
+    if (const auto quantisation = config.section("quantization_config")) {
+        requireBitsandbytes4Bit(*quantisation);
+    }
+    return spec;
 }
 
 }  // namespace kvscope

@@ -6,6 +6,7 @@
 #include "sampling_math.h"
 #include "units.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <bit>
 #include <cstring>
 #include <map>
+#include <ranges>
 
 namespace kvscope {
 namespace {
@@ -138,11 +140,7 @@ private:
 }  // namespace
 
 std::string syntheticModelNames() {
-    std::string names;
-    for (const SyntheticShape& shape : shapes) {
-        names.append(names.empty() ? "" : ", ").append(shape.name);
-    }
-    return names;
+    return fmt::to_string(fmt::join(shapes | std::views::transform(&SyntheticShape::name), ", "));
 }
 
 std::string_view syntheticModelConfig(const std::string& name) {

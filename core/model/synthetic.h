@@ -14,4 +14,8 @@ std::string_view syntheticModelConfig(const std::string& name);
 // It has no tokenizer. Throws an Error for an unknown name, or if the weights would not fit in RAM.
 Model makeSyntheticModel(const std::string& name, const SyntheticOptions& options = {});
 
+// Writes such a model as a GGUF file with no vocabulary, so that llama.cpp can be timed on the very same weights.
+// Throws an Error or Cancelled, and then leaves a file that was already there as it was.
+void writeSyntheticGguf(const Model& model, const std::filesystem::path& path, const std::stop_token& stop = {});
+
 }  // namespace kvscope

@@ -1,4 +1,5 @@
-#include "model/synthetic_gguf.h"
+// The part of synthetic.h that writes a GGUF file.
+#include "model/synthetic.h"
 
 #include "cpu/rows.h"
 #include "error.h"

@@ -7,5 +7,4 @@ target_sources(kvscope_core PRIVATE
     json_values.cpp
     option_table.cpp
     options.cpp
-    prompt_layout.cpp
-    selftest_report.cpp)
+    prompt_layout.cpp)

@@ -2,8 +2,12 @@
 
 #include "error.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <ranges>
 
 namespace kvscope {
 namespace {
@@ -25,14 +29,12 @@ std::span<const LabScenario> labScenarios() {
 }
 
 const LabScenario& labScenarioNamed(std::string_view name) {
-    std::string names;
-    for (const LabScenario& scenario : scenarios) {
-        if (scenario.name == name) {
-            return scenario;
-        }
-        names.append(names.empty() ? "" : ", ").append(scenario.name);
+    const auto* found = std::ranges::find(scenarios, name, &LabScenario::name);
+    if (found == scenarios.end()) {
+        throw Error("There is no lab scenario \"{}\". Choose one of {}.", name.substr(0, 80),
+                    fmt::join(scenarios | std::views::transform(&LabScenario::name), ", "));
     }
-    throw Error("There is no lab scenario \"{}\". Choose one of {}.", name.substr(0, 80), names);
+    return *found;
 }
 
 std::string_view nameOf(DoctorCheck::Status status) {
@@ -42,6 +44,17 @@ std::string_view nameOf(DoctorCheck::Status status) {
 
 bool DoctorReport::passed() const {
     return std::ranges::count(checks, DoctorCheck::Status::Failed, &DoctorCheck::status) == 0;
+}
+
+std::string describe(const SelfTestCheck& check) {
+    if (!check.mismatch.empty()) {
+        return fmt::format(R"(In the check "{}", {}.)", check.name, check.mismatch);
+    }
+    if (std::isinf(check.error)) {
+        return fmt::format(R"(The check "{}" gave numbers that are not finite.)", check.name);
+    }
+    return fmt::format(R"(The check "{}" is off by {:.2g}, where {:.2g} is allowed.)", check.name, check.error,
+                       check.allowed);
 }
 
 }  // namespace kvscope

@@ -5,7 +5,6 @@
 #include "progress.h"
 #include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
-#include "protocol/selftest_report.h"
 
 #include <variant>
 

@@ -1,7 +1,6 @@
 #include "protocol/json_lines.h"
 
 #include "protocol/json_values.h"
-#include "protocol/selftest_report.h"
 
 namespace kvscope {
 namespace {

@@ -7,8 +7,6 @@
 
 namespace kvscope {
 
-struct SelfTestReport;
-
 // Each ends with a line break.
 
 std::string answerLine(const Answer& answer);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "progress.h"
-#include "protocol/selftest_report.h"
+#include "protocol/diagnoses.h"
 
 #include <stop_token>
 

@@ -2,7 +2,6 @@
 #include "cpu/rows.h"
 #include "files.h"
 #include "model/synthetic.h"
-#include "model/synthetic_gguf.h"
 #include "support/model_support.h"
 
 #include <fmt/format.h>
