@@ -1,15 +1,9 @@
 #include "cache/page_tables.h"
 
-#include "cache_layout.h"
-
 #include <algorithm>
 
 namespace kvscope {
 namespace {
-
-constexpr int blocksForTokens(int tokens) {
-    return (tokens + pageTokens - 1) / pageTokens;
-}
 
 bool isHeld(const PageReference& entry) {
     return entry.page != noValue;
@@ -18,7 +12,7 @@ bool isHeld(const PageReference& entry) {
 }  // namespace
 
 PageTables::PageTables(std::span<CacheGroup> groups, int contextTokens)
-    : groups_(groups), blockCount_(blocksForTokens(contextTokens)), entries_(groups.size() * blockCount_) {}
+    : groups_(groups), blockCount_(pagesFor(contextTokens)), entries_(groups.size() * blockCount_) {}
 
 PageTables::~PageTables() {
     rewind(0);
@@ -41,7 +35,7 @@ void PageTables::releaseBlock(int group, int block) {
 
 void PageTables::reserve(int newLength) {
     for (int group = 0; group < groupCount(); ++group) {
-        for (int block = length_ / pageTokens; block < std::min(blocksForTokens(newLength), blockCount_); ++block) {
+        for (int block = length_ / pageTokens; block < std::min(pagesFor(newLength), blockCount_); ++block) {
             if (PageReference& entry = editTable(group)[block]; !isHeld(entry)) {
                 entry = groups_[group].pool.allocate();
             }
@@ -60,7 +54,7 @@ void PageTables::releaseOutsideWindows() {
         // The window before the last whole page's end stays, so that the prefix cache can go on from there.
         for (int block = 0; window > 0 && block < (length_ - length_ % pageTokens - window) / pageTokens; ++block) {
             const auto keepsBlock = [&](int checkpoint) {
-                return block >= (checkpoint - window - pageTokens) / pageTokens && block < blocksForTokens(checkpoint);
+                return block >= (checkpoint - window - pageTokens) / pageTokens && block < pagesFor(checkpoint);
             };
             if (isHeld(tableOf(group)[block]) && std::none_of(checkpoints_.begin(), checkpoints_.end(), keepsBlock)) {
                 releaseBlock(group, block);
@@ -77,7 +71,7 @@ int PageTables::resumableLength(int target) const {
             const auto table = tableOf(group);
             const int window = groups_[group].keptTokens;
             const int firstBlock = window > 0 ? std::max(0, length - window + 1) / pageTokens : 0;
-            for (int block = blocksForTokens(length) - 1; block >= firstBlock; --block) {
+            for (int block = pagesFor(length) - 1; block >= firstBlock; --block) {
                 const bool wouldBeWritten = block == length / pageTokens;
                 if (!isHeld(table[block]) || (wouldBeWritten && groups_[group].pool.isShared(table[block]))) {
                     length = block * pageTokens;
@@ -97,7 +91,7 @@ int PageTables::rewind(int target) {
 
 void PageTables::rollBack() {
     for (int group = 0; group < groupCount(); ++group) {
-        for (int block = blocksForTokens(length_); block < blockCount_; ++block) {
+        for (int block = pagesFor(length_); block < blockCount_; ++block) {
             releaseBlock(group, block);
         }
     }
@@ -148,7 +142,7 @@ int PageTables::heldPages(int group) const {
 
 std::vector<PositionRange> PageTables::heldPositions(int group) const {
     std::vector<PositionRange> ranges;
-    for (int block = 0; block < blocksForTokens(length_); ++block) {
+    for (int block = 0; block < pagesFor(length_); ++block) {
         if (!isHeld(tableOf(group)[block])) {
             continue;
         }

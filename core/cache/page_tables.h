@@ -2,11 +2,16 @@
 #pragma once
 
 #include "cache/page_pool.h"
+#include "cache_layout.h"
 #include "protocol/step_record.h"
 
 #include <span>
 
 namespace kvscope {
+
+constexpr int pagesFor(int tokens) {
+    return (tokens + pageTokens - 1) / pageTokens;
+}
 
 // The layers that keep the same positions, and so share a pool and a table.
 struct CacheGroup {

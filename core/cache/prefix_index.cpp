@@ -12,7 +12,7 @@ constexpr std::size_t rememberedContexts = 4;
 }  // namespace
 
 PrefixIndex::PrefixIndex(std::span<CacheGroup> groups, int contextTokens)
-    : groups_(groups), contextBlocks_((contextTokens + pageTokens - 1) / pageTokens) {}
+    : groups_(groups), contextBlocks_(pagesFor(contextTokens)) {}
 
 PrefixIndex::Key PrefixIndex::keyOf(std::uint64_t parent, std::span<const TokenId> tokens, int block) {
     Key key{parent, {}};

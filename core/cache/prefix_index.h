@@ -4,7 +4,6 @@
 #pragma once
 
 #include "cache/page_tables.h"
-#include "cache_layout.h"
 
 #include <array>
 #include <map>

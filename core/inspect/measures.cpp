@@ -17,29 +17,20 @@ namespace {
 constexpr double roundedOutputDifference = 0.05;
 constexpr double roundedSlotDifference = 0.25;
 
-// ‖ours − fresh‖ / ‖fresh‖ over all that was added.
-class RelativeDifference {
-public:
-    RelativeDifference& add(std::span<const float> ours, std::span<const float> fresh) {
-        for (std::size_t i = 0; i < ours.size(); ++i) {
-            const double apart = double{ours[i]} - fresh[i];
-            difference_ += apart * apart;
-            size_ += double{fresh[i]} * fresh[i];
-        }
-        return *this;
+// ‖ours − fresh‖ / ‖fresh‖
+double relativeDifference(std::span<const float> ours, std::span<const float> fresh) {
+    double difference = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+        const double apart = double{ours[i]} - fresh[i];
+        difference += apart * apart;
+        size += double{fresh[i]} * fresh[i];
     }
-
-    double value() const {
-        if (std::isnan(difference_)) {
-            return std::numeric_limits<double>::infinity();
-        }
-        return difference_ == 0 ? 0 : std::sqrt(difference_ / size_);
+    if (std::isnan(difference)) {
+        return std::numeric_limits<double>::infinity();
     }
-
-private:
-    double difference_ = 0;
-    double size_ = 0;
-};
+    return difference == 0 ? 0 : std::sqrt(difference / size);
+}
 
 bool exceedsRounding(double difference, double rounding, const CacheCheck& check) {
     return difference > (check.isExact ? 0 : rounding);
@@ -97,13 +88,12 @@ LayerNorms normsOf(CachedSlots slots, PositionRange view) {
 
 LayerDifference differenceOf(const LayerTrace& trace, CachedSlots slots, const LayerTrace& freshTrace,
                              CachedSlots freshSlots, PositionRange view) {
-    LayerDifference result{.output = RelativeDifference().add(trace.output, freshTrace.output).value(),
-                           .position = view.begin};
+    LayerDifference result{.output = relativeDifference(trace.output, freshTrace.output), .position = view.begin};
     for (int position = view.begin; position < view.end; ++position) {
         const CachedSlots::Slot slot = slots.at(position);
         const CachedSlots::Slot fresh = freshSlots.at(position);
-        const double difference = std::max(RelativeDifference().add(slot.keys, fresh.keys).value(),
-                                           RelativeDifference().add(slot.values, fresh.values).value());
+        const double difference =
+            std::max(relativeDifference(slot.keys, fresh.keys), relativeDifference(slot.values, fresh.values));
         if (difference > result.slot) {
             result.slot = difference;
             result.position = position;

@@ -12,10 +12,6 @@ namespace {
 constexpr std::int64_t slabBytesWanted = 8 << 20;
 constexpr std::int64_t mostPagesWanted = 16;
 
-int pagesFor(int tokens) {
-    return (tokens + pageTokens - 1) / pageTokens;
-}
-
 int keptTokensOf(const LayerSpec& layer, const CacheShape& shape) {
     return shape.keepsEverything ? 0 : layer.memory().windowTokens;
 }
@@ -57,10 +53,7 @@ KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, c
     for (const LayerSpec& layer : spec.layers) {
         const LayerMemory memory = layer.memory();
         const int keptTokens = keptTokensOf(layer, shape);
-        std::size_t group = 0;
-        while (group < groups_.size() && groups_[group].keptTokens != keptTokens) {
-            ++group;
-        }
+        const std::size_t group = std::ranges::find(groups_, keptTokens, &CacheGroup::keptTokens) - groups_.begin();
         if (group == groups_.size()) {
             groups_.push_back({keptTokens});
         }

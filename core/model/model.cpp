@@ -8,6 +8,8 @@
 #include "model/safetensors.h"
 #include "model/turn_end.h"
 
+#include <algorithm>
+
 namespace kvscope {
 
 Model openUncheckedWeights(const ModelPlaces& places, const std::stop_token& stop) {
@@ -57,9 +59,7 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
     if (parts >= ModelParts::Tokenizer && Tokenizer::existsIn(places.tokenizer)) {
         std::vector<TokenId>& endTokens = model.generation.endTokens;
         model.tokenizer = std::make_unique<Tokenizer>(places.tokenizer, endTokens);
-        for (const TokenId id : model.tokenizer->endTokens()) {
-            endTokens.push_back(id);
-        }
+        std::ranges::copy(model.tokenizer->endTokens(), std::back_inserter(endTokens));
     }
     if (parts >= ModelParts::ChatTemplate) {
         if (!model.tokenizer) {

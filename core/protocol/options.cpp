@@ -73,14 +73,11 @@ void validate(const EngineOptions& options) {
     if (!parseSplit(options.split).empty() && options.device != "auto") {
         throw Error("--split and --device {} both say where the layers go. Leave one out.", options.device);
     }
-    require<int>(
-        "--threads", options.threads, [](int value) { return value >= 0 && value <= mostThreads; },
-        "from 1 to 1024, or 0 for one per core");
-    require<int>(
-        "--ctx", options.contextTokens, [](int value) { return value == 0 || value >= 2; },
-        "2 or more, or 0 for the default");
-    require<int>(
-        "--parallel", options.parallel, [](int value) { return value >= 1 && value <= maxParallel; }, "from 1 to 256");
+    const auto within = [](int least, int most) { return [=](int value) { return value >= least && value <= most; }; };
+    const auto isContext = [](int value) { return value == 0 || value >= 2; };
+    require<int>("--threads", options.threads, within(0, mostThreads), "from 1 to 1024, or 0 for one per core");
+    require<int>("--ctx", options.contextTokens, isContext, "2 or more, or 0 for the default");
+    require<int>("--parallel", options.parallel, within(1, maxParallel), "from 1 to 256");
     require<int>("--cache-tokens", options.cacheTokens, notNegative, "1 or more, or 0 for as many as memory allows");
     require<int>("--chunk", options.chunkTokens, notNegative, "1 or more, or 0 for the default");
 }

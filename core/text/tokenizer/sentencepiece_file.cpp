@@ -65,6 +65,19 @@ std::optional<Field> takeField(std::string_view& rest) {
     return field;
 }
 
+// Returns false if the message is malformed.
+template <typename Visit>
+bool forEachField(std::string_view message, const Visit& visit) {
+    while (!message.empty()) {
+        const auto field = takeField(message);
+        if (!field) {
+            return false;
+        }
+        visit(*field);
+    }
+    return true;
+}
+
 }  // namespace
 
 std::optional<SentencePieceFile> SentencePieceFile::parse(std::string bytes) {
@@ -83,52 +96,38 @@ std::optional<SentencePieceFile> SentencePieceFile::parse(std::string bytes) {
 
 bool SentencePieceFile::readPiece(std::string_view message) {
     Piece& piece = pieces_.emplace_back();
-    while (!message.empty()) {
-        const auto field = takeField(message);
-        if (!field) {
-            return false;
+    const bool isWhole = forEachField(message, [&](const Field& field) {
+        if (field.key == pieceSpellingKey) {
+            piece.spelling = field.bytes;
+        } else if (field.key == pieceTypeKey) {
+            piece.type = static_cast<PieceType>(field.number);
+            piece.typeOffset = field.bytes.data() - bytes_.data();
         }
-        if (field->key == pieceSpellingKey) {
-            piece.spelling = field->bytes;
-        } else if (field->key == pieceTypeKey) {
-            piece.type = static_cast<PieceType>(field->number);
-            piece.typeOffset = field->bytes.data() - bytes_.data();
-        }
-    }
-    return !piece.spelling.empty() && !findInvalidUtf8(piece.spelling);
+    });
+    return isWhole && !piece.spelling.empty() && !findInvalidUtf8(piece.spelling);
 }
 
 bool SentencePieceFile::readTrainerSpec(std::string_view message) {
     constexpr std::uint64_t bpeType = 2;
-    while (!message.empty()) {
-        const auto field = takeField(message);
-        if (!field) {
-            return false;
+    return forEachField(message, [&](const Field& field) {
+        if (field.key == modelTypeKey) {
+            isBpe_ = field.number == bpeType;
+        } else if (field.key == spaceAsSuffixKey) {
+            endsWordsWithSpace_ = field.number != 0;
         }
-        if (field->key == modelTypeKey) {
-            isBpe_ = field->number == bpeType;
-        } else if (field->key == spaceAsSuffixKey) {
-            endsWordsWithSpace_ = field->number != 0;
-        }
-    }
-    return true;
+    });
 }
 
 bool SentencePieceFile::readNormalizerSpec(std::string_view message) {
-    while (!message.empty()) {
-        const auto field = takeField(message);
-        if (!field) {
-            return false;
+    return forEachField(message, [&](const Field& field) {
+        if (field.key == dummyPrefixKey) {
+            addsDummyPrefix_ = field.number != 0;
+        } else if (field.key == removeExtraSpacesKey) {
+            removesExtraSpaces_ = field.number != 0;
+        } else if (field.key == characterMapKey) {
+            mapsCharacters_ = !field.bytes.empty();
         }
-        if (field->key == dummyPrefixKey) {
-            addsDummyPrefix_ = field->number != 0;
-        } else if (field->key == removeExtraSpacesKey) {
-            removesExtraSpaces_ = field->number != 0;
-        } else if (field->key == characterMapKey) {
-            mapsCharacters_ = !field->bytes.empty();
-        }
-    }
-    return true;
+    });
 }
 
 // An unused piece is merged, and then taken apart again.
