@@ -1,12 +1,13 @@
 #include "program_run.h"
 
-#include "error.h"
 #include "files.h"
 #include "log.h"
 #include "platform/interrupt.h"
 #include "platform/paths.h"
 #include "platform/system.h"
 #include "utf8.h"
+
+#include <fmt/core.h>
 
 #include <cerrno>
 #include <random>

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "model/synthetic.h"
-#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
 #include "protocol/option_table.h"
 

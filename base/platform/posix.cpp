@@ -1,6 +1,5 @@
 // interrupt.h, shared_library.h and system.h for Linux.
 #include "error.h"
-#include "files.h"
 #include "platform/interrupt.h"
 #include "platform/shared_library.h"
 #include "platform/system.h"

@@ -1,7 +1,6 @@
 // The writing half of capture_file.h.
 #include "capture/capture_file.h"
 
-#include "error.h"
 #include "files.h"
 #include "platform/system.h"
 #include "protocol/json_values.h"

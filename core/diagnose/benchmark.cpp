@@ -1,8 +1,7 @@
-#include "diagnose/benchmark.h"
+#include "diagnose/tools.h"
 
 #include "engine/scheduler.h"
 #include "error.h"
-#include "protocol/command.h"
 #include "sampling_math.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include "diagnose/compare.h"
+#include "diagnose/tools.h"
 
 #include "diagnose/npy.h"
 #include "error.h"

@@ -1,6 +1,5 @@
-#include "diagnose/doctor.h"
+#include "diagnose/tools.h"
 
-#include "diagnose/compare.h"
 #include "diagnose/model_checks.h"
 #include "diagnose/playback.h"
 #include "error.h"

@@ -1,4 +1,4 @@
-#include "diagnose/replay.h"
+#include "diagnose/tools.h"
 
 #include "capture/environment.h"
 #include "diagnose/playback.h"

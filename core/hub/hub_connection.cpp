@@ -3,7 +3,6 @@
 #include "hub/access_token.h"
 #include "log.h"
 
-#include <algorithm>
 #include <thread>
 
 namespace kvscope::hub {

@@ -5,8 +5,6 @@
 #include "protocol/token_id.h"
 #include "support/json.h"
 
-#include <optional>
-
 namespace kvscope {
 
 struct GenerationConfig {

@@ -1,7 +1,6 @@
 #include "protocol/command.h"
 
 #include "error.h"
-#include "protocol/capture.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "protocol/answer.h"
-#include "protocol/benchmark_plan.h"
+#include "protocol/diagnoses.h"
 #include "protocol/findings.h"
 #include "protocol/prompt.h"
 

@@ -1,4 +1,4 @@
-// What the diagnostic tools find.
+// What the diagnostic tools and the benchmark are asked, and what they find.
 #pragma once
 
 #include "device.h"
@@ -105,6 +105,29 @@ struct SelfTestReport {
 
     bool ranOutOfMemory() const { return failure && failure->kind == FaultKind::OutOfMemory; }
     bool passed() const { return !failure && firstFailedCheck() == nullptr; }
+};
+
+struct BenchmarkPlan {
+    int promptTokens = 512;  // 0 leaves that part out
+    int decodeTokens = 64;
+    int depthTokens = 0;  // in the cache before either starts
+    int repeats = 3;
+    int sequences = 1;          // that decode side by side; they share the whole pages of the depth
+    bool timesKernels = false;  // in one more run of each part, which the speeds leave out
+};
+
+// Speeds are medians of the repeats.
+struct BenchmarkResult {
+    std::optional<double> prefillTokensPerSecond;
+    std::optional<double> decodeTokensPerSecond;     // of all sequences together
+    std::optional<double> decodeGigabytesPerSecond;  // weights, keys and values read
+    double memoryGigabytesPerSecond = 0;
+    std::int64_t computedTokens = 0;  // timed or not
+    std::optional<Fault> fault;       // the speeds are then missing
+
+    // For the whole prompt and for all decoding steps, the slowest kernel first. The CPU has none.
+    std::vector<KernelTime> prefillKernels;
+    std::vector<KernelTime> decodeKernels;
 };
 
 }  // namespace kvscope

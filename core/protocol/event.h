@@ -3,7 +3,6 @@
 
 #include "error.h"
 #include "progress.h"
-#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
 
 #include <variant>

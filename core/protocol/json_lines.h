@@ -2,7 +2,6 @@
 #pragma once
 
 #include "protocol/answer.h"
-#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
 
 namespace kvscope {

@@ -1,7 +1,6 @@
 // What one step did: all that the inspector draws and `--trace` writes. A record never changes once it is made.
 #pragma once
 
-#include "protocol/page_map.h"
 #include "protocol/token_id.h"
 
 #include <array>
@@ -66,6 +65,37 @@ struct GeneratedToken {
     std::string text;                         // what this token adds to the answer; empty while text is held back
     std::optional<float> blockedProbability;  // of all that a schema or regular expression blocked; empty with none
     bool isForced = false;                    // the user put `chosen` in place of the token that was drawn
+};
+
+enum class PageUse : std::uint8_t {
+    Free,
+    Cached,  // by no sequence: it waits in the prefix cache, and can be evicted
+    Own,     // by one sequence
+    Shared,  // by several
+};
+
+// Who uses each page of the cache, at one moment.
+struct PageMap {
+    // The layers with one window share their pages.
+    struct Group {
+        int windowTokens = 0;        // 0 where every position is kept
+        std::vector<PageUse> pages;  // all that have been in use
+
+        bool operator==(const Group&) const = default;
+    };
+
+    // One that is under way. A paused or waiting one holds no page.
+    struct Holder {
+        int sequence = 0;
+        std::vector<std::vector<int>> pages;  // [groups, positions / 16]: an index into Group::pages, or -1
+
+        bool operator==(const Holder&) const = default;
+    };
+
+    std::vector<Group> groups;
+    std::vector<Holder> holders;
+
+    bool operator==(const PageMap&) const = default;
 };
 
 struct StepRecord {

@@ -1,12 +1,8 @@
 #include "service/side_requests.h"
 
-#include "diagnose/benchmark.h"
-#include "diagnose/compare.h"
-#include "diagnose/doctor.h"
-#include "diagnose/lab.h"
 #include "diagnose/npy.h"
-#include "diagnose/replay.h"
 #include "diagnose/selftest.h"
+#include "diagnose/tools.h"
 
 namespace kvscope {
 namespace {

@@ -5,7 +5,6 @@
 #include "text/marked_text.h"
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>

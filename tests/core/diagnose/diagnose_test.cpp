@@ -1,10 +1,7 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
-#include "diagnose/compare.h"
-#include "diagnose/doctor.h"
-#include "diagnose/lab.h"
 #include "diagnose/npy.h"
-#include "diagnose/replay.h"
+#include "diagnose/tools.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>

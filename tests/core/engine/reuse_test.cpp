@@ -1,5 +1,5 @@
 // The prefix cache: what an answer reuses, and what it says when it cannot.
-#include "diagnose/benchmark.h"
+#include "diagnose/tools.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>

@@ -1,5 +1,5 @@
 // Adapters and bitsandbytes checkpoints through the engine, against Transformers and PEFT.
-#include "diagnose/doctor.h"
+#include "diagnose/tools.h"
 #include "files.h"
 #include "support/model_support.h"
 

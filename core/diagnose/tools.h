@@ -1,0 +1,33 @@
+// The diagnostic tools that run a model. Each throws an Error or Cancelled. protocol/diagnoses.h has what they find.
+#pragma once
+
+#include "engine/engine.h"
+#include "protocol/command.h"
+#include "protocol/diagnoses.h"
+
+namespace kvscope {
+
+// Finds a model's troubles before they stop an answer, and throws only if its files cannot be read at all. If `loaded`
+// has this model, the checks that run the model take turns on it. Otherwise the model is loaded for them.
+DoctorReport examineModel(const ExamineModel& request, Engine* loaded = nullptr,
+                          const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
+
+// Makes a known mistake on a real model, and checks that it is caught and leaves no harm. The engine's own
+// conversation is left as it was.
+LabResult runLab(Engine& engine, std::string_view scenarioName, const std::stop_token& stop = {});
+
+// Runs a capture again, with its tokens forced, and says what differs.
+ReplayResult replay(Engine& engine, const Capture& capture, const std::stop_token& stop = {});
+
+// Finds where another engine's logits part from ours. `logitsFile` is a .npy file with a row for each token.
+Comparison compareLogits(Engine& engine, std::span<const TokenId> tokens, const std::filesystem::path& logitsFile,
+                         double tolerance, const std::stop_token& stop = {});
+
+// ‖theirs − ours‖ / ‖ours‖, or infinity if that is not finite.
+double relativeError(std::span<const double> theirs, std::span<const float> ours);
+
+// Measures the engine's speed along the path that answers take, with step records and guards on. The engine's
+// `parallel` must allow the plan's sequences.
+BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const std::stop_token& stop);
+
+}  // namespace kvscope
