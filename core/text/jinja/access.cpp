@@ -188,6 +188,14 @@ void requireHashable(const Value& key) {
     }
 }
 
+Items valuesOf(const Entries& entries) {
+    Items values;
+    for (const Entry& entry : entries) {
+        values.push_back(entry.value);
+    }
+    return values;
+}
+
 Items pairsOf(const Value& dict) {
     Items pairs;
     for (const Entry& entry : dict.entries()) {

@@ -20,6 +20,8 @@ const Value* findEntry(const Entries& entries, const Value& key, Budget& budget)
 void setEntry(Entries& entries, const Value& key, Value value, Budget& budget);
 void requireHashable(const Value& key);
 
+Items valuesOf(const Entries& entries);
+
 // A dict's entries as (key, value) tuples.
 Items pairsOf(const Value& dict);
 

@@ -5,6 +5,7 @@
 #include "text/jinja/printing.h"
 #include "text/jinja/unicode.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace kvscope::jinja {
@@ -70,11 +71,8 @@ std::int64_t Call::integer(std::string_view parameter, std::int64_t fallback) {
 }
 
 Items Call::takePositional() {
-    Items rest;
-    while (taken_ < arguments_.positional.size()) {
-        rest.push_back(arguments_.positional[taken_++]);
-    }
-    return rest;
+    const auto rest = std::span(arguments_.positional).subspan(std::exchange(taken_, arguments_.positional.size()));
+    return {rest.begin(), rest.end()};
 }
 
 Entries Call::takeKeywords() {
@@ -91,12 +89,8 @@ void Call::requireAllTaken() const {
 }
 
 const Builtin* findBuiltin(std::span<const Builtin> table, std::string_view name) {
-    for (const Builtin& builtin : table) {
-        if (builtin.name == name) {
-            return &builtin;
-        }
-    }
-    return nullptr;
+    const auto found = std::ranges::find(table, name, &Builtin::name);
+    return found != table.end() ? &*found : nullptr;
 }
 
 Value invoke(const Builtin& builtin, const Value& subject, Arguments arguments, Budget& budget) {

@@ -1,5 +1,7 @@
 #include "text/jinja/expression_parser.h"
 
+#include "plain_text.h"
+
 #include <array>
 #include <charconv>
 
@@ -39,18 +41,6 @@ void addOperand(Expression& parent, Expression operand) {
                    fmt::format("an expression nests deeper than the limit of {} operators", maxExpressionHeight));
     }
     parent.operands.push_back(std::move(operand));
-}
-
-int baseOf(std::string_view integer) {
-    switch (integer.size() > 1 ? integer[1] : '0') {
-    case 'x':
-    case 'X': return 16;
-    case 'o':
-    case 'O': return 8;
-    case 'b':
-    case 'B': return 2;
-    default: return 10;
-    }
 }
 
 }  // namespace
@@ -328,7 +318,8 @@ Expression ExpressionParser::number() {
         result.constant = Value::real(real);
     } else {
         std::int64_t integer = 0;
-        const int base = baseOf(token.text);
+        const std::string prefix = lowerCased(token.text.substr(0, 2));
+        const int base = prefix == "0x" ? 16 : prefix == "0o" ? 8 : prefix == "0b" ? 2 : 10;
         parsed = std::from_chars(token.text.data() + (base == 10 ? 0 : 2), end, integer, base);
         result.constant = Value::integer(integer);
     }

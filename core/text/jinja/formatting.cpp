@@ -25,13 +25,13 @@ struct Specification {
     char type = 0;
 };
 
-bool isOneOf(char character, std::string_view choices) {
+bool isAmong(char character, std::string_view choices) {
     return choices.find(character) != std::string_view::npos;
 }
 
 // Removes and returns the first character if it is one of `choices`; 0 otherwise.
 char takeOneOf(std::string_view& rest, std::string_view choices) {
-    if (rest.empty() || !isOneOf(rest.front(), choices)) {
+    if (rest.empty() || !isAmong(rest.front(), choices)) {
         return 0;
     }
     const char taken = rest.front();
@@ -81,7 +81,7 @@ std::string unsignedDigits(const Value& number, const Specification& specificati
     if (specification.precision > maxPrecision) {
         throw Error("a precision above {} digits is not supported", maxPrecision);
     }
-    if (isOneOf(specification.type, "dxXob")) {
+    if (isAmong(specification.type, "dxXob")) {
         const auto bits = static_cast<std::uint64_t>(number.asInteger());
         const std::string digits = fmt::format(fmt::runtime(std::string("{:") + specification.type + '}'),
                                                number.asInteger() < 0 ? 0 - bits : bits);
@@ -112,7 +112,7 @@ Text formatNumber(const Value& number, const Specification& specification, Budge
     Text result;
     if (std::signbit(number.asReal())) {
         result.append("-");
-    } else if (isOneOf(specification.sign, "+ ")) {
+    } else if (isAmong(specification.sign, "+ ")) {
         result.append(std::string_view(&specification.sign, 1));
     }
     if (specification.align == '=') {
@@ -141,7 +141,7 @@ Specification takePercentSpecification(std::string_view& rest) {
     if (specification.type == 0) {
         throw Error("the % format at '{}' is not supported", abbreviate(rest, 10));
     }
-    if (zeros && specification.align == 0 && !isOneOf(specification.type, "sr")) {
+    if (zeros && specification.align == 0 && !isAmong(specification.type, "sr")) {
         specification.fill = Text("0");
         specification.align = '=';
     }
@@ -149,11 +149,11 @@ Specification takePercentSpecification(std::string_view& rest) {
 }
 
 Text formatPercentField(const Value& value, Specification specification, Budget& budget) {
-    if (isOneOf(specification.type, "sr")) {
+    if (isAmong(specification.type, "sr")) {
         return formatText(specification.type == 's' ? toText(value, budget) : toRepr(value, budget), specification,
                           '>');
     }
-    if (isOneOf(specification.type, "diu")) {
+    if (isAmong(specification.type, "diu")) {
         specification.type = 'd';
         return formatNumber(value.isInteger() ? value : Value::integer(truncateToInteger(value.asReal())),
                             specification, budget);
@@ -168,7 +168,7 @@ Text formatBraceField(const Value& value, const Text& source, Budget& budget) {
     }
     Specification specification;
     const std::size_t fillEnd = characterAt(rest, 0).end;
-    const bool hasFill = fillEnd < rest.size() && isOneOf(rest[fillEnd], "<>^=");
+    const bool hasFill = fillEnd < rest.size() && isAmong(rest[fillEnd], "<>^=");
     if (hasFill) {
         specification.fill = source.slice(0, fillEnd);
         rest.remove_prefix(fillEnd);
@@ -206,7 +206,7 @@ Value namedValue(const Entries& values, std::string_view name, Budget& budget) {
 }
 
 bool startsWithDigit(std::string_view text) {
-    return !text.empty() && isOneOf(text.front(), "0123456789");
+    return !text.empty() && isAmong(text.front(), "0123456789");
 }
 
 // Reads "", "0", "name", "0.attribute" or "name[key]", and a conversion such as "!r".

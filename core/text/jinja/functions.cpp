@@ -1,5 +1,6 @@
 // The global functions: Jinja's own, and those that Transformers adds.
 #include "error.h"
+#include "plain_text.h"
 #include "platform/system.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
@@ -9,7 +10,6 @@
 #include <fmt/chrono.h>
 
 #include <array>
-#include <charconv>
 #include <ctime>
 #include <utility>
 
@@ -59,13 +59,11 @@ std::tm currentTime() {
     if (!pinned) {
         return fmt::localtime(std::time(nullptr));
     }
-    std::uint32_t seconds = 0;
-    const char* end = pinned->data() + pinned->size();
-    const auto parsed = std::from_chars(pinned->data(), end, seconds);
-    if (parsed.ec != std::errc() || parsed.ptr != end) {
+    const auto seconds = numberIn<std::uint32_t>(*pinned);
+    if (!seconds) {
         throw Error("SOURCE_DATE_EPOCH must be a count of seconds since 1970; correct it or unset it");
     }
-    return fmt::gmtime(seconds);
+    return fmt::gmtime(*seconds);
 }
 
 Value formatNow(Call& call) {

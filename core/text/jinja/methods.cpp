@@ -1,5 +1,6 @@
 // The methods of Python's dict and list, and the search for a method on any value.
 #include "error.h"
+#include "plain_text.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
@@ -16,14 +17,6 @@ Value getMethod(Call& call) {
     requireHashable(key);
     const Value* found = findEntry(call.subject().entries(), key, call.budget());
     return found != nullptr ? *found : fallback;
-}
-
-Value valuesMethod(Call& call) {
-    Items values;
-    for (const Entry& entry : call.subject().entries()) {
-        values.push_back(entry.value);
-    }
-    return Value::sequence(Type::DictValues, std::move(values));
 }
 
 Value indexMethod(Call& call) {
@@ -48,7 +41,7 @@ constexpr auto dictMethods = std::to_array<Builtin>({
     {"get", getMethod},
     {"items", [](Call& call) { return Value::sequence(Type::DictItems, pairsOf(call.subject())); }},
     {"keys", [](Call& call) { return Value::sequence(Type::DictKeys, call.subjectItems()); }},
-    {"values", valuesMethod},
+    {"values", [](Call& call) { return Value::sequence(Type::DictValues, valuesOf(call.subject().entries())); }},
     {"copy", [](Call& call) { return call.subject(); }},
 });
 
@@ -59,11 +52,9 @@ constexpr auto listMethods = std::to_array<Builtin>({
 });
 
 bool wouldChange(const Value& value, std::string_view method) {
-    constexpr auto ofDict = std::to_array<std::string_view>({"clear", "pop", "popitem", "setdefault", "update"});
-    constexpr auto ofList =
-        std::to_array<std::string_view>({"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"});
-    return (value.is(Type::Dict) && std::count(ofDict.begin(), ofDict.end(), method) > 0) ||
-           (value.is(Type::List) && std::count(ofList.begin(), ofList.end(), method) > 0);
+    return (value.is(Type::Dict) && isOneOf(method, {"clear", "pop", "popitem", "setdefault", "update"})) ||
+           (value.is(Type::List) &&
+            isOneOf(method, {"append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"}));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Jinja's filters on lists and dicts.
 #include "error.h"
+#include "plain_text.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
@@ -8,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 namespace kvscope::jinja {
 namespace {
@@ -24,11 +24,9 @@ Value follow(Value item, const Value& path, Budget& budget, const Value& fallbac
     }
     for (Value& key : path.is(Type::String) ? split(path.text(), ".", -1, Side::Left) : Items{path}) {
         if (key.is(Type::String)) {
-            const std::string_view name = key.view();
-            budget.spendOnScan(name.size());
-            std::uint32_t index = 0;
-            const auto parsed = std::from_chars(name.data(), name.data() + name.size(), index);
-            key = parsed.ec == std::errc() && parsed.ptr == name.data() + name.size() ? Value::integer(index) : key;
+            budget.spendOnScan(key.view().size());
+            const auto index = numberIn<std::uint32_t>(key.view());
+            key = index ? Value::integer(*index) : key;
         }
         item = getItem(item, key, budget);
         if (item.is(Type::Undefined) && !fallback.is(Type::None)) {
@@ -57,14 +55,6 @@ void sortByKey(Entries& keyed, bool reverse, Budget& budget) {
     std::stable_sort(keyed.begin(), keyed.end(), [&](const Entry& left, const Entry& right) {
         return reverse ? isLess(right.key, left.key, budget) : isLess(left.key, right.key, budget);
     });
-}
-
-Items valuesOf(const Entries& keyed) {
-    Items values;
-    for (const Entry& entry : keyed) {
-        values.push_back(entry.value);
-    }
-    return values;
 }
 
 Value sortFilter(Call& call) {

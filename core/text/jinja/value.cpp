@@ -41,39 +41,20 @@ Payload::~Payload() {
     }
 }
 
-Value::Value(Text text) : type_(Type::String), payload_(std::make_shared<TextPayload>(std::move(text))) {}
+Value::Value(Text text) : Value(Type::String, 0, std::make_shared<TextPayload>(std::move(text))) {}
 
-Value::Value(std::shared_ptr<Object> object) : type_(Type::Object), payload_(std::move(object)) {}
+Value::Value(std::shared_ptr<Object> object) : Value(Type::Object, 0, std::move(object)) {}
 
 Value Value::undefined(std::string_view reason) {
-    Value value{Text(reason)};
-    value.type_ = Type::Undefined;
-    return value;
-}
-
-Value Value::boolean(bool truth) {
-    Value value = integer(truth ? 1 : 0);
-    value.type_ = Type::Boolean;
-    return value;
-}
-
-Value Value::integer(std::int64_t number) {
-    Value value;
-    value.type_ = Type::Integer;
-    value.integer_ = number;
-    return value;
+    return {Type::Undefined, 0, std::make_shared<TextPayload>(Text(reason))};
 }
 
 Value Value::real(double number) {
-    Value value = integer(std::bit_cast<std::int64_t>(number));
-    value.type_ = Type::Float;
-    return value;
+    return {Type::Float, std::bit_cast<std::int64_t>(number)};
 }
 
 Value Value::markup(Text text) {
-    Value value(std::move(text));
-    value.integer_ = 1;
-    return value;
+    return {Type::String, 1, std::make_shared<TextPayload>(std::move(text))};
 }
 
 Value Value::sequence(Type type, Items items) {
@@ -83,10 +64,7 @@ Value Value::sequence(Type type, Items items) {
         enclose(*payload, item);
     }
     payload->items = std::move(items);
-    Value value;
-    value.type_ = type;
-    value.payload_ = std::move(payload);
-    return value;
+    return {type, 0, std::move(payload)};
 }
 
 Value Value::dict(Entries entries) {
@@ -97,10 +75,7 @@ Value Value::dict(Entries entries) {
         enclose(*payload, entry.value);
     }
     payload->entries = std::move(entries);
-    Value value;
-    value.type_ = Type::Dict;
-    value.payload_ = std::move(payload);
-    return value;
+    return {Type::Dict, 0, std::move(payload)};
 }
 
 bool Value::isTrue() const {
@@ -140,44 +115,32 @@ std::string_view Value::typeName() const {
 }
 
 std::int64_t Value::asInteger() const {
-    if (!isInteger()) {
-        refuse("an integer");
-    }
+    require(isInteger(), "an integer");
     return integer_;
 }
 
 double Value::asReal() const {
-    if (!isNumber()) {
-        refuse("a number");
-    }
+    require(isNumber(), "a number");
     return is(Type::Float) ? std::bit_cast<double>(integer_) : static_cast<double>(integer_);
 }
 
 const Text& Value::text() const {
-    if (!is(Type::String)) {
-        refuse("a string");
-    }
+    require(is(Type::String), "a string");
     return static_cast<const TextPayload&>(*payload_).text;
 }
 
 const Items& Value::items() const {
-    if (!isSequence()) {
-        refuse("a list");
-    }
+    require(isSequence(), "a list");
     return static_cast<const ItemsPayload&>(*payload_).items;
 }
 
 const Entries& Value::entries() const {
-    if (!is(Type::Dict)) {
-        refuse("a dict");
-    }
+    require(is(Type::Dict), "a dict");
     return static_cast<const EntriesPayload&>(*payload_).entries;
 }
 
 Object& Value::object() const {
-    if (!is(Type::Object)) {
-        refuse("a function or a namespace");
-    }
+    require(is(Type::Object), "a function or a namespace");
     return static_cast<Object&>(*payload_);
 }
 
@@ -197,9 +160,11 @@ Items Value::consume(std::size_t count) const {
     return taken;
 }
 
-void Value::refuse(std::string_view expected) const {
-    requireDefined();
-    throw Error("expected {}, but got a value of type {}", expected, typeName());
+void Value::require(bool holds, std::string_view expected) const {
+    if (!holds) {
+        requireDefined();
+        throw Error("expected {}, but got a value of type {}", expected, typeName());
+    }
 }
 
 Value Object::attribute(std::string_view name) {

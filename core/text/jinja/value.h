@@ -55,8 +55,8 @@ public:
     explicit Value(std::shared_ptr<Object> object);
 
     static Value undefined(std::string_view reason);
-    static Value boolean(bool truth);
-    static Value integer(std::int64_t number);
+    static Value boolean(bool truth) { return {Type::Boolean, truth ? 1 : 0}; }
+    static Value integer(std::int64_t number) { return {Type::Integer, number}; }
     static Value count(std::size_t number) { return integer(static_cast<std::int64_t>(number)); }
     static Value real(double number);
     static Value markup(Text text);  // a string that `safe` or `escape` has declared to be HTML
@@ -91,7 +91,10 @@ public:
     int depth() const { return payload_ ? payload_->depth : 0; }
 
 private:
-    [[noreturn]] void refuse(std::string_view expected) const;
+    Value(Type type, std::int64_t number, std::shared_ptr<Payload> payload = {})
+        : type_(type), integer_(number), payload_(std::move(payload)) {}
+
+    void require(bool holds, std::string_view expected) const;
 
     Type type_ = Type::None;
     std::int64_t integer_ = 0;  // also the bits of a float, and whether a string is markup
