@@ -42,16 +42,12 @@ void makeStatePrivate() {
 }
 
 std::string tailOf(const fs::path& logFile) {
-    std::string text = fileSizeOf(logFile) ? readFile(logFile, 64 << 20) : "";
+    const std::string text = fileSizeOf(logFile) ? readFile(logFile, 64 << 20) : "";
     std::size_t start = text.size();
     for (int line = 0; line <= tailLines && start != std::string::npos; ++line) {
         start = start == 0 ? std::string::npos : text.rfind('\n', start - 1);
     }
-    text.erase(0, start == std::string::npos ? 0 : start + 1);
-    while (const auto offset = findInvalidUtf8(text)) {
-        text[*offset] = '?';
-    }
-    return text;
+    return replaceInvalidUtf8(text.substr(start == std::string::npos ? 0 : start + 1), [](char) { return "?"; });
 }
 
 }  // namespace

@@ -13,6 +13,17 @@ std::optional<std::size_t> findInvalidUtf8(std::string_view text);
 // Throws an Error that names `what` ("--prompt") and the offset.
 void requireUtf8(std::string_view text, std::string_view what);
 
+// Puts `replacementFor(byte)` in place of each byte that is no part of a valid character.
+template <typename Replace>
+std::string replaceInvalidUtf8(std::string_view bytes, const Replace& replacementFor) {
+    std::string text;
+    while (const auto offset = findInvalidUtf8(bytes)) {
+        text.append(bytes.substr(0, *offset)).append(replacementFor(bytes[*offset]));
+        bytes.remove_prefix(*offset + 1);
+    }
+    return text.append(bytes);
+}
+
 inline bool continuesCharacter(char byte) {
     return (byte & 0xC0) == 0x80;
 }

@@ -12,10 +12,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double secondsBetween(Clock::time_point start, Clock::time_point end) {
-    return std::chrono::duration<double>(end - start).count();
-}
-
 std::optional<double> medianOf(std::vector<double> values) {
     std::sort(values.begin(), values.end());
     const std::size_t count = values.size();
@@ -163,7 +159,7 @@ private:
             }
             std::ranges::stable_sort(*kernels, std::greater(), &KernelTime::seconds);
         }
-        return secondsBetween(start, lastStepEnd_);
+        return std::chrono::duration<double>(lastStepEnd_ - start).count();
     }
 
     // They differ at every call, or a repeat would find its prompt computed.

@@ -165,11 +165,8 @@ DoctorCheck checkEndTokens(const Model& model) {
                 "No file names an end token within the table, so answers never end. Set eos_token_id in "
                 "generation_config.json."};
     }
-    std::vector<std::string> names;
-    names.reserve(endTokens.size());
-    for (const TokenId id : endTokens) {
-        names.push_back(labelled(model, id));
-    }
+    std::vector<std::string> names(endTokens.size());
+    std::ranges::transform(endTokens, names.begin(), [&model](TokenId id) { return labelled(model, id); });
     const std::string known = fmt::format("Answers end at {}.", firstFewOf(names, ", "));
     if (!model.chatTemplate) {
         return {"eos", Status::Ok, known + " There is no chat template to check that against."};

@@ -167,10 +167,7 @@ std::string tidied(std::string text) {
     constexpr std::size_t longestBytes = 2000;
     text.resize(std::min(text.size(), longestBytes));
     std::ranges::replace_if(text, [](unsigned char character) { return character < ' '; }, ' ');
-    while (const auto offset = findInvalidUtf8(text)) {
-        text[*offset] = '?';
-    }
-    return text;
+    return replaceInvalidUtf8(text, [](char) { return "?"; });
 }
 
 void tidyText(LibraryEntry& entry) {

@@ -123,10 +123,6 @@ TestLinear DeviceRig::linear(int rows, int columns, WeightType type, bool hasBia
     return linear;
 }
 
-TestLinear DeviceRig::filledLinear(int rows, int columns, WeightType type, std::uint8_t filler) {
-    return quantisedLinear(rows, columns, type, [filler] { return filler; });
-}
-
 TestLinear DeviceRig::adapted(TestLinear base, int rank, WeightType type) {
     const TestLinear down = linear(rank, base.onDevice.weight.columns, type, false);
     const TestLinear up = linear(base.onDevice.weight.rows, rank, type, false);

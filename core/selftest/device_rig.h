@@ -66,14 +66,14 @@ public:
     Floats random(std::size_t count, float deviation = 1);
     Matrix matrix(int rows, int columns, WeightType type, std::span<const std::byte> bytes);
     TestLinear linear(int rows, int columns, WeightType type, bool hasBias);
-    TestLinear filledLinear(int rows, int columns, WeightType type, std::uint8_t filler);  // all but the factors
+    // `nextByte` gives every byte but those of the blocks' factors.
+    TestLinear quantisedLinear(int rows, int columns, WeightType type, const std::function<std::uint8_t()>& nextByte);
     TestLinear adapted(TestLinear base, int rank, WeightType type);
     TestNorm norm(int columns, bool present = true);
     TestNorm layerNorm(int columns);
     Step step(const StepPlan& plan);
 
 private:
-    TestLinear quantisedLinear(int rows, int columns, WeightType type, const std::function<std::uint8_t()>& nextByte);
     TestLinear plainLinear(int rows, int columns, WeightType type);
 
     Device& device_;

@@ -151,7 +151,7 @@ private Q_SLOTS:
         const WeightType type = currentType();
         // In FP4 the two codes of 0x7F cancel, which leaves no size to hold an error against. Its largest code is 3.
         for (const std::uint8_t filler : {0x00, type == WeightType::FP4 ? 0x33 : 0x7F, 0x80, 0xFF}) {
-            const TestLinear linear = rig.filledLinear(16, 256, type, filler);
+            const TestLinear linear = rig.quantisedLinear(16, 256, type, [filler] { return filler; });
             for (const int tokens : {1, 2, mostExactTokens(5)}) {
                 const Floats input(std::size_t{256} * tokens, tokens > 2 ? -127 : 127);
                 const Floats expected = referenceProject(input, {linear});

@@ -156,17 +156,14 @@ struct NormalizerStepRunner {
     TracedText operator()(Normalizer::Strip step) const {
         const std::size_t end = step.right ? startOfTrailingWhiteSpace(input.text) : input.text.size();
         const std::size_t begin = step.left ? skipWhiteSpace(input.text.substr(0, end), 0) : 0;
-        TracedText output;
-        output.append(input.slice(begin, end));
-        return output;
+        return TracedText(input.slice(begin, end));
     }
 };
 
 }  // namespace
 
 TracedText Normalizer::normalize(TracedView input) const {
-    TracedText text;
-    text.append(input);
+    TracedText text(input);
     for (const Step& step : steps) {
         text = std::visit(NormalizerStepRunner{text.view(), growthLimitBytes(input.text.size())}, step);
     }

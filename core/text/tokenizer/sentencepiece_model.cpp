@@ -71,11 +71,7 @@ public:
     const Vocabulary& vocabulary() const override { return vocabulary_; }
 
     // The library normalizes as it encodes.
-    TracedText normalize(TracedView text) const override {
-        TracedText copy;
-        copy.append(text);
-        return copy;
-    }
+    TracedText normalize(TracedView text) const override { return TracedText(text); }
 
     void encode(TracedView text, const TokenSet& control, std::vector<TokenId>& output) const override {
         std::vector<PlacedToken> tokens;
@@ -119,13 +115,7 @@ public:
             dropSpace = dropsAllLeadingSpaces_ && bytes.empty();
         }
         // The library writes one U+FFFD for every bad byte.
-        std::string text;
-        std::string_view rest = bytes;
-        while (const auto invalid = findInvalidUtf8(rest)) {
-            text.append(rest.substr(0, *invalid)).append(replacementCharacter);
-            rest.remove_prefix(*invalid + 1);
-        }
-        return text.append(rest);
+        return replaceInvalidUtf8(bytes, [](char) { return replacementCharacter; });
     }
 
     std::string bytesOf(std::string_view spelling) const override {

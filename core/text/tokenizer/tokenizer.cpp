@@ -34,8 +34,12 @@ public:
         : vocabulary_(definition.model->vocabulary()), next_(vocabulary_.idLimit()) {
         for (const AddedToken& token : definition.addedTokens) {
             take(token.id);
+            addContent(token.content);
         }
     }
+
+    // Returns false if there is an added token with this content already.
+    bool addContent(const std::string& content) { return contents_.insert(content).second; }
 
     bool isFree(TokenId id) const { return !vocabulary_.has(id) && !added_.contains(id); }
     TokenId takeNext() { return take(next_); }
@@ -48,27 +52,19 @@ public:
 
 private:
     const Vocabulary& vocabulary_;
+    std::set<std::string> contents_{""};  // no token is empty
     TokenSet added_;
     TokenId next_;
 };
 
-std::set<std::string> addedContentsOf(const TokenizerDefinition& definition) {
-    std::set<std::string> contents{""};  // no token is empty
-    for (const AddedToken& token : definition.addedTokens) {
-        contents.insert(token.content);
-    }
-    return contents;
-}
-
 // A token that only the settings list has its id in the vocabulary, or else the listed one. If that is another token's,
 // it goes after the last token, as in Transformers.
 TokenizerDefinition withListedTokens(TokenizerDefinition definition, const TokenizerSettings& settings) {
-    std::set<std::string> known = addedContentsOf(definition);
     TokenIds ids(definition);
     std::vector<AddedToken> listed = settings.addedTokens;
     std::ranges::stable_sort(listed, {}, &AddedToken::id);
     for (AddedToken& token : listed) {
-        if (known.insert(token.content).second) {
+        if (ids.addContent(token.content)) {
             const auto id = definition.model->vocabulary().find(token.content);
             token.id = id || ids.isFree(token.id) ? ids.take(id.value_or(token.id)) : ids.takeNext();
             definition.addedTokens.push_back(std::move(token));
@@ -106,10 +102,9 @@ TokenizerDefinition readFolderDefinition(const std::filesystem::path& folder, co
 // such as the "!" with which some models pad, is text all the same. One that has no id anywhere goes after the last
 // token, as in Transformers.
 void addNamedTokens(TokenizerDefinition& definition, const TokenizerSettings& settings) {
-    std::set<std::string> known = addedContentsOf(definition);
     TokenIds ids(definition);
     for (const std::string& name : settings.namedTokens) {
-        if (!known.insert(name).second) {
+        if (!ids.addContent(name)) {
             continue;
         }
         const auto id = definition.model->vocabulary().find(name);
@@ -288,13 +283,7 @@ std::string_view Tokenizer::bytesOf(TokenId id) const {
 }
 
 std::string Tokenizer::labelOf(TokenId id) const {
-    std::string label;
-    std::string_view rest = bytesOf(id);
-    while (const auto invalid = findInvalidUtf8(rest)) {
-        label.append(rest.substr(0, *invalid)).append(byteTokenName(rest[*invalid]));
-        rest.remove_prefix(*invalid + 1);
-    }
-    return label.append(rest);
+    return replaceInvalidUtf8(bytesOf(id), byteTokenName);
 }
 
 // Several steps can add the space and several can take it off, so it is simplest to try.

@@ -1,6 +1,7 @@
 #include "text/tokenizer/tokenizer_json.h"
 
 #include "files.h"
+#include "plain_text.h"
 #include "support/json.h"
 #include "text/tokenizer/bpe_pipeline.h"
 #include "text/tokenizer/bpe_tables.h"
@@ -9,6 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <array>
 #include <unordered_map>
 
 // Errors in this namespace give the cause alone; readTokenizerJson adds the file and the remedy.
@@ -105,16 +107,11 @@ Normalizer readNormalizer(const Json& file) {
 }
 
 SplitBehavior readBehavior(const Json& step) {
-    using enum SplitBehavior;
+    constexpr std::array<std::string_view, 5> names{"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext",
+                                                    "Contiguous"};
     const auto name = valueOr<std::string>(step, "behavior", "Isolated");
-    for (const auto& [known, behavior] : {std::pair{"Removed", Removed},
-                                          {"Isolated", Isolated},
-                                          {"MergedWithPrevious", MergedWithPrevious},
-                                          {"MergedWithNext", MergedWithNext},
-                                          {"Contiguous", Contiguous}}) {
-        if (name == known) {
-            return behavior;
-        }
+    if (const auto behavior = enumNamed<SplitBehavior>(names, name)) {
+        return *behavior;
     }
     throw UnsupportedTokenizer("the split behavior \"{:.100}\"", name);
 }

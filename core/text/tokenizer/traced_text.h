@@ -39,6 +39,8 @@ public:
     // The whole input.
     explicit TracedText(std::string_view text, std::span<const ByteRange> messageRanges = {});
 
+    explicit TracedText(TracedView part) { append(part); }
+
     void append(TracedView part);
     void append(std::string_view text, Origin origin);
 
