@@ -26,15 +26,17 @@ inline std::string_view trimmed(std::string_view text, std::string_view blanks =
 
 inline std::string lowerCased(std::string_view text) {
     std::string result(text);
-    std::ranges::transform(text, result.begin(),
-                           [](char byte) { return byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte; });
+    std::ranges::transform(text, result.begin(), [](char byte) {
+        return byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte - 'A' + 'a') : byte;
+    });
     return result;
 }
 
 inline std::string upperCased(std::string_view text) {
     std::string result(text);
-    std::ranges::transform(text, result.begin(),
-                           [](char byte) { return byte >= 'a' && byte <= 'z' ? byte - 'a' + 'A' : byte; });
+    std::ranges::transform(text, result.begin(), [](char byte) {
+        return byte >= 'a' && byte <= 'z' ? static_cast<char>(byte - 'a' + 'A') : byte;
+    });
     return result;
 }
 
