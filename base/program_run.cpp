@@ -1,12 +1,13 @@
 #include "program_run.h"
 
-#include "error.h"
 #include "files.h"
 #include "log.h"
 #include "platform/interrupt.h"
 #include "platform/paths.h"
 #include "platform/system.h"
 #include "utf8.h"
+
+#include <fmt/core.h>
 
 #include <cerrno>
 #include <random>
@@ -33,25 +34,20 @@ bool removeAbandonedMarkers(const fs::path& folder) {
 // Captures hold prompts, and an older KVScope, a copy or a backup may have left them readable by all.
 void makeStatePrivate() {
     makePrivateFolder(stateFolder());
-    std::error_code error;
-    for (fs::directory_iterator entry(stateFolder() / "captures", error), end; entry != end; entry.increment(error)) {
-        if (entry->path().extension() == ".kvcap" && !entry->is_symlink(error)) {
-            restrictToOwner(entry->path());
+    for (const fs::path& file : pathsIn(stateFolder() / "captures")) {
+        if (std::error_code ignored; file.extension() == ".kvcap" && !fs::is_symlink(file, ignored)) {
+            restrictToOwner(file);
         }
     }
 }
 
 std::string tailOf(const fs::path& logFile) {
-    std::string text = fileSizeOf(logFile) ? readFile(logFile, 64 << 20) : "";
+    const std::string text = fileSizeOf(logFile) ? readFile(logFile, 64 << 20) : "";
     std::size_t start = text.size();
     for (int line = 0; line <= tailLines && start != std::string::npos; ++line) {
         start = start == 0 ? std::string::npos : text.rfind('\n', start - 1);
     }
-    text.erase(0, start == std::string::npos ? 0 : start + 1);
-    while (const auto offset = findInvalidUtf8(text)) {
-        text[*offset] = '?';
-    }
-    return text;
+    return replaceInvalidUtf8(text.substr(start == std::string::npos ? 0 : start + 1), [](char) { return "?"; });
 }
 
 }  // namespace

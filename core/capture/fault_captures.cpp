@@ -2,6 +2,7 @@
 
 #include "capture/capture_file.h"
 #include "files.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 
 #include <fmt/format.h>
@@ -15,11 +16,7 @@ namespace kvscope {
 namespace {
 
 std::optional<FaultCaptureFile> faultCaptureAt(const std::filesystem::path& path) {
-    const std::string stem = toUtf8(path.stem());
-    std::vector<std::string> parts(1);
-    for (const char character : stem) {
-        character == '-' ? void(parts.emplace_back()) : parts.back().push_back(character);
-    }
+    const std::vector<std::string> parts = splitAt('-', toUtf8(path.stem()));
     const auto bytes = fileSizeOf(path);
     if (!bytes || path.extension() != ".kvcap" || parts.size() < 3 || parts.size() > 4 || parts[0] != "fault") {
         return std::nullopt;
@@ -71,9 +68,8 @@ void makeRoomForCapture(const FaultCaptureFile& newest, const std::vector<FaultC
 
 std::vector<FaultCaptureFile> listFaultCaptures(const std::filesystem::path& folder) {
     std::vector<FaultCaptureFile> files;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-        if (auto file = faultCaptureAt(entry->path())) {
+    for (const std::filesystem::path& path : pathsIn(folder)) {
+        if (auto file = faultCaptureAt(path)) {
             files.push_back(std::move(*file));
         }
     }

@@ -1,8 +1,7 @@
-#include "diagnose/benchmark.h"
+#include "diagnose/tools.h"
 
 #include "engine/scheduler.h"
 #include "error.h"
-#include "protocol/command.h"
 #include "sampling_math.h"
 
 #include <algorithm>
@@ -12,10 +11,6 @@ namespace kvscope {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-double secondsBetween(Clock::time_point start, Clock::time_point end) {
-    return std::chrono::duration<double>(end - start).count();
-}
 
 std::optional<double> medianOf(std::vector<double> values) {
     std::sort(values.begin(), values.end());
@@ -164,7 +159,7 @@ private:
             }
             std::ranges::stable_sort(*kernels, std::greater(), &KernelTime::seconds);
         }
-        return secondsBetween(start, lastStepEnd_);
+        return std::chrono::duration<double>(lastStepEnd_ - start).count();
     }
 
     // They differ at every call, or a repeat would find its prompt computed.

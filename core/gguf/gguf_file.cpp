@@ -1,6 +1,7 @@
 #include "gguf/gguf_file.h"
 
 #include "files.h"
+#include "plain_text.h"
 #include "support/foreign_file.h"
 
 #include <array>
@@ -18,7 +19,7 @@ GgufHeader headerOf(const MappedFile& mapping, const std::string& file) {
     if (startsAsGguf(bytes)) {
         return {bytes, file};
     }
-    const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    const std::string_view content = asText(bytes);
     refuseStandInForWeights(content, file, "GGUF");
     if (content.starts_with("lmgg") || content.starts_with("fmgg") || content.starts_with("tjgg")) {
         throw Error("{} is in the GGML format that came before GGUF. Get a GGUF version of the model.", file);
@@ -38,7 +39,7 @@ std::string partEnding(int number, int count) {
 
 bool isGgufFile(const fs::path& path) {
     std::array<char, 4> start{};
-    if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+    if (isRegularFile(path)) {
         std::ifstream(path, std::ios::binary).read(start.data(), start.size());
     }
     return startsAsGguf(std::as_bytes(std::span(start)));
@@ -63,7 +64,7 @@ std::unique_ptr<GgufFile> openGgufPart(const GgufFile& anyPart, int number) {
                     name, ownNumber + 1, count, ownEnding);
     }
     name.replace(name.size() - ownEnding.size(), ownEnding.size(), partEnding(number, count));
-    if (std::error_code ignored; !fs::exists(pathFromUtf8(name), ignored)) {
+    if (!isPresent(pathFromUtf8(name))) {
         throw Error("{} is missing: it is part {} of the model's {}. Download it into that folder.", name, number + 1,
                     count);
     }

@@ -3,6 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "hub/settings.h"
+#include "plain_text.h"
 #include "platform/system.h"
 
 #include <algorithm>
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 
 // Anything else could end the header that carries it.
 std::string checked(std::string_view text, std::string_view description) {
-    const std::string_view token = hub::trimmed(text);
+    const std::string_view token = trimmed(text);
     if (!std::ranges::all_of(token, [](char character) { return character > ' ' && character <= '~'; })) {
         throw Error(ErrorKind::NeedsAccessToken,
                     "{} holds a space or a character that no token has. Copy it again from "
@@ -34,7 +35,7 @@ AccessToken readAccessToken() {
             return {checked(*text, fmt::format("The access token in {}", variable)), true, token.file};
         }
     }
-    if (std::error_code ignored; fs::is_regular_file(token.file, ignored)) {
+    if (isRegularFile(token.file)) {
         token.value = checked(readTextFile(token.file, limitBytes), "The access token in " + toUtf8(token.file));
     }
     return token;
@@ -48,9 +49,7 @@ void saveAccessToken(std::string_view token) {
     const fs::path path = hub::settingsFromEnvironment().tokenFile;
     std::error_code ignored;  // writing reports it
     fs::create_directories(path.parent_path(), ignored);
-    AtomicFile file(path, FileAccess::OwnerOnly);
-    file.write(text);
-    file.commit();
+    writeAtomically(path, text, FileAccess::OwnerOnly);
 }
 
 void removeAccessToken() {

@@ -4,10 +4,9 @@
 #include "files.h"
 #include "hub/integrity.h"
 #include "hub/model_files.h"
-#include "hub/settings.h"
+#include "plain_text.h"
 #include "platform/paths.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -50,21 +49,19 @@ fs::path blobOfEntry(const fs::path& store, const JsonSection& entry) {
 
 Json readOllamaJson(const fs::path& file) {
     constexpr std::uint64_t limitBytes = 1 << 20;
-    requireRegularFile(file);
-    return parseJson(readFile(file, limitBytes), toUtf8(file));
+    return parseJson(readFile(regularFile(file), limitBytes), toUtf8(file));
 }
 
 // Adds what a manifest lists. The blob stays empty if it lists no GGUF file.
 OllamaModel withLayers(OllamaModel model, const fs::path& store, const JsonSection& manifest) {
     constexpr std::string_view prefix = "application/vnd.ollama.image.";
-    constexpr std::array withoutEffect{"license", "projector", "draft", "embed"};
     for (const JsonSection& layer : manifest.sections("layers", mostManifestEntries)) {
         const std::string type = layer.text("mediaType");
         const std::string kind = type.starts_with(prefix) ? type.substr(prefix.size()) : "";
         if (kind == "model" && model.blob.empty()) {
             model.blob = blobOfEntry(store, layer);
             model.parentName = layer.text("from");
-        } else if (!kind.empty() && std::ranges::find(withoutEffect, kind) == withoutEffect.end()) {
+        } else if (!isOneOf(kind, {"", "license", "projector", "draft", "embed"})) {  // these have no effect on text
             model.setup.layers[kind == "prompt" ? "template" : kind] = blobOfEntry(store, layer);
         }
     }
@@ -125,10 +122,7 @@ std::optional<OllamaModel> modelOfBlob(const fs::path& store, const fs::path& bl
 }  // namespace
 
 bool isOllamaStore(const fs::path& folder) {
-    const auto has = [&](const char* name) {
-        std::error_code ignored;
-        return fs::is_directory(folder / name, ignored);
-    };
+    const auto has = [&](const char* name) { return isFolder(folder / name); };
     return has("blobs") && std::ranges::any_of(manifestFolders, has);
 }
 

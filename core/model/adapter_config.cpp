@@ -3,8 +3,8 @@
 #include "error.h"
 #include "files.h"
 #include "model/safetensors_file.h"
+#include "plain_text.h"
 #include "support/json_section.h"
-#include "support/regular_file.h"
 
 #include <nlohmann/json.hpp>
 
@@ -22,12 +22,7 @@ constexpr std::string_view mergeRemedy =
     " Merge the adapter into its base with PEFT's merge_and_unload(), and open the merged model.";
 
 std::string readConfigText(const std::filesystem::path& folder) {
-    requireRegularFile(folder / adapterConfigName);
-    return readTextFile(folder / adapterConfigName, maxConfigBytes);
-}
-
-bool isOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-    return std::ranges::find(words, word) != words.end();
+    return readTextFile(regularFile(folder / adapterConfigName), maxConfigBytes);
 }
 
 // PEFT switches on each new variant of LoRA by a use_… or a …_config, so one of those that we do not know is refused.

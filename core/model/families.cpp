@@ -1,6 +1,9 @@
-#include "model/families.h"
+// The model families, each as the way in which its config.json becomes a ModelSpec.
+#include "model/config.h"
 
+#include "model/bitsandbytes.h"
 #include "model/rope_config.h"
+#include "plain_text.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -9,6 +12,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <ranges>
 
 namespace kvscope {
 namespace {
@@ -21,8 +25,7 @@ Activation readActivation(const JsonSection& config, const char* key, const std:
     if (name == "silu" || name == "swish") {
         return Activation::Silu;
     }
-    constexpr std::array tanhForms{"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"};
-    if (std::ranges::count(tanhForms, name) == 0) {
+    if (!isOneOf(name, {"gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_python_tanh", "gelu_accurate"})) {
         config.refuse(key, "silu or gelu_pytorch_tanh");
     }
     return Activation::GeluTanh;
@@ -342,17 +345,19 @@ constexpr std::array families{
 
 }  // namespace
 
-ModelSpec readFamily(const JsonSection& config) {
-    const std::string type = config.text("model_type");
-    std::vector<std::string_view> known;
-    for (const Family& family : families) {
-        if (family.modelType == type) {
-            requireCausalAlikeLayers(config);
-            return family.read(config);
-        }
-        known.push_back(family.modelType);
+ModelSpec parseModelSpec(const Json& json, const std::string& source) {
+    const JsonSection config(json, source);
+    const auto* family = std::ranges::find(families, config.text("model_type"), &Family::modelType);
+    if (family == families.end()) {
+        config.refuse("model_type", fmt::format("a family that it runs: {}",
+                                                fmt::join(families | std::views::transform(&Family::modelType), ", ")));
     }
-    config.refuse("model_type", fmt::format("a family that it runs: {}", fmt::join(known, ", ")));
+    requireCausalAlikeLayers(config);
+    ModelSpec spec = family->read(config);
+    if (const auto quantisation = config.section("quantization_config")) {
+        requireBitsandbytes4Bit(*quantisation);
+    }
+    return spec;
 }
 
 }  // namespace kvscope

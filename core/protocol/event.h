@@ -3,9 +3,7 @@
 
 #include "error.h"
 #include "progress.h"
-#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
-#include "protocol/selftest_report.h"
 
 #include <variant>
 

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "protocol/answer.h"
-#include "protocol/benchmark_plan.h"
 #include "protocol/diagnoses.h"
 
 namespace kvscope {
-
-struct SelfTestReport;
 
 // Each ends with a line break.
 

@@ -1,11 +1,10 @@
 #include "protocol/options.h"
 
 #include "error.h"
-#include "protocol/answer.h"
+#include "plain_text.h"
 #include "utf8.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 namespace kvscope {
@@ -23,15 +22,9 @@ void require(const char* option, std::optional<Number> value, const Condition& c
 constexpr auto notNegative = [](auto value) { return value >= 0; };
 constexpr auto isShare = [](float value) { return value >= 0 && value <= 1; };
 
-std::string_view trimmed(std::string_view text) {
-    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-    return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 std::optional<int> countIn(std::string_view digits) {
-    int count = -1;
-    const bool whole = std::from_chars(digits.begin(), digits.end(), count).ptr == digits.end();
-    return whole && count >= 0 ? std::optional(count) : std::nullopt;
+    const auto count = numberIn<int>(digits);
+    return count >= 0 ? count : std::nullopt;
 }
 
 std::optional<int> cudaOrdinalOf(std::string_view device) {
@@ -56,13 +49,11 @@ std::optional<int> gpuOrdinalOf(std::string_view device) {
 
 std::vector<LayerShare> parseSplit(std::string_view split) {
     std::vector<LayerShare> shares;
-    for (std::size_t start = 0; !split.empty() && start <= split.size();) {
-        const std::string_view part = split.substr(start, split.find(',', start) - start);
-        start += part.size() + 1;
+    for (const std::string_view part : split.empty() ? std::vector<std::string>() : splitAt(',', split)) {
         const std::size_t equals = std::min(part.find('='), part.size());
-        const std::string_view device = trimmed(part.substr(0, equals));
+        const std::string_view device = trimmed(part.substr(0, equals), " ");
         const auto ordinal = cudaOrdinalOf(device);
-        const auto layers = countIn(trimmed(part.substr(std::min(equals + 1, part.size()))));
+        const auto layers = countIn(trimmed(part.substr(std::min(equals + 1, part.size())), " "));
         if (!layers || (!ordinal && device != "cpu")) {
             throw Error("--split has the part \"{}\", but each must be a device and its number of layers, as in "
                         "cuda:0=12,cuda:1=12,cpu=2.",
@@ -82,14 +73,11 @@ void validate(const EngineOptions& options) {
     if (!parseSplit(options.split).empty() && options.device != "auto") {
         throw Error("--split and --device {} both say where the layers go. Leave one out.", options.device);
     }
-    require<int>(
-        "--threads", options.threads, [](int value) { return value >= 0 && value <= mostThreads; },
-        "from 1 to 1024, or 0 for one per core");
-    require<int>(
-        "--ctx", options.contextTokens, [](int value) { return value == 0 || value >= 2; },
-        "2 or more, or 0 for the default");
-    require<int>(
-        "--parallel", options.parallel, [](int value) { return value >= 1 && value <= maxParallel; }, "from 1 to 256");
+    const auto within = [](int least, int most) { return [=](int value) { return value >= least && value <= most; }; };
+    const auto isContext = [](int value) { return value == 0 || value >= 2; };
+    require<int>("--threads", options.threads, within(0, mostThreads), "from 1 to 1024, or 0 for one per core");
+    require<int>("--ctx", options.contextTokens, isContext, "2 or more, or 0 for the default");
+    require<int>("--parallel", options.parallel, within(1, maxParallel), "from 1 to 256");
     require<int>("--cache-tokens", options.cacheTokens, notNegative, "1 or more, or 0 for as many as memory allows");
     require<int>("--chunk", options.chunkTokens, notNegative, "1 or more, or 0 for the default");
 }
@@ -116,19 +104,6 @@ std::string_view nameOf(CacheMode mode) {
 
 std::string_view nameOf(OnFull onFull) {
     return onFull == OnFull::Stop ? "stop" : "shift";
-}
-
-std::string_view nameOf(Finish finish) {
-    switch (finish) {
-    case Finish::Eos: return "eos";
-    case Finish::Stop: return "stop";
-    case Finish::Length: return "length";
-    case Finish::ContextFull: return "context_full";
-    case Finish::Cancelled: return "cancelled";
-    case Finish::Fault: return "fault";
-    case Finish::Error: return "error";
-    }
-    return "unknown";
 }
 
 }  // namespace kvscope
