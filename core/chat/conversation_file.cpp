@@ -4,6 +4,7 @@
 #include "files.h"
 #include "support/json.h"
 #include "text/tokenizer/characters.h"
+#include "utf8.h"
 
 #include <fmt/chrono.h>
 
