@@ -291,7 +291,9 @@ std::optional<Finish> Generation::afterToken() {
 // With no limit given, a shifting context would never end an answer that loops.
 bool Generation::reachedLimit() const {
     const auto drawn = std::ssize(answer_.tokens) - std::ssize(request_.options.opening.tokens);
-    return drawn >= request_.options.maxTokens.value_or(engine_.options().contextTokens);
+    const int modelsLimit = engine_.model().generation.maxTokens;
+    return drawn >=
+           request_.options.maxTokens.value_or(modelsLimit > 0 ? modelsLimit : engine_.options().contextTokens);
 }
 
 std::optional<Finish> Generation::ending() const {

@@ -15,8 +15,9 @@ struct GenerationConfig {
     std::vector<TokenId> suppressedTokens;   // never sampled
     std::vector<TokenId> suppressedAtStart;  // never sampled as an answer's first token
     int penaltyRangeTokens = 0;              // the repeat penalty counts only this many latest tokens; 0 counts all
-    std::vector<std::string> stopStrings;    // they end every answer, beside the user's own
-    std::string systemPrompt;                // for a conversation that has no system message of its own
+    int maxTokens = 0;                     // for an answer that is given no limit of its own; 0 if the model sets none
+    std::vector<std::string> stopStrings;  // they end every answer, beside the user's own
+    std::string systemPrompt;              // for a conversation that has no system message of its own
 };
 
 struct ModelConfig {

@@ -47,9 +47,6 @@ void refuseOtherOllamaParameters(const hub::OllamaModel& model, const JsonSectio
             refuseModelfileLine(model, fmt::format("PARAMETER {} {:g}", key, value));
         }
     }
-    if (const int limit = parameters.whole("num_predict", -1, -largestOllamaCount, largestOllamaCount); limit > 0) {
-        refuseModelfileLine(model, fmt::format("PARAMETER num_predict {}", limit));
-    }
 }
 
 void applyOllamaSampler(const JsonSection& parameters, GenerationConfig& generation) {
@@ -134,6 +131,7 @@ void applyOllamaSettings(const hub::OllamaModel& model, GenerationConfig& genera
     refuseOtherOllamaParameters(model, parameters);
     applyOllamaSampler(parameters, generation);
     addOllamaStops(parameters, generation.stopStrings);
+    generation.maxTokens = std::max(0, parameters.whole("num_predict", 0, -largestOllamaCount, largestOllamaCount));
     // The other parameters, such as num_ctx and num_gpu, say how much of the machine to use.
     if (const Json* seed = parameters.find("seed"); seed != nullptr && seed->is_number_unsigned()) {
         notes.push_back(fmt::format("Ollama runs {:.200} with the seed {}, but KVScope draws other random numbers. Set "

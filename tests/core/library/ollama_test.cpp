@@ -1,5 +1,6 @@
 // Ollama's models, with the template, the system prompt and the parameters that their manifests add.
 #include "core/library/library_fixture.h"
+#include "engine/engine.h"
 #include "model/model.h"
 
 using namespace kvscope;
@@ -102,10 +103,17 @@ private Q_SLOTS:
         QCOMPARE(store.generationWith(R"({"repeat_penalty": 1.2, "repeat_last_n": -1})").penaltyRangeTokens, 0);
     }
 
+    void numPredictLimitsAnAnswerThatHasNoLimitOfItsOwn() {
+        const Store store;
+        Engine engine(openModel(store.add("tiny", {{"params", R"({"num_predict": 3})"}}), ModelParts::Tokenizer),
+                      {.device = "cpu"});
+        QCOMPARE(engine.generate(std::vector<TokenId>{1}, {.ignoreEos = true}).tokens.size(), 3U);
+        QCOMPARE(engine.generate(std::vector<TokenId>{1}, {.maxTokens = 5, .ignoreEos = true}).tokens.size(), 5U);
+    }
+
     void whatCannotBeAppliedIsRefusedByName() {
         const Store store;
-        for (const char* key :
-             {"mirostat", "typical_p", "tfs_z", "presence_penalty", "frequency_penalty", "num_predict"}) {
+        for (const char* key : {"mirostat", "typical_p", "tfs_z", "presence_penalty", "frequency_penalty"}) {
             VERIFY_CONTAINS(store.failure({{"params", fmt::format(R"({{"{}": 2}})", key)}}),
                             fmt::format("PARAMETER {} 2", key));
             QCOMPARE(store.entries().at(0).support, Support::No);
