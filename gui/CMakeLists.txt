@@ -19,18 +19,13 @@ add_library(kvscope_gui STATIC
     chat/selection_source.cpp
     chat/text_marks.cpp
     chat/transcript_accessible.cpp
-    chat/transcript_commands.cpp
     chat/transcript_input.cpp
     chat/transcript_link.cpp
-    chat/transcript_painting.cpp
     chat/transcript_view.cpp
     chat/turn_command.cpp
     chat/turn_layout.cpp
-    chat/turn_painting.cpp
     chat/turn_passages.cpp
     chat/turn_rows.cpp
-    chat/turn_text.cpp
-    chat/view_bar.cpp
     common/background_job.cpp
     faults/faults_panel.cpp
     history/conversation_list.cpp
@@ -74,18 +69,16 @@ add_library(kvscope_gui STATIC
     state/conversation_model.cpp
     state/draft.h
     state/fault_list.cpp
-    state/highlights.cpp
+    state/highlights.h
     state/inspection.cpp
     state/model_state.cpp
     state/recording.cpp
-    state/request_slot.cpp
     state/requests.cpp
     state/selection.cpp
     state/steering.cpp
     state/tools.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
-    widgets/layouts.cpp
     widgets/text_cache.cpp
     widgets/theme.cpp
     widgets/widgets.cpp

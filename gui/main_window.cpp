@@ -3,7 +3,6 @@
 #include "chat/chat_panel.h"
 #include "chat/composer.h"
 #include "chat/notices.h"
-#include "chat/view_bar.h"
 #include "faults/faults_panel.h"
 #include "history/conversations_panel.h"
 #include "inspector/attention_panel.h"
@@ -146,9 +145,8 @@ void MainWindow::addChatCommands() {
     menus_.add(
         Menu::Chat, "regenerateAnswer", "&Regenerate\tCtrl+R", "", [this] { state_.chat.regenerate(); },
         [this] { return state_.chat.canRegenerate(); });
-    menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R",
-               [this] { chat_->viewBar().toggleRaw(); });
-    menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->viewBar().toggleTint(); });
+    menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R", [this] { chat_->toggleRawView(); });
+    menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->toggleTint(); });
     menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc", [this] { backOut(); });
 }
 

@@ -5,7 +5,6 @@
 #include "common/wording.h"
 #include "state/chat_state.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

@@ -3,8 +3,6 @@
 #include "chat/chat_overlay.h"
 #include "common/wording.h"
 #include "state/inspection.h"
-#include "widgets/layouts.h"
-#include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

@@ -8,7 +8,6 @@
 #include "chat/raw_view.h"
 #include "chat/transcript_link.h"
 #include "chat/transcript_view.h"
-#include "chat/view_bar.h"
 #include "common/wording.h"
 #include "hub/hub.h"
 #include "library/library.h"
@@ -20,7 +19,6 @@
 #include "state/model_state.h"
 #include "state/selection.h"
 #include "state/steering.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
@@ -51,12 +49,14 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
       unloaded_(new Banner("unloaded", Banner::Kind::LastingNote)),
       refusal_(new Banner("refusal", Banner::Kind::Failure)), greedy_(new Banner("greedy", Banner::Kind::LastingNote)),
       constraint_(new ConstraintEditor(settings, selection)),
-      overlay_(new ChatOverlay(selection, inspection, highlights, this)), viewBar_(new ViewBar(*overlay_)),
-      legend_(new ChatLegend(inspection, *overlay_)),
+      overlay_(new ChatOverlay(selection, inspection, highlights, this)), viewBar_(new QWidget),
+      showsText_(makeSegment("showChat", "Chat")), showsRaw_(makeSegment("showRaw", "Raw tokens")),
+      tint_(new Switch("tint")), legend_(new ChatLegend(inspection, *overlay_)),
       composer_(new Composer(model, settings, stream, chat, constraint_->toggle())),
       commands_(new CommandLink(selection, chat, steering, *overlay_)) {
     setObjectName("chat");
     setMinimumWidth(400);
+    setUpViewBar();
     pages_ = new QStackedWidget;
     pages_->addWidget(makeWelcome());
     pages_->addWidget(makeChat(chat));
@@ -75,7 +75,6 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
 
     connect(&model, &ModelState::changed, this, &ChatPanel::refresh);
     connect(&settings, &AnswerSettings::changed, this, &ChatPanel::refreshBanners);
-    connect(viewBar_, &ViewBar::viewChanged, this, &ChatPanel::refresh);
     connect(&selection, &Selection::pathChanged, this, [this] {
         refusal_->setMessage({});
         refresh();
@@ -96,6 +95,26 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
             &ModelState::reload);
     connect(unloaded_->addButton("loadAgain", "Load again"), &QPushButton::clicked, &model, &ModelState::reload);
     refresh();
+}
+
+void ChatPanel::setUpViewBar() {
+    showsText_->setChecked(true);
+    showsText_->setToolTip("The conversation as text (Ctrl+Shift+R)");
+    showsRaw_->setToolTip(
+        "The exact tokens of the inspected answer and its prompt, with plain completion (Ctrl+Shift+R)");
+    tint_->setText("Tint by probability");
+    tint_->setToolTip("Colour each token by how little the model expected it (Ctrl+T)");
+    makeRow(viewBar_, {.margins = {0, 6, 0, 4}, .spacing = 2}, {showsText_, showsRaw_, spareRoom, tint_});
+    connect(showsRaw_, &QPushButton::toggled, this, &ChatPanel::refresh);
+    connect(tint_, &Switch::toggled, overlay_, &ChatOverlay::setTints);
+}
+
+void ChatPanel::toggleRawView() {
+    (showsRaw_->isChecked() ? showsText_ : showsRaw_)->setChecked(true);
+}
+
+void ChatPanel::toggleTint() {
+    tint_->toggle();
 }
 
 QWidget* ChatPanel::makeWelcome() {
@@ -169,7 +188,7 @@ void ChatPanel::refresh() {
     const bool showsRecording = selection_.shownCapture() != nullptr;
     const bool hasTurns = !selection_.conversation().turns().empty();
     const bool hasViews = showsRecording || hasTurns || model_.summary();
-    const bool showsRaw = hasViews && viewBar_->showsRaw();
+    const bool showsRaw = hasViews && showsRaw_->isChecked();
     pages_->setCurrentIndex(showsRaw ? 3 : showsRecording ? 2 : hasTurns ? 1 : 0);
     viewBar_->setVisible(hasViews);
     legend_->setVisible(showsRecording || hasTurns);

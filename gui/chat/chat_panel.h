@@ -4,6 +4,7 @@
 #include <QFrame>
 
 class QLabel;
+class QPushButton;
 class QStackedWidget;
 
 namespace kvscope {
@@ -22,7 +23,7 @@ class Inspection;
 class ModelState;
 class Selection;
 class Steering;
-class ViewBar;
+class Switch;
 
 class ChatPanel : public QFrame {
     Q_OBJECT
@@ -33,7 +34,8 @@ public:
               Steering& steering, Inspection& inspection, const Highlights& highlights, QWidget* notices);
 
     Composer& composer() const { return *composer_; }
-    ViewBar& viewBar() const { return *viewBar_; }
+    void toggleRawView();
+    void toggleTint();
 
 Q_SIGNALS:
     void folderRequested();
@@ -42,6 +44,7 @@ Q_SIGNALS:
     void tourRequested();
 
 private:
+    void setUpViewBar();
     QWidget* makeWelcome();
     QWidget* makeChat(ChatState& chat);
 
@@ -59,7 +62,10 @@ private:
     Banner* greedy_;
     ConstraintEditor* constraint_;
     ChatOverlay* overlay_;
-    ViewBar* viewBar_;
+    QWidget* viewBar_;
+    QPushButton* showsText_;
+    QPushButton* showsRaw_;
+    Switch* tint_;
     ChatLegend* legend_;
     Composer* composer_;
     CommandLink* commands_;

@@ -6,7 +6,6 @@
 #include "state/answer_stream.h"
 #include "state/chat_state.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QComboBox>

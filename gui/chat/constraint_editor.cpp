@@ -4,7 +4,6 @@
 #include "files.h"
 #include "state/answer_settings.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QEvent>

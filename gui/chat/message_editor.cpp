@@ -1,7 +1,6 @@
 #include "chat/message_editor.h"
 
 #include "chat/message_field.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QKeyEvent>

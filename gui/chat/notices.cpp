@@ -4,7 +4,6 @@
 #include "files.h"
 #include "state/capture_files.h"
 #include "state/tools.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QPushButton>

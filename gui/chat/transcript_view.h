@@ -118,7 +118,6 @@ private:
         bool dragged = false;
     };
 
-    // transcript_view.cpp
     TurnLook lookOf(int turn) const;
     void refreshFrom(int firstTurn);
     void removeFrom(int firstTurn);
@@ -132,7 +131,6 @@ private:
     void reveal(TurnSpan span, int margin);
     void bringIntoView(int turn);
 
-    // transcript_painting.cpp
     std::optional<TextMark> selectionIn(int turn) const;
     std::vector<TextMark> marksIn(int turn) const;
     bool isDropped(int turn) const;
@@ -140,7 +138,7 @@ private:
     void paintButtons(QPainter& painter, int turn, const QRectF& visible) const;
     void paintMargin(QPainter& painter, int turn, const QRectF& visible) const;
 
-    // transcript_input.cpp
+    // These follow the pointer and the keys, in transcript_input.cpp.
     Position positionAt(QPoint point) const;
     std::optional<TurnSpan> characterAt(QPoint point) const;
     std::optional<TokenRef> tokenAt(QPoint point) const;
@@ -149,7 +147,6 @@ private:
     void forgetPointer();
     void performOnCurrent(TurnCommand command);
 
-    // transcript_commands.cpp
     bool allows(int turn, TurnCommand command) const;
     void copy(const ButtonRef& button, const QString& text);
     void makeEditor();

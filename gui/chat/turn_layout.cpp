@@ -5,7 +5,9 @@
 #include "widgets/theme.h"
 
 #include <QFontMetricsF>
+#include <QPainter>
 
+#include <algorithm>
 #include <numeric>
 
 namespace kvscope {
@@ -74,6 +76,11 @@ void shrinkToFit(std::vector<double>& widths, double available) {
     for (double& width : widths) {
         width = std::min(width, limit);
     }
+}
+
+const ByteMark* markOverByte(const MarkLayer& layer, int byte) {
+    const auto found = std::ranges::upper_bound(layer.marks, byte, {}, &ByteMark::end);
+    return found != layer.marks.end() && found->begin <= byte ? &*found : nullptr;
 }
 
 }  // namespace
@@ -314,6 +321,232 @@ double TurnLayout::arrangeTable(std::span<Box> cells, const QRectF& space) {
         top = bottom + 1;
     }
     return top;
+}
+
+TextPosition TurnLayout::nearestPosition(QPointF point) const {
+    const auto distance = [point](const Box& box) {
+        return std::pair(std::max({box.area.top() - point.y(), point.y() - box.area.bottom(), 0.0}),
+                         std::max({box.area.left() - point.x(), point.x() - box.area.right(), 0.0}));
+    };
+    const auto box = std::min_element(boxes_.begin(), boxes_.end(), [&](const Box& one, const Box& other) {
+        return distance(one) < distance(other);
+    });
+    if (box == boxes_.end()) {
+        return {};
+    }
+    const int passage = static_cast<int>(box - boxes_.begin());
+    const QPointF inside = point - box->area.topLeft();
+    for (int index = 0; index < box->layout->lineCount(); ++index) {
+        const QTextLine line = box->layout->lineAt(index);
+        if (inside.y() < line.y() + line.height() * (1 + lineSpacing) / 2) {
+            return {.passage = passage, .offset = inside.y() < 0 ? 0 : line.xToCursor(inside.x())};
+        }
+    }
+    return {.passage = passage, .offset = static_cast<int>(box->passage.text.size())};
+}
+
+QRectF TurnLayout::characterRect(TextPosition position) const {
+    const Box& box = boxes_[position.passage];
+    const QTextLine line = box.layout->lineForTextPosition(position.offset);
+    if (!line.isValid()) {
+        return {};
+    }
+    const double spare = line.height() * (lineSpacing - 1) / 2;
+    const QPointF start(line.cursorToX(position.offset), line.y() - spare);
+    const QPointF end(line.cursorToX(box.layout->nextCursorPosition(position.offset)), line.rect().bottom() + spare);
+    return QRectF(start, end).normalized().translated(box.area.topLeft());
+}
+
+std::optional<int> TurnLayout::sourceByteAt(QPointF point) const {
+    if (boxes_.empty()) {
+        return std::nullopt;
+    }
+    // The nearest position is a gap between two characters, and the point may be on either.
+    const TextPosition gap = nearestPosition(point);
+    const Box& box = boxes_[gap.passage];
+    for (const int offset : {gap.offset, box.layout->previousCursorPosition(gap.offset)}) {
+        if (offset < box.passage.text.size() && box.passage.sources[offset] != Passage::noSource &&
+            characterRect({.passage = gap.passage, .offset = offset}).contains(point)) {
+            return box.passage.sources[offset];
+        }
+    }
+    return std::nullopt;
+}
+
+std::optional<TextMark> TurnLayout::markOfBytes(int begin, int end) const {
+    std::optional<TextMark> mark;
+    for (int index = 0; index < std::ssize(boxes_); ++index) {
+        if (boxes_[index].endByte <= begin || boxes_[index].firstByte >= end) {
+            continue;
+        }
+        const std::vector<int>& sources = boxes_[index].passage.sources;
+        for (int offset = 0; offset < std::ssize(sources); ++offset) {
+            if (sources[offset] >= begin && sources[offset] < end) {
+                if (!mark) {
+                    mark = TextMark{.begin = {.passage = index, .offset = offset}};
+                }
+                mark->end = {.passage = index, .offset = offset + 1};
+            }
+        }
+    }
+    return mark;
+}
+
+std::optional<TextPosition> TurnLayout::positionOfByte(int byte) const {
+    const auto box = std::ranges::find_if(boxes_, [byte](const Box& one) { return one.endByte > byte; });
+    if (box == boxes_.end()) {
+        return std::nullopt;
+    }
+    const std::vector<int>& sources = box->passage.sources;
+    const auto character = std::ranges::find_if(sources, [byte](int source) { return source >= byte; });
+    return TextPosition{.passage = static_cast<int>(box - boxes_.begin()),
+                        .offset = static_cast<int>(character - sources.begin())};
+}
+
+QString TurnLayout::codeFrom(int passage) const {
+    QStringList lines{boxes_[passage].passage.text};
+    for (int next = passage + 1; next < std::ssize(boxes_) && !boxes_[next].passage.opensBlock; ++next) {
+        lines << boxes_[next].passage.text;
+    }
+    return lines.join('\n');
+}
+
+QString TurnLayout::text(TextPosition begin, TextPosition end) const {
+    QString result;
+    for (int index = begin.passage; index <= end.passage && index < std::ssize(boxes_); ++index) {
+        const Passage& passage = boxes_[index].passage;
+        const int start = index == begin.passage ? begin.offset : 0;
+        if (index > begin.passage) {
+            const bool newParagraph = passage.opensBlock && passage.marker.isEmpty();
+            result += passage.column > 0 ? "\t" : newParagraph ? "\n\n" : "\n";
+        }
+        if (start == 0 && !passage.marker.isEmpty() && end.passage > begin.passage) {
+            result += passage.marker + ' ';
+        }
+        result += passage.text.mid(start, index == end.passage ? end.offset - start : -1);
+    }
+    return result;
+}
+
+std::vector<QTextLine> TurnLayout::Box::linesIn(const QRectF& visible) const {
+    std::vector<QTextLine> lines;
+    if (area.bottom() >= visible.top() && area.top() <= visible.bottom()) {
+        for (int index = 0; index < layout->lineCount(); ++index) {
+            const QTextLine line = layout->lineAt(index);
+            const double top = area.top() + line.y();
+            if (top + line.height() >= visible.top() - 1 && top <= visible.bottom() + 1) {
+                lines.push_back(line);
+            }
+        }
+    }
+    return lines;
+}
+
+std::pair<int, int> TurnLayout::bytesIn(const QRectF& visible) const {
+    int begin = std::numeric_limits<int>::max();
+    int end = 0;
+    for (const Box& box : boxes_) {
+        for (const QTextLine& line : box.linesIn(visible)) {
+            for (const int source : std::span(box.passage.sources).subspan(line.textStart(), line.textLength())) {
+                begin = source == Passage::noSource ? begin : std::min(begin, source);
+                end = std::max(end, source + 1);
+            }
+        }
+    }
+    return {std::min(begin, end), end};
+}
+
+void TurnLayout::paintGround(QPainter& painter, const QRectF& visible) const {
+    painter.setPen(Qt::NoPen);
+    for (const Panel& panel : panels_) {
+        if (panel.area.intersects(visible)) {
+            painter.setBrush(panel.fill);
+            painter.drawRoundedRect(panel.area, panel.radius, panel.radius);
+        }
+    }
+}
+
+// A layout's own selections would do, but it draws its text once more for each of them.
+void TurnLayout::paintMarks(QPainter& painter, const QRectF& visible, const MarkLayer& layer) const {
+    for (const Box& box : boxes_) {
+        const std::vector<int>& sources = box.passage.sources;
+        for (const QTextLine& line : box.linesIn(visible)) {
+            const int end = line.textStart() + line.textLength();
+            for (int first = line.textStart(), last = first; first < end; first = ++last) {
+                const ByteMark* mark = markOverByte(layer, sources[first]);
+                if (mark == nullptr) {
+                    continue;
+                }
+                while (last + 1 < end && sources[last + 1] >= mark->begin && sources[last + 1] < mark->end) {
+                    ++last;
+                }
+                const QRectF area(QPointF(line.cursorToX(first), line.y()),
+                                  QPointF(line.cursorToX(last + 1), line.y() + line.height()));
+                paintMark(painter, area.normalized().translated(box.area.topLeft()), layer.shape, mark->color);
+            }
+        }
+    }
+}
+
+void TurnLayout::paintText(QPainter& painter, const QRectF& visible, std::span<const TextMark> marks) const {
+    painter.setFont(font_);
+    for (int index = 0; index < std::ssize(boxes_); ++index) {
+        const Box& box = boxes_[index];
+        if (box.area.bottom() < visible.top() || box.area.top() > visible.bottom()) {
+            continue;
+        }
+        QList<QTextLayout::FormatRange> backgrounds;
+        for (const TextMark& mark : marks) {
+            if (mark.begin.passage <= index && index <= mark.end.passage) {
+                const int start = index == mark.begin.passage ? mark.begin.offset : 0;
+                const int end = index == mark.end.passage ? mark.end.offset : static_cast<int>(box.passage.text.size());
+                backgrounds.append({.start = start, .length = end - start});
+                backgrounds.back().format.setBackground(mark.color);
+            }
+        }
+        painter.setPen(box.passage.inThought || box.passage.kind == Passage::Kind::Fold ? theme().muted : theme().text);
+        box.layout->draw(&painter, box.area.topLeft(), backgrounds, visible);
+
+        if (const QString& marker = box.passage.marker; !marker.isEmpty()) {
+            constexpr double markerGap = 7;
+            const QTextLine line = box.layout->lineAt(0);
+            const double width = QFontMetricsF(font_).horizontalAdvance(marker) + markerGap;
+            painter.setPen(theme().muted);
+            painter.drawText(box.area.topLeft() + QPointF(-width, line.y() + line.ascent()), marker);
+        }
+    }
+    paintCaptions(painter, visible);
+}
+
+void TurnLayout::paintCaptions(QPainter& painter, const QRectF& visible) const {
+    QFont font = captionFont();
+    painter.setPen(theme().muted);
+    painter.setFont(font);
+    for (const Caption& caption : captions_) {
+        if (caption.area.adjusted(-2, -2, 2, 2).intersects(visible)) {
+            painter.drawText(caption.area, caption.flags | Qt::TextDontClip, caption.text);
+        }
+    }
+    if (isAnswer_ && visible.top() < lineHeight()) {
+        font.setBold(true);
+        painter.setFont(font);
+        painter.drawText(QRectF(0, 0, width_, lineHeight()), Qt::AlignVCenter | Qt::TextSingleLine,
+                         QFontMetricsF(font).elidedText(heading_, Qt::ElideRight, width_));
+    }
+}
+
+void TurnLayout::paintRemark(QPainter& painter, const QString& remark) const {
+    const QFontMetricsF metrics(captionFont());
+    const double width = metrics.horizontalAdvance(remark) + 16;
+    const double right = isAnswer_ || buttons_.empty() ? width_ : buttons_.front().area.left() - 6;
+    const double middle = isAnswer_ ? lineHeight() / 2 : height_ - buttonSize / 2;
+    const QRectF area(right - width, middle - metrics.height() / 2 - 2, width, metrics.height() + 4);
+    painter.setPen(Qt::NoPen);
+    painter.setBrush(blend(theme().warning, theme().surface, 0.18F));
+    painter.drawRoundedRect(area, 6, 6);
+    painter.setPen(theme().text);
+    painter.setFont(captionFont());
+    painter.drawText(area, Qt::AlignCenter, remark);
 }
 
 }  // namespace kvscope

@@ -6,7 +6,6 @@
 #include "state/capture_files.h"
 #include "state/fault_list.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>

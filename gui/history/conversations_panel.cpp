@@ -3,7 +3,6 @@
 #include "chat/conversation_export.h"
 #include "common/wording.h"
 #include "history/history.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QKeyEvent>

@@ -6,7 +6,6 @@
 #include "state/inspection.h"
 #include "state/model_state.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QComboBox>
@@ -204,7 +203,7 @@ void AttentionPanel::followPointer() {
     const std::optional<float> weight = map_->weightAt(*cell);
     map_->setReadout(dotted({map_->rows()[cell->row].name, describeInspectedPosition(selection_, cell->position),
                              weight ? "weight " + weightText(*weight) : "left the window"}));
-    highlights_.setRange(Highlights::Source::Hover, cell->position, cell->position + 1);
+    highlights_.setPosition(Highlights::Source::Hover, cell->position);
 }
 
 void AttentionPanel::chooseRow(int row) {

@@ -8,8 +8,6 @@
 #include "state/highlights.h"
 #include "state/inspection.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
-#include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
@@ -202,7 +200,7 @@ void CachePanel::followPointer() {
     const QString place = dotted({QString("L%1").arg(row), describeInspectedPosition(selection_, position),
                                   describeSlot(*record, layer, position)});
     inspection_.want(this, isInView ? InspectionWants{.norms = {row}} : InspectionWants{});
-    highlights_.setRange(Highlights::Source::Hover, position, position + 1);
+    highlights_.setPosition(Highlights::Source::Hover, position);
     map_->setReadout(dotted({place, isInView ? describeNorms(row, position) : ""}));
 }
 

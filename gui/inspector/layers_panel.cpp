@@ -3,7 +3,6 @@
 #include "common/wording.h"
 #include "inspector/layers_model.h"
 #include "state/inspection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QHeaderView>

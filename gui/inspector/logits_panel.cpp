@@ -5,7 +5,6 @@
 #include "state/inspection.h"
 #include "state/selection.h"
 #include "state/steering.h"
-#include "widgets/layouts.h"
 #include "widgets/text_cache.h"
 #include "widgets/widgets.h"
 

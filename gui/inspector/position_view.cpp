@@ -2,7 +2,6 @@
 
 #include "cache_layout.h"
 #include "common/wording.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>

@@ -8,7 +8,6 @@
 #include "state/answer_stream.h"
 #include "state/selection.h"
 #include "state/steering.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

@@ -4,7 +4,6 @@
 #include "library/library_list.h"
 #include "library/library_state.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QPushButton>

@@ -6,7 +6,6 @@
 #include "library/model_details.h"
 #include "library/setup_pages.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QButtonGroup>

@@ -4,7 +4,6 @@
 #include "library/library_dialog.h"
 #include "shell/menus.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

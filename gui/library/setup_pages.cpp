@@ -5,7 +5,6 @@
 #include "files.h"
 #include "hub/access_token.h"
 #include "library/library_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

@@ -5,7 +5,6 @@
 #include "error.h"
 #include "state/answer_settings.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QAbstractItemView>

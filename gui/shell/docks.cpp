@@ -1,7 +1,6 @@
 #include "shell/docks.h"
 
 #include "shell/focus_ring.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QApplication>

@@ -1,6 +1,5 @@
 #include "shell/help.h"
 
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QDialog>

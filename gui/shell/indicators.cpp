@@ -3,7 +3,6 @@
 #include "common/wording.h"
 #include "state/capture_files.h"
 #include "state/tools.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>

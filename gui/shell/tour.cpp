@@ -5,7 +5,6 @@
 #include "shell/focus_ring.h"
 #include "state/fault_list.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QFile>

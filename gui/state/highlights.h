@@ -23,10 +23,14 @@ public:
     };
 
     // Weights are at least 0, on any scale: the chat draws them relative to the largest that it has text for.
-    void set(Source source, Weights weights);
+    void set(Source source, Weights weights) {
+        if (weights != of(source)) {
+            weights_[static_cast<std::size_t>(source)] = std::move(weights);
+            Q_EMIT changed();
+        }
+    }
 
-    // The positions from `begin` up to, but without, `end`, all alike.
-    void setRange(Source source, int begin, int end);
+    void setPosition(Source source, int position) { set(source, {.first = position, .weights = {1}}); }
     void clear(Source source) { set(source, {}); }
 
     const Weights& of(Source source) const { return weights_[static_cast<std::size_t>(source)]; }

@@ -1,7 +1,7 @@
 // The loaded model, its adapter and the engine's options, with the commands that load and unload them.
 #pragma once
 
-#include "state/request_slot.h"
+#include "state/requests.h"
 
 namespace kvscope {
 

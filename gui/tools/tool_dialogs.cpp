@@ -6,7 +6,6 @@
 #include "state/model_state.h"
 #include "text/token_list.h"
 #include "tools/error_plot.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QDialog>

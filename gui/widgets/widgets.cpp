@@ -2,7 +2,6 @@
 
 #include "common/wording.h"
 #include "progress.h"
-#include "widgets/layouts.h"
 
 #include <QEvent>
 #include <QFileDialog>
@@ -12,6 +11,7 @@
 #include <QPlainTextEdit>
 #include <QProgressBar>
 #include <QPushButton>
+#include <QScrollArea>
 #include <QStyle>
 #include <QTableView>
 #include <QToolButton>
@@ -68,6 +68,21 @@ private:
     QLabel* label_;
     QSize hint_;
 };
+
+QBoxLayout* filledWith(QBoxLayout* box, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    box->setContentsMargins(gaps.margins);
+    box->setSpacing(gaps.spacing);
+    for (const LayoutPart& part : parts) {
+        if (part.widget != nullptr) {
+            box->addWidget(part.widget, part.stretch, part.alignment);
+        } else if (part.layout != nullptr) {
+            box->addLayout(part.layout, part.stretch);
+        } else {
+            box->addStretch(part.stretch);
+        }
+    }
+    return box;
+}
 
 }  // namespace
 
@@ -183,6 +198,11 @@ void askForGgufFile(QWidget* parent, const std::function<void(const QString&)>& 
     askForFile(parent, "Open a GGUF file", "GGUF files (*.gguf);;All files (*)", chosen);
 }
 
+void Swatch::paintEvent(QPaintEvent* /*event*/) {
+    QPainter painter(this);
+    paint_(painter, rect());
+}
+
 Switch::Switch(const char* name) {
     setObjectName(name);
     setCheckable(true);
@@ -272,6 +292,24 @@ void Banner::setMessage(const QString& message) {
 
 QString Banner::message() const {
     return label_->text();
+}
+
+QBoxLayout* makeRow(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    return filledWith(new QHBoxLayout(owner), gaps, parts);
+}
+
+QBoxLayout* makeColumn(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    return filledWith(new QVBoxLayout(owner), gaps, parts);
+}
+
+QScrollArea* makeScrollArea(QWidget* content) {
+    auto* area = new QScrollArea;
+    area->setWidget(content);
+    area->setWidgetResizable(true);
+    area->setFrameShape(QFrame::NoFrame);
+    area->setFocusPolicy(Qt::NoFocus);
+    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    return area;
 }
 
 }  // namespace kvscope

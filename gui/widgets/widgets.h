@@ -1,9 +1,10 @@
-// Small widgets that several panels share. Text given to them is never read as HTML.
+// Small widgets and layouts that several panels share. Text given to them is never read as HTML.
 #pragma once
 
 #include "widgets/theme.h"
 
 #include <QAbstractButton>
+#include <QBoxLayout>
 #include <QFrame>
 
 #include <functional>
@@ -12,6 +13,7 @@ class QLabel;
 class QPlainTextEdit;
 class QProgressBar;
 class QPushButton;
+class QScrollArea;
 class QTableView;
 class QToolButton;
 
@@ -51,6 +53,20 @@ void askForFile(QWidget* parent, const QString& title, const QString& filters,
 void askWhereToSave(QWidget* parent, const QString& title, const QString& filters, const QString& suggestedName,
                     const std::function<void(const QString&)>& chosen);
 void askForGgufFile(QWidget* parent, const std::function<void(const QString&)>& chosen);
+
+// A legend's sample, which is painted by the code that paints the real thing.
+class Swatch : public QWidget {
+public:
+    using Paint = std::function<void(QPainter&, const QRect&)>;
+
+    Swatch(QSize size, Paint paint) : paint_(std::move(paint)) { setFixedSize(size); }
+
+protected:
+    void paintEvent(QPaintEvent* event) override;
+
+private:
+    Paint paint_;
+};
 
 // A sliding switch, and its text beside it, cut short where there is no room.
 class Switch : public QAbstractButton {
@@ -100,5 +116,33 @@ public:
 private:
     QLabel* label_;
 };
+
+// A widget or a layout, and its share of the spare room.
+struct LayoutPart {
+    LayoutPart(QWidget* part, int share = 0, Qt::Alignment place = {})
+        : widget(part), stretch(share), alignment(place) {}
+    LayoutPart(QLayout* part, int share = 0) : layout(part), stretch(share) {}
+
+    QWidget* widget = nullptr;
+    QLayout* layout = nullptr;
+    int stretch = 0;
+    Qt::Alignment alignment;
+};
+
+// Empty space that takes one share of the spare room.
+inline const LayoutPart spareRoom{static_cast<QWidget*>(nullptr), 1};
+
+// A negative value leaves the choice to Qt's style.
+struct LayoutGaps {
+    QMargins margins{-1, -1, -1, -1};
+    int spacing = -1;
+};
+
+// `owner` is null for a layout that goes into another.
+QBoxLayout* makeRow(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts = {});
+QBoxLayout* makeColumn(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts = {});
+
+// An area with no frame that scrolls `content` up and down, and never takes the focus.
+QScrollArea* makeScrollArea(QWidget* content);
 
 }  // namespace kvscope
