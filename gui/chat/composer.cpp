@@ -18,14 +18,14 @@ namespace kvscope {
 
 Composer::Composer(ModelState& model, AnswerSettings& settings, AnswerStream& stream, ChatState& chat,
                    QWidget* constraintToggle)
-    : model_(model), settings_(settings), stream_(stream), chat_(chat), box_(new MessageField("composer", 8)),
+    : model_(model), settings_(settings), stream_(stream), chat_(chat),
+      box_(new MessageField("composer", 8, "Send a message (Shift+Enter for a new line)")),
       adapter_(new Switch("adapterSwitch")), regenerate_(makeButton("regenerate", "Regenerate")),
       complete_(makeButton("complete", "Complete")), stop_(makeButton("stop", "Stop", "primary")),
       send_(makeButton("send", "Send", "primary")) {
     setObjectName("composerFrame");
     setFocusProxy(box_);
     box_->setAccessibleName("Message");
-    box_->setHint("Send a message (Shift+Enter for a new line)");
     regenerate_->setIcon(glyphIcon(Glyph::Regenerate));
     regenerate_->setAccessibleName("Regenerate");
     regenerate_->setToolTip("Answer the last message again (Ctrl+R)");

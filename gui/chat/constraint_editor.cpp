@@ -58,11 +58,6 @@ constexpr std::array examples = {
     Example{Constraint::Kind::Regex, "One short sentence", R"([A-Z][a-z]*( [A-Za-z]+){2,11}\.)"},
 };
 
-// toPlainText would turn no-break spaces into plain ones.
-std::string textOf(const QPlainTextEdit& box) {
-    return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n').toStdString();
-}
-
 // Converts a byte offset into the editor's position of that character, which counts UTF-16 units.
 int positionOf(const std::string& text, std::size_t byte) {
     byte = std::min(byte, text.size());
@@ -272,7 +267,7 @@ void ConstraintEditor::apply() {
     }
     settings_.setConstraint(
         Constraint{.kind = *kind_,
-                   .text = textOf(*textBox()),
+                   .text = typedText(*textBox()).toStdString(),
                    .source = kind_ == Constraint::Kind::Regex ? "The regular expression" : "The schema"});
     if (textBox()->document()->isEmpty()) {
         showStatus("Write one, start from an example, or open a file.", "muted");

@@ -1,7 +1,5 @@
 #include "chat/message_field.h"
 
-#include "widgets/theme.h"
-
 #include <QAbstractTextDocumentLayout>
 #include <QKeyEvent>
 #include <QTextBlock>
@@ -10,7 +8,8 @@
 
 namespace kvscope {
 
-MessageField::MessageField(const char* name, int mostLines) : mostLines_(mostLines) {
+MessageField::MessageField(const char* name, int mostLines, const QString& hint) : mostLines_(mostLines), hint_(hint) {
+    setPlaceholderText(hint);
     setObjectName(name);
     setFont(scaledFont(font(), 1.08));
     setTabChangesFocus(true);
@@ -20,10 +19,6 @@ MessageField::MessageField(const char* name, int mostLines) : mostLines_(mostLin
     fitText();
 }
 
-QString MessageField::text() const {
-    return document()->toRawText().replace(QChar::ParagraphSeparator, '\n');
-}
-
 void MessageField::setText(const QString& text) {
     setPlainText(text);
     moveCursor(QTextCursor::End);
@@ -31,11 +26,6 @@ void MessageField::setText(const QString& text) {
 
 bool MessageField::isComposing() const {
     return !textCursor().block().layout()->preeditAreaText().isEmpty();
-}
-
-void MessageField::setHint(const QString& hint) {
-    hint_ = hint;
-    setPlaceholderText(hint);
 }
 
 void MessageField::fitText() {

@@ -1,6 +1,8 @@
 // A field for a message, as tall as its text. Enter submits it, unless an input method is composing.
 #pragma once
 
+#include "widgets/widgets.h"
+
 #include <QPlainTextEdit>
 
 namespace kvscope {
@@ -9,16 +11,13 @@ class MessageField : public QPlainTextEdit {
     Q_OBJECT
 
 public:
-    MessageField(const char* name, int mostLines);
+    // `hint` is shown while the field is empty, unless an input method is composing.
+    MessageField(const char* name, int mostLines, const QString& hint = {});
 
-    // Exactly what was typed: toPlainText would turn no-break spaces into plain ones.
-    QString text() const;
+    QString text() const { return typedText(*this); }
     void setText(const QString& text);
     bool isBlank() const { return text().trimmed().isEmpty(); }
     bool isComposing() const;
-
-    // Shown while it is empty, and no input method composes.
-    void setHint(const QString& hint);
 
 Q_SIGNALS:
     void submitted(Qt::KeyboardModifiers modifiers);

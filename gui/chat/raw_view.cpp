@@ -4,7 +4,7 @@
 #include "common/wording.h"
 #include "protocol/findings.h"
 #include "state/selection.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
 #include <QKeyEvent>
 #include <QPainter>
@@ -164,8 +164,7 @@ void RawView::paintEvent(QPaintEvent* event) {
     painter.fillRect(event->rect(), theme().surface);
     const std::optional<AnswerContext> shown = context();
     if (!shown) {
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().marginsRemoved({40, 0, 40, 0}), Qt::AlignCenter | Qt::TextWordWrap,
+        paintPlaceholder(painter, viewport()->rect(), 40,
                          "The exact tokens that the model sees, template and all, appear here with its next answer.\n\n"
                          "Complete has it go on with your text as it is, with no template.");
         return;

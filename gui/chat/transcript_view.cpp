@@ -431,7 +431,10 @@ void TranscriptView::paintButtons(QPainter& painter, int turn, const QRectF& vis
             painter.drawRoundedRect(button.area, 6, 6);
         }
         const bool isOn = button.command == TurnCommand::Fold ? rows_.isUnfolded(turn) : self == copiedButton_;
-        paintCommandIcon(painter, button.area, button.command, {.isEnabled = isEnabled, .isOn = isOn});
+        const QPointF corner = button.area.topLeft() + QPointF(1, 1) * (button.area.height() / 2 - 7);
+        glyphIcon(glyphOf(button.command, isOn))
+            .paint(&painter, {corner.toPoint(), QSize(14, 14)}, Qt::AlignCenter,
+                   isEnabled ? QIcon::Normal : QIcon::Disabled);
     }
 }
 

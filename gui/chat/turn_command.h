@@ -1,12 +1,11 @@
 // What can be done with one message: each command's words, key and icon.
 #pragma once
 
+#include "widgets/theme.h"
+
 #include <QKeySequence>
-#include <QRectF>
 
 #include <optional>
-
-class QPainter;
 
 namespace kvscope {
 
@@ -19,12 +18,7 @@ std::optional<TurnCommand> commandWithKey(QKeyCombination key);
 // What it does, and its key.
 QString tipOf(TurnCommand command);
 
-struct CommandLook {
-    bool isEnabled = true;
-    bool isOn = false;  // copied, or unfolded
-};
-
-// In the middle of the square at the left of `area`.
-void paintCommandIcon(QPainter& painter, const QRectF& area, TurnCommand command, CommandLook look);
+// `isOn` means that the text has been copied, or that the thought is unfolded.
+Glyph glyphOf(TurnCommand command, bool isOn);
 
 }  // namespace kvscope

@@ -24,9 +24,7 @@ constexpr double unlimitedWidth = 1e6;
 
 QFont fontOf(const Passage& passage, const QFont& base) {
     if (passage.kind == Passage::Kind::Heading) {
-        QFont font = scaledFont(base, std::max(1.0, 1.45 - 0.13 * passage.headingLevel));
-        font.setBold(true);
-        return font;
+        return boldFont(scaledFont(base, std::max(1.0, 1.45 - 0.13 * passage.headingLevel)));
     }
     if (passage.kind == Passage::Kind::Notice || passage.kind == Passage::Kind::Fault ||
         passage.kind == Passage::Kind::Fold) {

@@ -43,22 +43,17 @@ public:
         painter->drawRoundedRect(QRectF(card).adjusted(0.5, 0.5, -0.5, -0.5), 6, 6);
 
         QRect line(card.left() + 9, card.top() + 6, card.width() - 18, option.fontMetrics.height());
-        const auto write = [&](const QString& text, const QFont& font, const QColor& color, Qt::TextElideMode mode) {
-            painter->setFont(font);
-            painter->setPen(color);
-            painter->drawText(line, Qt::AlignVCenter | Qt::TextSingleLine,
-                              painter->fontMetrics().elidedText(text.left(400), mode, line.width()));
-        };
-        QFont title = option.font;
-        title.setBold(isOpen);
-        write(index.data().toString(), title, colors.text, isReadable ? Qt::ElideRight : Qt::ElideMiddle);
+        painter->setFont(isOpen ? boldFont(option.font) : option.font);
+        paintElided(*painter, line, index.data().toString().left(400), colors.text,
+                    isReadable ? Qt::ElideRight : Qt::ElideMiddle);
         line.translate(0, line.height() + 2);
         if (!isReadable) {
             glyphIcon(Glyph::Warning).paint(painter, QRect(line.left(), line.center().y() - 6, 13, 13));
             line.setLeft(line.left() + 18);
         }
-        write(index.data(ConversationList::DetailRole).toString(), scaledFont(option.font, 0.9),
-              isReadable ? colors.muted : colors.danger, Qt::ElideRight);
+        painter->setFont(scaledFont(option.font, 0.9));
+        paintElided(*painter, line, index.data(ConversationList::DetailRole).toString(),
+                    isReadable ? colors.muted : colors.danger);
         painter->restore();
     }
 
@@ -94,12 +89,9 @@ QString fileNameFor(QString title) {
 }  // namespace
 
 ConversationsPanel::ConversationsPanel(History& history)
-    : history_(history), search_(new QLineEdit), view_(new QListView), placeholder_(makeWrappingLabel({}, "muted")),
-      menu_(new QMenu(this)), deleted_(new Banner("conversationDeleted", Banner::Kind::News)),
-      undo_(new QAction("Undo delete", this)) {
-    search_->setObjectName("conversationSearch");
-    search_->setAccessibleName("Search conversations");
-    search_->setPlaceholderText("Search");
+    : history_(history), search_(makeLineEdit("conversationSearch", "Search conversations", "Search")),
+      view_(new QListView), placeholder_(makeWrappingLabel({}, "muted")), menu_(new QMenu(this)),
+      deleted_(new Banner("conversationDeleted", Banner::Kind::News)), undo_(new QAction("Undo delete", this)) {
     search_->setToolTip("Finds text in titles, and in the messages of every branch");
     search_->setClearButtonEnabled(true);
     search_->installEventFilter(this);

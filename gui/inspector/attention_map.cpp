@@ -1,7 +1,7 @@
 #include "inspector/attention_map.h"
 
 #include "inspector/cache_map.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
 #include <QPaintEvent>
 #include <QPainter>
@@ -156,8 +156,7 @@ void AttentionMap::paintEvent(QPaintEvent* event) {
         veil.setAlphaF(0.8F);
         painter.fillRect(viewport()->rect(), veil);
         painter.setFont(font());
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().adjusted(32, 0, -32, 0), Qt::AlignCenter | Qt::TextWordWrap, notice_);
+        paintPlaceholder(painter, viewport()->rect(), 32, notice_);
     }
 }
 

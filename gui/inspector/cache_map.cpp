@@ -1,7 +1,7 @@
 #include "inspector/cache_map.h"
 
 #include "common/wording.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
 #include <QPaintEvent>
 #include <QPainter>
@@ -140,8 +140,7 @@ void CacheMap::paintEvent(QPaintEvent* event) {
     QPainter painter(viewport());
     painter.fillRect(event->rect(), theme().window);
     if (layers().empty()) {
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().adjusted(40, 0, -40, 0), Qt::AlignCenter | Qt::TextWordWrap, placeholder_);
+        paintPlaceholder(painter, viewport()->rect(), 40, placeholder_);
         return;
     }
     const PositionRange rows = rowsInView();

@@ -146,14 +146,13 @@ void LayersPanel::refreshVerdict() {
     const QString& failure =
         inspection_.state() == Inspection::State::Unavailable ? inspection_.reason() : inspection_.checkFailure();
     if (check) {
-        verdict_->setText(QString::fromStdString(verdictOf(*check)));
+        showText(verdict_, QString::fromStdString(verdictOf(*check)));
     } else if (inspection_.isCheckingCache()) {
-        verdict_->setText("Recomputing this token with no cache…");
+        showText(verdict_, "Recomputing this token with no cache…");
     } else {
-        verdict_->setText(failure);
+        showText(verdict_, failure);
     }
     setLook(verdict_, (check ? check->firstBadLayer.has_value() : !failure.isEmpty()) ? "failed" : "muted");
-    verdict_->setVisible(!verdict_->text().isEmpty());
     table_->setColumnHidden(LayersModel::Difference, !check || check->layers.empty());
 }
 

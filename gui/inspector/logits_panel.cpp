@@ -204,8 +204,7 @@ void LogitsPanel::activate(int row) {
 
 void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank) {
     model_->setToken(token, rank);
-    blocking_->setText(token != nullptr ? blockingOf(*token) : QString());
-    blocking_->setVisible(!blocking_->text().isEmpty());
+    showText(blocking_, token != nullptr ? blockingOf(*token) : QString());
     // The column keeps its width from token to token.
     showsPenalties_ = token != nullptr && (showsPenalties_ || model_->hasPenalties());
     if (token != nullptr) {

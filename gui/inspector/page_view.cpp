@@ -2,12 +2,11 @@
 
 #include "cache_layout.h"
 #include "common/wording.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
-#include <QHelpEvent>
+#include <QMouseEvent>
 #include <QPainter>
 #include <QScrollBar>
-#include <QToolTip>
 
 #include <algorithm>
 #include <bit>
@@ -198,8 +197,7 @@ void PageView::paintEvent(QPaintEvent* event) {
     QPainter painter(viewport());
     painter.fillRect(event->rect(), theme().window);
     if (!map_) {
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().adjusted(40, 0, -40, 0), Qt::AlignCenter | Qt::TextWordWrap, placeholder_);
+        paintPlaceholder(painter, viewport()->rect(), 40, placeholder_);
         return;
     }
     const int scrolled = verticalScrollBar()->value();
@@ -212,9 +210,7 @@ void PageView::paintEvent(QPaintEvent* event) {
 void PageView::paintLine(QPainter& painter, const Line& line, int top) const {
     const QRect row(pageViewMargin, top, width() - 2 * pageViewMargin, lineHeight_);
     const auto write = [&](Qt::Alignment alignment, const QColor& color, const QString& text, bool isBold = false) {
-        QFont font = font_;
-        font.setBold(isBold);
-        painter.setFont(font);
+        painter.setFont(isBold ? boldFont(font_) : font_);
         painter.setPen(color);
         painter.drawText(row, static_cast<int>(alignment | Qt::AlignVCenter), text);
     };
@@ -311,13 +307,8 @@ bool PageView::viewportEvent(QEvent* event) {
         hovered_.reset();
         viewport()->update();
     }
-    if (event->type() != QEvent::ToolTip) {
-        return QAbstractScrollArea::viewportEvent(event);
-    }
-    const auto* help = static_cast<QHelpEvent*>(event);
-    const QString text = describe(help->pos());
-    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), viewport());
-    return true;
+    return answerToolTip(event, viewport(), [this](QPoint place) { return describe(place); }) ||
+           QAbstractScrollArea::viewportEvent(event);
 }
 
 }  // namespace kvscope

@@ -5,11 +5,10 @@
 #include "widgets/widgets.h"
 
 #include <QApplication>
-#include <QHelpEvent>
+#include <QMouseEvent>
 #include <QPainter>
 #include <QPushButton>
 #include <QScrollBar>
-#include <QToolTip>
 
 #include <algorithm>
 #include <bit>
@@ -314,13 +313,8 @@ bool PositionView::viewportEvent(QEvent* event) {
     if (event->type() == QEvent::Leave) {
         point(std::nullopt);
     }
-    if (event->type() != QEvent::ToolTip) {
-        return QAbstractScrollArea::viewportEvent(event);
-    }
-    const auto* help = static_cast<QHelpEvent*>(event);
-    const QString text = describe(help->pos());
-    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), viewport());
-    return true;
+    return answerToolTip(event, viewport(), [this](QPoint place) { return describe(place); }) ||
+           QAbstractScrollArea::viewportEvent(event);
 }
 
 void PositionView::writeOnAxis(QPainter& painter, int x, Qt::Alignment alignment, const QString& text) const {

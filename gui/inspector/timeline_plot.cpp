@@ -2,11 +2,10 @@
 
 #include "common/wording.h"
 #include "inspector/position_view.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
-#include <QHelpEvent>
+#include <QMouseEvent>
 #include <QPainter>
-#include <QToolTip>
 
 #include <algorithm>
 #include <cmath>
@@ -145,8 +144,7 @@ void TimelinePlot::paintEvent(QPaintEvent* event) {
     QPainter painter(this);
     painter.fillRect(event->rect(), theme().window);
     if (series_.size() == 0) {
-        painter.setPen(theme().muted);
-        painter.drawText(rect().adjusted(32, 0, -32, 0), Qt::AlignCenter | Qt::TextWordWrap,
+        paintPlaceholder(painter, rect(), 32,
                          "Each token’s latency, entropy and cache size are plotted here as the model writes. Drag "
                          "along them to see the cache and the logits as they were.");
         return;
@@ -295,13 +293,7 @@ QString TimelinePlot::describe(QPoint place) const {
 }
 
 bool TimelinePlot::event(QEvent* event) {
-    if (event->type() != QEvent::ToolTip) {
-        return QWidget::event(event);
-    }
-    const auto* help = static_cast<QHelpEvent*>(event);
-    const QString text = describe(help->pos());
-    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), this);
-    return true;
+    return answerToolTip(event, this, [this](QPoint place) { return describe(place); }) || QWidget::event(event);
 }
 
 }  // namespace kvscope

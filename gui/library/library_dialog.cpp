@@ -35,9 +35,10 @@ LibraryDialog::LibraryDialog(ModelState& modelState, Library& library, QWidget* 
       tabs_(new QButtonGroup(this)), pages_(new QStackedWidget),
       baseQuestion_(new Banner("baseQuestion", Banner::Kind::LastingWarning)),
       problem_(new Banner("libraryProblem", Banner::Kind::LastingWarning)),
-      problemToken_(problem_->addButton("gatedToken", "Access token…")), filter_(new QLineEdit),
-      hubName_(new QLineEdit), lookUp_(makeButton("lookUp", "Look up")),
-      openFolder_(makeButton("libraryOpenFolder", "Open a folder…")),
+      problemToken_(problem_->addButton("gatedToken", "Access token…")),
+      filter_(makeLineEdit("libraryFilter", "Filter", "Filter by name, family or type")),
+      hubName_(makeLineEdit("hubName", "Model id or address", "owner/name, owner/name:Q4_K_M, or its page’s address")),
+      lookUp_(makeButton("lookUp", "Look up")), openFolder_(makeButton("libraryOpenFolder", "Open a folder…")),
       openFile_(makeButton("libraryOpenFile", "Open a GGUF file…")), view_(new LibraryView),
       details_(new ModelDetails(modelState, library)) {
     setObjectName("library");
@@ -85,12 +86,6 @@ QWidget* LibraryDialog::makeSidebar() {
 }
 
 QWidget* LibraryDialog::makeBrowser() {
-    filter_->setObjectName("libraryFilter");
-    filter_->setAccessibleName("Filter");
-    filter_->setPlaceholderText("Filter by name, family or type");
-    hubName_->setObjectName("hubName");
-    hubName_->setAccessibleName("Model id or address");
-    hubName_->setPlaceholderText("owner/name, owner/name:Q4_K_M, or its page’s address");
     auto* header = makeRow(nullptr, {}, {{filter_, 1}, {hubName_, 1}, lookUp_});
     for (QLineEdit* field : {filter_, hubName_}) {
         field->setClearButtonEnabled(true);

@@ -1,7 +1,7 @@
 #include "library/library_view.h"
 
 #include "library/library_list.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
 #include <QKeyEvent>
 #include <QPainter>
@@ -47,13 +47,6 @@ void takePill(QPainter& painter, QRect& line, const QString& text, const QColor&
     line.setRight(pill.left() - padding);
 }
 
-void writeElided(QPainter& painter, const QRect& line, const QString& text, const QColor& color,
-                 Qt::TextElideMode mode) {
-    painter.setPen(color);
-    painter.drawText(line, Qt::AlignVCenter | Qt::TextSingleLine,
-                     painter.fontMetrics().elidedText(text, mode, line.width()));
-}
-
 class CardDelegate : public QStyledItemDelegate {
 public:
     using QStyledItemDelegate::QStyledItemDelegate;
@@ -87,16 +80,14 @@ public:
         }
         painter->setFont(option.font);
         takeText(*painter, first, index.data(LibraryList::SizeRole).toString(), colors.text);
-        QFont bold = option.font;
-        bold.setBold(true);
-        painter->setFont(bold);
-        writeElided(*painter, first, index.data().toString(), colors.text, Qt::ElideMiddle);
+        painter->setFont(boldFont(option.font));
+        paintElided(*painter, first, index.data().toString(), colors.text, Qt::ElideMiddle);
 
         painter->setFont(scaledFont(option.font, 0.92));
         takePill(*painter, second, index.data(LibraryList::BadgeRole).toString(),
                  colorOf(static_cast<Tone>(index.data(LibraryList::ToneRole).toInt())));
         takePill(*painter, second, index.data(LibraryList::PresenceRole).toString(), colors.muted);
-        writeElided(*painter, second, index.data(LibraryList::FactsRole).toString(), colors.muted, Qt::ElideRight);
+        paintElided(*painter, second, index.data(LibraryList::FactsRole).toString(), colors.muted);
         painter->restore();
     }
 };
@@ -123,9 +114,7 @@ void LibraryView::paintEvent(QPaintEvent* event) {
     QListView::paintEvent(event);
     if (model()->rowCount() == 0) {
         QPainter painter(viewport());
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().adjusted(40, 0, -40, -40), Qt::AlignCenter | Qt::TextWordWrap,
-                         placeholder_);
+        paintPlaceholder(painter, viewport()->rect().adjusted(0, 0, 0, -40), 40, placeholder_);
     }
 }
 

@@ -105,10 +105,7 @@ void ModelChooser::chooseAdapter() {
     auto* dialog = new QDialog(window_);
     dialog->setAttribute(Qt::WA_DeleteOnClose);
     dialog->setWindowTitle("Choose an adapter");
-    auto* source = new QLineEdit;
-    source->setObjectName("adapterSource");
-    source->setAccessibleName("Adapter");
-    source->setPlaceholderText("Its folder, or its id on Hugging Face");
+    QLineEdit* source = makeLineEdit("adapterSource", "Adapter", "Its folder, or its id on Hugging Face");
     QPushButton* browse = makeButton("browseAdapter", "Folder…");
     QPushButton* cancel = makeButton("cancelAdapter", "Cancel");
     QPushButton* apply = makeButton("applyAdapter", "Apply", "primary");

@@ -10,7 +10,6 @@
 #include <QProgressBar>
 #include <QPushButton>
 #include <QScrollArea>
-#include <QStyle>
 
 namespace kvscope {
 namespace {
@@ -28,11 +27,6 @@ const char* lookOf(Tone tone) {
     case Tone::Neutral: break;
     }
     return "heading";
-}
-
-void showText(QLabel* label, const QString& text) {
-    label->setText(text);
-    label->setVisible(!text.isEmpty());
 }
 
 QString factsOf(const CatalogueEntry& item) {
@@ -113,11 +107,7 @@ ModelDetails::VerdictLabels ModelDetails::addVerdict(QBoxLayout& column, const Q
 void ModelDetails::showVerdict(const VerdictLabels& labels, const Verdict& verdict) {
     showText(labels.label, verdict.label);
     showText(labels.explanation, breakable(verdict.explanation));
-    if (const char* look = lookOf(verdict.tone); labels.label->property("look").toString() != look) {
-        labels.label->setProperty("look", look);
-        labels.label->style()->unpolish(labels.label);
-        labels.label->style()->polish(labels.label);
-    }
+    setLook(labels.label, lookOf(verdict.tone));
 }
 
 void ModelDetails::setItem(const CatalogueEntry& item, const QString& waitingAdapter) {

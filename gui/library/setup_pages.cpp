@@ -91,10 +91,7 @@ public:
             "Gated and private models need a Hugging Face token. Accept the model’s terms on its page, make a read "
             "token at huggingface.co/settings/tokens, and paste it here.\n\nIt is saved where Hugging Face’s "
             "own tools keep it, is sent only to the hub, and is not shown again.");
-        field_->setObjectName("accessToken");
-        field_->setAccessibleName("Access token");
         field_->setEchoMode(QLineEdit::Password);
-        field_->setPlaceholderText("hf_…");
         state_->setObjectName("tokenState");
         save_->setEnabled(false);
         remove_->setEnabled(false);
@@ -163,7 +160,7 @@ private:
     }
 
     std::function<void()> onSaved_;
-    QLineEdit* field_ = new QLineEdit;
+    QLineEdit* field_ = makeLineEdit("accessToken", "Access token", "hf_…");
     QPushButton* save_ = makeButton("saveToken", "Save", "primary");
     QPushButton* remove_ = makeButton("removeToken", "Remove");
     QLabel* state_ = makeWrappingLabel();

@@ -101,9 +101,7 @@ void SettingsPanel::showEvent(QShowEvent* event) {
 
 void SettingsPanel::addHeading(const QString& text) {
     QLabel* heading = makeLabel(text.toUpper(), "muted");
-    QFont small = scaledFont(font(), 0.85);
-    small.setBold(true);
-    heading->setFont(small);
+    heading->setFont(boldFont(scaledFont(font(), 0.85)));
     heading->setContentsMargins(0, 8, 0, 0);
     form_->addRow(heading);
 }

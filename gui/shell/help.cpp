@@ -81,12 +81,10 @@ void showShortcuts(QMainWindow& window) {
     list->setRootIsDecorated(false);
     list->setItemsExpandable(false);
     list->header()->setSectionResizeMode(QHeaderView::ResizeToContents);
-    QFont bold = list->font();
-    bold.setBold(true);
     for (const KeyGroup& group : groups) {
         if (!group.rows.isEmpty()) {
             auto* heading = new QTreeWidgetItem(list, {group.title});
-            heading->setFont(0, bold);
+            heading->setFont(0, boldFont(list->font()));
             for (const QStringList& row : group.rows) {
                 heading->addChild(new QTreeWidgetItem(row));
             }

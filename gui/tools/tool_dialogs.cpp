@@ -174,12 +174,6 @@ public:
                      "Finds the first position at which another engine’s logits part from those of the loaded model.",
                      "Compare", parent) {
         setWindowTitle("Compare logits");
-        file_->setObjectName("logitsFile");
-        file_->setAccessibleName("Their logits’ file");
-        file_->setPlaceholderText("A .npy file with a row for each token");
-        tolerance_->setObjectName("tolerance");
-        tolerance_->setAccessibleName("Tolerance");
-        tolerance_->setPlaceholderText(QString::number(defaultCompareTolerance));
         tolerance_->setFixedWidth(70);
         QPushButton* browse = makeButton("chooseLogits", "Choose…");
         connect(browse, &QPushButton::clicked, this, [this] {
@@ -223,8 +217,8 @@ private:
         plot_->setComparison(comparison, std::ranges::max(model.summary()->layerWindows));
     }
 
-    QLineEdit* file_ = new QLineEdit;
-    QLineEdit* tolerance_ = new QLineEdit;
+    QLineEdit* file_ = makeLineEdit("logitsFile", "Their logits’ file", "A .npy file with a row for each token");
+    QLineEdit* tolerance_ = makeLineEdit("tolerance", "Tolerance", QString::number(defaultCompareTolerance));
     ErrorPlot* plot_ = new ErrorPlot;
 };
 

@@ -133,6 +133,14 @@ QPainterPath outlineOf(Glyph glyph) {
         path.arcTo(3, 3, 10, 10, -15, -315);
         stroke({{13, 2.5}, {13, 6}, {9.5, 6}});
         break;
+    case Glyph::Edit:
+        stroke({{2.5, 13.5}, {3.2, 10.2}, {11, 2.4}, {13.6, 5}, {5.8, 12.8}, {2.5, 13.5}});
+        stroke({{9.2, 4.2}, {11.8, 6.8}});
+        break;
+    case Glyph::Continue:
+        stroke({{2.5, 3.5}, {2.5, 12.5}});
+        stroke({{6, 3.5}, {13.5, 8}, {6, 12.5}, {6, 3.5}});
+        break;
     case Glyph::Copy:
         path.addRoundedRect(5.5, 5.5, 8, 8, 1.5, 1.5);
         stroke({{2.5, 10.5}, {2.5, 2.5}, {10.5, 2.5}});
@@ -144,6 +152,7 @@ QPainterPath outlineOf(Glyph glyph) {
         break;
     case Glyph::Previous: stroke({{10, 4}, {6, 8}, {10, 12}}); break;
     case Glyph::Next: stroke({{6, 4}, {10, 8}, {6, 12}}); break;
+    case Glyph::Down: stroke({{4, 6}, {8, 10}, {12, 6}}); break;
     case Glyph::Warning:
         stroke({{8, 2}, {14.5, 13.5}, {1.5, 13.5}, {8, 2}});
         stroke({{8, 6.5}, {8, 9}});
@@ -263,6 +272,11 @@ QFont scaledFont(QFont font, double factor) {
     } else {
         font.setPixelSize(qRound(font.pixelSize() * factor));
     }
+    return font;
+}
+
+QFont boldFont(QFont font) {
+    font.setBold(true);
     return font;
 }
 

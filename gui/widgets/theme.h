@@ -46,6 +46,7 @@ void followDesktop(std::optional<bool> wantsDark);
 QColor blend(const QColor& color, const QColor& background, float share);
 
 QFont scaledFont(QFont font, double factor);
+QFont boldFont(QFont font);
 QFont codeFont(const QFont& beside);
 
 enum class Glyph {
@@ -53,11 +54,14 @@ enum class Glyph {
     Sliders,
     More,
     Regenerate,
+    Edit,
+    Continue,
     Copy,
     Check,
     Close,
     Previous,
     Next,
+    Down,
     Warning,
     Computer,
     Star,

@@ -3,10 +3,11 @@
 #include "common/wording.h"
 #include "progress.h"
 
-#include <QEvent>
 #include <QFileDialog>
 #include <QHeaderView>
+#include <QHelpEvent>
 #include <QLabel>
+#include <QLineEdit>
 #include <QPainter>
 #include <QPlainTextEdit>
 #include <QProgressBar>
@@ -15,6 +16,7 @@
 #include <QStyle>
 #include <QTableView>
 #include <QToolButton>
+#include <QToolTip>
 
 namespace kvscope {
 namespace {
@@ -112,6 +114,33 @@ void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& 
     painter.setRenderHint(QPainter::Antialiasing, false);
 }
 
+void paintPlaceholder(QPainter& painter, const QRect& area, int sideMargin, const QString& text) {
+    painter.setPen(theme().muted);
+    painter.drawText(area.adjusted(sideMargin, 0, -sideMargin, 0), Qt::AlignCenter | Qt::TextWordWrap, text);
+}
+
+void paintElided(QPainter& painter, const QRect& line, const QString& text, const QColor& color,
+                 Qt::TextElideMode mode) {
+    painter.setPen(color);
+    painter.drawText(line, Qt::AlignVCenter | Qt::TextSingleLine,
+                     painter.fontMetrics().elidedText(text, mode, line.width()));
+}
+
+bool answerToolTip(QEvent* event, QWidget* widget, const std::function<QString(QPoint)>& describe) {
+    if (event->type() != QEvent::ToolTip) {
+        return false;
+    }
+    const auto* help = static_cast<QHelpEvent*>(event);
+    const QString text = describe(help->pos());
+    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), widget);
+    return true;
+}
+
+void showText(QLabel* label, const QString& text) {
+    label->setText(text);
+    label->setVisible(!text.isEmpty());
+}
+
 QWidget* withSteadyWidth(QLabel* label) {
     return new SteadyHolder(label);
 }
@@ -149,6 +178,14 @@ QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpos
     return button;
 }
 
+QLineEdit* makeLineEdit(const char* name, const QString& purpose, const QString& placeholder) {
+    auto* field = new QLineEdit;
+    field->setObjectName(name);
+    field->setAccessibleName(purpose);
+    field->setPlaceholderText(placeholder);
+    return field;
+}
+
 QPushButton* makeSegment(const char* name, const QString& text) {
     QPushButton* button = makeButton(name, text, "segment");
     button->setCheckable(true);
@@ -165,8 +202,12 @@ void setLook(QWidget* widget, const char* look) {
     }
 }
 
+QString typedText(const QPlainTextEdit& box) {
+    return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n');
+}
+
 void replaceUndoably(QPlainTextEdit* box, const QString& text) {
-    if (box->document()->toRawText().replace(QChar::ParagraphSeparator, '\n') != text) {
+    if (typedText(*box) != text) {
         QTextCursor cursor(box->document());
         cursor.beginEditBlock();
         cursor.select(QTextCursor::Document);
@@ -231,10 +272,8 @@ void Switch::paintEvent(QPaintEvent* /*event*/) {
     painter.setBrush(Qt::white);
     const QPointF knob(isChecked() ? track.right() - radius : track.left() + radius, track.center().y());
     painter.drawEllipse(knob, radius - 2, radius - 2);
-    painter.setPen(isChecked() ? theme().text : theme().muted);
-    const QRect label = rect().adjusted(switchTextLeft, 0, 0, 0);
-    painter.drawText(label, Qt::AlignVCenter | Qt::TextSingleLine,
-                     fontMetrics().elidedText(QString(text()).replace("&&", "&"), Qt::ElideRight, label.width()));
+    paintElided(painter, rect().adjusted(switchTextLeft, 0, 0, 0), QString(text()).replace("&&", "&"),
+                isChecked() ? theme().text : theme().muted);
 }
 
 ProgressStrip::ProgressStrip(const char* cancelName)

@@ -10,6 +10,7 @@
 #include <functional>
 
 class QLabel;
+class QLineEdit;
 class QPlainTextEdit;
 class QProgressBar;
 class QPushButton;
@@ -26,6 +27,7 @@ QLabel* makeLabel(const QString& text = {}, const char* look = "");
 QLabel* makeWrappingLabel(const QString& text = {}, const char* look = "");
 QPushButton* makeButton(const char* name, const QString& text, const char* look = "");
 QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpose);
+QLineEdit* makeLineEdit(const char* name, const QString& purpose, const QString& placeholder);
 
 // A checkable button. Of the segments that have the same parent, only one is down at a time.
 QPushButton* makeSegment(const char* name, const QString& text);
@@ -36,12 +38,26 @@ QTableView* makePlainTable();
 // Fills `share` of a rounded track. A track that is too short for that is not drawn.
 void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color);
 
+// Writes the sentence that stands in for an empty view.
+void paintPlaceholder(QPainter& painter, const QRect& area, int sideMargin, const QString& text);
+void paintElided(QPainter& painter, const QRect& line, const QString& text, const QColor& color,
+                 Qt::TextElideMode mode = Qt::ElideRight);
+
+// If `event` asks for a tooltip, this shows what `describe` says of the point, and returns true.
+bool answerToolTip(QEvent* event, QWidget* widget, const std::function<QString(QPoint)>& describe);
+
+// Sets the label's text, and hides the label if there is none.
+void showText(QLabel* label, const QString& text);
+
 // Wraps a label whose text changes with every token. It keeps the width of the longest text so far, so that the window
 // is not laid out again each time, and it gives way where there is no room.
 QWidget* withSteadyWidth(QLabel* label);
 
 // Changes the look of a widget that may be on the screen already.
 void setLook(QWidget* widget, const char* look);
+
+// Returns exactly what was typed. toPlainText would turn no-break spaces into plain ones.
+QString typedText(const QPlainTextEdit& box);
 
 // Replaces the text in one step, which Ctrl+Z takes back.
 void replaceUndoably(QPlainTextEdit* box, const QString& text);
