@@ -132,13 +132,12 @@ bool ChatOverlay::hasPlacedValues() const {
 }
 
 const Prediction* ChatOverlay::predictionOf(int position) const {
-    const Inspection& inspection = inspection_;
-    const std::vector<Prediction>& predictions = inspection.findings().promptPredictions;
+    const std::vector<Prediction>& predictions = inspection_.findings().promptPredictions;
     if (position < 1 || position > std::ssize(predictions) || !predictions[position - 1].actual) {
         return nullptr;
     }
     const std::optional<AnswerContext> context = selection_.inspectedContext();
-    return context && context->turn() == inspection.turn() ? &predictions[position - 1] : nullptr;
+    return context && context->turn() == inspection_.turn() ? &predictions[position - 1] : nullptr;
 }
 
 const ChatOverlay::Placed& ChatOverlay::placed() const {

@@ -18,17 +18,12 @@ constexpr int rawMargin = 20;
 constexpr int rawCellGap = 3;
 constexpr int rawCellPadding = 5;
 
-struct RawKindWords {
-    RawView::TokenKind kind;
-    const char* name;
-    const char* meaning;
-};
-
-constexpr std::array<RawKindWords, 4> rawKinds{{
-    {RawView::TokenKind::Special, "special", "A special token, which marks the chat’s structure"},
-    {RawView::TokenKind::Template, "template", "Text that the chat template added"},
-    {RawView::TokenKind::Message, "message", "Text of a message"},
-    {RawView::TokenKind::Generated, "generated", "Generated in this answer"},
+// In the order of TokenKind.
+constexpr std::array<Term, 4> rawKinds{{
+    {"special", "A special token, which marks the chat’s structure"},
+    {"template", "Text that the chat template added"},
+    {"message", "Text of a message"},
+    {"generated", "Generated in this answer"},
 }};
 
 // The kinds differ in their outline as well as their colour.
@@ -215,8 +210,8 @@ void RawView::paintKey(QPainter& painter) {
     numbers_.draw(painter, QRectF(rawMargin, 2, 0, line), Qt::AlignLeft,
                   countText(tokenCount(), "token") + ", each above its position and its #id");
     double left = rawMargin;
-    for (const RawKindWords& words : rawKinds) {
-        paintRawGround(painter, QRectF(left, std::round(line * 1.5) - 1, 16, 11), words.kind);
+    for (int kind = 0; const Term& words : rawKinds) {
+        paintRawGround(painter, QRectF(left, std::round(line * 1.5) - 1, 16, 11), static_cast<TokenKind>(kind++));
         painter.setPen(theme().muted);
         numbers_.draw(painter, QRectF(left + 21, line + 4, 0, line), Qt::AlignLeft, words.name);
         left += std::ceil(numbers_.widthOf(words.name)) + 34;

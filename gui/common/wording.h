@@ -10,6 +10,12 @@
 
 namespace kvscope {
 
+// The name of something that a view draws, and what its tooltip says of it.
+struct Term {
+    const char* name;
+    const char* meaning;
+};
+
 // "4,096"
 inline QString countText(qint64 count) {
     return QLocale(QLocale::English).toString(count);

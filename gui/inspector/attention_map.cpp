@@ -192,7 +192,7 @@ void AttentionMap::paintLegend(QPainter& painter) const {
     if (std::ranges::any_of(rows_, [this](const AttentionRow& row) { return row.first != rows_.front().first; })) {
         paintSpan(painter, QRectF(x + labelGap, 3, 14, line.height() - 6), SpanKind::LeftWindow);
         x += labelGap + 18;
-        write(nameOf(SpanKind::LeftWindow));
+        write(termFor(SpanKind::LeftWindow).name);
     }
 }
 
@@ -200,11 +200,9 @@ QString AttentionMap::describe(QPoint point) const {
     if (rows_.empty() || (rowAt(point.y()) && isOnTrack(point.x()))) {
         return {};
     }
-    return "How much each earlier position weighed in the step that chose the selected token. A row adds up to 100%, "
-           "and "
-           "positions that share a pixel show their largest weight.\nClick a row to choose that layer or head. Ctrl "
-           "and "
-           "the wheel zoom in to the tokens.";
+    return "How much each earlier position weighed in the step that chose the selected token. A row adds up to "
+           "100%, and positions that share a pixel show their largest weight.\nClick a row to choose that layer or "
+           "head. Ctrl and the wheel zoom in to the tokens.";
 }
 
 }  // namespace kvscope

@@ -145,14 +145,13 @@ void AttentionPanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    const Inspection& inspection = inspection_;
     std::vector<AttentionRow> rows = foundRows();
     leaders_.clear();
     if (rows.empty()) {
-        if (inspection.state() == Inspection::State::Unavailable) {
+        if (inspection_.state() == Inspection::State::Unavailable) {
             map_->setWeights({}, std::nullopt);
         }
-        map_->setNotice(inspection.reason().isEmpty() ? "Computing…" : inspection.reason());
+        map_->setNotice(inspection_.reason().isEmpty() ? "Computing…" : inspection_.reason());
         highlights_.clear(Highlights::Source::Attention);
     } else {
         if (chosenLayer()) {

@@ -1,6 +1,5 @@
 #include "inspector/cache_map.h"
 
-#include "common/wording.h"
 #include "widgets/widgets.h"
 
 #include <QPaintEvent>
@@ -20,28 +19,18 @@ QString kindText(const LayerRecord& layer) {
 
 }  // namespace
 
-QString nameOf(SpanKind kind) {
-    switch (kind) {
-    case SpanKind::Reused: return "reused";
-    case SpanKind::Prompt: return "prompt";
-    case SpanKind::Generated: return "generated";
-    case SpanKind::LeftWindow: return "left the window";
-    case SpanKind::Checkpoint: return "checkpoint";
-    }
-    return {};
-}
-
-QString explanationOf(SpanKind kind) {
-    switch (kind) {
-    case SpanKind::Reused: return "Keys and values from earlier turns, which were not computed again.";
-    case SpanKind::Prompt: return "Computed from the prompt for this answer.";
-    case SpanKind::Generated: return "Tokens of this answer, fed back in one at a time.";
-    case SpanKind::LeftWindow: return "Too far back for a sliding layer to see. The memory has been given back.";
-    case SpanKind::Checkpoint:
-        return "Outside the window but still in memory: kept to make regenerating cheap, or sharing a page with the "
-               "window, or because the cache mode is Full.";
-    }
-    return {};
+Term termFor(SpanKind kind) {
+    // In the order of SpanKind.
+    static constexpr auto terms = std::to_array<Term>({
+        {"reused", "Keys and values from earlier turns, which were not computed again."},
+        {"prompt", "Computed from the prompt for this answer."},
+        {"generated", "Tokens of this answer, fed back in one at a time."},
+        {"left the window", "Too far back for a sliding layer to see. The memory has been given back."},
+        {"checkpoint",
+         "Outside the window but still in memory: kept to make regenerating cheap, or sharing a page with the "
+         "window, or because the cache mode is Full."},
+    });
+    return terms.at(static_cast<std::size_t>(kind));
 }
 
 void paintSpan(QPainter& painter, const QRectF& area, SpanKind kind) {
@@ -216,31 +205,34 @@ void CacheMap::paintHeadings(QPainter& painter) const {
 }
 
 void CacheMap::paintWriteHead(QPainter& painter) const {
-    const QFontMetrics metrics(texts().font());
     const int x = qRound(xOf(record_->position + 1));
     if (!isOnTrack(x)) {
         return;
     }
     painter.fillRect(x, axisHeight() - 4, 2, rowsBottom() - axisHeight() + 4, theme().text);
-    if (fault_ || !readout().isEmpty()) {
-        return;  // whose label takes this one's place
+    if (!fault_) {  // a fault's label takes this one's place
+        paintFlag(painter, x, 1, theme().text, "write head " + countText(record_->position));
     }
+}
 
-    const QString label = "write head " + countText(record_->position);
-    const double middle = metrics.height() / 2.0;
-    painter.setPen(theme().text);
+// Draws a triangle above the axis, with its tip `tipOffset` from `x`, and a label on whichever side has room.
+void CacheMap::paintFlag(QPainter& painter, int x, double tipOffset, const QColor& color, const QString& label) const {
+    if (!readout().isEmpty()) {
+        return;
+    }
+    const QFontMetrics metrics(texts().font());
     const int labelWidth = metrics.horizontalAdvance(label);
     const bool fitsAfter = x + labelGap + labelWidth <= columns_.deviceRight;
+    painter.setPen(color);
     painter.drawText(fitsAfter ? x + labelGap : x - labelGap - labelWidth, metrics.ascent(), label);
+    const QPointF tip(x + tipOffset, metrics.height() / 2.0 + 4);
     painter.setRenderHint(QPainter::Antialiasing);
     painter.setPen(Qt::NoPen);
-    painter.setBrush(theme().text);
-    painter.drawPolygon(QPolygonF({{x - 3.0, middle - 3}, {x + 5.0, middle - 3}, {x + 1.0, middle + 4}}));
+    painter.setBrush(color);
+    painter.drawPolygon(QPolygonF({tip + QPointF(-4, -7), tip + QPointF(4, -7), tip}));
 }
 
 void CacheMap::paintFault(QPainter& painter) const {
-    const Columns& at = columns_;
-    const QFontMetrics metrics(texts().font());
     const QRect slot = areaOf({fault_->position, fault_->position + 1}, 0, 1).toRect();
     if (slot.isEmpty()) {
         return;
@@ -254,21 +246,9 @@ void CacheMap::paintFault(QPainter& painter) const {
     const int middle = left + width / 2;
     painter.setPen(QPen(theme().danger, 1, Qt::DotLine));
     painter.drawLine(middle, axisHeight() - 4, middle, std::max(top, axisHeight()));
-    if (!readout().isEmpty()) {
-        return;
-    }
-
     QString label = fault_->layer ? QString("fault: layer %1, ").arg(*fault_->layer) : QString("fault: ");
     label += (fault_->isSlot ? "slot " : "position ") + countText(fault_->position);
-    const int labelWidth = metrics.horizontalAdvance(label);
-    const bool fitsAfter = middle + labelGap + labelWidth <= at.deviceRight;
-    painter.setPen(theme().danger);
-    painter.drawText(fitsAfter ? middle + labelGap : middle - labelGap - labelWidth, metrics.ascent(), label);
-    const double tip = metrics.height() / 2.0 + 4;
-    painter.setRenderHint(QPainter::Antialiasing);
-    painter.setPen(Qt::NoPen);
-    painter.setBrush(theme().danger);
-    painter.drawPolygon(QPolygonF({{middle - 3.5, tip - 7}, {middle + 4.5, tip - 7}, {middle + 0.5, tip}}));
+    paintFlag(painter, middle, 0.5, theme().danger, label);
 }
 
 QString CacheMap::describe(QPoint point) const {
@@ -297,8 +277,8 @@ QString CacheMap::describe(QPoint point) const {
     for (const CacheSpan& span : spansOf(*record_, layer)) {
         if (isOnTrack(point.x()) && xOf(span.range.begin) <= point.x() && point.x() < xOf(span.range.end)) {
             text += QString("\n\nPositions %1 to %2: %3\n%4")
-                        .arg(countText(span.range.begin), countText(span.range.end - 1), nameOf(span.kind),
-                             explanationOf(span.kind));
+                        .arg(countText(span.range.begin), countText(span.range.end - 1), termFor(span.kind).name,
+                             termFor(span.kind).meaning);
         }
     }
     return text;

@@ -2,13 +2,18 @@
 // view, however long the context is.
 #pragma once
 
+#include "common/wording.h"
 #include "inspector/position_view.h"
 #include "state/cache_spans.h"
 
+#include <array>
+
 namespace kvscope {
 
-QString nameOf(SpanKind kind);
-QString explanationOf(SpanKind kind);
+inline constexpr std::array spanKinds = {SpanKind::Reused, SpanKind::Prompt, SpanKind::Generated, SpanKind::LeftWindow,
+                                         SpanKind::Checkpoint};
+
+Term termFor(SpanKind kind);
 void paintSpan(QPainter& painter, const QRectF& area, SpanKind kind);
 
 class CacheMap : public PositionView {
@@ -54,6 +59,7 @@ private:
     void paintRow(QPainter& painter, int index) const;
     void paintWriteHead(QPainter& painter) const;
     void paintFault(QPainter& painter) const;
+    void paintFlag(QPainter& painter, int x, double tipOffset, const QColor& color, const QString& label) const;
     void scrollToFault();
 
     SharedStepRecord record_;

@@ -18,28 +18,21 @@
 namespace kvscope {
 namespace {
 
-QBoxLayout* makeLegend() {
-    return makeRow(nullptr, {.margins = {12, 0, 4, 0}, .spacing = 4});
-}
-
-QLabel* addToLegend(QBoxLayout* legend, Swatch* swatch, const QFont& font, const QString& meaning) {
-    QLabel* name = makeLabel({}, "muted");
-    name->setFont(font);
-    for (QWidget* part : std::initializer_list<QWidget*>{swatch, name}) {
-        part->setToolTip(plainToolTip(meaning));
-        legend->addWidget(part);
-    }
-    legend->addSpacing(8);
-    return name;
-}
-
-QLayout* makeSpanLegend(const QFont& font) {
-    QBoxLayout* legend = makeLegend();
-    for (const SpanKind kind :
-         {SpanKind::Reused, SpanKind::Prompt, SpanKind::Generated, SpanKind::LeftWindow, SpanKind::Checkpoint}) {
+// Gives each kind a swatch and a label.
+template <typename Kinds, typename Paint>
+QLayout* makeLegend(const Kinds& kinds, QSize swatchSize, Paint paint, const QFont& font, const char* nameSuffix) {
+    QBoxLayout* legend = makeRow(nullptr, {.margins = {12, 0, 4, 0}, .spacing = 4});
+    for (const auto kind : kinds) {
         auto* swatch =
-            new Swatch({14, 10}, [kind](QPainter& painter, const QRect& area) { paintSpan(painter, area, kind); });
-        addToLegend(legend, swatch, font, explanationOf(kind))->setText(nameOf(kind));
+            new Swatch(swatchSize, [=](QPainter& painter, const QRect& area) { paint(painter, area, kind); });
+        QLabel* name = makeLabel(termFor(kind).name, "muted");
+        name->setObjectName(name->text() + nameSuffix);
+        name->setFont(font);
+        for (QWidget* part : std::initializer_list<QWidget*>{swatch, name}) {
+            part->setToolTip(plainToolTip(termFor(kind).meaning));
+            legend->addWidget(part);
+        }
+        legend->addSpacing(8);
     }
     legend->addStretch(1);
     return legend;
@@ -69,7 +62,7 @@ QString totalsOf(const std::vector<LayerRecord>& layers) {
 QString describeSlot(const StepRecord& record, const LayerRecord& layer, int position) {
     const auto holds = [position](const PositionRange& held) { return held.begin <= position && position < held.end; };
     if (position < layer.first && std::ranges::none_of(layer.held, holds)) {
-        return nameOf(SpanKind::LeftWindow);
+        return termFor(SpanKind::LeftWindow).name;
     }
     const QString slot = QString("slot %1").arg(position % pageTokens);
     if (const PageMap* map = record.pages.get()) {
@@ -107,8 +100,8 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
 
     const QFont small = scaledFont(font(), 0.88);
     auto* views = new QStackedLayout(this);
-    views->addWidget(withLegend(map_, makeSpanLegend(small)));
-    views->addWidget(withLegend(pages_, makePageLegend(small)));
+    views->addWidget(withLegend(map_, makeLegend(spanKinds, {14, 10}, paintSpan, small, "Span")));
+    views->addWidget(withLegend(pages_, makeLegend(pageUses, {12, 12}, paintPage, small, "Pages")));
     connect(showsPages_, &QPushButton::toggled, this, [this, views, zoom](bool showsPages) {
         zoom->setVisible(!showsPages);
         turnedToPages_ = false;
@@ -125,18 +118,6 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
     });
     map_->setLabels([&selection](int position) { return inspectedLabelAt(selection, position); });
     refresh();
-}
-
-QLayout* CachePanel::makePageLegend(const QFont& font) {
-    QBoxLayout* legend = makeLegend();
-    for (const PageUse use : pageUses) {
-        auto* swatch =
-            new Swatch({12, 12}, [use](QPainter& painter, const QRect& area) { paintPage(painter, area, use); });
-        pageCounts_.push_back(addToLegend(legend, swatch, font, explanationOf(use)));
-        pageCounts_.back()->setObjectName(nameOf(use) + "Pages");
-    }
-    legend->addStretch(1);
-    return legend;
 }
 
 void CachePanel::showLayers() {
@@ -170,10 +151,10 @@ void CachePanel::refresh() {
                     selection_.shownCapture() ? "A capture does not record pages."
                     : wasLetGo                ? letGo
                                               : "As the model reads and writes, the pages of its cache appear here.");
-    for (std::size_t index = 0; index < pageUses.size(); ++index) {
-        const PageUse use = pageUses[index];
-        pageCounts_[index]->setText(pages_->isEmpty() ? nameOf(use)
-                                                      : countText(pages_->countOf(use)) + ' ' + nameOf(use));
+    for (const PageUse use : pageUses) {
+        const QString name = termFor(use).name;
+        findChild<QLabel*>(name + "Pages")
+            ->setText(pages_->isEmpty() ? name : countText(pages_->countOf(use)) + ' ' + name);
     }
     if (!step.record && (step.fault || selection_.shownCapture())) {
         summary_->setText(step.fault ? "no step was recorded before the fault" : "this step was not recorded");
@@ -205,8 +186,7 @@ void CachePanel::followPointer() {
 }
 
 QString CachePanel::describeNorms(int layer, int position) const {
-    const Inspection& inspection = inspection_;
-    const std::map<int, LayerNorms>& norms = inspection.findings().norms;
+    const std::map<int, LayerNorms>& norms = inspection_.findings().norms;
     if (const auto found = norms.find(layer); found != norms.end()) {
         const LayerNorms& lengths = found->second;
         if (const int index = position - lengths.first; index >= 0 && index < std::ssize(lengths.keys)) {
@@ -215,7 +195,7 @@ QString CachePanel::describeNorms(int layer, int position) const {
                 .arg(lengths.values[index], 0, 'g', 4);
         }
     }
-    return inspection.state() == Inspection::State::Computing ? "computing norms…" : "";
+    return inspection_.state() == Inspection::State::Computing ? "computing norms…" : "";
 }
 
 }  // namespace kvscope

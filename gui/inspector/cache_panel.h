@@ -25,7 +25,6 @@ public:
     void showLayers();
 
 private:
-    QLayout* makePageLegend(const QFont& font);
     void followCandidates();
     void refresh();
     void followPointer();
@@ -40,8 +39,7 @@ private:
     QWidget* viewChoice_;
     QPushButton* showsLayers_;
     QPushButton* showsPages_;
-    std::vector<QLabel*> pageCounts_;  // in the order of pageUses
-    bool turnedToPages_ = false;       // the panel turned there by itself, to show the candidates
+    bool turnedToPages_ = false;  // the panel turned there by itself, to show the candidates
 };
 
 }  // namespace kvscope

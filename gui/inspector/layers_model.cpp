@@ -1,7 +1,6 @@
 #include "inspector/layers_model.h"
 
 #include "common/wording.h"
-#include "inspector/logits_model.h"
 
 #include <algorithm>
 #include <array>
@@ -13,20 +12,24 @@ QString layerDifferenceText(double difference) {
     return QString::number(difference, 'g', 2);
 }
 
+constexpr auto layersHeadings = std::to_array<ColumnHeading>({
+    {"Layer", "The logit lens reads each layer’s output as if it were the last layer’s. A tick marks the layers "
+              "that predict the selected token."},
+    {"Likeliest", "The token that the model would write if it ended with this layer.", Qt::AlignLeft},
+    {"Probability", "The probability of that token in this layer’s softmax.", Qt::AlignLeft},
+    {"Rank", "The rank of the selected token among this layer’s predictions; 1 is the likeliest."},
+    {"Residual", "The length of the residual stream after this layer: the vector to which each layer adds."},
+    {"Differs", "By how much the cache differs from a recomputation, relatively: in this layer’s output or in its "
+                "worst slot, whichever is more."},
+});
+
 }  // namespace
 
+LayersModel::LayersModel(QObject* parent) : HeadedTable(layersHeadings, parent) {}
+
 void LayersModel::setFindings(const Findings& findings) {
-    const bool resets = findings.lens.size() != lens_.size();  // which loses the view's place
-    if (resets) {
-        beginResetModel();
-    }
-    lens_ = findings.lens;
     check_ = findings.cacheCheck;
-    if (resets) {
-        endResetModel();
-    } else if (!lens_.empty()) {
-        Q_EMIT dataChanged(index(0, 0), index(rowCount() - 1, ColumnCount - 1));
-    }
+    replaceRows(lens_, findings.lens);
 }
 
 std::optional<int> LayersModel::formingLayer() const {
@@ -39,10 +42,6 @@ std::optional<int> LayersModel::formingLayer() const {
 
 int LayersModel::rowCount(const QModelIndex& parent) const {
     return parent.isValid() ? 0 : static_cast<int>(lens_.size());
-}
-
-int LayersModel::columnCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : ColumnCount;
 }
 
 const LayerDifference* LayersModel::differenceAt(int layer) const {
@@ -100,20 +99,6 @@ QVariant LayersModel::data(const QModelIndex& index, int role) const {
         return index.column() == Probability ? QVariant(layer.prediction.top.front().probability) : QVariant();
     default: return {};
     }
-}
-
-QVariant LayersModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    static constexpr std::array<ColumnHeading, ColumnCount> headings = {{
-        {"Layer", "The logit lens reads each layer’s output as if it were the last layer’s. A tick marks the layers "
-                  "that predict the selected token."},
-        {"Likeliest", "The token that the model would write if it ended with this layer.", Qt::AlignLeft},
-        {"Probability", "The probability of that token in this layer’s softmax.", Qt::AlignLeft},
-        {"Rank", "The rank of the selected token among this layer’s predictions; 1 is the likeliest."},
-        {"Residual", "The length of the residual stream after this layer: the vector to which each layer adds."},
-        {"Differs", "By how much the cache differs from a recomputation, relatively: in this layer’s output or in its "
-                    "worst slot, whichever is more."},
-    }};
-    return headingOf(headings, section, orientation, role);
 }
 
 }  // namespace kvscope

@@ -1,22 +1,21 @@
 // The logit lens and the check of the cache, as a table with a row for each layer.
 #pragma once
 
+#include "inspector/logits_model.h"
 #include "protocol/findings.h"
-
-#include <QAbstractTableModel>
 
 namespace kvscope {
 
-class LayersModel : public QAbstractTableModel {
+class LayersModel : public HeadedTable {
 public:
-    enum Column { Layer, Likeliest, Probability, Rank, Residual, Difference, ColumnCount };
+    enum Column { Layer, Likeliest, Probability, Rank, Residual, Difference };
     enum Role {
         ShareRole = Qt::UserRole,  // the length of a cell's bar, from 0 to 1; null where it has none
         AgreesRole,                // the layer's likeliest token is the selected one
         IsBadRole,                 // it is the first in which the cache differs
     };
 
-    using QAbstractTableModel::QAbstractTableModel;
+    explicit LayersModel(QObject* parent = nullptr);
 
     void setFindings(const Findings& findings);
 
@@ -24,9 +23,7 @@ public:
     std::optional<int> formingLayer() const;
 
     int rowCount(const QModelIndex& parent = {}) const override;
-    int columnCount(const QModelIndex& parent = {}) const override;
     QVariant data(const QModelIndex& index, int role) const override;
-    QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
 
 private:
     QString textOf(int layer, int column) const;

@@ -39,6 +39,16 @@ QString logitText(const ScoredToken& token) {
     return isPenalised(token) ? logit + " → " + QString::number(token.logit - token.verdict->penalty, 'f', 2) : logit;
 }
 
+constexpr auto logitsHeadings = std::to_array<ColumnHeading>({
+    {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
+    {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch.", Qt::AlignLeft},
+    {"Probability", "The model’s own softmax, before any sampler or constraint.", Qt::AlignLeft},
+    {"Sampled", "Its chance of being drawn after the constraint, repeat penalty, temperature, top-k, top-p and "
+                "min-p; or the first of them that cut it."},
+    {"Logit", "The model’s raw score, and after an arrow what the repeat penalty made of it."},
+    {"Id", "The token’s number in the vocabulary."},
+});
+
 }  // namespace
 
 QString probabilityText(float probability) {
@@ -58,6 +68,8 @@ QString blockingOf(const GeneratedToken& token) {
              countText(std::ssize(token.top)));
 }
 
+LogitsModel::LogitsModel(QObject* parent) : HeadedTable(logitsHeadings, parent) {}
+
 void LogitsModel::setToken(const GeneratedToken* token, std::optional<int> rank) {
     std::vector<Row> rows;
     isForced_ = token != nullptr && token->isForced;
@@ -72,15 +84,7 @@ void LogitsModel::setToken(const GeneratedToken* token, std::optional<int> rank)
                             .isChosen = true});
         }
     }
-    // A reset has the view lay itself out and paint its header again.
-    if (rows.size() != rows_.size()) {
-        beginResetModel();
-        rows_ = std::move(rows);
-        endResetModel();
-    } else if (!rows.empty()) {
-        rows_ = std::move(rows);
-        Q_EMIT dataChanged(index(0, 0), index(rowCount() - 1, ColumnCount - 1));
-    }
+    replaceRows(rows_, std::move(rows));
 }
 
 bool LogitsModel::hasPenalties() const {
@@ -94,10 +98,6 @@ int LogitsModel::chosenRow() const {
 
 int LogitsModel::rowCount(const QModelIndex& parent) const {
     return parent.isValid() ? 0 : static_cast<int>(rows_.size());
-}
-
-int LogitsModel::columnCount(const QModelIndex& parent) const {
-    return parent.isValid() ? 0 : ColumnCount;
 }
 
 QString LogitsModel::textOf(const Row& row, int column) {
@@ -149,29 +149,20 @@ QVariant LogitsModel::data(const QModelIndex& index, int role) const {
     }
 }
 
-QVariant headingOf(std::span<const ColumnHeading> headings, int section, Qt::Orientation orientation, int role) {
-    if (orientation != Qt::Horizontal || section < 0 || section >= std::ssize(headings)) {
+int HeadedTable::columnCount(const QModelIndex& parent) const {
+    return parent.isValid() ? 0 : static_cast<int>(headings_.size());
+}
+
+QVariant HeadedTable::headerData(int section, Qt::Orientation orientation, int role) const {
+    if (orientation != Qt::Horizontal || section < 0 || section >= std::ssize(headings_)) {
         return {};
     }
     switch (role) {
-    case Qt::DisplayRole: return QString(headings[section].name);
-    case Qt::ToolTipRole: return plainToolTip(headings[section].meaning);
-    case Qt::TextAlignmentRole: return static_cast<int>(Qt::AlignVCenter | headings[section].side);
+    case Qt::DisplayRole: return QString(headings_[section].name);
+    case Qt::ToolTipRole: return plainToolTip(headings_[section].meaning);
+    case Qt::TextAlignmentRole: return static_cast<int>(Qt::AlignVCenter | headings_[section].side);
     default: return {};
     }
-}
-
-QVariant LogitsModel::headerData(int section, Qt::Orientation orientation, int role) const {
-    static constexpr std::array<ColumnHeading, ColumnCount> headings = {{
-        {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
-        {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch.", Qt::AlignLeft},
-        {"Probability", "The model’s own softmax, before any sampler or constraint.", Qt::AlignLeft},
-        {"Sampled", "Its chance of being drawn after the constraint, repeat penalty, temperature, top-k, top-p and "
-                    "min-p; or the first of them that cut it."},
-        {"Logit", "The model’s raw score, and after an arrow what the repeat penalty made of it."},
-        {"Id", "The token’s number in the vocabulary."},
-    }};
-    return headingOf(headings, section, orientation, role);
 }
 
 }  // namespace kvscope

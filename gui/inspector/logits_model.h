@@ -21,12 +21,36 @@ struct ColumnHeading {
     Qt::AlignmentFlag side = Qt::AlignRight;  // for the column's cells too
 };
 
-// Answers headerData for a table with these columns.
-QVariant headingOf(std::span<const ColumnHeading> headings, int section, Qt::Orientation orientation, int role);
-
-class LogitsModel : public QAbstractTableModel {
+// What the tables of the logits and of the layers have in common.
+class HeadedTable : public QAbstractTableModel {
 public:
-    enum Column { Rank, Token, Probability, Sampled, Logit, Id, ColumnCount };
+    int columnCount(const QModelIndex& parent = {}) const override;
+    QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+
+protected:
+    HeadedTable(std::span<const ColumnHeading> headings, QObject* parent)
+        : QAbstractTableModel(parent), headings_(headings) {}
+
+    // A reset loses the view's place and repaints its header, so it comes only with another number of rows.
+    template <typename Row>
+    void replaceRows(std::vector<Row>& rows, std::vector<Row> replacement) {
+        if (rows.size() != replacement.size()) {
+            beginResetModel();
+            rows = std::move(replacement);
+            endResetModel();
+        } else if (!rows.empty()) {
+            rows = std::move(replacement);
+            Q_EMIT dataChanged(index(0, 0), index(rowCount() - 1, columnCount() - 1));
+        }
+    }
+
+private:
+    std::span<const ColumnHeading> headings_;
+};
+
+class LogitsModel : public HeadedTable {
+public:
+    enum Column { Rank, Token, Probability, Sampled, Logit, Id };
     enum Role {
         ShareRole = Qt::UserRole,  // the probability as a number
         ChosenRole,                // whether the row was sampled
@@ -34,7 +58,7 @@ public:
         CutRole,                   // whether it or a sampler did
     };
 
-    using QAbstractTableModel::QAbstractTableModel;
+    explicit LogitsModel(QObject* parent = nullptr);
 
     // Null empties the table. `rank` is the chosen token's, from 1, if that is known beyond the top.
     void setToken(const GeneratedToken* token, std::optional<int> rank = {});
@@ -43,9 +67,7 @@ public:
     bool hasPenalties() const;
 
     int rowCount(const QModelIndex& parent = {}) const override;
-    int columnCount(const QModelIndex& parent = {}) const override;
     QVariant data(const QModelIndex& index, int role) const override;
-    QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
 
     // -1 when the table is empty.
     int chosenRow() const;

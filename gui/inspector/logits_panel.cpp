@@ -247,15 +247,14 @@ void LogitsPanel::refresh() {
 }
 
 void LogitsPanel::showPrediction() {
-    const Inspection& inspection = inspection_;
-    const std::optional<Prediction>& prediction = inspection.findings().prediction;
+    const std::optional<Prediction>& prediction = inspection_.findings().prediction;
     if (!prediction || !prediction->actual) {
-        showPlaceholder(inspection.reason());
+        showPlaceholder(inspection_.reason());
         return;
     }
     const GeneratedToken token{.chosen = *prediction->actual, .entropy = prediction->entropy, .top = prediction->top};
     showToken(&token, prediction->rank);
-    summarise(inspection.position() + 1, token, QString("rank %1 for").arg(countText(prediction->rank)));
+    summarise(inspection_.position() + 1, token, QString("rank %1 for").arg(countText(prediction->rank)));
 }
 
 void LogitsPanel::showPlaceholder(const QString& text) {

@@ -1,7 +1,6 @@
 #include "inspector/page_view.h"
 
 #include "cache_layout.h"
-#include "common/wording.h"
 #include "widgets/widgets.h"
 
 #include <QMouseEvent>
@@ -35,24 +34,15 @@ QString holdingOf(const std::vector<int>* pages) {
 
 }  // namespace
 
-QString nameOf(PageUse use) {
+Term termFor(PageUse use) {
     switch (use) {
-    case PageUse::Shared: return "shared";
-    case PageUse::Own: return "private";
-    case PageUse::Cached: return "cached";
-    case PageUse::Free: return "free";
+    case PageUse::Shared: return {"shared", "Several answers read it. It was computed once, and is stored once."};
+    case PageUse::Own: return {"private", "One answer alone uses it."};
+    case PageUse::Cached:
+        return {"cached", "No answer uses it. It waits for a prompt that begins the same, and can be evicted."};
+    case PageUse::Free: break;
     }
-    return {};
-}
-
-QString explanationOf(PageUse use) {
-    switch (use) {
-    case PageUse::Shared: return "Several answers read it. It was computed once, and is stored once.";
-    case PageUse::Own: return "One answer alone uses it.";
-    case PageUse::Cached: return "No answer uses it. It waits for a prompt that begins the same, and can be evicted.";
-    case PageUse::Free: return "It holds nothing, and is ready for use.";
-    }
-    return {};
+    return {"free", "It holds nothing, and is ready for use."};
 }
 
 void paintPage(QPainter& painter, const QRect& area, PageUse use) {
@@ -285,7 +275,7 @@ QString PageView::describe(QPoint point) const {
     }
     const PageUse use = map_->groups[line->group].pages[page];
     const QString usedBy = users.size() > mostNamedHolders ? countText(users.size(), "answer") : users.join(", ");
-    return positions + QString("Page %1: %2\n%3").arg(countText(page), nameOf(use), explanationOf(use)) +
+    return positions + QString("Page %1: %2\n%3").arg(countText(page), termFor(use).name, termFor(use).meaning) +
            (users.isEmpty() ? "" : "\nUsed by: " + usedBy);
 }
 

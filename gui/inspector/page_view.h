@@ -2,6 +2,7 @@
 // Painting visits only the lines in view, and at most one page for each pixel.
 #pragma once
 
+#include "common/wording.h"
 #include "protocol/step_record.h"
 
 #include <QAbstractScrollArea>
@@ -13,8 +14,7 @@ namespace kvscope {
 // In the legend's order.
 inline constexpr std::array pageUses = {PageUse::Shared, PageUse::Own, PageUse::Cached, PageUse::Free};
 
-QString nameOf(PageUse use);
-QString explanationOf(PageUse use);
+Term termFor(PageUse use);
 
 // Each use has a shape as well as a colour.
 void paintPage(QPainter& painter, const QRect& area, PageUse use);

@@ -17,43 +17,30 @@ constexpr int timelineMargin = 12;
 constexpr int laneGap = 4;
 constexpr int laneCap = 2;
 
-QString measureName(StepMeasure measure) {
-    switch (measure) {
-    case StepMeasure::Latency: return "Latency";
-    case StepMeasure::Entropy: return "Entropy";
-    case StepMeasure::CacheBytes: return "Cache";
-    }
-    return {};
-}
-
-QString measureMeaning(StepMeasure measure) {
-    switch (measure) {
-    case StepMeasure::Latency:
-        return "The time of the step that chose the token, on a logarithmic scale. An answer’s first step also reads "
-               "the end of its prompt.";
-    case StepMeasure::Entropy:
-        return "How unsure the model was: 0 for one certain token, and about 2.3 nats for ten that are equally likely.";
-    case StepMeasure::CacheBytes: return "The memory that all layers held for this answer’s keys and values.";
-    }
-    return {};
+Term termFor(StepMeasure measure) {
+    // In the order of StepMeasure.
+    static constexpr auto terms = std::to_array<Term>({
+        {"Latency",
+         "The time of the step that chose the token, on a logarithmic scale. An answer’s first step also reads "
+         "the end of its prompt."},
+        {"Entropy",
+         "How unsure the model was: 0 for one certain token, and about 2.3 nats for ten that are equally likely."},
+        {"Cache", "The memory that all layers held for this answer’s keys and values."},
+    });
+    return terms.at(static_cast<std::size_t>(measure));
 }
 
 QString measureText(StepMeasure measure, float value) {
     if (!std::isfinite(value)) {
         return "unknown";
     }
-    switch (measure) {
-    case StepMeasure::Latency:
-        return value >= 1 ? QString::number(value, 'f', 2) + " s"
-                          : QString::number(value * 1e3, 'f',
-                                            value < 0.01F  ? 2
-                                            : value < 0.1F ? 1
-                                                           : 0) +
-                                " ms";
-    case StepMeasure::Entropy: return QString::number(value, 'f', 2) + " nats";
-    case StepMeasure::CacheBytes: return bytesText(static_cast<std::uint64_t>(std::min(value, 1e18F)));
+    if (measure == StepMeasure::CacheBytes) {
+        return bytesText(static_cast<std::uint64_t>(std::min(value, 1e18F)));
     }
-    return {};
+    if (measure == StepMeasure::Entropy || value >= 1) {
+        return QString::number(value, 'f', 2) + (measure == StepMeasure::Entropy ? " nats" : " s");
+    }
+    return QString::number(value * 1e3, 'f', value < 0.01F ? 2 : value < 0.1F ? 1 : 0) + " ms";
 }
 
 QColor measureColor(StepMeasure measure) {
@@ -196,7 +183,7 @@ void TimelinePlot::paintLane(QPainter& painter, const Lane& lane) const {
         texts_.draw(painter, QRectF(x, top, 0, line), Qt::AlignLeft, text);
     };
     const float value = series_.extremesOf(lane.measure, shownPoint(), shownPoint() + 1).highest;
-    write(timelineMargin, area.center().y() - line, theme().muted, measureName(lane.measure));
+    write(timelineMargin, area.center().y() - line, theme().muted, termFor(lane.measure).name);
     write(timelineMargin, area.center().y(), theme().text, measureText(lane.measure, value));
     if (!lane.scale.isEmpty()) {
         const int x = area.right() + 2 * laneGap;
@@ -231,9 +218,7 @@ void TimelinePlot::paintAxis(QPainter& painter) const {
 }
 
 void TimelinePlot::choose(int point) {
-    if (series_.size() > 0) {
-        Q_EMIT pointChosen(std::clamp(point, 0, series_.size() - 1));
-    }
+    Q_EMIT pointChosen(std::clamp(point, 0, series_.size() - 1));
 }
 
 void TimelinePlot::mousePressEvent(QMouseEvent* event) {
@@ -277,7 +262,7 @@ QString TimelinePlot::describe(QPoint place) const {
             continue;
         }
         if (place.x() < area.left() || place.x() >= xOf(series_.size())) {
-            return measureMeaning(measure);
+            return termFor(measure).meaning;
         }
         const PositionRange points = pointsAt(place.x());
         const Extremes values = series_.extremesOf(measure, points.begin, points.end);
@@ -287,7 +272,7 @@ QString TimelinePlot::describe(QPoint place) const {
                 ? highest
                 : QString("%1 to %2, over %3")
                       .arg(measureText(measure, values.lowest), highest, countText(points.end - points.begin, "token"));
-        return measureName(measure) + ": " + reading + '\n' + measureMeaning(measure);
+        return QString(termFor(measure).name) + ": " + reading + '\n' + termFor(measure).meaning;
     }
     return {};
 }
