@@ -122,7 +122,8 @@ void MainWindow::addPanels() {
 
     auto* conversations = new ConversationsPanel(history_);
     docks_.add("&Conversations", "Ctrl+Shift+H", Place::Left, conversations);
-    connect(conversations, &ConversationsPanel::started, chat_, qOverload<>(&QWidget::setFocus));
+    connect(conversations, &ConversationsPanel::newChatRequested, this,
+            [this] { findChild<QAction*>("startChat")->trigger(); });
 
     docks_.add("&Settings", "Ctrl+,", Place::Left, new SettingsPanel(state_.model, state_.settings));
 }
@@ -147,7 +148,8 @@ void MainWindow::addChatCommands() {
         [this] { return state_.chat.canRegenerate(); });
     menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R", [this] { chat_->toggleRawView(); });
     menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->toggleTint(); });
-    menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc", [this] { backOut(); });
+    menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc",
+               [this] { state_.stream.isRunning() ? state_.stream.stop() : state_.selection.closeRecording(); });
 }
 
 void MainWindow::addInspectCommands() {
@@ -161,23 +163,23 @@ void MainWindow::addInspectCommands() {
 }
 
 void MainWindow::addFileCommands() {
-    menus_.addSeparator(Menu::File);
+    menus_[Menu::File]->addSeparator();
     menus_.add(Menu::File, "openCaptureFile", "&Open a capture…", "",
                [this] { chooseCaptureToOpen(state_.captureFiles, this); });
     menus_.add(
         Menu::File, "saveAnswerCapture", "&Save this answer’s capture…", "Ctrl+Shift+S",
         [this] { chooseWhereToSave(state_.captureFiles, state_.selection.captureInView(), this); },
         [this] { return state_.selection.captureInView() != nullptr; });
-    menus_.addSeparator(Menu::File);
+    menus_[Menu::File]->addSeparator();
     menus_.add(Menu::File, "quit", "&Quit", "Ctrl+Q", [this] { close(); });
 }
 
 void MainWindow::addViewCommands() {
-    menus_.addSeparator(Menu::View);
+    menus_[Menu::View]->addSeparator();
     menus_.add(Menu::View, "nextPanel", "&Next panel", "F6", [this] { docks_.moveFocus(1); });
     menus_.add(Menu::View, "previousPanel", "&Previous panel", "Shift+F6", [this] { docks_.moveFocus(-1); });
     menus_.add(Menu::View, "resetLayout", "&Reset layout", "", [this] { docks_.reset(); });
-    menus_.addSeparator(Menu::View);
+    menus_[Menu::View]->addSeparator();
     menus_.add(Menu::View, "fullScreen", "F&ull screen", "F11",
                [this] { setWindowState(windowState() ^ Qt::WindowFullScreen); });
 
@@ -231,7 +233,7 @@ void MainWindow::addHelpCommands() {
     connect(chat_, &ChatPanel::tourRequested, tour, &Tour::start);
     menus_.add(Menu::Help, "startTour", "Take the &tour", "", [tour] { tour->start(); });
     menus_.add(Menu::Help, "listShortcuts", "&Keyboard shortcuts", "F1", [this] { showShortcuts(*this); });
-    menus_.addSeparator(Menu::Help);
+    menus_[Menu::Help]->addSeparator();
     menus_.add(Menu::Help, "showAbout", "&About KVScope", "", [this] { showAbout(*this); });
 }
 
@@ -261,14 +263,6 @@ void MainWindow::addTools() {
     lab->setMenu(findChild<QMenu*>("labMenu"));
     bar->addWidget(lab);
     bar->addWidget(makeTokenStepper(state_.model, state_.selection));
-}
-
-void MainWindow::backOut() {
-    if (state_.stream.isRunning()) {
-        state_.stream.stop();
-    } else {
-        state_.selection.closeRecording();
-    }
 }
 
 void MainWindow::restart() {

@@ -54,7 +54,6 @@ private:
     void addHelpCommands();
     void addTools();
 
-    void backOut();
     void restart();
 
     WindowState state_;

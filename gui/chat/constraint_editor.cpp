@@ -4,6 +4,7 @@
 #include "files.h"
 #include "state/answer_settings.h"
 #include "state/selection.h"
+#include "utf8.h"
 #include "widgets/widgets.h"
 
 #include <QEvent>
@@ -61,7 +62,7 @@ constexpr std::array examples = {
 // Converts a byte offset into the editor's position of that character, which counts UTF-16 units.
 int positionOf(const std::string& text, std::size_t byte) {
     byte = std::min(byte, text.size());
-    while (byte > 0 && byte < text.size() && (static_cast<unsigned char>(text[byte]) & 0xc0) == 0x80) {
+    while (byte > 0 && byte < text.size() && continuesCharacter(text[byte])) {
         --byte;
     }
     return static_cast<int>(QString::fromUtf8(text.data(), static_cast<qsizetype>(byte)).size());

@@ -1,5 +1,7 @@
 #include "chat/false_markup.h"
 
+#include "utf8.h"
+
 #include <algorithm>
 
 namespace kvscope {
@@ -197,7 +199,6 @@ private:
             return false;
         }
         // Chinese and Japanese have no spaces. Their characters take three bytes, as do dashes and curly quotes.
-        const auto continuesCharacter = [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; };
         if (continuesCharacter(before)) {
             return length > 1 || continuesCharacter(at(offset - 2));
         }

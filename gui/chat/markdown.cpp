@@ -262,14 +262,6 @@ private:
         }
     }
 
-    // Both halves of a surrogate pair get the offset of its first byte.
-    static int utf8Length(QChar unit) {
-        if (unit.isSurrogate()) {
-            return unit.isLowSurrogate() ? 4 : 0;
-        }
-        return 1 + (unit.unicode() >= 0x80 ? 1 : 0) + (unit.unicode() >= 0x800 ? 1 : 0);
-    }
-
     std::string_view source_;
     std::string masked_;
     int lastOffset_ = 0;  // of the text that was last appended
@@ -330,6 +322,13 @@ std::vector<Passage> literalPassages(const QString& text, Passage::Kind kind) {
                             .sources = std::vector<int>(line.size(), Passage::noSource)});
     }
     return passages;
+}
+
+int utf8Length(QChar unit) {
+    if (unit.isSurrogate()) {
+        return unit.isLowSurrogate() ? 4 : 0;
+    }
+    return unit.unicode() < 0x80 ? 1 : unit.unicode() < 0x800 ? 2 : 3;
 }
 
 }  // namespace kvscope

@@ -29,16 +29,8 @@ struct StyledRun {
 
 // Text up to a line break, or one cell of a table. It may wrap when it is drawn.
 struct Passage {
-    enum class Kind {
-        Text,
-        Heading,
-        Code,
-        Cell,
-        Rule,
-        Notice,
-        Fault,
-        Fold
-    };  // the last three are ours, never Markdown's
+    // The last three kinds are the chat's own, and never come from Markdown.
+    enum class Kind { Text, Heading, Code, Cell, Rule, Notice, Fault, Fold };
     static constexpr int noSource = -1;
 
     Kind kind = Kind::Text;
@@ -56,6 +48,7 @@ struct Passage {
     std::vector<StyledRun> runs;
     std::vector<int> sources;  // for each UTF-16 unit of `text`, its offset in the source's bytes
 
+    bool isOurOwn() const { return kind == Kind::Notice || kind == Kind::Fault || kind == Kind::Fold; }
     bool operator==(const Passage&) const = default;
 };
 
@@ -64,5 +57,8 @@ std::vector<Passage> parseMarkdown(std::string_view source);
 
 // One passage a line, with no markup read.
 std::vector<Passage> literalPassages(const QString& text, Passage::Kind kind = Passage::Kind::Text);
+
+// A surrogate pair counts in its second half, so that both halves get the offset of its first byte.
+int utf8Length(QChar unit);
 
 }  // namespace kvscope

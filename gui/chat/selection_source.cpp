@@ -2,6 +2,7 @@
 
 #include "chat/conversation.h"
 #include "chat/turn_passages.h"
+#include "utf8.h"
 
 #include <QStringList>
 
@@ -58,15 +59,11 @@ private:
     }
 
     std::size_t after(const ShownByte& character) const {
-        std::size_t byte = character.byte + 1;
-        if (const std::size_t last = text_.find_first_not_of(entityCharacters, byte);
+        if (const std::size_t last = text_.find_first_not_of(entityCharacters, character.byte + 1);
             text_[character.byte] == '&' && last < text_.size() && text_[last] == ';') {
             return last + 1;
         }
-        while (byte < text_.size() && (static_cast<unsigned char>(text_[byte]) & 0xC0) == 0x80) {
-            ++byte;
-        }
-        return byte;
+        return nextCharacter(text_, character.byte);
     }
 
     // What is hidden between two characters goes with the one whose style it makes. Between two lines, each keeps its
@@ -124,11 +121,6 @@ QString shownTextOf(std::span<const Passage> passages, int first, int end, TextP
     return lines.join('\n');
 }
 
-bool isOurOwnText(const Passage& passage) {
-    using enum Passage::Kind;
-    return passage.kind == Notice || passage.kind == Fault || passage.kind == Fold;
-}
-
 bool isWithinOneCodeBlock(std::span<const Passage> passages, TextPosition begin, TextPosition end) {
     return end.passage < std::ssize(passages) && passages[begin.passage].kind == Passage::Kind::Code &&
            std::ranges::none_of(passages.subspan(begin.passage + 1, end.passage - begin.passage), &Passage::opensBlock);
@@ -149,11 +141,11 @@ QString sourceOfSelection(const Turn& turn, bool isUnfolded, TextPosition begin,
         do {
             ++next;
         } while (next < count && passages[next].inThought == passage.inThought &&
-                 (isOurOwnText(passage) ? !passages[next].opensBlock : !isOurOwnText(passages[next])));
+                 (passage.isOurOwn() ? !passages[next].opensBlock : !passages[next].isOurOwn()));
         if (next <= begin.passage || first > end.passage || passage.kind == Passage::Kind::Fold) {
             continue;
         }
-        if (isOurOwnText(passage)) {
+        if (passage.isOurOwn()) {
             parts << shownTextOf(passages, first, next, begin, end);
         } else {
             const int firstByte = !thought ? 0 : passage.inThought ? thought->begin : thought->reply;

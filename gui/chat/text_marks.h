@@ -40,8 +40,8 @@ struct MarginMark {
 
 void paintMark(QPainter& painter, const QRectF& area, MarkLayer::Shape shape, const QColor& color);
 
-// Dashes for text that has left the window, and a solid line for text that was dropped. The dashes are counted from y =
-// 0.
+// Draws dashes for text that has left the window, and a solid line for text that was dropped. The dashes are counted
+// from y = 0.
 void paintMarginBar(QPainter& painter, const QRectF& area, MarginMark::Kind kind);
 QColor colorOf(MarginMark::Kind kind);
 

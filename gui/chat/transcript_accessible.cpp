@@ -180,11 +180,4 @@ void announceTurn(TranscriptView& view, int turn, QAccessible::Event event) {
     }
 }
 
-void announceTurnsChanged(TranscriptView& view) {
-    if (QAccessible::isActive()) {
-        QAccessibleEvent news(&view, QAccessible::ObjectReorder);
-        QAccessible::updateAccessibility(&news);
-    }
-}
-
 }  // namespace kvscope

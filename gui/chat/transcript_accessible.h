@@ -10,8 +10,7 @@ class TranscriptView;
 // Calling it again does no harm.
 void makeTranscriptsAccessible();
 
-// These cost nothing unless a screen reader is listening.
+// This costs nothing unless a screen reader is listening. A `turn` of -1 stands for the whole list.
 void announceTurn(TranscriptView& view, int turn, QAccessible::Event event);
-void announceTurnsChanged(TranscriptView& view);
 
 }  // namespace kvscope

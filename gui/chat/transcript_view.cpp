@@ -50,7 +50,7 @@ TranscriptView::TranscriptView(const ConversationModel& conversation, std::optio
     connect(&conversation, &ConversationModel::rowsInserted, this, [this] {
         following_ = true;
         refreshFrom(rows_.size());
-        announceTurnsChanged(*this);
+        announceTurn(*this, -1, QAccessible::ObjectReorder);
     });
     connect(&conversation, &ConversationModel::rowsRemoved, this, [this] { removeFrom(turnCount()); });
     connect(&conversation, &ConversationModel::modelReset, this, [this] {
@@ -138,7 +138,7 @@ void TranscriptView::removeFrom(int firstTurn) {
     forgetPointer();
     rows_.truncate(firstTurn);
     refreshFrom(rows_.size());
-    announceTurnsChanged(*this);
+    announceTurn(*this, -1, QAccessible::ObjectReorder);
     if (losesEditor && editor_->text() != textBeforeEdit_) {
         Q_EMIT editOrphaned(editor_->text());
     }
@@ -247,10 +247,6 @@ QRect TranscriptView::buttonRect(int turn, TurnCommand command) const {
     const std::vector<TurnButton>& buttons = rows_.layout(turn).buttons();
     const auto button = std::ranges::find(buttons, command, &TurnButton::command);
     return button == buttons.end() ? QRect() : button->area.translated(originOf(turn)).toRect();
-}
-
-void TranscriptView::showToken(std::optional<TokenRef> token) {
-    showText(token ? std::optional(spanOf(*token)) : std::nullopt);
 }
 
 void TranscriptView::showText(std::optional<TurnSpan> token) {

@@ -38,9 +38,9 @@ public:
     int turnCount() const { return static_cast<int>(turns().size()); }
     int laidOutTurns() const { return rows_.laidOutCount(); }
 
-    // Each highlights the token and brings it into view, out of a folded thought if need be.
-    void showToken(std::optional<TokenRef> token);
+    // Highlights the token and brings it into view, out of a folded thought if need be.
     void showText(std::optional<TurnSpan> token);
+    TurnSpan spanOf(TokenRef token) const;
 
     // Marks the text that met a fault, and keeps it in view.
     void showFault(std::optional<TurnSpan> span);
@@ -125,7 +125,6 @@ private:
     void holdInPlace(int turn, int y);
     int columnWidth() const;
     QPointF originOf(int turn) const;
-    TurnSpan spanOf(TokenRef token) const;
     std::optional<TextMark> markOf(TurnSpan span) const;
     void setUnfolded(int turn, bool isUnfolded);
     void reveal(TurnSpan span, int margin);

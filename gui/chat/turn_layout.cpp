@@ -26,8 +26,7 @@ QFont fontOf(const Passage& passage, const QFont& base) {
     if (passage.kind == Passage::Kind::Heading) {
         return boldFont(scaledFont(base, std::max(1.0, 1.45 - 0.13 * passage.headingLevel)));
     }
-    if (passage.kind == Passage::Kind::Notice || passage.kind == Passage::Kind::Fault ||
-        passage.kind == Passage::Kind::Fold) {
+    if (passage.isOurOwn()) {
         return scaledFont(base, 0.92);
     }
     return passage.kind == Passage::Kind::Code ? codeFont(base) : base;

@@ -12,13 +12,8 @@ std::vector<Passage> sourcedLines(const std::string& text, Passage::Kind kind) {
     int byte = 0;
     for (Passage& line : lines) {
         for (qsizetype offset = 0; offset < line.text.size(); ++offset) {
-            const QChar unit = line.text[offset];
             line.sources[offset] = byte;
-            if (unit.isSurrogate()) {
-                byte += unit.isLowSurrogate() ? 4 : 0;
-            } else {
-                byte += unit.unicode() < 0x80 ? 1 : unit.unicode() < 0x800 ? 2 : 3;
-            }
+            byte += utf8Length(line.text[offset]);
         }
         ++byte;
     }

@@ -133,13 +133,15 @@ QWidget* FaultsPanel::makeReportPage() {
         }
     });
 
-    QPushButton* copy = makeCopyButton("copyReport", includesPrivate_,
-                                       [this](PrivateText choice) { return bugReportOf(*chosen().capture, choice); });
+    QPushButton* copy = makeCopyButton("copyReport", includesPrivate_, [this](PrivateText choice) {
+        return bugReportOf(*faults_.at(row_).capture, choice);
+    });
     QPushButton* save = makeButton("saveCapture", "Save capture…");
-    connect(save, &QPushButton::clicked, this, [this] { chooseWhereToSave(captureFiles_, chosen().capture, this); });
+    connect(save, &QPushButton::clicked, this,
+            [this] { chooseWhereToSave(captureFiles_, faults_.at(row_).capture, this); });
     QPushButton* open = makeButton("openCapture", "Open capture");
     open->setToolTip("Show this fault’s recording, token by token, in place of the chat");
-    connect(open, &QPushButton::clicked, this, [this] { selection_.showRecording(chosen().capture); });
+    connect(open, &QPushButton::clicked, this, [this] { selection_.showRecording(faults_.at(row_).capture); });
     openButton_ = open;
     includesPrivate_->setMinimumWidth(60);  // the dock must fit beside the others on a small screen
 
@@ -148,10 +150,6 @@ QWidget* FaultsPanel::makeReportPage() {
     auto* page = new QWidget;
     makeColumn(page, {.margins = {8, 2, 10, 8}, .spacing = 8}, {makeRow(nullptr, {}, {list_, report_}), buttons});
     return page;
-}
-
-const ListedFault& FaultsPanel::chosen() const {
-    return faults_.at(row_);
 }
 
 void FaultsPanel::showFault(int row) {
@@ -166,7 +164,7 @@ void FaultsPanel::showFault(int row) {
 
 void FaultsPanel::showReport() {
     constexpr int longestExplanation = 4000;
-    const ListedFault& listed = chosen();
+    const ListedFault& listed = faults_.at(row_);
     const Capture& capture = *listed.capture;
     const Fault& fault = *capture.fault;
     const bool isRecordingShown = selection_.shownCapture() == listed.capture;

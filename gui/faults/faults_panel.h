@@ -15,7 +15,6 @@ class CaptureFiles;
 class FaultList;
 class Selection;
 struct CrashReport;
-struct ListedFault;
 
 class FaultsPanel : public QStackedWidget {
 public:
@@ -26,7 +25,6 @@ public:
 private:
     QWidget* makeEmptyState();
     QWidget* makeReportPage();
-    const ListedFault& chosen() const;
     void showFault(int row);
     void showReport();
 

@@ -101,10 +101,7 @@ ConversationsPanel::ConversationsPanel(History& history)
         refresh();
     });
     QToolButton* start = makeIconButton("newConversation", Glyph::Plus, "New conversation");
-    connect(start, &QToolButton::clicked, this, [this] {
-        history_.startNew();
-        Q_EMIT started();
-    });
+    connect(start, &QToolButton::clicked, this, &ConversationsPanel::newChatRequested);
     QToolButton* more = makeIconButton("conversationMenu", Glyph::More, "Rename, export or delete");
     more->setPopupMode(QToolButton::InstantPopup);
     more->setMenu(menu_);

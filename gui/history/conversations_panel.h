@@ -27,7 +27,7 @@ public:
     QSize sizeHint() const override;
 
 Q_SIGNALS:
-    void started();  // a new conversation, for which the message box wants the focus
+    void newChatRequested();
 
 protected:
     bool eventFilter(QObject* watched, QEvent* event) override;

@@ -244,10 +244,6 @@ void History::endSession() {
     Q_EMIT left();
 }
 
-void History::startNew() {
-    chat_.newChat();
-}
-
 void History::open(const QString& name) {
     if (name == openName_) {
         ++newestSession_;
@@ -320,7 +316,7 @@ void History::remove(const QString& name) {
         return [this] { Q_EMIT lastDeletedChanged(); };  // even if it has the title of the one before
     };
     if (name == openName_) {
-        startNew();
+        chat_.newChat();
     }
     ++newestSession_;  // this drops the conversation if it is being opened
     run(std::move(removal));

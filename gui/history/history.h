@@ -40,7 +40,6 @@ public:
 
     // An answer under way stops, and keeps its text.
     void open(const QString& name);
-    void startNew();
 
     // Opens the last conversation, unless the user has begun another or opened a recording while it was being read.
     void reopenLast();

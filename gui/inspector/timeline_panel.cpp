@@ -11,6 +11,7 @@
 #include "widgets/widgets.h"
 
 #include <QLabel>
+#include <QMenu>
 #include <QPushButton>
 #include <QToolButton>
 
@@ -83,7 +84,7 @@ void TimelinePanel::addCommands(const Menus& menus) {
     menus.add(
         Menu::Inspect, "exportCsv", "&Export the steps as CSV…", "", [this] { chooseExportFile(); },
         [this] { return canExport(); });
-    menus.addSeparator(Menu::Inspect);
+    menus[Menu::Inspect]->addSeparator();
 }
 
 // The conversation may be in the middle of a change, so the refresh waits for its end.

@@ -5,6 +5,7 @@
 
 #include <QElapsedTimer>
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -55,12 +56,9 @@ std::vector<ModelDownload> Downloads::all() const {
 }
 
 Downloads::Transfer* Downloads::transferOf(const std::string& source) const {
-    for (const auto& transfer : transfers_) {
-        if (transfer->download.model.source == source) {
-            return transfer.get();
-        }
-    }
-    return nullptr;
+    const auto found =
+        std::ranges::find_if(transfers_, [&](const auto& one) { return one->download.model.source == source; });
+    return found != transfers_.end() ? found->get() : nullptr;
 }
 
 const ModelDownload* Downloads::find(const std::string& source) const {

@@ -145,10 +145,6 @@ void LibraryDialog::connectBrowser() {
     connect(problemToken_, &QPushButton::clicked, this, [this] { turnTo(LibraryPage::Token); });
 }
 
-void LibraryDialog::bringUp() {
-    showPage(page_);
-}
-
 void LibraryDialog::showPage(LibraryPage page) {
     library_.refresh();
     show();

@@ -26,7 +26,7 @@ public:
     LibraryDialog(ModelState& modelState, Library& library, QWidget* parent);
 
     // Shows the library on the page where it was left.
-    void bringUp();
+    void bringUp() { showPage(page_); }
     void showPage(LibraryPage page);
 
     // Until the library is closed, the model that is loaded from it gets this adapter.

@@ -8,6 +8,7 @@
 
 #include <QLabel>
 #include <QLineEdit>
+#include <QMenu>
 #include <QPushButton>
 
 namespace kvscope {
@@ -75,12 +76,12 @@ void ModelChooser::addCommands(const Menus& menus) {
               [this] { libraryDialog().showPage(LibraryPage::Hub); });
     menus.add(Menu::Model, "chooseFolder", "&Open a folder…", "Ctrl+O", [this] { chooseFolder(); });
     menus.add(Menu::Model, "chooseFile", "Open a &GGUF file…", "Ctrl+G", [this] { chooseFile(); });
-    menus.addSeparator(Menu::Model);
+    menus[Menu::Model]->addSeparator();
     menus.add(Menu::Model, "chooseAdapter", "Choose an &adapter…", "", [this] { chooseAdapter(); });
     menus.add(
         Menu::Model, "removeAdapter", "&Remove the adapter", "", [this] { model_.removeAdapter(); },
         [this] { return model_.adapter() && !model_.isLoading(); });
-    menus.addSeparator(Menu::Model);
+    menus[Menu::Model]->addSeparator();
     menus.add(
         Menu::Model, "unload", "&Unload the model", "", [this] { model_.unload(); },
         [this] { return model_.summary().has_value(); });

@@ -27,56 +27,50 @@ class DesktopTheme : public QObject {
 
 public:
     // `window` is told when the platform's palette changes.
-    explicit DesktopTheme(QWidget& window);
+    explicit DesktopTheme(QWidget& window) : QObject(&window) {
+        window.installEventFilter(this);
+        QDBusConnection bus = QDBusConnection::sessionBus();
+        if (!bus.isConnected()) {
+            return;
+        }
+        qRegisterMetaType<QDBusVariant>();  // or Qt does not recognise the slot
+        bus.connect(portalService, portalPath, portalInterface, "SettingChanged", this,
+                    SLOT(takeSetting(QString, QString, QDBusVariant)));
+        QDBusMessage read = QDBusMessage::createMethodCall(portalService, portalPath, portalInterface, "Read");
+        read << QString(appearanceGroup) << QString(schemeKey);
+        auto* call = new QDBusPendingCallWatcher(bus.asyncCall(read), this);
+        connect(call, &QDBusPendingCallWatcher::finished, this, [this, call] {
+            if (const QDBusPendingReply<QDBusVariant> reply = *call; reply.isValid()) {
+                takeSetting(appearanceGroup, schemeKey, reply.value());
+            }
+        });
+    }
 
 protected:
-    bool eventFilter(QObject* watched, QEvent* event) override;
+    bool eventFilter(QObject* watched, QEvent* event) override {
+        if (event->type() == QEvent::ThemeChange) {
+            QMetaObject::invokeMethod(this, [this] { followDesktop(portalWantsDark_); }, Qt::QueuedConnection);
+        }
+        return QObject::eventFilter(watched, event);
+    }
 
 private Q_SLOTS:
-    void takeSetting(const QString& group, const QString& key, const QDBusVariant& value);
+    void takeSetting(const QString& group, const QString& key, const QDBusVariant& value) {
+        if (group != appearanceGroup || key != schemeKey) {
+            return;
+        }
+        QVariant scheme = value.variant();
+        if (scheme.metaType() == QMetaType::fromType<QDBusVariant>()) {  // Read wraps its answer twice
+            scheme = scheme.value<QDBusVariant>().variant();
+        }
+        const uint number = scheme.toUInt();
+        portalWantsDark_ = number == 1 || number == 2 ? std::optional(number == 1) : std::nullopt;
+        followDesktop(portalWantsDark_);
+    }
 
 private:
     std::optional<bool> portalWantsDark_;
 };
-
-DesktopTheme::DesktopTheme(QWidget& window) : QObject(&window) {
-    window.installEventFilter(this);
-    QDBusConnection bus = QDBusConnection::sessionBus();
-    if (!bus.isConnected()) {
-        return;
-    }
-    qRegisterMetaType<QDBusVariant>();  // or Qt does not recognise the slot
-    bus.connect(portalService, portalPath, portalInterface, "SettingChanged", this,
-                SLOT(takeSetting(QString, QString, QDBusVariant)));
-    QDBusMessage read = QDBusMessage::createMethodCall(portalService, portalPath, portalInterface, "Read");
-    read << QString(appearanceGroup) << QString(schemeKey);
-    auto* call = new QDBusPendingCallWatcher(bus.asyncCall(read), this);
-    connect(call, &QDBusPendingCallWatcher::finished, this, [this, call] {
-        if (const QDBusPendingReply<QDBusVariant> reply = *call; reply.isValid()) {
-            takeSetting(appearanceGroup, schemeKey, reply.value());
-        }
-    });
-}
-
-void DesktopTheme::takeSetting(const QString& group, const QString& key, const QDBusVariant& value) {
-    if (group != appearanceGroup || key != schemeKey) {
-        return;
-    }
-    QVariant scheme = value.variant();
-    if (scheme.metaType() == QMetaType::fromType<QDBusVariant>()) {  // Read wraps its answer twice
-        scheme = scheme.value<QDBusVariant>().variant();
-    }
-    const uint number = scheme.toUInt();
-    portalWantsDark_ = number == 1 || number == 2 ? std::optional(number == 1) : std::nullopt;
-    followDesktop(portalWantsDark_);
-}
-
-bool DesktopTheme::eventFilter(QObject* watched, QEvent* event) {
-    if (event->type() == QEvent::ThemeChange) {
-        QMetaObject::invokeMethod(this, [this] { followDesktop(portalWantsDark_); }, Qt::QueuedConnection);
-    }
-    return QObject::eventFilter(watched, event);
-}
 
 void followDesktopTheme(QWidget& window) {
     new DesktopTheme(window);

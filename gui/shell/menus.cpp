@@ -32,10 +32,6 @@ QAction* Menus::add(Menu menu, const char* name, const QString& text, const char
     return action;
 }
 
-void Menus::addSeparator(Menu menu) const {
-    (*this)[menu]->addSeparator();
-}
-
 // The widgets know these keys already, so an entry only presses them.
 void Menus::addTextCommands() const {
     const auto addKey = [this](const char* name, const QString& text, QKeySequence::StandardKey standard) {
@@ -49,7 +45,7 @@ void Menus::addTextCommands() const {
     };
     addKey("undoText", "&Undo", QKeySequence::Undo);
     addKey("redoText", "&Redo", QKeySequence::Redo);
-    addSeparator(Menu::Edit);
+    (*this)[Menu::Edit]->addSeparator();
     addKey("cutText", "Cu&t", QKeySequence::Cut);
     addKey("copyText", "&Copy", QKeySequence::Copy);
     addKey("pasteText", "&Paste", QKeySequence::Paste);

@@ -26,7 +26,6 @@ public:
     // pressed, so nothing has to keep it up to date.
     QAction* add(Menu menu, const char* name, const QString& text, const char* keys, const std::function<void()>& run,
                  const std::function<bool()>& isPossible = {}) const;
-    void addSeparator(Menu menu) const;
 
     // Undo, cut, copy and so on, for whichever widget has the focus.
     void addTextCommands() const;

@@ -79,7 +79,8 @@ Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& 
     connect(end, &QPushButton::clicked, &selection, &Selection::closeRecording);
     connect(&selection, &Selection::recordingChanged, this, [this] {
         if (selection_.shownCapture() != capture_) {
-            leave();
+            delete ring_;
+            hide();
         }
     });
 }
@@ -114,11 +115,6 @@ void Tour::goTo(int step) {
         docks_.bringForward(shown.panel);
     }
     ring_ = new Ring(shown.panel != nullptr ? docks_.dockOf(shown.panel) : window_.centralWidget(), 3);
-}
-
-void Tour::leave() {
-    delete ring_;
-    hide();
 }
 
 }  // namespace kvscope

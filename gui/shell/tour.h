@@ -25,7 +25,6 @@ public:
 
 private:
     void goTo(int step);
-    void leave();
 
     QMainWindow& window_;
     Selection& selection_;

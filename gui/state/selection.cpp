@@ -174,16 +174,11 @@ InspectedStep Selection::inspectedStep() const {
     if (inspectedFault_) {
         step.record = lastRecordBeforeFault(*inspectedFault_);
         step.fault = cacheMarkOf(*inspectedFault_);
-    } else if (selected_) {
-        const Turn& turn = shown().turns()[selected_->turn];
-        step.record = turn.tokens[selected_->token].record;
-        step.contextTokens = turn.contextTokens;
-        step.layerDevices = turn.layerDevices;
-    } else if (selectedInPrompt_) {
-        // A prompt is read in chunks, so this is the cache as it stood after the whole prompt.
-        const Turn& turn = shown().turns()[selectedInPrompt_->turn];
-        const int first = turn.prompts[selectedInPrompt_->prompt]->firstAnswerToken;
-        step.record = first < std::ssize(turn.tokens) ? turn.tokens[first].record : turn.latestStep;
+    } else if (hasSelection()) {
+        // A prompt is read in chunks, so for one of its tokens this is the cache as it stood after the whole prompt.
+        const Turn& turn = shown().turns()[*selectedTurn()];
+        const int token = selected_ ? selected_->token : turn.prompts[selectedInPrompt_->prompt]->firstAnswerToken;
+        step.record = token < std::ssize(turn.tokens) ? turn.tokens[token].record : turn.latestStep;
         step.contextTokens = turn.contextTokens;
         step.layerDevices = turn.layerDevices;
     } else if (const Turn* turn = shownCapture_ ? &recording_.turns().back() : liveAnswer()) {

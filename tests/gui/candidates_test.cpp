@@ -54,7 +54,7 @@ public:
         while (token < 5 && view->tokenRect({turn, token}).width() < 3) {
             ++token;
         }
-        view->showToken(TokenRef{turn, token});
+        view->showText(view->spanOf(TokenRef{turn, token}));
         QTest::mouseClick(view->viewport(), Qt::LeftButton, {}, view->tokenRect({turn, token}).center());
     }
 

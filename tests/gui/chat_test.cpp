@@ -154,9 +154,9 @@ private Q_SLOTS:
         press(chat.view, 1, TurnCommand::Fold);
         QVERIFY(!chat.view.tokenRect(deep).isEmpty());
         press(chat.view, 1, TurnCommand::Fold);
-        chat.view.showToken(TokenRef{.turn = 1, .token = 4});
+        chat.view.showText(chat.view.spanOf(TokenRef{.turn = 1, .token = 4}));
         QVERIFY(chat.view.tokenRect(deep).isEmpty());
-        chat.view.showToken(deep);
+        chat.view.showText(chat.view.spanOf(deep));
         QCOMPARE(colorBehind(chat.view, chat.view.tokenRect(deep)), theme().tokenHighlight);
     }
 

@@ -123,7 +123,7 @@ private Q_SLOTS:
         const auto colorAt = [&chat](int token) {
             return chat.view.viewport()->grab().toImage().pixelColor(chat.view.tokenRect({1, token}).center());
         };
-        chat.view.showToken(TokenRef{1, 1});
+        chat.view.showText(chat.view.spanOf(TokenRef{1, 1}));
         QCOMPARE(colorAt(1), theme().tokenHighlight);
         QCOMPARE(colorAt(2), theme().surface);
     }
