@@ -376,7 +376,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(user.label("attentionNote"), "16%");
 
         user.state.highlights.clear(Highlights::Source::Attention);
-        user.state.highlights.setRange(Highlights::Source::Hover, positionOf(7), positionOf(7) + 1);
+        user.state.highlights.setPosition(Highlights::Source::Hover, positionOf(7));
         QVERIFY(shadeOf(7) < plain);
         QCOMPARE(shadeOf(0), plain);
     }
