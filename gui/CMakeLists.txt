@@ -53,7 +53,6 @@ add_library(kvscope_gui STATIC
     library/library_view.cpp
     library/model_chooser.cpp
     library/model_details.cpp
-    library/setup_pages.cpp
     settings/settings_panel.cpp
     shell/docks.cpp
     shell/focus_ring.cpp
@@ -67,7 +66,6 @@ add_library(kvscope_gui STATIC
     state/capture_files.cpp
     state/chat_state.cpp
     state/conversation_model.cpp
-    state/draft.h
     state/fault_list.cpp
     state/highlights.h
     state/inspection.cpp

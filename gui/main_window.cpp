@@ -13,12 +13,12 @@
 #include "library/download_indicators.h"
 #include "library/library_dialog.h"
 #include "library/model_chooser.h"
-#include "settings/restart_arguments.h"
 #include "settings/settings_panel.h"
 #include "shell/focus_ring.h"
 #include "shell/help.h"
 #include "shell/indicators.h"
 #include "shell/tour.h"
+#include "startup.h"
 #include "tools/tool_dialogs.h"
 #include "widgets/widgets.h"
 

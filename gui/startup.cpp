@@ -113,4 +113,14 @@ void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& p
     }
 }
 
+QStringList argumentsOf(const EngineOptions& options) {
+    QStringList arguments;
+    for (const Option& option : optionTable()) {
+        for (const std::string& text : option.write({.engine = options})) {
+            arguments << QString::fromStdString(fmt::format("--{}={}", option.flag, text));
+        }
+    }
+    return arguments;
+}
+
 }  // namespace kvscope

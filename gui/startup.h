@@ -3,6 +3,8 @@
 
 #include "shell/preferences.h"
 
+#include <QStringList>
+
 namespace kvscope {
 
 class MainWindow;
@@ -28,5 +30,8 @@ StartPlan planStart(const StartRequest& request, const Preferences& preferences)
 
 // Gives the window its remembered layout and its model, and remembers both, and a chosen theme, from then on.
 void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences);
+
+// The flags that start `kvscope` again with the same engine options.
+QStringList argumentsOf(const EngineOptions& options);
 
 }  // namespace kvscope

@@ -4,7 +4,6 @@
 #include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
-#include "settings/restart_arguments.h"
 
 #include <QComboBox>
 #include <QJsonDocument>
@@ -508,3 +507,4 @@ private Q_SLOTS:
 
 QTEST_MAIN(CandidatesTest)
 #include "candidates_test.moc"
+#include "startup.h"

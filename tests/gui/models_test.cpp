@@ -4,7 +4,6 @@
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
-#include "settings/restart_arguments.h"
 
 #include <QComboBox>
 #include <QTableView>
@@ -292,3 +291,4 @@ private Q_SLOTS:
 
 QTEST_MAIN(ModelsTest)
 #include "models_test.moc"
+#include "startup.h"

@@ -3,7 +3,6 @@
 #include "hub/hub.h"
 #include "inspector/cache_map.h"
 #include "library/library.h"
-#include "settings/restart_arguments.h"
 #include "shell/desktop_theme.h"
 #include "startup.h"
 
