@@ -19,8 +19,7 @@ QWidget* legendRowOf(std::initializer_list<LayoutPart> parts) {
 }
 
 QLabel* legendWords(const char* name, const QFont& font) {
-    QLabel* words = makeWrappingLabel({}, "muted");
-    words->setObjectName(name);
+    QLabel* words = makeWrappingLabel({}, "muted", name);
     words->setFont(font);
     words->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Preferred);
     return words;

@@ -122,8 +122,7 @@ QWidget* ChatPanel::makeWelcome() {
     logo->setPixmap(applicationIcon().pixmap(56));
     welcomeTitle_ = makeWrappingLabel({}, "heading");
     welcomeTitle_->setFont(scaledFont(font(), 1.5));
-    welcomeFacts_ = makeWrappingLabel();
-    welcomeFacts_->setObjectName("modelFacts");
+    welcomeFacts_ = makeWrappingLabel({}, "", "modelFacts");
     welcomeText_ = makeWrappingLabel({}, "muted");
     QLabel* dropHint = makeWrappingLabel("or drop a folder, a .gguf file or a .kvcap capture here", "muted");
     for (QLabel* label : {logo, welcomeTitle_, welcomeFacts_, welcomeText_, dropHint}) {

@@ -96,7 +96,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
       examples_(makeButton("constraintExamples", "Examples", "menu")),
       open_(makeButton("openConstraint", "Open…", "segment")), schema_(makeTextBox("schemaText", "A JSON Schema")),
       regex_(makeTextBox("regexText", "A regular expression that the whole answer must match")),
-      status_(makeWrappingLabel()), problems_(new QListWidget) {
+      status_(makeWrappingLabel({}, "", "constraintStatus")), problems_(new QListWidget) {
     setObjectName("constraintEditor");
     toggle_->setCheckable(true);
     toggle_->setToolTip("Make answers match a JSON Schema or a regular expression (Ctrl+J)");
@@ -106,7 +106,6 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
     schema_->setMinimumHeight(3 * line);
     schema_->setMaximumHeight(8 * line + 18);
     regex_->setFixedHeight(2 * line + 18);
-    status_->setObjectName("constraintStatus");
     status_->setContentsMargins(4, 0, 4, 0);
     problems_->setObjectName("constraintProblems");
     problems_->setAccessibleName("Problems with the constraint");

@@ -90,7 +90,7 @@ QString fileNameFor(QString title) {
 
 ConversationsPanel::ConversationsPanel(History& history)
     : history_(history), search_(makeLineEdit("conversationSearch", "Search conversations", "Search")),
-      view_(new QListView), placeholder_(makeWrappingLabel({}, "muted")), menu_(new QMenu(this)),
+      view_(new QListView), placeholder_(makeWrappingLabel({}, "muted", "noConversations")), menu_(new QMenu(this)),
       deleted_(new Banner("conversationDeleted", Banner::Kind::News)), undo_(new QAction("Undo delete", this)) {
     search_->setToolTip("Finds text in titles, and in the messages of every branch");
     search_->setClearButtonEnabled(true);
@@ -105,7 +105,6 @@ ConversationsPanel::ConversationsPanel(History& history)
     QToolButton* more = makeIconButton("conversationMenu", Glyph::More, "Rename, export or delete");
     more->setPopupMode(QToolButton::InstantPopup);
     more->setMenu(menu_);
-    placeholder_->setObjectName("noConversations");
     placeholder_->setAlignment(Qt::AlignHCenter | Qt::AlignTop);
     placeholder_->setContentsMargins(6, 24, 6, 0);
     makeList();

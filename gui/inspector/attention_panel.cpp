@@ -72,8 +72,7 @@ AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selecti
       heads_(makeAttentionChoice("attentionHead", "Head", "Mean of heads",
                                  "A layer’s heads attend side by side, each in its own way. The chat shows the one "
                                  "chosen here.")),
-      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted")) {
-    mostAttended_->setObjectName("mostAttended");
+      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted", "mostAttended")) {
     mostAttended_->setFont(scaledFont(font(), 0.88));
     mostAttended_->setContentsMargins(12, 0, 12, 0);
     mostAttended_->setMinimumWidth(1);

@@ -83,10 +83,10 @@ QString describeSlot(const StepRecord& record, const LayerRecord& layer, int pos
 }  // namespace
 
 CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights& highlights)
-    : selection_(selection), inspection_(inspection), highlights_(highlights), summary_(makeLabel({}, "muted")),
-      map_(new CacheMap), pages_(new PageView), viewChoice_(new QWidget(this)),
-      showsLayers_(makeSegment("showLayers", "Layers")), showsPages_(makeSegment("showPages", "Pages")) {
-    summary_->setObjectName("cacheSummary");
+    : selection_(selection), inspection_(inspection), highlights_(highlights),
+      summary_(makeLabel({}, "muted", "cacheSummary")), map_(new CacheMap), pages_(new PageView),
+      viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
+      showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setParent(this);
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");

@@ -69,15 +69,13 @@ QString formingText(const Prediction& last, std::optional<int> formingLayer) {
 }  // namespace
 
 LayersPanel::LayersPanel(Inspection& inspection)
-    : inspection_(inspection), model_(new LayersModel(this)), placeholder_(makeWrappingLabel({}, "muted")),
-      content_(new QWidget), forming_(makeWrappingLabel()), check_(makeButton("checkCache", "Check the cache")),
-      verdict_(makeWrappingLabel()), table_(makePlainTable()) {
-    placeholder_->setObjectName("layersPlaceholder");
+    : inspection_(inspection), model_(new LayersModel(this)),
+      placeholder_(makeWrappingLabel({}, "muted", "layersPlaceholder")), content_(new QWidget),
+      forming_(makeWrappingLabel({}, "", "formingLayer")), check_(makeButton("checkCache", "Check the cache")),
+      verdict_(makeWrappingLabel({}, "", "cacheVerdict")), table_(makePlainTable()) {
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
-    forming_->setObjectName("formingLayer");
     forming_->setContentsMargins(4, 0, 0, 0);
-    verdict_->setObjectName("cacheVerdict");
     verdict_->setContentsMargins(4, 0, 4, 0);
     check_->setToolTip(plainToolTip("Compute this token again from the start, with no cache, and compare each layer. "
                                     "It takes as long as reading the whole chat."));

@@ -95,15 +95,13 @@ private:
 
 LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering)
     : selection_(selection), inspection_(inspection), steering_(steering), model_(new LogitsModel(this)),
-      summary_(makeLabel({}, "muted")), placeholder_(makeWrappingLabel({}, "muted")), blocking_(makeWrappingLabel()),
-      table_(makePlainTable()) {
-    summary_->setObjectName("logitsSummary");
+      summary_(makeLabel({}, "muted", "logitsSummary")), placeholder_(makeWrappingLabel({}, "muted")),
+      blocking_(makeWrappingLabel({}, "", "blocking")), table_(makePlainTable()) {
     summary_->setParent(this);
     summary_->setToolTip(plainToolTip("Entropy is how unsure the model was: 0 for one certain token, and about 2.3 "
                                       "nats for ten that are equally likely."));
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
-    blocking_->setObjectName("blocking");
     blocking_->setContentsMargins(4, 0, 4, 0);
     blocking_->setFont(scaledFont(font(), 0.92));
     setUpTable();

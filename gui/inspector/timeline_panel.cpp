@@ -22,12 +22,12 @@ namespace kvscope {
 TimelinePanel::TimelinePanel(Selection& selection, AnswerStream& stream, Steering& steering, const Menus& menus)
     : selection_(selection), stream_(stream), steering_(steering), plot_(new TimelinePlot(series_)),
       exported_(new Banner("exported", Banner::Kind::News)),
-      exportFailure_(new Banner("exportFailure", Banner::Kind::Failure)), summary_(makeLabel({}, "muted")),
-      tools_(new QWidget(this)), previous_(makeIconButton("timelinePrevious", Glyph::Previous, "Previous token")),
+      exportFailure_(new Banner("exportFailure", Banner::Kind::Failure)),
+      summary_(makeLabel({}, "muted", "timelineSummary")), tools_(new QWidget(this)),
+      previous_(makeIconButton("timelinePrevious", Glyph::Previous, "Previous token")),
       next_(makeIconButton("timelineNext", Glyph::Next, "Next token")),
       live_(makeButton("timelineLive", "Live", "segment")), pause_(makeButton("pause", "Pause", "segment")),
       step_(makeButton("stepOneToken", "Step", "segment")), export_(makeButton("exportSteps", "CSV…", "segment")) {
-    summary_->setObjectName("timelineSummary");
     summary_->setParent(this);
     setUpTools();
     addCommands(menus);

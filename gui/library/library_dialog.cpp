@@ -110,7 +110,6 @@ public:
             "token at huggingface.co/settings/tokens, and paste it here.\n\nIt is saved where Hugging Face’s "
             "own tools keep it, is sent only to the hub, and is not shown again.");
         field_->setEchoMode(QLineEdit::Password);
-        state_->setObjectName("tokenState");
         save_->setEnabled(false);
         remove_->setEnabled(false);
         setFocusProxy(field_);
@@ -181,7 +180,7 @@ private:
     QLineEdit* field_ = makeLineEdit("accessToken", "Access token", "hf_…");
     QPushButton* save_ = makeButton("saveToken", "Save", "primary");
     QPushButton* remove_ = makeButton("removeToken", "Remove");
-    QLabel* state_ = makeWrappingLabel();
+    QLabel* state_ = makeWrappingLabel({}, "", "tokenState");
     Banner* failure_ = new Banner("tokenFailure", Banner::Kind::Failure);
     BackgroundJob job_;
 };

@@ -54,10 +54,9 @@ QString deviceDetails(const ModelSummary& model) {
 
 ModelChooser::ModelChooser(ModelState& model, Library& library, QWidget* window, const Menus& menus)
     : model_(model), library_(library), window_(window), button_(makeButton("model", {})),
-      device_(makeLabel({}, "muted")) {
+      device_(makeLabel({}, "muted", "deviceLabel")) {
     addCommands(menus);
     button_->setMenu(menus[Menu::Model]);
-    device_->setObjectName("deviceLabel");
     makeRow(this, {.margins = {0, 0, 10, 0}, .spacing = 10}, {button_, device_});
     setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
 

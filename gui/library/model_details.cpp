@@ -48,15 +48,15 @@ QString factsOf(const CatalogueEntry& item) {
 }  // namespace
 
 ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
-    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading")),
-      description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted")), place_(makeWrappingLabel({}, "muted")),
-      progressText_(makeWrappingLabel({}, "muted")), progress_(new QProgressBar),
-      token_(makeButton("needsToken", "Access token…")), apply_(makeButton("applyToLoaded", "Put on the loaded model")),
+    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading", "detailsName")),
+      description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted", "detailsFacts")),
+      place_(makeWrappingLabel({}, "muted")), progressText_(makeWrappingLabel({}, "muted", "downloadProgress")),
+      progress_(new QProgressBar), token_(makeButton("needsToken", "Access token…")),
+      apply_(makeButton("applyToLoaded", "Put on the loaded model")),
       cancel_(makeButton("cancelDownload", "Cancel the download")), download_(makeButton("download", {}, "primary")),
       load_(makeButton("loadModel", {}, "primary")) {
     setObjectName("modelDetails");
     setFixedWidth(24 * fontMetrics().height() * 4 / 5);
-    progressText_->setObjectName("downloadProgress");
     progress_->setAccessibleName("Downloaded so far");
     progress_->setTextVisible(false);
     progress_->setRange(0, progressSteps);
@@ -76,9 +76,7 @@ ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
 }
 
 QWidget* ModelDetails::makeFacts() {
-    name_->setObjectName("detailsName");
     name_->setFont(scaledFont(font(), 1.2));
-    facts_->setObjectName("detailsFacts");
     place_->setFont(scaledFont(font(), 0.9));
     auto* content = new QWidget;
     description_->setContentsMargins(0, 8, 0, 0);

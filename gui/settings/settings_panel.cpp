@@ -196,8 +196,7 @@ OptionValues SettingsPanel::typedOptions(bool forSampling) const {
 void SettingsPanel::addFooter() {
     footer_->setContentsMargins(12, 6, 12, 8);
     footer_->setVerticalSpacing(5);
-    engineProblem_ = makeWrappingLabel({}, "problem");
-    engineProblem_->setObjectName("engineProblem");
+    engineProblem_ = makeWrappingLabel({}, "problem", "engineProblem");
     footer_->addRow(engineProblem_);
     showProblem(footer_, engineProblem_, {});
     QPushButton* apply = makeButton("applyEngine", "Apply and reload");

@@ -54,11 +54,9 @@ QString speedsOf(const Turn& answer) {
 QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, const AnswerStream& stream,
                           const Tools& tools, const CaptureFiles& files, QWidget* downloads) {
     QLabel* activity = makeLabel();
-    QLabel* speed = makeLabel();
-    speed->setObjectName("speed");
+    QLabel* speed = makeLabel({}, "", "speed");
     speed->setToolTip("Tokens a second, over the latest answer");
-    QLabel* context = makeLabel();
-    context->setObjectName("contextUse");
+    QLabel* context = makeLabel({}, "", "contextUse");
     context->setToolTip("Positions in use, and the most that the chat can have");
     auto* meter = new QProgressBar;
     meter->setAccessibleName("Context in use");
@@ -94,8 +92,7 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
 }
 
 QWidget* makeTokenStepper(const ModelState& model, Selection& selection) {
-    QLabel* state = makeLabel({}, "muted");
-    state->setObjectName("inspecting");
+    QLabel* state = makeLabel({}, "muted", "inspecting");
     state->setAlignment(Qt::AlignRight | Qt::AlignVCenter);
     state->setMinimumWidth(1);
     QPushButton* live = makeButton("backToLive", "Back to live");

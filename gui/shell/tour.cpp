@@ -54,13 +54,11 @@ SharedCapture readTourCapture() {
 
 Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& docks)
     : QToolBar("Tour"), window_(window), selection_(selection), faults_(faults), docks_(docks),
-      title_(makeLabel({}, "heading")), text_(makeWrappingLabel()), back_(makeButton("tourBack", "Back")),
-      next_(makeButton("tourNext", {}, "primary")) {
+      title_(makeLabel({}, "heading", "tourTitle")), text_(makeWrappingLabel({}, "", "tourText")),
+      back_(makeButton("tourBack", "Back")), next_(makeButton("tourNext", {}, "primary")) {
     setObjectName("tour");
     setMovable(false);
-    title_->setObjectName("tourTitle");
     title_->setMinimumWidth(9 * fontMetrics().height());
-    text_->setObjectName("tourText");
     text_->setFixedHeight(2 * fontMetrics().lineSpacing() + 4);
     next_->setMinimumWidth(80);
     QPushButton* end = makeButton("tourEnd", "End the tour", "tool");

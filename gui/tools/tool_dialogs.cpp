@@ -52,7 +52,6 @@ protected:
         QPushButton* startButton = makeButton("startTool", verb, "primary");
         startButton->setDefault(true);
         auto* progress = new ProgressStrip("cancelTool");
-        verdict->setObjectName("toolVerdict");
         verdict->setTextInteractionFlags(Qt::TextSelectableByMouse);
 
         auto* inputs = makeRow(nullptr, {}, {{form, 1}, {startButton, 0, Qt::AlignBottom}});
@@ -84,7 +83,7 @@ protected:
     const ModelState& model;
     QBoxLayout* column = nullptr;
     QFormLayout* form = new QFormLayout;
-    QLabel* verdict = makeWrappingLabel({}, "heading");
+    QLabel* verdict = makeWrappingLabel({}, "heading", "toolVerdict");
 
 private:
     QPlainTextEdit* tokens_ = new QPlainTextEdit;

@@ -145,16 +145,17 @@ QWidget* withSteadyWidth(QLabel* label) {
     return new SteadyHolder(label);
 }
 
-QLabel* makeLabel(const QString& text, const char* look) {
+QLabel* makeLabel(const QString& text, const char* look, const char* name) {
     auto* label = new QLabel;
+    label->setObjectName(name);
     label->setTextFormat(Qt::PlainText);
     label->setText(text);
     label->setProperty("look", look);
     return label;
 }
 
-QLabel* makeWrappingLabel(const QString& text, const char* look) {
-    QLabel* label = makeLabel(text, look);
+QLabel* makeWrappingLabel(const QString& text, const char* look, const char* name) {
+    QLabel* label = makeLabel(text, look, name);
     label->setWordWrap(true);
     label->setMinimumWidth(1);  // or one long path would widen the window
     return label;

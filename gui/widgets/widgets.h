@@ -23,8 +23,8 @@ namespace kvscope {
 struct Progress;
 
 // `look` picks a rule of the style sheet, such as "muted", "heading" or "primary".
-QLabel* makeLabel(const QString& text = {}, const char* look = "");
-QLabel* makeWrappingLabel(const QString& text = {}, const char* look = "");
+QLabel* makeLabel(const QString& text = {}, const char* look = "", const char* name = "");
+QLabel* makeWrappingLabel(const QString& text = {}, const char* look = "", const char* name = "");
 QPushButton* makeButton(const char* name, const QString& text, const char* look = "");
 QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpose);
 QLineEdit* makeLineEdit(const char* name, const QString& purpose, const QString& placeholder);
