@@ -4,6 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
+#include "startup.h"
 
 #include <QComboBox>
 #include <QJsonDocument>
@@ -507,4 +508,3 @@ private Q_SLOTS:
 
 QTEST_MAIN(CandidatesTest)
 #include "candidates_test.moc"
-#include "startup.h"

@@ -4,6 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
+#include "startup.h"
 
 #include <QComboBox>
 #include <QTableView>
@@ -291,4 +292,3 @@ private Q_SLOTS:
 
 QTEST_MAIN(ModelsTest)
 #include "models_test.moc"
-#include "startup.h"
