@@ -3,8 +3,6 @@
 #include "chat/chat_overlay.h"
 #include "common/wording.h"
 #include "state/inspection.h"
-#include "widgets/layouts.h"
-#include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
@@ -21,8 +19,7 @@ QWidget* legendRowOf(std::initializer_list<LayoutPart> parts) {
 }
 
 QLabel* legendWords(const char* name, const QFont& font) {
-    QLabel* words = makeWrappingLabel({}, "muted");
-    words->setObjectName(name);
+    QLabel* words = makeWrappingLabel({}, "muted", name);
     words->setFont(font);
     words->setSizePolicy(QSizePolicy::Expanding, QSizePolicy::Preferred);
     return words;

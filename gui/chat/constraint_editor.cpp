@@ -4,7 +4,7 @@
 #include "files.h"
 #include "state/answer_settings.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
+#include "utf8.h"
 #include "widgets/widgets.h"
 
 #include <QEvent>
@@ -59,15 +59,10 @@ constexpr std::array examples = {
     Example{Constraint::Kind::Regex, "One short sentence", R"([A-Z][a-z]*( [A-Za-z]+){2,11}\.)"},
 };
 
-// toPlainText would turn no-break spaces into plain ones.
-std::string textOf(const QPlainTextEdit& box) {
-    return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n').toStdString();
-}
-
 // Converts a byte offset into the editor's position of that character, which counts UTF-16 units.
 int positionOf(const std::string& text, std::size_t byte) {
     byte = std::min(byte, text.size());
-    while (byte > 0 && byte < text.size() && (static_cast<unsigned char>(text[byte]) & 0xc0) == 0x80) {
+    while (byte > 0 && byte < text.size() && continuesCharacter(text[byte])) {
         --byte;
     }
     return static_cast<int>(QString::fromUtf8(text.data(), static_cast<qsizetype>(byte)).size());
@@ -101,7 +96,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
       examples_(makeButton("constraintExamples", "Examples", "menu")),
       open_(makeButton("openConstraint", "Open…", "segment")), schema_(makeTextBox("schemaText", "A JSON Schema")),
       regex_(makeTextBox("regexText", "A regular expression that the whole answer must match")),
-      status_(makeWrappingLabel()), problems_(new QListWidget) {
+      status_(makeWrappingLabel({}, "", "constraintStatus")), problems_(new QListWidget) {
     setObjectName("constraintEditor");
     toggle_->setCheckable(true);
     toggle_->setToolTip("Make answers match a JSON Schema or a regular expression (Ctrl+J)");
@@ -111,7 +106,6 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
     schema_->setMinimumHeight(3 * line);
     schema_->setMaximumHeight(8 * line + 18);
     regex_->setFixedHeight(2 * line + 18);
-    status_->setObjectName("constraintStatus");
     status_->setContentsMargins(4, 0, 4, 0);
     problems_->setObjectName("constraintProblems");
     problems_->setAccessibleName("Problems with the constraint");
@@ -273,7 +267,7 @@ void ConstraintEditor::apply() {
     }
     settings_.setConstraint(
         Constraint{.kind = *kind_,
-                   .text = textOf(*textBox()),
+                   .text = typedText(*textBox()).toStdString(),
                    .source = kind_ == Constraint::Kind::Regex ? "The regular expression" : "The schema"});
     if (textBox()->document()->isEmpty()) {
         showStatus("Write one, start from an example, or open a file.", "muted");

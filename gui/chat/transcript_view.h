@@ -38,9 +38,9 @@ public:
     int turnCount() const { return static_cast<int>(turns().size()); }
     int laidOutTurns() const { return rows_.laidOutCount(); }
 
-    // Each highlights the token and brings it into view, out of a folded thought if need be.
-    void showToken(std::optional<TokenRef> token);
+    // Highlights the token and brings it into view, out of a folded thought if need be.
     void showText(std::optional<TurnSpan> token);
+    TurnSpan spanOf(TokenRef token) const;
 
     // Marks the text that met a fault, and keeps it in view.
     void showFault(std::optional<TurnSpan> span);
@@ -118,7 +118,6 @@ private:
         bool dragged = false;
     };
 
-    // transcript_view.cpp
     TurnLook lookOf(int turn) const;
     void refreshFrom(int firstTurn);
     void removeFrom(int firstTurn);
@@ -126,13 +125,11 @@ private:
     void holdInPlace(int turn, int y);
     int columnWidth() const;
     QPointF originOf(int turn) const;
-    TurnSpan spanOf(TokenRef token) const;
     std::optional<TextMark> markOf(TurnSpan span) const;
     void setUnfolded(int turn, bool isUnfolded);
     void reveal(TurnSpan span, int margin);
     void bringIntoView(int turn);
 
-    // transcript_painting.cpp
     std::optional<TextMark> selectionIn(int turn) const;
     std::vector<TextMark> marksIn(int turn) const;
     bool isDropped(int turn) const;
@@ -140,7 +137,7 @@ private:
     void paintButtons(QPainter& painter, int turn, const QRectF& visible) const;
     void paintMargin(QPainter& painter, int turn, const QRectF& visible) const;
 
-    // transcript_input.cpp
+    // These follow the pointer and the keys, in transcript_input.cpp.
     Position positionAt(QPoint point) const;
     std::optional<TurnSpan> characterAt(QPoint point) const;
     std::optional<TokenRef> tokenAt(QPoint point) const;
@@ -149,7 +146,6 @@ private:
     void forgetPointer();
     void performOnCurrent(TurnCommand command);
 
-    // transcript_commands.cpp
     bool allows(int turn, TurnCommand command) const;
     void copy(const ButtonRef& button, const QString& text);
     void makeEditor();

@@ -6,7 +6,6 @@
 #include "state/inspection.h"
 #include "state/model_state.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QComboBox>
@@ -73,8 +72,7 @@ AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selecti
       heads_(makeAttentionChoice("attentionHead", "Head", "Mean of heads",
                                  "A layer’s heads attend side by side, each in its own way. The chat shows the one "
                                  "chosen here.")),
-      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted")) {
-    mostAttended_->setObjectName("mostAttended");
+      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted", "mostAttended")) {
     mostAttended_->setFont(scaledFont(font(), 0.88));
     mostAttended_->setContentsMargins(12, 0, 12, 0);
     mostAttended_->setMinimumWidth(1);
@@ -146,14 +144,13 @@ void AttentionPanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    const Inspection& inspection = inspection_;
     std::vector<AttentionRow> rows = foundRows();
     leaders_.clear();
     if (rows.empty()) {
-        if (inspection.state() == Inspection::State::Unavailable) {
+        if (inspection_.state() == Inspection::State::Unavailable) {
             map_->setWeights({}, std::nullopt);
         }
-        map_->setNotice(inspection.reason().isEmpty() ? "Computing…" : inspection.reason());
+        map_->setNotice(inspection_.reason().isEmpty() ? "Computing…" : inspection_.reason());
         highlights_.clear(Highlights::Source::Attention);
     } else {
         if (chosenLayer()) {
@@ -204,7 +201,7 @@ void AttentionPanel::followPointer() {
     const std::optional<float> weight = map_->weightAt(*cell);
     map_->setReadout(dotted({map_->rows()[cell->row].name, describeInspectedPosition(selection_, cell->position),
                              weight ? "weight " + weightText(*weight) : "left the window"}));
-    highlights_.setRange(Highlights::Source::Hover, cell->position, cell->position + 1);
+    highlights_.setPosition(Highlights::Source::Hover, cell->position);
 }
 
 void AttentionPanel::chooseRow(int row) {

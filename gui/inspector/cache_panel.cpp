@@ -8,8 +8,6 @@
 #include "state/highlights.h"
 #include "state/inspection.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
-#include "widgets/swatch.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
@@ -20,28 +18,21 @@
 namespace kvscope {
 namespace {
 
-QBoxLayout* makeLegend() {
-    return makeRow(nullptr, {.margins = {12, 0, 4, 0}, .spacing = 4});
-}
-
-QLabel* addToLegend(QBoxLayout* legend, Swatch* swatch, const QFont& font, const QString& meaning) {
-    QLabel* name = makeLabel({}, "muted");
-    name->setFont(font);
-    for (QWidget* part : std::initializer_list<QWidget*>{swatch, name}) {
-        part->setToolTip(plainToolTip(meaning));
-        legend->addWidget(part);
-    }
-    legend->addSpacing(8);
-    return name;
-}
-
-QLayout* makeSpanLegend(const QFont& font) {
-    QBoxLayout* legend = makeLegend();
-    for (const SpanKind kind :
-         {SpanKind::Reused, SpanKind::Prompt, SpanKind::Generated, SpanKind::LeftWindow, SpanKind::Checkpoint}) {
+// Gives each kind a swatch and a label.
+template <typename Kinds, typename Paint>
+QLayout* makeLegend(const Kinds& kinds, QSize swatchSize, Paint paint, const QFont& font, const char* nameSuffix) {
+    QBoxLayout* legend = makeRow(nullptr, {.margins = {12, 0, 4, 0}, .spacing = 4});
+    for (const auto kind : kinds) {
         auto* swatch =
-            new Swatch({14, 10}, [kind](QPainter& painter, const QRect& area) { paintSpan(painter, area, kind); });
-        addToLegend(legend, swatch, font, explanationOf(kind))->setText(nameOf(kind));
+            new Swatch(swatchSize, [=](QPainter& painter, const QRect& area) { paint(painter, area, kind); });
+        QLabel* name = makeLabel(termFor(kind).name, "muted");
+        name->setObjectName(name->text() + nameSuffix);
+        name->setFont(font);
+        for (QWidget* part : std::initializer_list<QWidget*>{swatch, name}) {
+            part->setToolTip(plainToolTip(termFor(kind).meaning));
+            legend->addWidget(part);
+        }
+        legend->addSpacing(8);
     }
     legend->addStretch(1);
     return legend;
@@ -71,7 +62,7 @@ QString totalsOf(const std::vector<LayerRecord>& layers) {
 QString describeSlot(const StepRecord& record, const LayerRecord& layer, int position) {
     const auto holds = [position](const PositionRange& held) { return held.begin <= position && position < held.end; };
     if (position < layer.first && std::ranges::none_of(layer.held, holds)) {
-        return nameOf(SpanKind::LeftWindow);
+        return termFor(SpanKind::LeftWindow).name;
     }
     const QString slot = QString("slot %1").arg(position % pageTokens);
     if (const PageMap* map = record.pages.get()) {
@@ -92,10 +83,10 @@ QString describeSlot(const StepRecord& record, const LayerRecord& layer, int pos
 }  // namespace
 
 CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights& highlights)
-    : selection_(selection), inspection_(inspection), highlights_(highlights), summary_(makeLabel({}, "muted")),
-      map_(new CacheMap), pages_(new PageView), viewChoice_(new QWidget(this)),
-      showsLayers_(makeSegment("showLayers", "Layers")), showsPages_(makeSegment("showPages", "Pages")) {
-    summary_->setObjectName("cacheSummary");
+    : selection_(selection), inspection_(inspection), highlights_(highlights),
+      summary_(makeLabel({}, "muted", "cacheSummary")), map_(new CacheMap), pages_(new PageView),
+      viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
+      showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setParent(this);
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");
@@ -109,8 +100,8 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
 
     const QFont small = scaledFont(font(), 0.88);
     auto* views = new QStackedLayout(this);
-    views->addWidget(withLegend(map_, makeSpanLegend(small)));
-    views->addWidget(withLegend(pages_, makePageLegend(small)));
+    views->addWidget(withLegend(map_, makeLegend(spanKinds, {14, 10}, paintSpan, small, "Span")));
+    views->addWidget(withLegend(pages_, makeLegend(pageUses, {12, 12}, paintPage, small, "Pages")));
     connect(showsPages_, &QPushButton::toggled, this, [this, views, zoom](bool showsPages) {
         zoom->setVisible(!showsPages);
         turnedToPages_ = false;
@@ -127,18 +118,6 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
     });
     map_->setLabels([&selection](int position) { return inspectedLabelAt(selection, position); });
     refresh();
-}
-
-QLayout* CachePanel::makePageLegend(const QFont& font) {
-    QBoxLayout* legend = makeLegend();
-    for (const PageUse use : pageUses) {
-        auto* swatch =
-            new Swatch({12, 12}, [use](QPainter& painter, const QRect& area) { paintPage(painter, area, use); });
-        pageCounts_.push_back(addToLegend(legend, swatch, font, explanationOf(use)));
-        pageCounts_.back()->setObjectName(nameOf(use) + "Pages");
-    }
-    legend->addStretch(1);
-    return legend;
 }
 
 void CachePanel::showLayers() {
@@ -172,10 +151,10 @@ void CachePanel::refresh() {
                     selection_.shownCapture() ? "A capture does not record pages."
                     : wasLetGo                ? letGo
                                               : "As the model reads and writes, the pages of its cache appear here.");
-    for (std::size_t index = 0; index < pageUses.size(); ++index) {
-        const PageUse use = pageUses[index];
-        pageCounts_[index]->setText(pages_->isEmpty() ? nameOf(use)
-                                                      : countText(pages_->countOf(use)) + ' ' + nameOf(use));
+    for (const PageUse use : pageUses) {
+        const QString name = termFor(use).name;
+        findChild<QLabel*>(name + "Pages")
+            ->setText(pages_->isEmpty() ? name : countText(pages_->countOf(use)) + ' ' + name);
     }
     if (!step.record && (step.fault || selection_.shownCapture())) {
         summary_->setText(step.fault ? "no step was recorded before the fault" : "this step was not recorded");
@@ -202,13 +181,12 @@ void CachePanel::followPointer() {
     const QString place = dotted({QString("L%1").arg(row), describeInspectedPosition(selection_, position),
                                   describeSlot(*record, layer, position)});
     inspection_.want(this, isInView ? InspectionWants{.norms = {row}} : InspectionWants{});
-    highlights_.setRange(Highlights::Source::Hover, position, position + 1);
+    highlights_.setPosition(Highlights::Source::Hover, position);
     map_->setReadout(dotted({place, isInView ? describeNorms(row, position) : ""}));
 }
 
 QString CachePanel::describeNorms(int layer, int position) const {
-    const Inspection& inspection = inspection_;
-    const std::map<int, LayerNorms>& norms = inspection.findings().norms;
+    const std::map<int, LayerNorms>& norms = inspection_.findings().norms;
     if (const auto found = norms.find(layer); found != norms.end()) {
         const LayerNorms& lengths = found->second;
         if (const int index = position - lengths.first; index >= 0 && index < std::ssize(lengths.keys)) {
@@ -217,7 +195,7 @@ QString CachePanel::describeNorms(int layer, int position) const {
                 .arg(lengths.values[index], 0, 'g', 4);
         }
     }
-    return inspection.state() == Inspection::State::Computing ? "computing norms…" : "";
+    return inspection_.state() == Inspection::State::Computing ? "computing norms…" : "";
 }
 
 }  // namespace kvscope

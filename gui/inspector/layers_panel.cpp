@@ -3,7 +3,6 @@
 #include "common/wording.h"
 #include "inspector/layers_model.h"
 #include "state/inspection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QHeaderView>
@@ -70,15 +69,13 @@ QString formingText(const Prediction& last, std::optional<int> formingLayer) {
 }  // namespace
 
 LayersPanel::LayersPanel(Inspection& inspection)
-    : inspection_(inspection), model_(new LayersModel(this)), placeholder_(makeWrappingLabel({}, "muted")),
-      content_(new QWidget), forming_(makeWrappingLabel()), check_(makeButton("checkCache", "Check the cache")),
-      verdict_(makeWrappingLabel()), table_(makePlainTable()) {
-    placeholder_->setObjectName("layersPlaceholder");
+    : inspection_(inspection), model_(new LayersModel(this)),
+      placeholder_(makeWrappingLabel({}, "muted", "layersPlaceholder")), content_(new QWidget),
+      forming_(makeWrappingLabel({}, "", "formingLayer")), check_(makeButton("checkCache", "Check the cache")),
+      verdict_(makeWrappingLabel({}, "", "cacheVerdict")), table_(makePlainTable()) {
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
-    forming_->setObjectName("formingLayer");
     forming_->setContentsMargins(4, 0, 0, 0);
-    verdict_->setObjectName("cacheVerdict");
     verdict_->setContentsMargins(4, 0, 4, 0);
     check_->setToolTip(plainToolTip("Compute this token again from the start, with no cache, and compare each layer. "
                                     "It takes as long as reading the whole chat."));
@@ -147,14 +144,13 @@ void LayersPanel::refreshVerdict() {
     const QString& failure =
         inspection_.state() == Inspection::State::Unavailable ? inspection_.reason() : inspection_.checkFailure();
     if (check) {
-        verdict_->setText(QString::fromStdString(verdictOf(*check)));
+        showText(verdict_, QString::fromStdString(verdictOf(*check)));
     } else if (inspection_.isCheckingCache()) {
-        verdict_->setText("Recomputing this token with no cache…");
+        showText(verdict_, "Recomputing this token with no cache…");
     } else {
-        verdict_->setText(failure);
+        showText(verdict_, failure);
     }
     setLook(verdict_, (check ? check->firstBadLayer.has_value() : !failure.isEmpty()) ? "failed" : "muted");
-    verdict_->setVisible(!verdict_->text().isEmpty());
     table_->setColumnHidden(LayersModel::Difference, !check || check->layers.empty());
 }
 

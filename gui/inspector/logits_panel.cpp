@@ -5,7 +5,6 @@
 #include "state/inspection.h"
 #include "state/selection.h"
 #include "state/steering.h"
-#include "widgets/layouts.h"
 #include "widgets/text_cache.h"
 #include "widgets/widgets.h"
 
@@ -96,15 +95,13 @@ private:
 
 LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering)
     : selection_(selection), inspection_(inspection), steering_(steering), model_(new LogitsModel(this)),
-      summary_(makeLabel({}, "muted")), placeholder_(makeWrappingLabel({}, "muted")), blocking_(makeWrappingLabel()),
-      table_(makePlainTable()) {
-    summary_->setObjectName("logitsSummary");
+      summary_(makeLabel({}, "muted", "logitsSummary")), placeholder_(makeWrappingLabel({}, "muted")),
+      blocking_(makeWrappingLabel({}, "", "blocking")), table_(makePlainTable()) {
     summary_->setParent(this);
     summary_->setToolTip(plainToolTip("Entropy is how unsure the model was: 0 for one certain token, and about 2.3 "
                                       "nats for ten that are equally likely."));
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
-    blocking_->setObjectName("blocking");
     blocking_->setContentsMargins(4, 0, 4, 0);
     blocking_->setFont(scaledFont(font(), 0.92));
     setUpTable();
@@ -205,8 +202,7 @@ void LogitsPanel::activate(int row) {
 
 void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank) {
     model_->setToken(token, rank);
-    blocking_->setText(token != nullptr ? blockingOf(*token) : QString());
-    blocking_->setVisible(!blocking_->text().isEmpty());
+    showText(blocking_, token != nullptr ? blockingOf(*token) : QString());
     // The column keeps its width from token to token.
     showsPenalties_ = token != nullptr && (showsPenalties_ || model_->hasPenalties());
     if (token != nullptr) {
@@ -249,15 +245,14 @@ void LogitsPanel::refresh() {
 }
 
 void LogitsPanel::showPrediction() {
-    const Inspection& inspection = inspection_;
-    const std::optional<Prediction>& prediction = inspection.findings().prediction;
+    const std::optional<Prediction>& prediction = inspection_.findings().prediction;
     if (!prediction || !prediction->actual) {
-        showPlaceholder(inspection.reason());
+        showPlaceholder(inspection_.reason());
         return;
     }
     const GeneratedToken token{.chosen = *prediction->actual, .entropy = prediction->entropy, .top = prediction->top};
     showToken(&token, prediction->rank);
-    summarise(inspection.position() + 1, token, QString("rank %1 for").arg(countText(prediction->rank)));
+    summarise(inspection_.position() + 1, token, QString("rank %1 for").arg(countText(prediction->rank)));
 }
 
 void LogitsPanel::showPlaceholder(const QString& text) {

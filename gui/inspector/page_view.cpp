@@ -1,13 +1,11 @@
 #include "inspector/page_view.h"
 
 #include "cache_layout.h"
-#include "common/wording.h"
-#include "widgets/theme.h"
+#include "widgets/widgets.h"
 
-#include <QHelpEvent>
+#include <QMouseEvent>
 #include <QPainter>
 #include <QScrollBar>
-#include <QToolTip>
 
 #include <algorithm>
 #include <bit>
@@ -36,24 +34,15 @@ QString holdingOf(const std::vector<int>* pages) {
 
 }  // namespace
 
-QString nameOf(PageUse use) {
+Term termFor(PageUse use) {
     switch (use) {
-    case PageUse::Shared: return "shared";
-    case PageUse::Own: return "private";
-    case PageUse::Cached: return "cached";
-    case PageUse::Free: return "free";
+    case PageUse::Shared: return {"shared", "Several answers read it. It was computed once, and is stored once."};
+    case PageUse::Own: return {"private", "One answer alone uses it."};
+    case PageUse::Cached:
+        return {"cached", "No answer uses it. It waits for a prompt that begins the same, and can be evicted."};
+    case PageUse::Free: break;
     }
-    return {};
-}
-
-QString explanationOf(PageUse use) {
-    switch (use) {
-    case PageUse::Shared: return "Several answers read it. It was computed once, and is stored once.";
-    case PageUse::Own: return "One answer alone uses it.";
-    case PageUse::Cached: return "No answer uses it. It waits for a prompt that begins the same, and can be evicted.";
-    case PageUse::Free: return "It holds nothing, and is ready for use.";
-    }
-    return {};
+    return {"free", "It holds nothing, and is ready for use."};
 }
 
 void paintPage(QPainter& painter, const QRect& area, PageUse use) {
@@ -198,8 +187,7 @@ void PageView::paintEvent(QPaintEvent* event) {
     QPainter painter(viewport());
     painter.fillRect(event->rect(), theme().window);
     if (!map_) {
-        painter.setPen(theme().muted);
-        painter.drawText(viewport()->rect().adjusted(40, 0, -40, 0), Qt::AlignCenter | Qt::TextWordWrap, placeholder_);
+        paintPlaceholder(painter, viewport()->rect(), 40, placeholder_);
         return;
     }
     const int scrolled = verticalScrollBar()->value();
@@ -212,9 +200,7 @@ void PageView::paintEvent(QPaintEvent* event) {
 void PageView::paintLine(QPainter& painter, const Line& line, int top) const {
     const QRect row(pageViewMargin, top, width() - 2 * pageViewMargin, lineHeight_);
     const auto write = [&](Qt::Alignment alignment, const QColor& color, const QString& text, bool isBold = false) {
-        QFont font = font_;
-        font.setBold(isBold);
-        painter.setFont(font);
+        painter.setFont(isBold ? boldFont(font_) : font_);
         painter.setPen(color);
         painter.drawText(row, static_cast<int>(alignment | Qt::AlignVCenter), text);
     };
@@ -289,7 +275,7 @@ QString PageView::describe(QPoint point) const {
     }
     const PageUse use = map_->groups[line->group].pages[page];
     const QString usedBy = users.size() > mostNamedHolders ? countText(users.size(), "answer") : users.join(", ");
-    return positions + QString("Page %1: %2\n%3").arg(countText(page), nameOf(use), explanationOf(use)) +
+    return positions + QString("Page %1: %2\n%3").arg(countText(page), termFor(use).name, termFor(use).meaning) +
            (users.isEmpty() ? "" : "\nUsed by: " + usedBy);
 }
 
@@ -311,13 +297,8 @@ bool PageView::viewportEvent(QEvent* event) {
         hovered_.reset();
         viewport()->update();
     }
-    if (event->type() != QEvent::ToolTip) {
-        return QAbstractScrollArea::viewportEvent(event);
-    }
-    const auto* help = static_cast<QHelpEvent*>(event);
-    const QString text = describe(help->pos());
-    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), viewport());
-    return true;
+    return answerToolTip(event, viewport(), [this](QPoint place) { return describe(place); }) ||
+           QAbstractScrollArea::viewportEvent(event);
 }
 
 }  // namespace kvscope

@@ -4,11 +4,11 @@
 #include "library/library_dialog.h"
 #include "shell/menus.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
 #include <QLineEdit>
+#include <QMenu>
 #include <QPushButton>
 
 namespace kvscope {
@@ -54,10 +54,9 @@ QString deviceDetails(const ModelSummary& model) {
 
 ModelChooser::ModelChooser(ModelState& model, Library& library, QWidget* window, const Menus& menus)
     : model_(model), library_(library), window_(window), button_(makeButton("model", {})),
-      device_(makeLabel({}, "muted")) {
+      device_(makeLabel({}, "muted", "deviceLabel")) {
     addCommands(menus);
     button_->setMenu(menus[Menu::Model]);
-    device_->setObjectName("deviceLabel");
     makeRow(this, {.margins = {0, 0, 10, 0}, .spacing = 10}, {button_, device_});
     setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Preferred);
 
@@ -76,12 +75,12 @@ void ModelChooser::addCommands(const Menus& menus) {
               [this] { libraryDialog().showPage(LibraryPage::Hub); });
     menus.add(Menu::Model, "chooseFolder", "&Open a folder…", "Ctrl+O", [this] { chooseFolder(); });
     menus.add(Menu::Model, "chooseFile", "Open a &GGUF file…", "Ctrl+G", [this] { chooseFile(); });
-    menus.addSeparator(Menu::Model);
+    menus[Menu::Model]->addSeparator();
     menus.add(Menu::Model, "chooseAdapter", "Choose an &adapter…", "", [this] { chooseAdapter(); });
     menus.add(
         Menu::Model, "removeAdapter", "&Remove the adapter", "", [this] { model_.removeAdapter(); },
         [this] { return model_.adapter() && !model_.isLoading(); });
-    menus.addSeparator(Menu::Model);
+    menus[Menu::Model]->addSeparator();
     menus.add(
         Menu::Model, "unload", "&Unload the model", "", [this] { model_.unload(); },
         [this] { return model_.summary().has_value(); });
@@ -106,10 +105,7 @@ void ModelChooser::chooseAdapter() {
     auto* dialog = new QDialog(window_);
     dialog->setAttribute(Qt::WA_DeleteOnClose);
     dialog->setWindowTitle("Choose an adapter");
-    auto* source = new QLineEdit;
-    source->setObjectName("adapterSource");
-    source->setAccessibleName("Adapter");
-    source->setPlaceholderText("Its folder, or its id on Hugging Face");
+    QLineEdit* source = makeLineEdit("adapterSource", "Adapter", "Its folder, or its id on Hugging Face");
     QPushButton* browse = makeButton("browseAdapter", "Folder…");
     QPushButton* cancel = makeButton("cancelAdapter", "Cancel");
     QPushButton* apply = makeButton("applyAdapter", "Apply", "primary");

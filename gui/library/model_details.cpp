@@ -4,14 +4,12 @@
 #include "files.h"
 #include "library/library_state.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QLabel>
 #include <QProgressBar>
 #include <QPushButton>
 #include <QScrollArea>
-#include <QStyle>
 
 namespace kvscope {
 namespace {
@@ -29,11 +27,6 @@ const char* lookOf(Tone tone) {
     case Tone::Neutral: break;
     }
     return "heading";
-}
-
-void showText(QLabel* label, const QString& text) {
-    label->setText(text);
-    label->setVisible(!text.isEmpty());
 }
 
 QString factsOf(const CatalogueEntry& item) {
@@ -55,15 +48,15 @@ QString factsOf(const CatalogueEntry& item) {
 }  // namespace
 
 ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
-    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading")),
-      description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted")), place_(makeWrappingLabel({}, "muted")),
-      progressText_(makeWrappingLabel({}, "muted")), progress_(new QProgressBar),
-      token_(makeButton("needsToken", "Access token…")), apply_(makeButton("applyToLoaded", "Put on the loaded model")),
+    : modelState_(modelState), library_(library), name_(makeWrappingLabel({}, "heading", "detailsName")),
+      description_(makeWrappingLabel()), facts_(makeWrappingLabel({}, "muted", "detailsFacts")),
+      place_(makeWrappingLabel({}, "muted")), progressText_(makeWrappingLabel({}, "muted", "downloadProgress")),
+      progress_(new QProgressBar), token_(makeButton("needsToken", "Access token…")),
+      apply_(makeButton("applyToLoaded", "Put on the loaded model")),
       cancel_(makeButton("cancelDownload", "Cancel the download")), download_(makeButton("download", {}, "primary")),
       load_(makeButton("loadModel", {}, "primary")) {
     setObjectName("modelDetails");
     setFixedWidth(24 * fontMetrics().height() * 4 / 5);
-    progressText_->setObjectName("downloadProgress");
     progress_->setAccessibleName("Downloaded so far");
     progress_->setTextVisible(false);
     progress_->setRange(0, progressSteps);
@@ -83,9 +76,7 @@ ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
 }
 
 QWidget* ModelDetails::makeFacts() {
-    name_->setObjectName("detailsName");
     name_->setFont(scaledFont(font(), 1.2));
-    facts_->setObjectName("detailsFacts");
     place_->setFont(scaledFont(font(), 0.9));
     auto* content = new QWidget;
     description_->setContentsMargins(0, 8, 0, 0);
@@ -114,11 +105,7 @@ ModelDetails::VerdictLabels ModelDetails::addVerdict(QBoxLayout& column, const Q
 void ModelDetails::showVerdict(const VerdictLabels& labels, const Verdict& verdict) {
     showText(labels.label, verdict.label);
     showText(labels.explanation, breakable(verdict.explanation));
-    if (const char* look = lookOf(verdict.tone); labels.label->property("look").toString() != look) {
-        labels.label->setProperty("look", look);
-        labels.label->style()->unpolish(labels.label);
-        labels.label->style()->polish(labels.label);
-    }
+    setLook(labels.label, lookOf(verdict.tone));
 }
 
 void ModelDetails::setItem(const CatalogueEntry& item, const QString& waitingAdapter) {

@@ -5,7 +5,6 @@
 #include "error.h"
 #include "state/answer_settings.h"
 #include "state/model_state.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QAbstractItemView>
@@ -102,9 +101,7 @@ void SettingsPanel::showEvent(QShowEvent* event) {
 
 void SettingsPanel::addHeading(const QString& text) {
     QLabel* heading = makeLabel(text.toUpper(), "muted");
-    QFont small = scaledFont(font(), 0.85);
-    small.setBold(true);
-    heading->setFont(small);
+    heading->setFont(boldFont(scaledFont(font(), 0.85)));
     heading->setContentsMargins(0, 8, 0, 0);
     form_->addRow(heading);
 }
@@ -199,8 +196,7 @@ OptionValues SettingsPanel::typedOptions(bool forSampling) const {
 void SettingsPanel::addFooter() {
     footer_->setContentsMargins(12, 6, 12, 8);
     footer_->setVerticalSpacing(5);
-    engineProblem_ = makeWrappingLabel({}, "problem");
-    engineProblem_->setObjectName("engineProblem");
+    engineProblem_ = makeWrappingLabel({}, "problem", "engineProblem");
     footer_->addRow(engineProblem_);
     showProblem(footer_, engineProblem_, {});
     QPushButton* apply = makeButton("applyEngine", "Apply and reload");

@@ -5,7 +5,6 @@
 #include "shell/focus_ring.h"
 #include "state/fault_list.h"
 #include "state/selection.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QFile>
@@ -55,13 +54,11 @@ SharedCapture readTourCapture() {
 
 Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& docks)
     : QToolBar("Tour"), window_(window), selection_(selection), faults_(faults), docks_(docks),
-      title_(makeLabel({}, "heading")), text_(makeWrappingLabel()), back_(makeButton("tourBack", "Back")),
-      next_(makeButton("tourNext", {}, "primary")) {
+      title_(makeLabel({}, "heading", "tourTitle")), text_(makeWrappingLabel({}, "", "tourText")),
+      back_(makeButton("tourBack", "Back")), next_(makeButton("tourNext", {}, "primary")) {
     setObjectName("tour");
     setMovable(false);
-    title_->setObjectName("tourTitle");
     title_->setMinimumWidth(9 * fontMetrics().height());
-    text_->setObjectName("tourText");
     text_->setFixedHeight(2 * fontMetrics().lineSpacing() + 4);
     next_->setMinimumWidth(80);
     QPushButton* end = makeButton("tourEnd", "End the tour", "tool");
@@ -80,7 +77,8 @@ Tour::Tour(QMainWindow& window, Selection& selection, FaultList& faults, Docks& 
     connect(end, &QPushButton::clicked, &selection, &Selection::closeRecording);
     connect(&selection, &Selection::recordingChanged, this, [this] {
         if (selection_.shownCapture() != capture_) {
-            leave();
+            delete ring_;
+            hide();
         }
     });
 }
@@ -115,11 +113,6 @@ void Tour::goTo(int step) {
         docks_.bringForward(shown.panel);
     }
     ring_ = new Ring(shown.panel != nullptr ? docks_.dockOf(shown.panel) : window_.centralWidget(), 3);
-}
-
-void Tour::leave() {
-    delete ring_;
-    hide();
 }
 
 }  // namespace kvscope

@@ -6,7 +6,6 @@
 #include "state/model_state.h"
 #include "text/token_list.h"
 #include "tools/error_plot.h"
-#include "widgets/layouts.h"
 #include "widgets/widgets.h"
 
 #include <QDialog>
@@ -53,7 +52,6 @@ protected:
         QPushButton* startButton = makeButton("startTool", verb, "primary");
         startButton->setDefault(true);
         auto* progress = new ProgressStrip("cancelTool");
-        verdict->setObjectName("toolVerdict");
         verdict->setTextInteractionFlags(Qt::TextSelectableByMouse);
 
         auto* inputs = makeRow(nullptr, {}, {{form, 1}, {startButton, 0, Qt::AlignBottom}});
@@ -85,7 +83,7 @@ protected:
     const ModelState& model;
     QBoxLayout* column = nullptr;
     QFormLayout* form = new QFormLayout;
-    QLabel* verdict = makeWrappingLabel({}, "heading");
+    QLabel* verdict = makeWrappingLabel({}, "heading", "toolVerdict");
 
 private:
     QPlainTextEdit* tokens_ = new QPlainTextEdit;
@@ -175,12 +173,6 @@ public:
                      "Finds the first position at which another engine’s logits part from those of the loaded model.",
                      "Compare", parent) {
         setWindowTitle("Compare logits");
-        file_->setObjectName("logitsFile");
-        file_->setAccessibleName("Their logits’ file");
-        file_->setPlaceholderText("A .npy file with a row for each token");
-        tolerance_->setObjectName("tolerance");
-        tolerance_->setAccessibleName("Tolerance");
-        tolerance_->setPlaceholderText(QString::number(defaultCompareTolerance));
         tolerance_->setFixedWidth(70);
         QPushButton* browse = makeButton("chooseLogits", "Choose…");
         connect(browse, &QPushButton::clicked, this, [this] {
@@ -224,8 +216,8 @@ private:
         plot_->setComparison(comparison, std::ranges::max(model.summary()->layerWindows));
     }
 
-    QLineEdit* file_ = new QLineEdit;
-    QLineEdit* tolerance_ = new QLineEdit;
+    QLineEdit* file_ = makeLineEdit("logitsFile", "Their logits’ file", "A .npy file with a row for each token");
+    QLineEdit* tolerance_ = makeLineEdit("tolerance", "Tolerance", QString::number(defaultCompareTolerance));
     ErrorPlot* plot_ = new ErrorPlot;
 };
 

@@ -2,19 +2,21 @@
 
 #include "common/wording.h"
 #include "progress.h"
-#include "widgets/layouts.h"
 
-#include <QEvent>
 #include <QFileDialog>
 #include <QHeaderView>
+#include <QHelpEvent>
 #include <QLabel>
+#include <QLineEdit>
 #include <QPainter>
 #include <QPlainTextEdit>
 #include <QProgressBar>
 #include <QPushButton>
+#include <QScrollArea>
 #include <QStyle>
 #include <QTableView>
 #include <QToolButton>
+#include <QToolTip>
 
 namespace kvscope {
 namespace {
@@ -69,6 +71,21 @@ private:
     QSize hint_;
 };
 
+QBoxLayout* filledWith(QBoxLayout* box, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    box->setContentsMargins(gaps.margins);
+    box->setSpacing(gaps.spacing);
+    for (const LayoutPart& part : parts) {
+        if (part.widget != nullptr) {
+            box->addWidget(part.widget, part.stretch, part.alignment);
+        } else if (part.layout != nullptr) {
+            box->addLayout(part.layout, part.stretch);
+        } else {
+            box->addStretch(part.stretch);
+        }
+    }
+    return box;
+}
+
 }  // namespace
 
 QTableView* makePlainTable() {
@@ -97,20 +114,48 @@ void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& 
     painter.setRenderHint(QPainter::Antialiasing, false);
 }
 
+void paintPlaceholder(QPainter& painter, const QRect& area, int sideMargin, const QString& text) {
+    painter.setPen(theme().muted);
+    painter.drawText(area.adjusted(sideMargin, 0, -sideMargin, 0), Qt::AlignCenter | Qt::TextWordWrap, text);
+}
+
+void paintElided(QPainter& painter, const QRect& line, const QString& text, const QColor& color,
+                 Qt::TextElideMode mode) {
+    painter.setPen(color);
+    painter.drawText(line, Qt::AlignVCenter | Qt::TextSingleLine,
+                     painter.fontMetrics().elidedText(text, mode, line.width()));
+}
+
+bool answerToolTip(QEvent* event, QWidget* widget, const std::function<QString(QPoint)>& describe) {
+    if (event->type() != QEvent::ToolTip) {
+        return false;
+    }
+    const auto* help = static_cast<QHelpEvent*>(event);
+    const QString text = describe(help->pos());
+    QToolTip::showText(help->globalPos(), text.isEmpty() ? text : plainToolTip(text), widget);
+    return true;
+}
+
+void showText(QLabel* label, const QString& text) {
+    label->setText(text);
+    label->setVisible(!text.isEmpty());
+}
+
 QWidget* withSteadyWidth(QLabel* label) {
     return new SteadyHolder(label);
 }
 
-QLabel* makeLabel(const QString& text, const char* look) {
+QLabel* makeLabel(const QString& text, const char* look, const char* name) {
     auto* label = new QLabel;
+    label->setObjectName(name);
     label->setTextFormat(Qt::PlainText);
     label->setText(text);
     label->setProperty("look", look);
     return label;
 }
 
-QLabel* makeWrappingLabel(const QString& text, const char* look) {
-    QLabel* label = makeLabel(text, look);
+QLabel* makeWrappingLabel(const QString& text, const char* look, const char* name) {
+    QLabel* label = makeLabel(text, look, name);
     label->setWordWrap(true);
     label->setMinimumWidth(1);  // or one long path would widen the window
     return label;
@@ -134,6 +179,14 @@ QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpos
     return button;
 }
 
+QLineEdit* makeLineEdit(const char* name, const QString& purpose, const QString& placeholder) {
+    auto* field = new QLineEdit;
+    field->setObjectName(name);
+    field->setAccessibleName(purpose);
+    field->setPlaceholderText(placeholder);
+    return field;
+}
+
 QPushButton* makeSegment(const char* name, const QString& text) {
     QPushButton* button = makeButton(name, text, "segment");
     button->setCheckable(true);
@@ -150,8 +203,12 @@ void setLook(QWidget* widget, const char* look) {
     }
 }
 
+QString typedText(const QPlainTextEdit& box) {
+    return box.document()->toRawText().replace(QChar::ParagraphSeparator, '\n');
+}
+
 void replaceUndoably(QPlainTextEdit* box, const QString& text) {
-    if (box->document()->toRawText().replace(QChar::ParagraphSeparator, '\n') != text) {
+    if (typedText(*box) != text) {
         QTextCursor cursor(box->document());
         cursor.beginEditBlock();
         cursor.select(QTextCursor::Document);
@@ -183,6 +240,11 @@ void askForGgufFile(QWidget* parent, const std::function<void(const QString&)>& 
     askForFile(parent, "Open a GGUF file", "GGUF files (*.gguf);;All files (*)", chosen);
 }
 
+void Swatch::paintEvent(QPaintEvent* /*event*/) {
+    QPainter painter(this);
+    paint_(painter, rect());
+}
+
 Switch::Switch(const char* name) {
     setObjectName(name);
     setCheckable(true);
@@ -211,10 +273,8 @@ void Switch::paintEvent(QPaintEvent* /*event*/) {
     painter.setBrush(Qt::white);
     const QPointF knob(isChecked() ? track.right() - radius : track.left() + radius, track.center().y());
     painter.drawEllipse(knob, radius - 2, radius - 2);
-    painter.setPen(isChecked() ? theme().text : theme().muted);
-    const QRect label = rect().adjusted(switchTextLeft, 0, 0, 0);
-    painter.drawText(label, Qt::AlignVCenter | Qt::TextSingleLine,
-                     fontMetrics().elidedText(QString(text()).replace("&&", "&"), Qt::ElideRight, label.width()));
+    paintElided(painter, rect().adjusted(switchTextLeft, 0, 0, 0), QString(text()).replace("&&", "&"),
+                isChecked() ? theme().text : theme().muted);
 }
 
 ProgressStrip::ProgressStrip(const char* cancelName)
@@ -272,6 +332,24 @@ void Banner::setMessage(const QString& message) {
 
 QString Banner::message() const {
     return label_->text();
+}
+
+QBoxLayout* makeRow(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    return filledWith(new QHBoxLayout(owner), gaps, parts);
+}
+
+QBoxLayout* makeColumn(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts) {
+    return filledWith(new QVBoxLayout(owner), gaps, parts);
+}
+
+QScrollArea* makeScrollArea(QWidget* content) {
+    auto* area = new QScrollArea;
+    area->setWidget(content);
+    area->setWidgetResizable(true);
+    area->setFrameShape(QFrame::NoFrame);
+    area->setFocusPolicy(Qt::NoFocus);
+    area->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    return area;
 }
 
 }  // namespace kvscope

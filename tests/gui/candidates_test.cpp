@@ -4,7 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/logits_model.h"
 #include "inspector/page_view.h"
-#include "settings/restart_arguments.h"
+#include "startup.h"
 
 #include <QComboBox>
 #include <QJsonDocument>
@@ -54,7 +54,7 @@ public:
         while (token < 5 && view->tokenRect({turn, token}).width() < 3) {
             ++token;
         }
-        view->showToken(TokenRef{turn, token});
+        view->showText(view->spanOf(TokenRef{turn, token}));
         QTest::mouseClick(view->viewport(), Qt::LeftButton, {}, view->tokenRect({turn, token}).center());
     }
 

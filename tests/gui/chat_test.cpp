@@ -154,9 +154,9 @@ private Q_SLOTS:
         press(chat.view, 1, TurnCommand::Fold);
         QVERIFY(!chat.view.tokenRect(deep).isEmpty());
         press(chat.view, 1, TurnCommand::Fold);
-        chat.view.showToken(TokenRef{.turn = 1, .token = 4});
+        chat.view.showText(chat.view.spanOf(TokenRef{.turn = 1, .token = 4}));
         QVERIFY(chat.view.tokenRect(deep).isEmpty());
-        chat.view.showToken(deep);
+        chat.view.showText(chat.view.spanOf(deep));
         QCOMPARE(colorBehind(chat.view, chat.view.tokenRect(deep)), theme().tokenHighlight);
     }
 
@@ -376,7 +376,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(user.label("attentionNote"), "16%");
 
         user.state.highlights.clear(Highlights::Source::Attention);
-        user.state.highlights.setRange(Highlights::Source::Hover, positionOf(7), positionOf(7) + 1);
+        user.state.highlights.setPosition(Highlights::Source::Hover, positionOf(7));
         QVERIFY(shadeOf(7) < plain);
         QCOMPARE(shadeOf(0), plain);
     }

@@ -4,7 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/cache_map.h"
 #include "inspector/logits_model.h"
-#include "settings/restart_arguments.h"
+#include "startup.h"
 
 #include <QComboBox>
 #include <QTableView>
