@@ -1,4 +1,4 @@
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 
 #include "engine/scheduler.h"
 #include "error.h"

@@ -1,4 +1,4 @@
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 
 #include "diagnose/npy.h"
 #include "error.h"

@@ -1,4 +1,4 @@
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 
 #include "diagnose/model_checks.h"
 #include "diagnose/playback.h"

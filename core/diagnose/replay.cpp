@@ -1,4 +1,4 @@
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 
 #include "capture/environment.h"
 #include "diagnose/playback.h"

@@ -1,8 +1,8 @@
 #include "service/side_requests.h"
 
+#include "diagnose/diagnostics.h"
 #include "diagnose/npy.h"
 #include "diagnose/selftest.h"
-#include "diagnose/tools.h"
 
 namespace kvscope {
 namespace {

@@ -1,7 +1,7 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
+#include "diagnose/diagnostics.h"
 #include "diagnose/npy.h"
-#include "diagnose/tools.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>

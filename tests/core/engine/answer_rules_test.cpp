@@ -1,7 +1,7 @@
 // What ends an answer and what shows in it: stop strings, thinking tags, and the rules that a model's files set.
 #include "chat/thought_block.h"
+#include "diagnose/diagnostics.h"
 #include "diagnose/playback.h"
-#include "diagnose/tools.h"
 #include "files.h"
 #include "protocol/json_lines.h"
 #include "support/model_support.h"

@@ -1,6 +1,6 @@
 // Many answers at once: each gets what it gets alone, whatever the company and however few the pages.
 #include "capture/capture_file.h"
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 #include "engine/scheduler.h"
 #include "files.h"
 #include "support/model_support.h"

@@ -1,5 +1,5 @@
 // Models whose positions are more than one rotation: LongRoPE's two ranges, and GPT-2's table.
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 #include "support/model_support.h"
 
 using namespace kvscope;

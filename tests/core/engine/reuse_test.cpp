@@ -1,5 +1,5 @@
 // The prefix cache: what an answer reuses, and what it says when it cannot.
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>

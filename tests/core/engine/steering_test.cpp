@@ -1,7 +1,7 @@
 // Answers that start with given tokens or text, the layouts of prompts, and what records say of the samplers.
 #include "capture/capture_file.h"
 #include "chat/token_sources.h"
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>

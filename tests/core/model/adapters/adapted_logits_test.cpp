@@ -1,5 +1,5 @@
 // Adapters and bitsandbytes checkpoints through the engine, against Transformers and PEFT.
-#include "diagnose/tools.h"
+#include "diagnose/diagnostics.h"
 #include "files.h"
 #include "support/model_support.h"
 
