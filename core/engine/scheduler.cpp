@@ -55,6 +55,17 @@ bool Scheduler::step() {
         run(batch);
     }
     const std::size_t before = active_.size();
+    dismissEnded();
+    if (!batch.feeds.empty() || active_.size() < before) {
+        return true;
+    }
+    if (const auto waiting = std::ranges::find_if(active_, &Generation::waitsForMask); waiting != active_.end()) {
+        (*waiting)->mask()->isBusy(std::chrono::steady_clock::now() + idleWait);
+    }
+    return std::ranges::any_of(active_, [](const auto& left) { return !left->isPaused() || left->ending(); });
+}
+
+void Scheduler::dismissEnded() {
     for (auto next = active_.begin(); next != active_.end();) {
         if (const auto finish = (*next)->waitsForMask() ? std::nullopt : (*next)->ending()) {
             std::unique_ptr<Generation> ended = std::move(*next);
@@ -64,13 +75,6 @@ bool Scheduler::step() {
             ++next;
         }
     }
-    if (!batch.feeds.empty() || active_.size() < before) {
-        return true;
-    }
-    if (const auto waiting = std::ranges::find_if(active_, &Generation::waitsForMask); waiting != active_.end()) {
-        (*waiting)->mask()->isBusy(std::chrono::steady_clock::now() + idleWait);
-    }
-    return std::ranges::any_of(active_, [](const auto& left) { return !left->isPaused() || left->ending(); });
 }
 
 void Scheduler::end(Generation& generation, Finish finish) {

@@ -23,6 +23,9 @@ public:
     // nothing to do until an answer is added, resumed or cancelled.
     bool step();
 
+    // Does only the second half of `step`.
+    void dismissEnded();
+
     // Drops every answer without telling its listener. It is for recovering from an unexpected exception.
     void clear();
 

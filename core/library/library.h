@@ -28,7 +28,7 @@ enum class Support {
 // Its text comes from files and servers: it is valid UTF-8, but must be shown as plain text.
 struct LibraryEntry {
     std::string name;
-    std::string source;          // what Worker::load takes: a hub id, "ID:Q4_K_M", or an absolute path
+    std::string source;          // what LoadModel takes: a hub id, "ID:Q4_K_M", or an absolute path
     std::filesystem::path path;  // its file or folder; empty if it is not on the disk
     ModelOrigin origin = ModelOrigin::Hub;
     ModelFormat format = ModelFormat::Safetensors;
