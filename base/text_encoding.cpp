@@ -8,6 +8,12 @@
 #include <utility>
 
 namespace kvscope {
+namespace {
+
+// An unpaired surrogate, which is not valid UTF-8. It spoils only the line of a batch that it is in.
+constexpr std::string_view halfCharacter = "\xED\xA0\x80";
+
+}  // namespace
 
 std::string TextDecoder::decode(std::string piece, bool isLast, std::string_view what) {
     constexpr std::size_t markBytes = 2;
@@ -22,24 +28,33 @@ std::string TextDecoder::decode(std::string piece, bool isLast, std::string_view
         }
         return std::exchange(pending_, {});
     }
-    // The converter reads the byte order from the mark on every call, so the mark stays in `pending_`.
-    std::u32string characters(pending_.size() / 2, 0);
-    std::mbstate_t state{};
-    const char* unread = nullptr;
-    char32_t* end = nullptr;
-    std::codecvt_utf16<char32_t, 0x10FFFF, std::consume_header>().in(
-        state, pending_.data(), &pending_.back() + 1, unread, characters.data(), &characters.back() + 1, end);
-    pending_.erase(markBytes, unread - pending_.data() - markBytes);
+    // The converter reads the byte order from a mark on every call, so a mark is written before each place to start.
     constexpr std::size_t longestCharacterBytes = 4;
-    if (pending_.size() - markBytes >= (isLast ? 1 : longestCharacterBytes)) {
-        throw Error("{} is UTF-16, but holds half of a character. Save it again as UTF-8.", what);
+    const std::string mark = pending_.substr(0, markBytes);
+    std::u32string characters(pending_.size() / 2, 0);
+    std::string text;
+    for (std::size_t start = 0;; text += halfCharacter) {
+        std::mbstate_t state{};
+        const char* unread = nullptr;
+        char32_t* end = nullptr;
+        pending_.replace(start, markBytes, mark);
+        std::codecvt_utf16<char32_t, 0x10FFFF, std::consume_header>().in(
+            state, &pending_[start], &pending_.back() + 1, unread, characters.data(), &characters.back() + 1, end);
+        text += std::wstring_convert<std::codecvt_utf8<char32_t>, char32_t>().to_bytes(characters.data(), end);
+        start = unread - pending_.data();
+        if (pending_.size() - start < (isLast ? 1 : longestCharacterBytes)) {
+            pending_.erase(markBytes, start - markBytes);
+            return text;
+        }
     }
-    return std::wstring_convert<std::codecvt_utf8<char32_t>, char32_t>().to_bytes(characters.data(), end);
 }
 
 std::string checkedUtf8(std::string text, std::string_view what) {
     if (text.starts_with("\xEF\xBB\xBF")) {
         text.erase(0, 3);
+    }
+    if (text.find(halfCharacter) != std::string::npos) {
+        throw Error("{} holds half of a UTF-16 character. Save it again as UTF-8.", what);
     }
     requireUtf8(text, what);
     return text;

@@ -151,6 +151,19 @@ private Q_SLOTS:
         }
     }
 
+    void halfOfAUtf16CharacterSpoilsOnlyItsLine() {
+        const Run result = run(fmt::format(R"(line() {{ echo '{{"tokens": [1]}}' | iconv -f UTF-8 -t UTF-16LE; }}
+            {{ printf '\xff\xfe'; line; printf '\x3d\xd8'; line; line; printf x; }} | {} -n 1 --batch -)",
+                                           generate));
+        QCOMPARE(result.exitCode, 3);
+        std::string finishes;
+        for (const Json& line : result.jsonLines()) {
+            finishes += line["finish"].get<std::string>() + ' ';
+        }
+        QCOMPARE(finishes, "length error length error ");
+        VERIFY_CONTAINS(result.errors, "line 2 holds half of a UTF-16 character");
+    }
+
     void aBatchInUtf16WithoutAByteOrderMarkIsRefusedByName() {
         const Run result = run(fmt::format("echo '{{}}' | iconv -f UTF-8 -t UTF-16LE | {} --batch -", generate));
         QVERIFY(result.exitCode != 0);

@@ -51,7 +51,7 @@ private Q_SLOTS:
     void unreadableUtf16IsRefusedWithItsCause() {
         using namespace std::string_literals;
         for (const std::string& bytes : {"\xFF\xFEx\0y"s, "\xFF\xFE\x3D\xD8"s, "\xFF\xFE\0\xDEx\0y\0"s}) {
-            VERIFY_CONTAINS(errorOf([&] { decodeText(bytes, "file"); }), "file is UTF-16, but holds half of a");
+            VERIFY_CONTAINS(errorOf([&] { decodeText(bytes, "file"); }), "file holds half of a UTF-16 character");
         }
         for (const std::string& bytes : {"x\0"s, "\0x"s}) {
             VERIFY_CONTAINS(errorOf([&] { decodeText(bytes, "file"); }), "UTF-16 without a byte-order mark");
