@@ -45,7 +45,7 @@ private:
 // An exception that is not an Error is logged, and has the kind Unexpected.
 Failure failureOf(const std::exception& exception);
 
-// Unwinds a download or a load that the user has stopped. It is no failure.
+// Unwinds a download or a load that the user has stopped. It does not count as a failure.
 class Cancelled : public std::exception {
 public:
     const char* what() const noexcept override { return "cancelled"; }

@@ -21,7 +21,7 @@ bool isPresent(const std::filesystem::path& path);
 bool isFolder(const std::filesystem::path& path);
 bool isRegularFile(const std::filesystem::path& path);
 
-// The paths of a folder's entries, in no order and as far as it can be read. `failure` is told why that was not all.
+// Lists a folder's entries, in no particular order. If an error cuts the list short, it is stored in `failure`.
 std::vector<std::filesystem::path> pathsIn(const std::filesystem::path& folder, std::error_code* failure = nullptr);
 
 // Returns `path`, or throws an Error if it is a folder, a pipe or a device, for which a reader could wait forever. A
@@ -42,7 +42,7 @@ enum class FileAccess { Usual, OwnerOnly };
 // A failure is left for the first write into the folder to report.
 void makePrivateFolder(const std::filesystem::path& folder);
 
-// A file being written, in place of any that was there, on which no failed write goes unnoticed.
+// A file that is being written, replacing any existing one. Every failed write throws an Error.
 class OutputFile {
 public:
     explicit OutputFile(std::filesystem::path path, FileAccess access = FileAccess::Usual);
@@ -50,7 +50,7 @@ public:
     // The bytes have reached the system when this returns.
     void write(std::string_view bytes);
 
-    // Waits until they have reached the disk.
+    // Waits until the written bytes have reached the disk.
     void flush();
 
 private:
@@ -76,7 +76,7 @@ private:
     std::optional<OutputFile> file_;
 };
 
-// Writes `bytes` as an AtomicFile.
+// Writes `bytes` through an AtomicFile.
 void writeAtomically(const std::filesystem::path& path, std::string_view bytes, FileAccess access = FileAccess::Usual);
 
 }  // namespace kvscope

@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// `program`.log in the state folder.
+// Returns the path of `program`.log in the state folder.
 std::filesystem::path logFileOf(std::string_view program);
 
 // Sends the log to that file, rotating at 2 MiB. Until then, or if it cannot be opened, messages are dropped.

@@ -40,7 +40,7 @@ inline std::string upperCased(std::string_view text) {
     return result;
 }
 
-// Empty parts count too, so there is always at least one.
+// Empty parts are kept, so the result always has at least one part.
 inline std::vector<std::string> splitAt(char separator, std::string_view text) {
     std::vector<std::string> parts;
     for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {

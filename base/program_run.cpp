@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr int tailLines = 12;
 
-// A marker is empty until its owner holds the lock.
+// Returns whether a run that crashed had left a marker. An empty marker does not count, because a marker is written
+// only once its owner holds the lock.
 bool removeAbandonedMarkers(const fs::path& folder) {
     bool found = false;
     for (const auto& entry : fs::directory_iterator(folder)) {

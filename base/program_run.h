@@ -13,17 +13,17 @@ struct CrashReport {
     std::string logTail;  // the last lines before this run's; valid UTF-8
 };
 
-// While one exists, a locked marker file lies in the state folder. One that nobody holds was left by a process that
-// died. Ending by Ctrl-C, a closed terminal or a request to terminate is no death.
+// While a ProgramRun exists, it holds a locked marker file in the state folder. An unlocked marker was left by a
+// process that crashed. Ending by Ctrl-C, a closed terminal or a request to terminate does not count as a crash.
 class ProgramRun {
 public:
     explicit ProgramRun(const std::string& program);
     ~ProgramRun();
 
-    // For a process that is about to be ended in good order, with no time left for the destructor.
+    // Removes the marker, for a process that is about to end normally but will have no time to run the destructor.
     void noteEnd() const;
 
-    // Each death is reported once.
+    // Each crash is reported only once.
     const std::optional<CrashReport>& earlierCrash() const { return earlierCrash_; }
 
 private:

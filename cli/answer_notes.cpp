@@ -10,7 +10,7 @@
 namespace kvscope {
 namespace {
 
-// Empty unless it was saved.
+// Returns a sentence that says where the capture was saved, or an empty string if it was not saved.
 std::string placeOf(const SharedCapture& capture) {
     if (!capture || capture->file.empty()) {
         return "";

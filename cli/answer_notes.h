@@ -10,17 +10,17 @@ namespace kvscope {
 // request's notes, and throws an Error if there is no prompt.
 RequestBody requestOf(const Arguments& arguments);
 
-// For a schema or regular expression that many answers will use: throws its Error before the first of them, or prints
-// and returns the warnings that each would repeat.
+// Compiles a schema or regular expression that many answers will use, so that an Error comes before the first answer.
+// Prints and returns the warnings that each answer would otherwise repeat.
 std::vector<std::string> compileConstraint(Client& client, const AnswerOptions& options, const std::stop_token& stop);
 
-// Says so if messages will be continued as plain text.
+// Prints a note if the model has no chat template, so that messages will be continued as plain text.
 void noteMissingTemplate(const ModelSummary& model);
 
-// Says why an answer ended, unless that is as expected.
+// Returns notes that explain why an answer ended. There are none if it ended normally.
 std::vector<std::string> finishNotesOf(const Answer& answer, const ModelSummary& model);
 
-// One line, with the kind and the device.
+// Describes a fault in one line, with its kind and its device.
 std::string describeInFull(const Fault& fault);
 
 ExitCode reportFault(const Fault& fault);

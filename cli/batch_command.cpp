@@ -19,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// No more lines start while this much per sequence waits behind a slow one.
+// No more lines start while this many bytes of results per sequence are waiting behind a slow line.
 constexpr std::size_t mostWaitingBytes = 256 << 10;
 
 constexpr int mostFailuresNoted = 10;
@@ -77,7 +77,7 @@ private:
     bool wantsLines() const { return !lines_.hasEnded() && !isStopping(); }
 
     // Prints the results that are ready, and starts as many lines as there is room for. If no line is running, it waits
-    // this long for input.
+    // up to `patience` for input.
     void advance(std::chrono::milliseconds patience) {
         printReady();
         std::vector<Command> commands;
@@ -257,7 +257,7 @@ private:
     }
 
     void showProgress() {
-        if (!running_.empty()) {  // else it waits for input, which someone may be typing
+        if (!running_.empty()) {  // otherwise the batch is waiting for input, which someone may be typing
             const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started_;
             client_.bar().show(printedUpToByte_, lines_.input().sizeBytes(),
                                fmt::format("lines done: {}, at {:.1f} tokens/s", printed_,
@@ -272,8 +272,8 @@ private:
     std::optional<OutputFile> trace_;
     std::optional<std::string> fileError_;
 
-    std::deque<Slot> slots_;               // of the results from number `printed_` on
-    std::map<RequestId, Answer> running_;  // until its Answer comes, each holds only its line's number
+    std::deque<Slot> slots_;               // the lines from number `printed_` on
+    std::map<RequestId, Answer> running_;  // until its Answer comes, each entry holds only its line's number
     int printed_ = 0;
     int failures_ = 0;
     std::size_t waitingBytes_ = 0;

@@ -1,4 +1,3 @@
-// `bench`.
 #include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
@@ -14,7 +13,7 @@
 namespace kvscope {
 namespace {
 
-// The first depth goes with every number of sequences, and each further depth with the first number.
+// Pairs the first depth with every number of sequences, and each further depth with the first number of sequences.
 std::vector<BenchmarkPlan> plansOf(const BenchArguments& bench) {
     std::vector<BenchmarkPlan> plans;
     const auto add = [&](int depthTokens, int sequences) -> BenchmarkPlan& {

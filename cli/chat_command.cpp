@@ -1,4 +1,3 @@
-// `chat`: a conversation in the terminal.
 #include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
@@ -14,7 +13,7 @@ namespace {
 constexpr const char* help = "/retry answers again, /new starts over, /quit or Ctrl-D leaves. Ctrl-C stops an answer.\n"
                              "End a line with \\ to go on in the next.";
 
-// Empty at the end of the input.
+// Returns nothing at the end of the input.
 std::optional<std::string> readMessage() {
     std::string message;
     for (std::string line;; message.back() = '\n') {
@@ -121,7 +120,7 @@ private:
             result = client_.generate(messages, arguments_.answer, interrupt.token(), onStep, onNotice);
         } catch (const Error& error) {
             if (isWriting) {
-                throw;  // the output is gone, so there is no one to go on with
+                throw;  // standard output has failed, so the chat cannot continue
             }
             printNote(error.what());
             exitCode_ = std::max(exitCode_, ExitCode::BadInput);

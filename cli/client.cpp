@@ -50,7 +50,7 @@ void Client::serve(const Handler& onEvent, const std::function<bool()>& advance)
 
 void Client::run(Command command, const std::stop_token& stop, const Handler& onEvent,
                  const std::function<void(const std::string&)>& onNotice) {
-    const bool isAnswer = std::holds_alternative<Generate>(command);  // which reports a lost GPU in its own notices
+    const bool isAnswer = std::holds_alternative<Generate>(command);  // an answer's notices report a lost GPU
     std::optional<RequestEnded> ended;
     const auto handle = [&](Event& event) {
         if (const auto* progress = std::get_if<Progress>(&event.content)) {

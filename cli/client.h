@@ -33,7 +33,7 @@ public:
     void run(Command command, const std::stop_token& stop, const Handler& onEvent = {},
              const std::function<void(const std::string&)>& onNotice = printNote);
 
-    // The same for a request that gives one result.
+    // Like `run`, for a request that gives a single result. Returns that result.
     template <typename Result>
     Result resultOf(Command command, const std::stop_token& stop) {
         Result result{};

@@ -258,7 +258,7 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     Arguments arguments;
     arguments.engine.captureFolder = defaultCaptureFolder();
     CLI::App app("Runs local language models, and shows their cache and logits.", "kvscope-cli");
-    app.allow_windows_style_options(false);  // "/x" is a path there too
+    app.allow_windows_style_options(false);  // "/x" is a path on Windows too
     app.require_subcommand(0, 1);
     app.get_formatter()->label("SUBCOMMAND", "COMMAND");
     addModelCommands(app, arguments);

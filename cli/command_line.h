@@ -32,7 +32,7 @@ struct Arguments : OptionValues {
     std::filesystem::path outputFile;
     std::optional<std::filesystem::path> captureFile;
     std::filesystem::path replayFile;
-    std::filesystem::path schemaFile;  // its text is in `answer`
+    std::filesystem::path schemaFile;  // the schema's text is in `answer`
     std::filesystem::path logitsFile;
     std::string scenario;
     std::optional<int> position;

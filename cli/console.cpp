@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* eraseLine = "\r\x1B[K";
 
-// Writes control characters as JSON does, which keeps a line of JSON what it was.
+// Escapes control characters as JSON does, so that a line of JSON keeps its meaning.
 std::string withVisibleControls(std::string_view text) {
     std::string shown;
     for (std::size_t index = 0; index < text.size(); ++index) {

@@ -1,4 +1,4 @@
-// Results go to standard output, all else to standard error. On a terminal, text cannot act as an escape sequence.
+// Results go to standard output, and all else to standard error. Control characters are escaped on a terminal.
 #pragma once
 
 #include "progress.h"
@@ -11,17 +11,17 @@ namespace kvscope {
 // Throws an Error if the write fails, as on a closed pipe or a full disk.
 void printResult(std::string_view text);
 
-// One line on standard error.
+// Prints one line to standard error.
 void printNote(std::string_view text);
 
-// A bar on a terminal, else a line now and then. Work that ends at once shows nothing.
+// Shows a bar on a terminal, and otherwise prints a line now and then. Work that ends quickly shows nothing.
 class ProgressBar {
 public:
     ~ProgressBar() { clear(); }
 
     ProgressCallback callback();
 
-    // With a `total` of 0, only the text.
+    // If `total` is 0, only the text is shown.
     void show(std::uint64_t done, std::uint64_t total, std::string_view text);
     void clear();
 

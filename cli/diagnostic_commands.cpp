@@ -36,7 +36,7 @@ std::string doctorTable(const DoctorReport& report) {
     return table;
 }
 
-// Names the capture if the model that it names is what cannot be opened.
+// If the model that the capture names cannot be opened, the Error names the capture too.
 void loadModelOfCapture(Client& client, const Arguments& arguments, const Capture& capture,
                         const std::stop_token& stop) {
     bool wasOpened = false;

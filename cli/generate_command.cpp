@@ -1,4 +1,3 @@
-// `generate`: one prompt, one answer.
 #include "answer_notes.h"
 #include "capture/capture_file.h"
 #include "commands.h"

@@ -15,7 +15,7 @@ constexpr std::size_t listedPositions = 4;
 
 struct AttentionRow {
     int layer = 0;
-    std::optional<int> head;  // empty for their mean
+    std::optional<int> head;  // empty for the mean over the heads
     int first = 0;
     std::span<const float> weights;
 };
@@ -52,7 +52,7 @@ std::vector<AttentionRow> attentionRowsOf(const Findings& findings, std::optiona
     return rows;
 }
 
-// In quotes and with JSON's escapes, so that a row stays one line.
+// Quotes the token with JSON's escapes, so that a table row stays on one line.
 template <typename Token>
 std::string quotedToken(const Token& token) {
     return token.label.empty() ? fmt::format("<id {}>", token.id) : OrderedJson(token.label).dump();

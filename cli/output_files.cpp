@@ -38,7 +38,7 @@ std::vector<OptionFile> inputsOf(const Arguments& arguments) {
                        {"--model", pathFromUtf8(arguments.model)}});
 }
 
-// A terminal, a pipe or /dev/null may be both read and written, and loses nothing by it.
+// Only regular files count, because a terminal, a pipe or /dev/null can safely be both read and written.
 bool isSameRegularFile(const fs::path& first, const fs::path& second) {
     std::error_code ignored;
     return fileSizeOf(first) && fs::equivalent(first, second, ignored);

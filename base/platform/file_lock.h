@@ -13,10 +13,10 @@ class FileLock {
 public:
     explicit FileLock(std::filesystem::path path);
 
-    // False while another holds it. Creates the file, and throws an Error if it cannot.
+    // Returns false while someone else holds the lock. Creates the file, and throws an Error if it cannot.
     bool tryLock();
 
-    // The held file, for appending. On Windows the lock keeps every other stream from writing to it.
+    // The locked file, open for appending. On Windows the lock keeps every other stream from writing to it.
     std::FILE* file() const { return file_.get(); }
 
 private:

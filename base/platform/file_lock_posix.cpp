@@ -1,4 +1,3 @@
-// file_lock.h for Linux.
 #include "platform/file_lock.h"
 
 #include "error.h"
@@ -25,7 +24,7 @@ bool FileLock::tryLock() {
     if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         return false;
     }
-    // Some holders delete the file as they let go, and a lock on a deleted file excludes nobody.
+    // Some holders delete the file as they release it, and a lock on a deleted file excludes nobody.
     struct stat status{};
     if (fstat(fileno(file.get()), &status) == 0 && status.st_nlink == 0) {
         return false;

@@ -1,4 +1,3 @@
-// file_lock.h for Windows.
 #include "error.h"
 #include "files.h"
 #include "platform/file_lock.h"
@@ -15,7 +14,7 @@ FileLock::FileLock(std::filesystem::path path) : path_(std::move(path)), file_(n
 bool FileLock::tryLock() {
     WindowsHandle file = openHandle(path_, GENERIC_READ | GENERIC_WRITE, OPEN_ALWAYS);
     if (!file) {
-        // Some holders delete the file as they let go. The last error calls that moment "access denied".
+        // Some holders delete the file as they release it. GetLastError reports that moment as "access denied".
         constexpr auto deletePending = static_cast<LONG>(0xC0000056);
         const DWORD cause = GetLastError();
         if (cause == ERROR_SHARING_VIOLATION || RtlGetLastNtStatus() == deletePending) {

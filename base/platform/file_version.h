@@ -1,4 +1,4 @@
-// What tells one state of a file from the next.
+// Detects that a file has changed, by its size and the time of its last write.
 #pragma once
 
 #include <cstdint>
@@ -9,10 +9,10 @@ namespace kvscope {
 
 struct FileVersion {
     std::uint64_t sizeBytes = 0;
-    std::uint64_t writtenTicks = 0;  // of the system's own clock
+    std::uint64_t writtenTicks = 0;  // in the units of the system's file times
 };
 
-// Throws an Error that says what became of the file `name`. `now` is empty if it cannot be reached.
+// Throws an Error if the file `name` has changed or lost pages. `now` is empty if the file cannot be reached.
 void requireSameFile(const std::string& name, FileVersion then, std::optional<FileVersion> now, bool lostPages);
 
 }  // namespace kvscope

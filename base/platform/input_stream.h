@@ -20,7 +20,7 @@ public:
     std::uint64_t sizeBytes() const { return sizeBytes_; }  // 0 for a pipe
     bool hasEnded() const { return hasEnded_; }
 
-    // Appends the next piece to `bytes`. Returns false if neither one nor the end came in time. Throws an Error.
+    // Appends the next piece to `bytes`. Returns false if no data or end of input came in time. Throws an Error.
     bool read(std::string& bytes, std::chrono::milliseconds patience);
 
 private:

@@ -1,4 +1,3 @@
-// input_stream.h for Windows.
 #include "error.h"
 #include "files.h"
 #include "platform/input_stream.h"
@@ -50,7 +49,7 @@ bool isReady(HANDLE input) {
            PeekNamedPipe(input, nullptr, 0, nullptr, &waitingBytes, nullptr) == 0 || waitingBytes > 0;
 }
 
-// A pipe cannot be waited for, only asked.
+// Windows cannot wait on a pipe, so this polls it.
 bool becomesReady(HANDLE input, std::chrono::milliseconds patience) {
     const auto end = std::chrono::steady_clock::now() + patience;
     while (!isReady(input)) {
@@ -86,7 +85,7 @@ bool InputStream::read(std::string& bytes, std::chrono::milliseconds patience) {
     if (!becomesReady(input, patience)) {
         return false;
     }
-    if (isConsole(input)) {  // prepareTerminal has taught std::cin its UTF-16
+    if (isConsole(input)) {  // prepareTerminal has made std::cin convert the console's UTF-16
         std::string line;
         hasEnded_ = !std::getline(std::cin, line);
         bytes += hasEnded_ ? "" : line + '\n';

@@ -23,13 +23,13 @@ private:
     std::unique_ptr<State> state_;
 };
 
-// Has this file removed if the process is ended by Ctrl-C, a closed terminal or a request to terminate.
+// Arranges for this file to be removed if Ctrl-C, a closed terminal or a request to terminate ends the process.
 void removeOnTermination(const std::filesystem::path& file);
 
 // Makes a write to a closed pipe fail like any other write, instead of ending the process.
 void surviveClosedPipes();
 
-// The same for a write beyond the limit that `ulimit -f` sets.
+// Makes a write beyond the limit that `ulimit -f` sets fail in the same way, instead of ending the process.
 void surviveFileSizeLimit();
 
 }  // namespace kvscope

@@ -1,4 +1,3 @@
-// mapped_file.h for Linux.
 #include "platform/mapped_file.h"
 
 #include "error.h"
@@ -108,7 +107,7 @@ MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_uni
     if (const auto size = static_cast<std::size_t>(state.status.st_size); size > 0) {
         void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, state.descriptor, 0);
         require(address != MAP_FAILED);
-        // What is read from the disk then lands in huge pages, where the file system has them. They are mapped and
+        // Data read from the disk then lands in huge pages, if the file system has them. Huge pages are mapped and
         // unmapped many times faster, and stream a little faster.
         madvise(address, size, MADV_HUGEPAGE);
         state.watch->begin = reinterpret_cast<std::uintptr_t>(address);

@@ -1,4 +1,3 @@
-// mapped_file.h for Windows.
 #include "error.h"
 #include "files.h"
 #include "platform/mapped_file.h"
@@ -25,8 +24,8 @@ struct WatchedViews {
 
 WatchedViews& watchedViews();
 
-// An access violation counts too: a second thread meets one while the first puts zeros in the view's place, and Wine
-// gives a lost page no other code.
+// An access violation is handled too. A second thread gets one while the first is replacing the view with zeros, and
+// Wine reports every lost page as one.
 LONG WINAPI onLostPage(EXCEPTION_POINTERS* pointers) {
     const EXCEPTION_RECORD& record = *pointers->ExceptionRecord;
     if ((record.ExceptionCode != EXCEPTION_IN_PAGE_ERROR && record.ExceptionCode != EXCEPTION_ACCESS_VIOLATION) ||

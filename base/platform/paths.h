@@ -1,4 +1,4 @@
-// The questions about paths that MinGW's std::filesystem answers wrongly: it knows neither links nor network shares.
+// Path operations that MinGW's std::filesystem gets wrong, because it knows neither links nor network shares.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace kvscope {
 
-// With no "." or ".." in it. Links stay as they are.
+// The result has no "." or ".." in it. Links are not resolved.
 std::filesystem::path absolutePath(const std::filesystem::path& path);
 
 // Where a path leads through all its links. Empty if nothing is there.

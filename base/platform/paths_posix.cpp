@@ -1,4 +1,3 @@
-// paths.h for Linux.
 #include "platform/paths.h"
 
 namespace kvscope {

@@ -1,11 +1,10 @@
-// paths.h for Windows.
 #include "platform/paths.h"
 #include "platform/windows_api.h"
 
 namespace kvscope {
 namespace {
 
-// It can be asked about, whoever else has it open.
+// Opens a path only to query its metadata, which works whoever else has it open.
 WindowsHandle openForQuestions(const std::filesystem::path& path) {
     return openHandle(path, 0, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS);
 }

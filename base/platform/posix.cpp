@@ -87,13 +87,13 @@ std::filesystem::path stateFolder() {
 }
 
 std::vector<std::filesystem::path> ollamaServiceFolders() {
-    // Those of Ollama's own installer, of distributions' packages, and of the snap.
+    // These are the folders of Ollama's own installer, of distributions' packages, and of the snap.
     return {"/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama/models",
             "/var/lib/ollama", "/var/snap/ollama/common/models"};
 }
 
 std::string systemCertificateFile() {
-    // Those of Debian and Arch, two of Fedora, and of openSUSE.
+    // The first file is Debian's and Arch's, the next two are Fedora's, and the last is openSUSE's.
     for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
                              "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
         if (access(file, R_OK) == 0) {
@@ -254,7 +254,7 @@ InterruptScope::InterruptScope(Interrupts caught) : state_(std::make_unique<Stat
         }
     }
     state_->watcher = std::thread([state = state_.get()] {
-        // Tools such as timeout(1) signal a process twice in one go, which is no second Ctrl-C.
+        // Tools such as timeout(1) send the signal twice in quick succession, which must not count as a second Ctrl-C.
         constexpr std::chrono::milliseconds sameKeyPress(500);
         std::chrono::steady_clock::time_point firstPress;
         while (!state->leaving) {

@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// It stays loaded until the process ends: GPU drivers run threads of their own and do not survive unloading.
+// A library stays loaded until the process ends: GPU drivers run their own threads, and do not survive unloading.
 class SharedLibrary {
 public:
     // A bare file name is looked for on the loader's path. Throws an Error with the loader's reason.

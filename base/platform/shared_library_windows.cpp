@@ -1,4 +1,3 @@
-// shared_library.h for Windows.
 #include "error.h"
 #include "files.h"
 #include "platform/paths.h"

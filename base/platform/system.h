@@ -19,10 +19,10 @@ std::filesystem::path homeFolder();
 // Where KVScope keeps its logs and the captures of faults.
 std::filesystem::path stateFolder();
 
-// Where an Ollama that runs as a service of the system may keep its models. They need not exist.
+// The folders where Ollama may keep its models when it runs as a system service. They need not exist.
 std::vector<std::filesystem::path> ollamaServiceFolders();
 
-// The authorities that this system trusts, for a libcurl that was built on another. Empty if they are in no file.
+// The system's file of trusted CA certificates, for a libcurl that was built on another system. Empty if there is none.
 std::string systemCertificateFile();
 
 // std::fopen for any path, in the modes "rb", "wb" and "ab". Null, with errno set, on failure.
@@ -31,7 +31,7 @@ std::FILE* openFile(const std::filesystem::path& path, const char* mode);
 // Makes a new file for writing, which at no moment can be opened by anyone but its owner. It fails as openFile does.
 std::FILE* createPrivateFile(const std::filesystem::path& path);
 
-// Takes a file or folder away from everyone but its owner, where the file system has permissions and we may set them.
+// Makes a file or folder accessible only to its owner, if the file system has permissions and we may set them.
 void restrictToOwner(const std::filesystem::path& path);
 
 // RAM that can be taken without swapping, within the cgroup's limit.
@@ -39,7 +39,7 @@ std::uint64_t availableMemoryBytes();
 
 inline constexpr std::size_t hugePageBytes = 2 << 20;
 
-// A hint, for memory that is whole huge pages and not yet touched. They save page faults and address translations.
+// Asks for huge pages, which save page faults and address translations. `memory` is whole huge pages, not yet touched.
 void preferHugePages(std::span<std::byte> memory);
 
 // The physical cores that this process may use.

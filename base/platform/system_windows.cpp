@@ -1,4 +1,3 @@
-// system.h for Windows.
 #include "files.h"
 #include "platform/system.h"
 #include "platform/windows_api.h"
@@ -25,8 +24,8 @@ DWORD_PTR allowedProcessors() {
     return allowed;
 }
 
-// In SDDL: this user may do everything, also to what is made in a folder, and nothing is inherited from above. It names
-// the user and not "the owner", since an elevated program's files belong to the administrators.
+// Returns an SDDL rule that gives this user full access, also to a folder's new contents, and inherits nothing. It
+// names the user rather than "the owner", since an elevated program's files belong to the administrators.
 std::wstring ownerOnlyRule() {
     struct {
         TOKEN_USER token;
@@ -107,7 +106,7 @@ std::uint64_t availableMemoryBytes() {
     PROCESS_MEMORY_COUNTERS own{};
     GetProcessMemoryInfo(GetCurrentProcess(), &own, sizeof own);
     const std::uint64_t mappedBytes = own.WorkingSetSize - std::min(own.WorkingSetSize, own.PagefileUsage);
-    return std::min(memory.ullAvailPhys + mappedBytes, memory.ullAvailPageFile);  // the second may still be committed
+    return std::min(memory.ullAvailPhys + mappedBytes, memory.ullAvailPageFile);  // the second is the commit headroom
 }
 
 void preferHugePages(std::span<std::byte> /*memory*/) {}  // they need a privilege that users do not have
@@ -154,7 +153,7 @@ std::string operatingSystemName() {
     return fmt::format("Windows, build {}{}, x86_64", build, isWine ? " (Wine)" : "");
 }
 
-// NVIDIA's number is the last five digits of the file's: 32.0.15.8088 is driver 580.88.
+// The driver's version is the last five digits of the file's version: 32.0.15.8088 is driver 580.88.
 std::optional<std::string> nvidiaDriverVersion() {
     const std::filesystem::path file = std::filesystem::path(wideTextFrom(GetSystemDirectoryW)) / "nvcuda.dll";
     std::vector<std::byte> resource(GetFileVersionInfoSizeW(file.c_str(), nullptr));

@@ -11,7 +11,7 @@ namespace kvscope {
 // What `main` was given, with the program's name first.
 std::vector<std::string> programArguments(int count, const char* const* words);
 
-// Lets bytes through the standard streams unchanged, and has a terminal understand escape sequences.
+// Puts the standard streams in binary mode, and enables escape sequences on a terminal.
 void prepareTerminal();
 
 bool isTerminal(std::FILE* stream);
@@ -19,7 +19,7 @@ bool isTerminal(std::FILE* stream);
 // Writes and flushes. False, with errno set, on failure.
 bool writeText(std::FILE* stream, std::string_view text);
 
-// For a program with a window, to which Windows gives no streams: the text then appears in a dialog.
+// Writes to the stream. Windows gives a GUI program no streams, so there the text may appear in a dialog instead.
 void tellUser(std::FILE* stream, std::string_view text);
 
 }  // namespace kvscope

@@ -1,4 +1,3 @@
-// terminal.h for Linux.
 #include "platform/terminal.h"
 
 #include <fcntl.h>
@@ -10,8 +9,8 @@ std::vector<std::string> programArguments(int count, const char* const* words) {
     return {words, words + count};
 }
 
-// The number of a closed standard stream would go to the next file that is opened, such as the log, and the answer
-// would be written into that file. Each gets a descriptor that is open the wrong way, so that using it still fails.
+// The descriptor of a closed standard stream would go to the next file opened, such as the log, which would then get
+// the answer. So each closed stream is opened on /dev/null in the wrong direction, and using it still fails.
 void prepareTerminal() {
     for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
         if (fcntl(descriptor, F_GETFD) < 0) {

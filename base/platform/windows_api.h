@@ -1,4 +1,4 @@
-// What the Windows halves of this folder share: handles, UTF-16 and error codes.
+// Helpers for the Windows implementations in this folder: handles, UTF-16 and error codes.
 #pragma once
 
 #include "platform/file_version.h"
@@ -29,20 +29,20 @@ HANDLE handleOf(std::FILE* stream);
 
 bool isConsole(HANDLE handle);
 
-// Empty for what is no regular file.
+// Returns nothing unless the handle is a regular file.
 std::optional<FileVersion> versionOf(HANDLE file);
 
-// What is not valid text becomes U+FFFD.
+// Both conversions replace invalid text with U+FFFD.
 std::wstring wideOf(std::string_view text);
 std::string narrowOf(std::wstring_view text);
 
-// The text of a function that returns the length it wrote, or else at least the room it was given. Empty on failure.
+// Grows a buffer until `function` returns a length below the room it was given, and returns the text. Empty on failure.
 std::wstring wideTextFrom(const std::function<DWORD(wchar_t* buffer, DWORD room)>& function);
 
 // The system's own sentence, in UTF-8 and with no full stop.
 std::string messageOfWindowsError(DWORD code);
 
-// The nearest errno.
+// Returns the errno value that is closest to this Windows error.
 std::error_code portableErrorOf(DWORD code);
 
 // A value of the registry as text; empty if it is missing.

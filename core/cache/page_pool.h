@@ -9,12 +9,12 @@ namespace kvscope {
 
 class PagePool {
 public:
-    // The freed page that was used last, else a new one.
+    // Returns the most recently freed page, or a new page if none is free.
     PageReference allocate();
 
     void retain(PageReference page);
 
-    // When the last holder lets go, the page's generation advances: any reference still around is then stale.
+    // When the last holder releases a page, its generation advances, so any remaining reference to it is stale.
     void release(PageReference page);
 
     bool isShared(PageReference page) const { return holdersOf(page.page) > 1; }
@@ -25,7 +25,7 @@ public:
     int usedCount() const { return static_cast<int>(pages_.size() - free_.size()); }
     std::uint32_t generationOf(int page) const { return pages_[page].generation; }
 
-    // Forgets the free pages from `count` on, whose memory could not be had.
+    // Forgets the free pages from `count` on, for which no memory could be allocated.
     void shrinkTo(int count);
 
 private:

@@ -51,7 +51,7 @@ void PageTables::commit(int newLength) {
 void PageTables::releaseOutsideWindows() {
     for (int group = 0; group < groupCount(); ++group) {
         const int window = keepsEverything_ ? 0 : groups_[group].keptTokens;
-        // The window before the last whole page's end stays, so that the prefix cache can go on from there.
+        // The window before the end of the last full page is kept, so that the prefix cache can resume from there.
         for (int block = 0; window > 0 && block < (length_ - length_ % pageTokens - window) / pageTokens; ++block) {
             const auto keepsBlock = [&](int checkpoint) {
                 return block >= (checkpoint - window - pageTokens) / pageTokens && block < pagesFor(checkpoint);

@@ -33,38 +33,38 @@ public:
     // The positions below this one have been computed.
     int length() const { return length_; }
 
-    // Takes pages for the positions up to `newLength`, as far as they lie in the context.
+    // Allocates pages for the positions up to `newLength`, but not beyond the context.
     void reserve(int newLength);
 
-    // Advances, and gives back the pages that have left the window and belong to no checkpoint.
+    // Advances the length, and releases the pages that have left the window and belong to no checkpoint.
     void commit(int newLength);
 
-    // Gives back what `reserve` took.
+    // Releases the pages that `reserve` allocated.
     void rollBack();
 
     // Goes back to `target`, or to the nearest position before it whose window is still whole, and returns that
     // position. A window with a gap cannot be patched, because its keys depend on the windows before it.
     int rewind(int target);
 
-    // Keeps a window plus one page before `position`, so that a rewind to it, or just short of it, costs nothing.
-    // The position may lie ahead. The oldest checkpoint makes way.
+    // Keeps a window plus one page before `position`, so that a rewind to it, or just short of it, needs no prefill.
+    // The position may lie ahead. Beyond `maxCheckpoints`, the oldest checkpoint is dropped.
     void addCheckpoint(int position);
 
-    // From now on, sliding layers give no page back.
+    // From now on, sliding layers release no pages.
     void keepEverything() { keepsEverything_ = true; }
 
-    // Those that have been reached. Returns whether there were any.
+    // Drops the checkpoints that the sequence has reached, and returns whether there were any.
     bool dropCheckpoints();
 
-    // Starts again from `other`'s first `length` positions, or from as many as its whole pages and windows give.
+    // Replaces the contents with `other`'s first `length` positions, or as many as its full pages and windows cover.
     int sharePrefix(const PageTables& other, int length);
 
-    // The same from pages that someone else holds: [blocks, groups], whole as far back as each group's window.
+    // Replaces the contents with pages held elsewhere: [blocks, groups], with no gap within any group's window.
     void adopt(std::span<const PageReference> pages);
 
     int blockCount() const { return blockCount_; }
 
-    // [groups, blockCount]
+    // The page tables of all groups, as [groups, blockCount].
     std::span<const PageReference> entries() const { return entries_; }
 
     std::span<const PageReference> tableOf(int group) const;

@@ -20,7 +20,7 @@ PrefixIndex::Key PrefixIndex::keyOf(std::uint64_t parent, std::span<const TokenI
     return key;
 }
 
-// For the token that comes after `blocks` whole pages.
+// Returns the first block that the token after `blocks` full pages attends to.
 int PrefixIndex::firstBlockInView(int group, int blocks) const {
     const int window = groups_[group].keptTokens;
     return window > 0 ? std::max(0, blocks * pageTokens - window + 1) / pageTokens : 0;
@@ -103,7 +103,7 @@ void PrefixIndex::insert(std::span<const TokenId> tokens, bool longRope, const P
     }
 }
 
-// Of equally old pages the later one goes first, which leaves the start of a text usable.
+// Among equally old pages, the one later in the text is evicted first, so that the text's prefix stays usable.
 std::vector<PrefixIndex::Node*> PrefixIndex::idleNodesOf(int group) {
     std::vector<Node*> idle;
     for (auto& [key, node] : nodes_) {
@@ -144,7 +144,7 @@ void PrefixIndex::trim() {
         }
     }
 
-    // A node is used whenever one after it is, so the oldest and deepest never leave a child behind.
+    // Using a node also uses its ancestors, so removing the oldest and deepest nodes first never orphans a child.
     const std::size_t mostNodes = rememberedContexts * std::max(contextBlocks_, leastKeptPages);
     if (nodes_.size() <= mostNodes) {
         return;

@@ -1,6 +1,5 @@
-// The prefix cache: whole pages that outlive their sequence, found again by the tokens up to their end.
-//
-// It belongs to one loaded model with its adapter, so those are part of every key.
+// The prefix cache: full pages that outlive their sequence, keyed by all the tokens up to each page's end. An index
+// belongs to one loaded model with its adapter, so pages are never shared between models.
 #pragma once
 
 #include "cache/page_tables.h"
@@ -11,15 +10,15 @@
 namespace kvscope {
 
 struct PrefixMatch {
-    int knownTokens = 0;               // so many of the text's tokens have been computed before
-    int usableTokens = 0;              // and from here on it can go on: every group has the pages in its view
-    bool evicted = false;              // it is short of knownTokens because pages were evicted, not let go by a window
+    int knownTokens = 0;   // the length of the text's prefix that has been computed before
+    int usableTokens = 0;  // the length from which a sequence can resume, since every group has the pages it needs
+    bool evicted = false;  // usableTokens is below knownTokens because of eviction, not because a window moved on
     std::vector<PageReference> pages;  // [usableTokens / pageTokens, groups], as for PageTables::adopt
 };
 
 class PrefixIndex {
 public:
-    // Of the pages that no sequence uses, it keeps about one context's worth. `groups` must outlive it.
+    // The index keeps about one context's worth of pages that no sequence uses. `groups` must outlive the index.
     PrefixIndex(std::span<CacheGroup> groups, int contextTokens);
     ~PrefixIndex() { clear(); }
     PrefixIndex(const PrefixIndex&) = delete;
@@ -28,21 +27,21 @@ public:
     // Texts with different `longRope` never share a page.
     PrefixMatch find(std::span<const TokenId> tokens, bool longRope);
 
-    // The pages that it has for the start of `tokens`, as [blocks, groups] with gaps. This does not count as a use.
+    // Returns the cached pages for a prefix of `tokens`, as [blocks, groups] with gaps, without marking them as used.
     std::vector<PageReference> peek(std::span<const TokenId> tokens, bool longRope) const;
 
-    // Takes a hold on the whole pages that `tables` has for `tokens`. From then on they are never written.
+    // Retains the full pages that `tables` has for `tokens`. From then on they are never written.
     void insert(std::span<const TokenId> tokens, bool longRope, const PageTables& tables);
 
     // Frees up to `count` pages that no sequence uses, the least recently used first. Returns how many.
     int evict(int group, int count);
 
-    // Brings it back within its bounds.
+    // Evicts pages and nodes until the index is within its limits.
     void trim();
 
     void clear();
 
-    // The pages of a group on which it has a hold.
+    // Returns the pages of a group that the index has retained.
     std::vector<int> pagesOf(int group) const;
 
 private:
@@ -52,7 +51,7 @@ private:
         bool evicted = false;
     };
 
-    // A page's worth of tokens after its parent's. It stays when its pages go, and so can tell why they did.
+    // One page's worth of tokens, which follow its parent's. A node outlives its pages, to explain a later cache miss.
     struct Node {
         std::uint64_t id = 0;
         int block = 0;

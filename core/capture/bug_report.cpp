@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t shownTokens = 400;
 
-// Nothing inside can end the block, or be read as Markdown.
+// Fences the text so that nothing in it can end the block or be read as Markdown.
 std::string codeBlock(std::string_view text) {
     std::string fence = "```";
     while (text.find(fence) != std::string_view::npos) {

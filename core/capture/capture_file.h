@@ -13,7 +13,7 @@ void writeCapture(const Capture& capture, const std::filesystem::path& path);
 // Every position, count and index in the result is consistent with the rest. Throws an Error that names the file.
 Capture readCapture(const std::filesystem::path& path);
 
-// The same for a file's text, which `source` names.
+// Does what readCapture does, for text that is already in memory. `source` names the text in errors.
 Capture parseCapture(std::string_view text, const std::string& source);
 
 // Where the programs leave the captures of faults.

@@ -152,7 +152,7 @@ public:
         CapturedStep step{.draws = json.flag("draws", false)};
         int tokensLeft = capture_.chunkTokens;
         for (const JsonSection& feedJson : json.sections("feeds", capture_.sequences.size())) {
-            // Feeds come by rising sequence, so none is there twice.
+            // Feeds must be in rising order of sequence, so that no sequence appears twice.
             CapturedFeed feed{.sequence = feedJson.whole("sequence", missing,
                                                          step.feeds.empty() ? 0 : step.feeds.back().sequence + 1,
                                                          static_cast<int>(capture_.sequences.size()) - 1)};

@@ -7,10 +7,10 @@ namespace kvscope {
 
 Environment currentEnvironment();
 
-// Lines of "name: value".
+// Returns lines of the form "name: value".
 std::string describe(const Environment& environment);
 
-// The same for this machine, with its memory and each GPU. This starts the GPUs, which takes a moment.
+// Describes this machine in the same form, with its memory and each GPU. This starts the GPUs, which takes a moment.
 std::string describeThisMachine();
 
 }  // namespace kvscope

@@ -5,7 +5,7 @@
 
 namespace kvscope {
 
-// The folder counts runs of the program and not files, so that a batch of faulty lines cannot push out all others.
+// The limit counts runs of the program, not files, so that one batch of faulty lines cannot evict all other captures.
 struct FaultCaptureLimits {
     std::size_t runs = 50;
     std::size_t firstOfRun = 10;  // besides these, a run keeps only its latest capture
@@ -22,7 +22,7 @@ struct FaultCaptureFile {
     std::uint64_t bytes = 0;
 };
 
-// The oldest first. Files with other names are the user's own, and are left out.
+// Lists the captures, the oldest first. Files with other names are the user's own, and are left out.
 std::vector<FaultCaptureFile> listFaultCaptures(const std::filesystem::path& folder);
 
 // Eight random hexadecimal digits, which stay the same until the process ends.

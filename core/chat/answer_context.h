@@ -1,4 +1,4 @@
-// What the model had in its context while it wrote an answer: from a position to the chat's text, and back.
+// The model's context while it wrote an answer. It maps positions to the chat's text, and back.
 #pragma once
 
 #include "chat/conversation.h"
@@ -16,7 +16,7 @@ struct PromptTokenRef {
     bool operator==(const PromptTokenRef&) const = default;
 };
 
-// A view of a turn, to be used at once: it does not outlive a change to the conversation.
+// A short-lived view of a turn. Any change to the conversation invalidates it.
 class AnswerContext {
 public:
     // The context when `token` was sampled, or the latest one. It is empty if the turn has no prompt layout.

@@ -7,7 +7,7 @@
 
 namespace kvscope {
 
-// Ids rise in the order of writing, so a parent's is below its children's, and siblings are in the order of theirs.
+// Ids rise in the order of writing, so a parent's id is lower than its children's. Siblings are sorted by id.
 class BranchTree {
 public:
     static constexpr int root = 0;  // the parent of a first message

@@ -106,7 +106,7 @@ PromptLayout ContextWindow::layout(std::span<const TokenId> opening, const std::
     if (model_.tokenizer) {
         const std::vector<Message> kept =
             messages_.empty() ? std::vector<Message>{{"user", rendered_.prompt.text}} : messagesFrom(droppedTurns_);
-        // The words of a tool's description would otherwise be looked for in the messages.
+        // Variables are left unmarked here, or the words of a tool's description would be searched for in the messages.
         const bool hasVariables = !messages_.empty() && model_.chatTemplate &&
                                   !(variables_.empty() && model_.chatTemplate->variables().empty());
         const MarkedText quoting =
@@ -137,8 +137,8 @@ void ContextWindow::dropTurns() {
     if (droppedTurns_ + 1 >= turnStarts_.size()) {
         return;
     }
-    // Text goes a quarter of the context at a time. The cut then stays in one place for several turns, which can
-    // reuse the cache, and yet depends on nothing but the conversation.
+    // Turns are dropped a quarter of the context at a time. The cut then stays in one place for several turns, which
+    // can reuse the KV cache, and yet it depends only on the conversation.
     const std::vector<TokenId> answer(tokens_.begin() + promptTokens_, tokens_.end());
     const int quarter = std::max(1, contextTokens_ / 4);
     const int excess = wholePromptTokens_ + static_cast<int>(answer.size()) + 1 - contextTokens_;
@@ -161,7 +161,7 @@ void ContextWindow::dropTurns() {
 }
 
 bool ContextWindow::dropText() {
-    // Plain text keeps its first token, which is the BOS if there is one, and on which attention leans in any case.
+    // Plain text keeps its first token, which is the BOS if there is one, and which acts as an attention sink anyway.
     const bool isChat = !messages_.empty();
     const int kept = isChat ? promptTokens_ : 1;
     const int newestKept = (contextTokens_ - kept) / 2;

@@ -11,13 +11,13 @@ namespace kvscope {
 
 using NoticeCallback = std::function<void(const std::string&)>;
 
-// Token ids that no message gave, with their labels if the model has a tokenizer.
+// Lays out token ids that come from no message, with their labels if the model has a tokenizer.
 PromptLayout layoutOfIds(const Model& model, std::span<const TokenId> ids);
 
 // The tokens that the model is to see: the prompt, then the answer so far.
 class ContextWindow {
 public:
-    // Throws an Error if the prompt is empty or leaves no room for an answer. `model` and `prompt` must outlive it.
+    // Throws an Error if the prompt is empty or leaves no room for an answer. `model` and `prompt` must outlive this.
     ContextWindow(const Model& model, const Prompt& prompt, int contextTokens, OnFull onFull, NoticeCallback onNotice);
 
     std::span<const TokenId> tokens() const { return tokens_; }
@@ -25,7 +25,7 @@ public:
     std::size_t droppedTurns() const { return droppedTurns_; }
     bool isFull() const { return std::ssize(tokens_) >= contextTokens_; }
 
-    // Whether the answer goes on inside the conversation's last message, and so does not start a text.
+    // Whether the answer continues the conversation's last message, rather than starting a new one.
     bool continuesMessage() const { return rendered_.continuesMessage; }
 
     void append(TokenId id) { tokens_.push_back(id); }
@@ -34,8 +34,8 @@ public:
     // prompt and the last question stay. Returns false if they leave no room to work in.
     bool shift();
 
-    // Without its model and first answer token. `opening` are the first tokens that were appended, as far as they are
-    // those of a text, which then counts as the last message.
+    // The caller fills in the layout's `model` and `firstAnswerToken`. `opening` holds the tokens of `openingText`, the
+    // given start of the answer, which is laid out as the last message.
     PromptLayout layout(std::span<const TokenId> opening, const std::string& openingText) const;
 
 private:
@@ -54,10 +54,10 @@ private:
     std::size_t droppedTurns_ = 0;
     RenderedPrompt rendered_;
     std::vector<TokenId> encoded_;  // the prompt before any text was dropped
-    int droppedTokens_ = 0;         // as text, of the prompt and then of the answer
+    int droppedTokens_ = 0;         // how many tokens dropText has removed, from the prompt and then from the answer
     std::vector<TokenId> tokens_;
     int promptTokens_ = 0;
-    int wholePromptTokens_ = 0;  // with every turn
+    int wholePromptTokens_ = 0;  // the prompt's length before any turn was dropped
 };
 
 }  // namespace kvscope

@@ -96,7 +96,7 @@ struct Turn {
 // Splits an answer into its reasoning and its reply. The result is empty for a turn without reasoning.
 std::optional<Thought> thoughtOf(const Turn& turn);
 
-// Where a turn stands among the versions of its message, the oldest first.
+// A turn's index among the versions of its message, counted from the oldest.
 struct BranchPlace {
     int index = 0;
     int count = 1;

@@ -30,7 +30,7 @@ std::string fenced(const std::string& text) {
     return fence + '\n' + text + '\n' + fence;
 }
 
-// The user's own text is no Markdown, so it is fenced if a reader could take any of it for markup.
+// The user's text is not Markdown, so it is fenced if a Markdown reader could take any of it for markup.
 std::string asTyped(const std::string& text) {
     static const Pattern markup = Pattern::regex(R"([\\`*_\[<&~|]|^[ \t]*(?:[-+#>=]|[0-9]+[.)])|^(?: {4}|\t))");
     return markup.findAll(text).empty() ? text : fenced(text);

@@ -158,7 +158,7 @@ void ConversationFile::save() {
     }
     if (!isOurs()) {
         if (unsaved_ == Change::ShownBranch) {
-            unsaved_ = Change::None;  // a look at another branch is not worth a copy
+            unsaved_ = Change::None;  // merely showing another branch is not worth saving a copy
             return;
         }
         takeNewName();

@@ -60,7 +60,7 @@ SavedConversation readConversation(std::string bytes, const std::string& source,
 // Keeps each message as a line of JSON, so that saving again encodes only the messages that have changed.
 class ConversationEncoder {
 public:
-    enum class Change { None, ShownBranch, Settings, Messages };  // each outweighs those before it
+    enum class Change { None, ShownBranch, Settings, Messages };  // a later value takes precedence
 
     // `content` need hold only the turns and the captures that are new or may have changed.
     Change update(const ConversationContent& content);

@@ -113,7 +113,7 @@ Throughput savedThroughput(const JsonSection& json, const char* key) {
 
 void readAnswerFields(const JsonSection& json, Turn& turn) {
     turn.isInterrupted = json.text("finish") == "interrupted";
-    // A later version may add reasons. Of those, as of an interruption, all we know is that the answer stopped.
+    // A later version may add finish reasons. An unknown reason, like an interruption, is read as Cancelled.
     turn.finish = enumNamed<Finish>(finishNames, json.text("finish", "eos")).value_or(Finish::Cancelled);
     turn.modelName = json.text("model");
     turn.contextTokens = json.whole("context_tokens", 0, 0, longestSavedContext);

@@ -1,5 +1,6 @@
 // Bounds the memory that a chat's step records take. Past the budget, the oldest tokens keep only what the tint and the
-// timeline need: no layers, pages or likeliest tokens. Their answer's capture, which holds the same records, goes too.
+// timeline need, and lose their layers, pages and top tokens. Their answer's capture, which holds the same records, is
+// released too.
 #pragma once
 
 #include "chat/conversation.h"
@@ -11,8 +12,8 @@ inline constexpr std::int64_t recordBudgetBytes = 128 << 20;
 // The size of the cache in all layers at the step that sampled the token, or 0 if that is unknown.
 std::uint64_t cacheBytesAt(const AnswerToken& token);
 
-// Returns the captures that it took from their turns. The turns of `shown` from `firstNewest` on keep theirs. A call
-// visits each turn and each new token once.
+// Returns the captures that it removed from their turns. The turns of `shown` from `firstNewest` on keep their
+// captures. A call visits each turn and each new token once.
 std::vector<SharedCapture> keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest,
                                                    std::map<int, Turn>& setAside);
 

@@ -11,13 +11,13 @@
 namespace kvscope {
 namespace {
 
-// They say where a request goes, or how it is billed or stored, or they hold a data set's reference answer.
+// These keys say where a request goes, or how it is billed or stored, or hold a data set's reference answer.
 constexpr auto keysWithoutEffect =
     std::to_array<std::string_view>({"id", "custom_id", "method", "model", "user", "metadata", "store", "stream",
                                      "stream_options", "service_tier", "safety_identifier", "prompt_cache_key",
                                      "prompt_cache_retention", "cache_prompt", "keep_alive", "prediction", "output"});
 
-// An id outside the model's table is left for its guard to report, as with --tokens.
+// An id outside the vocabulary is left for the embedding's guard to report, as with --tokens.
 std::vector<TokenId> tokenIdsOf(const RequestField& field) {
     field.require(field.value.is_array(), "a list of ids, such as [1, 2, 3]");
     std::vector<TokenId> ids;
@@ -99,8 +99,8 @@ private:
         }
     }
 
-    // Alpaca's `instruction` and `input`, Dolly's `context`, or the `input` of OpenAI's Responses. Beside a prompt they
-    // may only be the columns that it was made from.
+    // Reads Alpaca's `instruction` and `input`, Dolly's `context`, or the `input` of OpenAI's Responses. If the request
+    // also has a prompt, these keys are accepted only when the prompt already contains their text.
     void readInstruction() {
         if (wantsEmbedding_) {
             return;
@@ -134,7 +134,7 @@ private:
         return *messages;
     }
 
-    // Alpaca's earlier turns, as pairs of a question and its answer.
+    // Reads Alpaca's `history`: the earlier turns, as pairs of a question and its answer.
     void readHistory() {
         const auto field = fields_.peek("history").is_array() ? fields_.take({"history"}) : std::nullopt;
         if (!field || field->value.empty()) {
@@ -167,7 +167,7 @@ private:
         }
     }
 
-    // An empty list is as good as none, though many templates would announce it.
+    // Callers treat an empty list as absent, because many templates would announce even an empty list.
     static OrderedJson listOfObjects(const std::optional<RequestField>& field) {
         if (!field || isEmptyString(field->value)) {
             return OrderedJson::array();
@@ -238,7 +238,7 @@ private:
     const std::string& source_;
     Prompt prompt_;
     std::string promptKey_;
-    bool wantsEmbedding_ = false;  // its `input` is then no prompt
+    bool wantsEmbedding_ = false;  // the `input` of an embedding request is not a prompt
 };
 
 }  // namespace

@@ -23,10 +23,10 @@ struct RequestBody {
 RequestBody readRequestBody(OrderedJson body, const std::string& source, const PromptDefaults& defaults = {});
 RequestBody readRequestFile(const std::filesystem::path& path, const PromptDefaults& defaults = {});
 
-// Makes a text a user's turn unless it is to be raw, and gives a conversation the default system prompt.
+// Turns a text into a user message unless `defaults.raw` is set, and gives a conversation the default system prompt.
 Prompt withDefaults(Prompt prompt, const PromptDefaults& defaults);
 
-// `base`, with whatever `preferred` sets in its place. Stop strings add up.
+// Returns `base`, overridden by every option that `preferred` sets. The stop strings of both are kept.
 AnswerOptions overridden(AnswerOptions base, const AnswerOptions& preferred);
 
 }  // namespace kvscope

@@ -146,7 +146,7 @@ std::optional<Constraint> takeConstraint(RequestFields& fields) {
     if (const auto field = fields.take({"response_format"})) {
         add(constraintOfFormat(*field));
     }
-    // These two, of OpenAI's Responses and of Ollama, are also common names for a data set's columns.
+    // `text` (OpenAI's Responses) and `format` (Ollama) are also common column names, so their shape is checked first.
     if (member(fields.peek("text"), "format").is_object()) {
         RequestField field = fields.take({"text"}).value();
         add(constraintOfFormat({field.source, "text.format", std::move(field.value["format"])}));
@@ -180,9 +180,9 @@ RequestFields::RequestFields(OrderedJson object, std::string_view source) : sour
 }
 
 void RequestFields::addAll(OrderedJson& object) {
-    constexpr std::size_t mostKeys = 1000;  // each is compared with all before it
+    constexpr std::size_t mostKeys = 1000;  // each key is compared with all earlier ones
     for (const auto& [key, value] : object.items()) {
-        // OpenAI's batches and its Python client, Anthropic's batches, and Ollama.
+        // These wrappers come from OpenAI's batches and its Python client, Anthropic's batches, and Ollama.
         if (value.is_object() && (key == "body" || key == "extra_body" || key == "params" || key == "options")) {
             addAll(value);
         } else if (value.is_null()) {

@@ -1,4 +1,4 @@
-// The keys of a JSON request. Each is taken out as it is read, so that those which nothing reads are known.
+// The keys of a JSON request. Each key is removed as it is read, so the unused keys are the ones that remain.
 #pragma once
 
 #include "error.h"
@@ -26,7 +26,7 @@ struct RequestField {
     bool truth() const;
     float number(float least, float most, std::string_view expected) const;
 
-    // A table with gaps in a column writes its whole numbers as 16.0.
+    // Accepts 16.0 too, because a data frame with missing values in a column writes its whole numbers that way.
     template <typename Number>
     Number wholeNumber(Number least) const {
         constexpr double largestExact = 0x1p53;
@@ -47,13 +47,13 @@ struct RequestField {
 class RequestFields {
 public:
     // A null counts as absent. The keys of wrappers such as `body` and `extra_body` count as the request's own.
-    // `source` must outlive it.
+    // `source` must outlive this object.
     RequestFields(OrderedJson object, std::string_view source);
 
     // `keys` are names for the same thing. Throws an Error if two of them are given and disagree.
     std::optional<RequestField> take(std::initializer_list<const char*> keys);
 
-    // Null if it is absent.
+    // Returns the key's value without removing it, or a JSON null if the key is absent.
     const OrderedJson& peek(const char* key) const { return member(fields_, key); }
 
     std::vector<std::string> remainingKeys() const;

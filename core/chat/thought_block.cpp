@@ -9,7 +9,7 @@ constexpr std::string_view spaceRoundTags = " \t\r\n";
 
 enum class TagForm { Absent, Letters, Token };
 
-// How the template has written `tag` at the end of the prompt.
+// Tells whether the template ended the prompt with `tag`, and whether as one token or spelled out.
 TagForm formAtEnd(const PromptLayout& prompt, std::string_view tag) {
     constexpr int mostTagTokens = 12;  // one for each byte of the tag, and some white space
     std::string tail;

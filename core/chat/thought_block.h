@@ -9,9 +9,9 @@
 
 namespace kvscope {
 
-// In bytes of the answer's text.
+// The place of a thinking block, as byte offsets into the answer's text.
 struct Thought {
-    int begin = 0;  // what lies between the tags
+    int begin = 0;  // `begin` and `end` enclose the text between the tags
     int end = 0;
     int reply = 0;  // where the text after the closing tag starts
     bool isClosed = false;
@@ -20,12 +20,12 @@ struct Thought {
 // Whether one token wrote all these bytes of an answer.
 using IsOneToken = std::function<bool(ByteRange)>;
 
-// The answer opens it with a tag, or else its template did; a tag anywhere later is only text. Where the opening tag is
-// one token, only a token closes it. `prompt` is null if the one that the answer began from is not known.
+// A thinking block opens with a tag at the answer's start or the prompt's end; a later tag is plain text. If the
+// opening tag is a single token, the closing tag must be one too. `prompt` is null if the answer's prompt is unknown.
 std::optional<Thought> findThought(std::string_view text, const PromptLayout* prompt = nullptr,
                                    const IsOneToken& isOneToken = {});
 
-// The text of an answer, marked so that its thought's tags, and nothing else in it, may become special tokens.
+// Marks an answer's text so that only the tags of its thinking block may be encoded as special tokens.
 MarkedText withThinkingTagsMarked(std::string text);
 
 }  // namespace kvscope

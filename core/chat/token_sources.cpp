@@ -15,7 +15,7 @@ std::size_t afterBlanks(std::string_view text, std::size_t offset) {
     return std::min(text.find_first_not_of(" \t\r\n", offset), text.size());
 }
 
-// A tokenizer may have put a space before the token, or stripped those after a special one.
+// Matches a token at `offset`. A tokenizer may have added a space before it, or stripped spaces after a special token.
 std::optional<ByteRange> matchToken(std::string_view text, std::size_t offset, std::string_view bytes) {
     const std::string_view bare = bytes.substr(bytes.size() > 1 && bytes.front() == ' ' ? 1 : 0);
     for (const bool skipsBlanks : {false, true}) {
@@ -61,7 +61,7 @@ void placeTextTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids, s
     places.insert(places.end(), lostTokens, {offset, text.size()});
 }
 
-// Where the template itself wrote `bytes` next.
+// Finds the next occurrence of `bytes` that the template wrote itself, outside any message.
 std::size_t findInTemplateText(const MarkedText& rendered, std::string_view bytes, std::size_t offset) {
     for (;; ++offset) {
         offset = rendered.text.find(bytes, offset);
@@ -72,7 +72,7 @@ std::size_t findInTemplateText(const MarkedText& rendered, std::string_view byte
     }
 }
 
-// The template's control tokens are sure to be found, so a mistake between two of them goes no further.
+// The template's control tokens are always found, so they serve as anchors that keep a mismatch from spreading.
 std::vector<ByteRange> placeTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids,
                                    const MarkedText& rendered) {
     const std::string_view text = rendered.text;
@@ -82,7 +82,7 @@ std::vector<ByteRange> placeTokens(const Tokenizer& tokenizer, std::span<const T
         if (!tokenizer.isControl(ids[index])) {
             continue;
         }
-        const std::string_view bytes = trimmed(tokenizer.bytesOf(ids[index]));  // a normalizer may add one
+        const std::string_view bytes = trimmed(tokenizer.bytesOf(ids[index]));  // a normalizer may add a space
         if (index == 0 && !text.substr(afterBlanks(text, 0)).starts_with(bytes)) {
             places.emplace_back();  // a BOS that the tokenizer added
         } else if (const std::size_t begin = findInTemplateText(rendered, bytes, offset); begin != nowhere) {
@@ -95,15 +95,15 @@ std::vector<ByteRange> placeTokens(const Tokenizer& tokenizer, std::span<const T
     return places;
 }
 
-// Some bytes of the rendered text that are a copy of some of a message's.
+// A range of the rendered text that was copied from a message.
 struct Quotation {
     ByteRange rendered;
     std::size_t message = 0;
     std::size_t offset = 0;
 };
 
-// The rendered text knows which of its bytes came from the messages, but not from which. Templates keep their order,
-// but for the system prompt. They trim them, join them, and cut them up round a thinking block.
+// The rendered text marks the bytes that came from messages, but not from which message. Templates keep the messages in
+// order, except for the system prompt, but may trim them, join them, or split them around a thinking block.
 class QuotationFinder {
 public:
     QuotationFinder(std::span<const Message> messages, std::size_t systemMessages)
@@ -161,7 +161,7 @@ private:
         return std::nullopt;
     }
 
-    // What follows a thinking block may be in it as well, so the message's end comes first.
+    // The reply's text may also occur inside the thinking block, so a match at the message's end is preferred.
     std::optional<Match> partOf(std::string_view piece, std::size_t index, std::size_t from) const {
         const std::string_view rest = contentOf(index).substr(from);
         const bool isEnd = trimmed(rest).ends_with(trimmed(piece));

@@ -9,8 +9,8 @@ namespace kvscope {
 
 class Tokenizer;
 
-// `ids` are the tokens of `rendered`, which holds `messages`. The first of those that is not the system's gets the
-// number `firstNumber`. Text that the template has rewritten beyond trimming and cutting counts as the template's.
+// `ids` are the tokens of `rendered`, which was made from `messages`. The first non-system message gets the number
+// `firstNumber`. Text that the template has changed, other than by trimming or cutting it, counts as the template's.
 std::vector<PromptToken> traceTokens(const Tokenizer& tokenizer, std::span<const TokenId> ids,
                                      const MarkedText& rendered, std::span<const Message> messages, int firstNumber);
 

@@ -59,7 +59,7 @@ public:
         : engine_(engine), plan_(plan), stop_(stop) {}
 
     BenchmarkResult run() {
-        // An earlier plan drew the same ids, and this one must not find them computed.
+        // An earlier plan used the same token ids, and this one must not find them in the KV cache.
         engine_.sequences().resident().rewind(0);
         engine_.sequences().forgetPrefixes();
         warmUp();
@@ -93,7 +93,7 @@ public:
     }
 
 private:
-    // One step of each kind, so that the timed ones find the working memory touched and the threads awake.
+    // Runs one prefill and one decode step, so that the timed steps find the memory touched and the threads awake.
     void warmUp() {
         generate(withNewIds({}, std::clamp(plan_.promptTokens, 1, engine_.decoder().chunkTokens())),
                  plan_.decodeTokens > 0 ? 2 : 1);
@@ -101,9 +101,9 @@ private:
 
     double timePrompt(const std::vector<TokenId>& depth, std::vector<KernelTime>* kernels = nullptr) {
         if (depth.empty()) {
-            engine_.sequences().forgetPrefixes();  // so that their pages serve again
+            engine_.sequences().forgetPrefixes();  // so that their pages are reused
         } else {
-            generate(depth, 1);  // after the first time, the prefix cache has all but its last page
+            generate(depth, 1);  // after the first call, all but the last page comes from the prefix cache
         }
         const std::vector<TokenId> prompt = withNewIds(depth, plan_.promptTokens);
         return plan_.promptTokens / secondsOf([&] { generate(prompt, 1); }, kernels);
@@ -162,7 +162,7 @@ private:
         return std::chrono::duration<double>(lastStepEnd_ - start).count();
     }
 
-    // They differ at every call, or a repeat would find its prompt computed.
+    // Appends `count` ids that differ at every call. Otherwise a repeat would find its prompt in the prefix cache.
     std::vector<TokenId> withNewIds(std::vector<TokenId> ids, int count) {
         for (int index = 0; index < count; ++index) {
             ids.push_back(static_cast<TokenId>(scramble(++idsDrawn_) % engine_.model().spec.vocabulary));

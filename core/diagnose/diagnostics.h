@@ -7,19 +7,19 @@
 
 namespace kvscope {
 
-// Finds a model's troubles before they stop an answer, and throws only if its files cannot be read at all. If `loaded`
-// has this model, the checks that run the model take turns on it. Otherwise the model is loaded for them.
+// Checks a model for problems, and throws only if its files cannot be read at all. If `loaded` already has this model,
+// the checks that run the model take turns on that engine. Otherwise the model is loaded for them.
 DoctorReport examineModel(const ExamineModel& request, Engine* loaded = nullptr,
                           const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
-// Makes a known mistake on a real model, and checks that it is caught and leaves no harm. The engine's own
-// conversation is left as it was.
+// Injects a known mistake into a run of a real model, and checks that a guard catches it and that decoding recovers.
+// The engine's own conversation is left as it was.
 LabResult runLab(Engine& engine, std::string_view scenarioName, const std::stop_token& stop = {});
 
 // Runs a capture again, with its tokens forced, and says what differs.
 ReplayResult replay(Engine& engine, const Capture& capture, const std::stop_token& stop = {});
 
-// Finds where another engine's logits part from ours. `logitsFile` is a .npy file with a row for each token.
+// Finds where another engine's logits diverge from ours. `logitsFile` is a .npy file with a row for each token.
 Comparison compareLogits(Engine& engine, std::span<const TokenId> tokens, const std::filesystem::path& logitsFile,
                          double tolerance, const std::stop_token& stop = {});
 

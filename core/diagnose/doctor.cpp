@@ -15,7 +15,7 @@ DoctorCheck guarded(const char* name, const std::function<DoctorCheck()>& check)
         return check();
     } catch (const Error& error) {
         if (error.kind() == ErrorKind::Busy) {
-            throw;  // it says nothing about the model
+            throw;  // a busy engine says nothing about the model
         }
         return {name, Status::Failed, error.what()};
     } catch (const DeviceFailure& failure) {
@@ -36,8 +36,8 @@ DoctorCheck checkMemory(Engine& engine) {
     return check;
 }
 
-// One sequence decodes its last tokens one by one, while its windows slide. The other computes the whole text from
-// nothing and gives no page back.
+// Compares two sequences. One decodes its last tokens one by one, while its windows slide. The other prefills the text
+// from scratch and releases no pages.
 DoctorCheck checkCache(Engine& engine, const std::stop_token& stop) {
     const ModelSpec& spec = engine.model().spec;
     int window = 0;

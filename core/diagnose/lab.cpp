@@ -10,7 +10,7 @@ namespace {
 constexpr int decodedTokens = 6;
 constexpr int sharedTokens = 2 * pageTokens;
 
-// Readable where the model has a tokenizer.
+// Returns `length` tokens, which form readable text if the model has a tokenizer.
 std::vector<TokenId> labText(const Model& model, int length) {
     std::vector<TokenId> tokens;
     if (model.tokenizer) {
@@ -88,7 +88,7 @@ LabResult runLab(Engine& engine, std::string_view scenarioName, const std::stop_
                                      capture.sequences.size() > 1 ? ", and the rest of the batch was unchanged" : "");
     }
     if (result.caught) {
-        // What the victim wrote in the clean run is no part of this one.
+        // The tokens that the victim sampled after the mistake belong to the clean run, so they are removed.
         CapturedSequence& victim = capture.sequences.back();
         victim.tokens.resize(victim.promptTokens + Playback::mistakeStep);
     }

@@ -40,7 +40,7 @@ void Mistake::editDescriptor(Device& device, std::span<StepSequence> sequences, 
     case FaultKind::TokenOutOfRange: token.id = spec_.vocabulary; break;
     case FaultKind::MaskMismatch:
         sequence.allowedBits = static_cast<std::int32_t>(sequences.size());
-        break;  // the wrong axis
+        break;  // the size of the wrong axis
     case FaultKind::StalePage: sequence.tables = upload(device, tablesWithAFreedPage()); break;
     case FaultKind::CacheNotFilled: sequence.tables = upload(device, neverFilled_->tables().entries()); break;
     default: token.position = tokens.front().position; break;

@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// It must live until its step has run.
+// A Mistake must stay alive until its step has run.
 class Mistake {
 public:
     // `victim` is an index into `feeds`.

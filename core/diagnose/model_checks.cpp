@@ -26,7 +26,7 @@ std::string labelled(const Model& model, TokenId id) {
                                                             : std::to_string(id);
 }
 
-// Stands between the model and its tensors, and notes every problem where a load would stop at the first.
+// Wraps the model's tensors and collects every problem, whereas a load would stop at the first.
 class Auditor final : public TensorSource {
 public:
     Auditor(TensorSource& tensors, const ProgressCallback& onProgress, const std::stop_token& stop)
@@ -46,7 +46,7 @@ public:
             if (isNew) {
                 problems.emplace_back(error.what());
             }
-            standIn_.assign(shape.size() == 1 ? shape[0] : 0, 0.0F);  // only vectors are read before a device is
+            standIn_.assign(shape.size() == 1 ? shape[0] : 0, 0.0F);  // only vectors are read on the host
             return {WeightType::F32, std::as_bytes(std::span(standIn_))};
         }
     }

@@ -10,7 +10,7 @@
 namespace kvscope {
 namespace {
 
-// How long a sequence's text was at a step: as long as what had been fed in when it next drew a token.
+// Returns a sequence's text length at a step, which is the number of tokens fed in by the time it next sampled.
 int textLengthAt(const Capture& script, int step, int sequence) {
     for (const CapturedStep& later : std::span(script.steps).subspan(step)) {
         for (const CapturedFeed& feed : later.feeds) {
@@ -181,7 +181,7 @@ void Playback::compare(int step, const CapturedFeed& feed, const StepRecord& rec
         size += std::pow(double{token.logit}, 2);
     }
     const double error = difference == 0 ? 0 : std::sqrt(difference / size);
-    // The entropy depends on every logit, and so speaks for those that were not recorded.
+    // The entropy depends on every logit, so it also reveals changes in the logits that were not recorded.
     const double entropyChange = std::abs(double{record.generated->entropy} - recorded.entropy);
     if (error > tolerance_ || entropyChange > 10 * tolerance_) {
         firstDivergence_ = {step, feed.sequence, record.position, error};

@@ -11,8 +11,8 @@ double roundingToleranceOf(std::string_view deviceId, std::string_view otherDevi
 
 class Playback {
 public:
-    // Tokens that `script` holds are forced. Where a sequence's tokens end, the drawn ones go on. A `tolerance` of 0
-    // compares with the script's records bit for bit. Throws an Error if the script does not fit the engine.
+    // The tokens in `script` are forced, and after its last token a sequence continues with sampled ones. A `tolerance`
+    // of 0 compares with the script's records bit for bit. Throws an Error if the script does not fit the engine.
     Playback(Engine& engine, const Capture& script, double tolerance, std::stop_token stop);
 
     // A lab script's mistake is made in this step, to its last feed.
@@ -21,8 +21,8 @@ public:
     // Runs every step. A sequence that meets a fault is left out from then on. Throws Cancelled.
     void run();
 
-    // Takes up the sequences that met a fault from where their caches were rolled back to, with no mistake. This is
-    // compared with the script, but not recorded. Returns whether it met no new fault.
+    // Resumes each sequence that hit a fault from where its cache was rolled back to, this time without the mistake.
+    // The run is compared with the script, but not recorded. Returns true if there was no new fault.
     bool resumeAfterFault();
 
     const std::optional<Divergence>& firstDivergence() const { return firstDivergence_; }
@@ -32,7 +32,7 @@ private:
     struct Lane {
         std::shared_ptr<Sequence> sequence;
         std::optional<int> faultStep;
-        int cachedTokens = -1;  // when it was first fed
+        int cachedTokens = -1;  // the sequence's cached length when it was first fed
     };
 
     CapturedStep runStep(int index, const std::vector<CapturedFeed>& planned, bool makesMistake);

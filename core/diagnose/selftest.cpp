@@ -17,8 +17,8 @@ namespace {
 
 using selftest::Floats;
 
-constexpr double modelDecodingTolerance = 3e-3;  // keys and values that round to a neighbouring fp16
-constexpr double modelPromptTolerance = 0.03;    // bf16 products, layer upon layer
+constexpr double modelDecodingTolerance = 3e-3;  // allows for keys and values that round to a neighbouring fp16
+constexpr double modelPromptTolerance = 0.03;    // allows for bf16 products in every layer
 constexpr CacheShape trialCache{.contextTokens = 64, .sequences = 4};
 
 // For each step, how many tokens each sequence is fed.
@@ -35,7 +35,7 @@ public:
 
     int vocabulary() const { return model_.spec.vocabulary; }
 
-    // One step. Gives a row of logits for each sequence that is fed.
+    // Runs one step, and returns a row of logits for each sequence that is fed.
     Floats step(const std::vector<int>& counts) {
         throwIfCancelled(stop_);
         std::vector<std::vector<TokenId>> tokens(counts.size());
@@ -59,7 +59,7 @@ public:
         return logits;
     }
 
-    // The same rows, from a step for every token of every sequence.
+    // Returns the same rows as `step`, but runs a separate step for every token of every sequence.
     Floats stepTokenByToken(const std::vector<int>& counts) {
         Floats logits;
         for (std::size_t number = 0; number < counts.size(); ++number) {
@@ -78,9 +78,9 @@ private:
     Placement place(const EngineOptions& options, FastKernels avoided) const {
         try {
             Placement placement = placeModel(model_, options, trialCache);
-            placement.parts.front().device->avoidKernels(avoided);  // whatever an earlier verdict says
+            placement.parts.front().device->avoidKernels(avoided);  // overrides any earlier verdict
             return placement;
-        } catch (const Error& error) {  // it did start a moment ago
+        } catch (const Error& error) {  // the device started a moment ago, so it has been lost
             throw DeviceFailure(FaultKind::DeviceLost, error.what());
         }
     }
@@ -91,7 +91,7 @@ private:
     std::stop_token stop_;
 };
 
-// Holds whole steps of the model on a device against the CPU, which goes token by token.
+// Compares batched steps of the model on a device with the CPU, which runs token by token.
 double scheduleError(const EngineOptions& options, FastKernels avoided, const FeedSchedule& schedule,
                      const std::stop_token& stop) {
     TrialModel tested(options, avoided, schedule.front().size(), stop);
@@ -127,7 +127,7 @@ SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& 
             report.faultyKernels.reset();
         }
     };
-    // Each goes past the model's window, and into a second page.
+    // Each schedule runs past the model's sliding window, and into a second page.
     check("model, decoding", modelDecodingTolerance, {{7}, {7}, {1}, {1}, {1}, {1}, {1}});
     check("model, batch", modelDecodingTolerance, {{6, 1, 1}, {6, 2, 0}, {3, 1, 2}, {1, 1, 1}, {1, 1, 1}});
     check("model, prompt", modelPromptTolerance, {{23, 0}, {14, 5}, {1, 1}});

@@ -6,8 +6,8 @@
 
 namespace kvscope {
 
-// All the kernels, and then the model on a device of the same id that is started anew, with the threads and the cuBLAS
-// folder of `options`. Throws Cancelled.
+// Tests all kernels on `device`. Then it restarts that device, with the threads and the cuBLAS folder of `options`, and
+// tests the model on it. Throws Cancelled.
 SelfTestReport runSelfTest(std::unique_ptr<Device> device, const EngineOptions& options,
                            const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 

@@ -21,7 +21,7 @@ public:
         }
     }
 
-    // Waits at most until the deadline, and returns whether the other thread is still at work.
+    // Waits at most until the deadline, and returns whether the mask is still being computed.
     bool isBusy(std::chrono::steady_clock::time_point deadline = {}) const {
         return computed_.valid() && computed_.wait_until(deadline) != std::future_status::ready;
     }

@@ -29,7 +29,7 @@ std::optional<CacheMiss> ChatHistory::explain(const TokenizedChat& prompt) const
     if (likest == chats_.end()) {
         return std::nullopt;
     }
-    // The last token of either was never fed in, or must be again.
+    // A difference in the last token is not a miss: the chat's was never fed in, and the prompt's must be fed in again.
     const int common = commonLength(likest->tokens, prompt.tokens);
     if (common + 1 >= std::min(std::ssize(likest->tokens), std::ssize(prompt.tokens))) {
         return std::nullopt;

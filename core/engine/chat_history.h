@@ -1,4 +1,4 @@
-// The last few answered conversations, from which it follows why a new prompt parts from what was computed.
+// Remembers the last few answered conversations, to explain why a new prompt misses the KV cache.
 #pragma once
 
 #include "protocol/cache_miss.h"
@@ -21,10 +21,10 @@ class ChatHistory {
 public:
     explicit ChatHistory(std::size_t keptChats) : keptChats_(keptChats) {}
 
-    // With its answer, in both the messages and the tokens.
+    // `chat` must include its answer, in both the messages and the tokens.
     void add(TokenizedChat chat);
 
-    // Empty if `prompt` goes on from the likest of them, or repeats its start.
+    // Returns nothing if `prompt` continues the most similar remembered chat, or is a prefix of it.
     std::optional<CacheMiss> explain(const TokenizedChat& prompt) const;
 
 private:

@@ -39,7 +39,7 @@ std::vector<Device*> layerDevicesOf(const Placement& placement) {
     return devices;
 }
 
-// What later layers add to a sequence's outcome. Their faults come too late to be the first.
+// Merges a later device's outcome into a sequence's outcome. A fault from an earlier device takes precedence.
 void addLaterLayers(const StepOutcome& later, LayerRange layers, StepOutcome& outcome) {
     std::copy(later.attended.begin() + layers.first, later.attended.begin() + layers.end,
               outcome.attended.begin() + layers.first);
@@ -50,7 +50,8 @@ void addLaterLayers(const StepOutcome& later, LayerRange layers, StepOutcome& ou
     }
 }
 
-// A fault in the cache casts doubt on the slot that it names and on all after it. A stale page names no slot.
+// Returns how many cached tokens can be trusted after a fault. The slot that the fault names is suspect, and so are all
+// later ones. A stale page names no slot, so nothing is kept.
 int soundLengthAfter(const FaultSite& site) {
     switch (site.kind) {
     case FaultKind::StalePage: return 0;
@@ -60,7 +61,7 @@ int soundLengthAfter(const FaultSite& site) {
     }
 }
 
-// A table is often padded past the tokenizer's last id. Those logits stand for no text and must not be drawn.
+// The embedding table is often padded past the tokenizer's last id. Those ids have no text, and must not be sampled.
 TokenMask sampleableTokens(const Model& model) {
     TokenMask tokens(model.spec.vocabulary);
     for (TokenId id = 0; id < model.spec.vocabulary; ++id) {

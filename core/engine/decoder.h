@@ -1,4 +1,4 @@
-// A model on its devices. It runs steps: ragged batches of prompt chunks and single tokens from any sequences.
+// A model on its devices. It runs steps: ragged batches of prefill chunks and decode tokens from any sequences.
 #pragma once
 
 #include "engine/placement.h"
@@ -8,28 +8,28 @@
 
 namespace kvscope {
 
-// Tokens that go on from where a sequence ends.
+// The tokens to append to one sequence in a step.
 struct Feed {
     Sequence* sequence = nullptr;
     std::span<const TokenId> tokens;
-    int sequenceNumber = 0;  // for reports
+    int sequenceNumber = 0;  // identifies the sequence in faults and step records
 };
 
 enum class Sampling { Skip, Draw };
 
 class Decoder {
 public:
-    // `model` must outlive the decoder. Throws DeviceFailure, before any memory is touched if the model cannot fit, or
-    // Cancelled.
+    // `model` must outlive the decoder. Throws Cancelled or DeviceFailure. If the model cannot fit, the failure comes
+    // before the weights are loaded.
     Decoder(Placement placement, Model& model, const ProgressCallback& onProgress = {},
             const std::stop_token& stop = {});
     ~Decoder();
 
-    // It must not outlive the decoder, and no more than CacheShape::sequences may hold pages at once.
+    // The sequence must not outlive the decoder. At most CacheShape::sequences may hold pages at once.
     std::unique_ptr<Sequence> makeSequence();
 
-    // One outcome per feed. A sequence whose guard failed goes back to its last good token, and the others advance.
-    // All stay as they were if this throws DeviceFailure, or an Error because the weights' file is no longer whole.
+    // Returns one outcome per feed. A sequence whose guard failed is rewound to its last good token, and the others
+    // advance. No sequence changes if this throws DeviceFailure, or an Error because the weights' file has changed.
     std::vector<StepOutcome> step(std::span<const Feed> feeds, Sampling sampling, const StepProbe& probe = {});
 
     // Sends [rows, hidden] through the final norm and the head. Throws DeviceFailure.
@@ -37,10 +37,10 @@ public:
 
     const Placement& placement() const { return placement_; }
     std::span<const PlacedLayers> parts() const { return placement_.parts; }
-    std::span<const MemoryBudget> budgets() const { return budgets_; }  // per part, as they stood before the load
+    std::span<const MemoryBudget> budgets() const { return budgets_; }  // one per part, as measured before the load
     KvCache& cache() { return cache_; }
     int chunkTokens() const { return placement_.chunkTokens; }
-    int stepTokens() const { return limits_.tokens; }  // a chunk, or one token of every sequence
+    int stepTokens() const { return limits_.tokens; }  // the most tokens in a step: a chunk, or one per sequence
 
 private:
     struct Stage;

@@ -126,7 +126,7 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
 
 Engine::~Engine() = default;
 
-// `options` are as the user gave them: `auto` may shrink only a context that they leave open.
+// `options` are as the user gave them, because `auto` may shrink the context only if the user did not set one.
 void Engine::place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop) {
     if (isAutomatic(options) && !hasNvidiaGpu()) {
         startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
@@ -135,7 +135,7 @@ void Engine::place(const EngineOptions& options, const ProgressCallback& onProgr
     try {
         startOn(placeModel(model_, options, cacheShape(), onProgress, stop), onProgress, stop);
         return;
-    } catch (const DeviceFailure& loss) {  // only `auto` lets one through
+    } catch (const DeviceFailure& loss) {  // only `auto` lets a DeviceFailure escape
         earlyLoss_ = describeDeviceFailure(loss.kind, loss.what(), loss.device, 0);
         summary_.deviceFallback = loss.what() + std::string(restartAdvice);
         logError(fmt::format("{} on {}: {}", nameOf(loss.kind), loss.device, loss.what()));
@@ -154,10 +154,10 @@ void Engine::place(const EngineOptions& options, const ProgressCallback& onProgr
     startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
 }
 
+// The two extra sequences are for the chat and for a page table that the lab misuses.
 CacheShape Engine::cacheShape() const {
     return {.contextTokens = options_.contextTokens,
-            .sequences =
-                std::max(options_.parallel, labSequences) + 2,  // and the chat, and a page table that the lab misuses
+            .sequences = std::max(options_.parallel, labSequences) + 2,
             .keepsEverything = options_.cache != CacheMode::Hybrid,
             .poolTokens = options_.cacheTokens};
 }
@@ -340,7 +340,7 @@ Fault Engine::reportOf(const StepOutcome& outcome, const Feed& feed, int firstPo
     const FaultRecord& record = outcome.fault;
     const FaultSite& site = record.site;
     Fault fault = describeFault(site, outcome.device->description().id, feed.sequenceNumber);
-    // The position itself may be what is wrong.
+    // The row is clamped, because the reported position may itself be what is wrong.
     const int row = std::clamp(site.position - firstPosition, 0, static_cast<int>(feed.tokens.size()) - 1);
     const TokenId id = site.kind == FaultKind::TokenOutOfRange ? site.index : feed.tokens[row];
     if (model_.tokenizer && model_.tokenizer->hasToken(id)) {

@@ -12,7 +12,7 @@ namespace kvscope {
 
 class Scheduler;
 
-// Any of these may be empty.
+// Any of these callbacks may be empty.
 struct AnswerListener {
     std::function<void(const SharedStepRecord&)> onStep;
     NoticeCallback onNotice;
@@ -72,7 +72,7 @@ public:
 
     // The rest is for guests: inspections and diagnostics, which run steps of their own between the scheduler's.
 
-    // An answer that runs out of memory takes back the pages of these sequences first. Throws DeviceFailure.
+    // When an answer runs out of memory, it evicts the pages of guest sequences first. Throws DeviceFailure.
     std::shared_ptr<Sequence> makeGuestSequence();
 
     // A guest calls this before each step. It lets the threads that are waiting have their turns, and returns how many

@@ -26,7 +26,7 @@ SamplerSettings resolveSampler(const SamplingOptions& chosen, const SamplingOpti
             .seed = chosen.seed ? *chosen.seed : std::random_device()()};
 }
 
-// The model's own stop strings are further ends of its turn, and are ignored when its end tokens are.
+// The model's own stop strings end its turn as its end tokens do, so `ignoreEos` ignores them too.
 std::vector<std::string> stopStringsOf(const AnswerOptions& options, const GenerationConfig& config) {
     std::vector<std::string> stopStrings = options.stopStrings;
     if (!options.ignoreEos) {
@@ -53,7 +53,7 @@ Generation::Generation(Engine& engine, Request request)
       sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
       text_(stopStringsOf(request_.options, engine.model().generation)),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
-    // A tokenizer that writes a space before every text has the model write one before its answer.
+    // If the tokenizer adds a space before every text, the model also writes one before its answer, which is dropped.
     const Model& model = engine.model();
     dropsLeadingSpace_ = std::holds_alternative<std::vector<Message>>(request_.prompt) && model.chatTemplate &&
                          model.tokenizer->addsLeadingSpace() && !context_.continuesMessage();
@@ -155,7 +155,7 @@ void Generation::start(Sequence& sequence) {
     }
 }
 
-// Brings the sequence in line with the text, which is new to it or has shifted.
+// Reuses what the KV cache holds of the text, after the answer gets a sequence or its context shifts.
 std::optional<CacheMiss> Generation::resume() {
     sequence_->setSampler(sampler_, mask_ != nullptr, answer_.tokens.empty() ? context_.promptTokens() : 0);
     if (engine_.options().cache == CacheMode::Off) {
@@ -164,13 +164,13 @@ std::optional<CacheMiss> Generation::resume() {
         return std::nullopt;
     }
     const std::optional<CacheMiss> miss = engine_.sequences().resume(*sequence_, text(), context_.promptTokens());
-    // Pages that it finds again after being preempted are its own work, and do not count as reused.
+    // Pages that an answer finds again after being preempted are its own work, and do not count as reused.
     const auto held = static_cast<int>(sequence_->tokens().size());
     reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
     if (isInteractiveChat_) {
-        sequence_->tables().addCheckpoint(reusedTokens_);  // to edit the question
+        sequence_->tables().addCheckpoint(reusedTokens_);  // for when the user edits the question
     }
-    sequence_->tables().addCheckpoint(context_.promptTokens());  // to answer it again
+    sequence_->tables().addCheckpoint(context_.promptTokens());  // for when the user regenerates the answer
     return miss;
 }
 
@@ -236,7 +236,7 @@ GeneratedToken Generation::accept(const Sample& sample) {
     return token;
 }
 
-// Returns the text that the token releases.
+// Appends the token to the answer, and returns the text that it adds.
 std::string Generation::write(TokenId id) {
     std::string piece = pushToText(id);
     answer_.tokens.push_back(id);
@@ -255,7 +255,7 @@ bool Generation::shift() {
     if (engine_.options().onFull != OnFull::Shift || !context_.shift()) {
         return false;
     }
-    ++sampler_.seed;  // positions come round again, and must not bring the same draws with them
+    ++sampler_.seed;  // positions repeat after a shift, and must not repeat their random numbers
     return true;
 }
 
@@ -324,7 +324,7 @@ bool Generation::isEndToken(TokenId id) const {
     return std::ranges::count(engine_.model().generation.endTokens, id) > 0;
 }
 
-// Thinking tags are text even where they are special tokens, or the reasoning would run into the answer.
+// Thinking tags stay in the text even if they are special tokens. Otherwise the reasoning would run into the reply.
 std::string Generation::pushToText(TokenId id) {
     const Tokenizer* tokenizer = engine_.model().tokenizer.get();
     if (tokenizer == nullptr) {

@@ -14,10 +14,10 @@ struct Request {
     AnswerOptions options;
     AnswerListener listener;
     std::stop_token stop;
-    int number = 0;          // the `sequence` of its records, its faults and its answer
+    int number = 0;          // the `sequence` in this request's step records, faults and answer
     bool isBatched = false;  // as in Generate
 
-    // While this points to a number, the answer pauses after sampling that many tokens. It counts them down.
+    // While this points to a number, the answer counts it down with each sampled token, and pauses at 0.
     std::optional<int>* allowedTokens = nullptr;
 };
 
@@ -50,7 +50,7 @@ public:
     bool hasStarted() const { return hasStarted_; }
     void leave() { sequence_ = nullptr; }
 
-    // What the sequence lacks of the text. The step that feeds the last of it samples a token.
+    // The tokens of the text that are not in the KV cache yet. The step that feeds the last of them samples a token.
     std::span<const TokenId> pending() const { return text().subspan(sequence_->tokens().size()); }
     Feed nextFeed(int mostTokens) const;
 
@@ -62,13 +62,13 @@ public:
     // the sequence abandons the step.
     void applyMask(std::chrono::steady_clock::time_point deadline);
 
-    // After a clean step, which has left `record`. It may end the answer.
+    // Takes in the result of a step that had no fault. This may end the answer.
     void absorb(std::int64_t step, const Sample& sample, StepRecord record);
 
     // Records a feed that met a fault.
     void noteFailed(std::int64_t step, const Feed& feed, int position);
 
-    // Why it has ended, or should end now.
+    // Returns why the answer has ended or should end now, or nothing if it goes on.
     std::optional<Finish> ending() const;
 
     void notify(const std::string& notice) const;

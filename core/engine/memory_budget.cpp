@@ -15,8 +15,7 @@ std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRan
     const ModelSpec& spec = model.spec;
     const WorkLimits limits = workLimitsFor(model, shape, chunkTokens);
     const int layerCount = allLayersOf(spec).end;
-    // The device that samples holds two masks for each sequence: the tokens that it has seen, and those that it may
-    // draw.
+    // The device that samples holds two masks for each sequence: the tokens seen so far, and the tokens allowed next.
     const int masks = layers.end == layerCount ? 2 * shape.sequences : 0;
     return ForwardPass::activationBytes(device, spec, layers, limits) + device.scratchBytes(limits) +
            device.takenBytes(StepBlock::bytesFor(limits, layerCount)) +

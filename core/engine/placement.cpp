@@ -16,12 +16,12 @@ namespace {
 
 constexpr int shrunkenContext = 4096;
 
-// The CPU's chunk suits a small model. With a wide one it would keep Stop waiting for many seconds.
+// The CPU's default chunk suits a small model. With a wide model, cancelling such a chunk would take many seconds.
 int suitedChunkTokens(const DeviceDescription& device, const ModelSpec& spec) {
     return device.sharesHostMemory && spec.hidden > 2048 ? std::min(device.chunkTokens, 96) : device.chunkTokens;
 }
 
-// The smallest of the devices' chunks, so that a slow one still stops soon.
+// Returns the smallest of the devices' chunk sizes, so that even the slowest device can be stopped quickly.
 int chunkTokensFor(const ModelSpec& spec, const EngineOptions& options, const CacheShape& shape,
                    std::span<const PlacedLayers> parts) {
     int tokens = shape.contextTokens;
@@ -83,10 +83,10 @@ private:
         std::uint64_t freeBytes = 0;
     };
 
-    // The roomiest first. A started GPU costs memory, so none is started after one that holds the whole model.
+    // Starts GPUs, and sorts them by free memory. A started GPU costs memory, so this stops once one fits the model.
     void startGpus(const ProgressCallback& onProgress, const std::stop_token& stop) {
         std::vector<GpuListing> listed = listGpus();
-        listed.resize(std::max<std::size_t>(listed.size(), 1));  // starting the one that is not there says why
+        listed.resize(std::max<std::size_t>(listed.size(), 1));  // if none is listed, starting GPU 0 tells why
         std::string firstRefusal;
         for (const GpuListing& listing : listed) {
             try {
@@ -172,7 +172,7 @@ private:
     int chunkTokens_ = 0;
     std::vector<Gpu> gpus_;
     PlacedLayers cpu_;
-    std::string failedTests_;  // their reports
+    std::string failedTests_;  // the reports of the failed self-tests
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Placement {
     std::string note;  // the GPUs that `auto` left out for a failed self-test, and what it did to make the model fit
 };
 
-// What `auto` leaves of a GPU's memory to the desktop and other programs.
+// How much of a GPU's memory `auto` leaves for the desktop and other programs.
 std::uint64_t desktopReserveOf(std::uint64_t gpuBytes);
 
 // Starts the devices that `options` name, or under `auto` the GPUs that the model needs. `shape` has the context that

@@ -113,7 +113,7 @@ void Scheduler::restartOnCpu(const Fault& loss) {
     }
 }
 
-// Every sequence that is decoding gets its token, and prompts share what is left of the step, the oldest first.
+// Each decoding sequence gets one token of the step. Prefill chunks share the remaining tokens, the oldest first.
 Scheduler::Batch Scheduler::gather() {
     const auto isDecoding = [](const Generation* generation) { return generation->pending().size() == 1; };
     int promptBudget = engine_.decoder().stepTokens() - static_cast<int>(std::ranges::count_if(running(), isDecoding));
@@ -166,7 +166,7 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
         if (!other->isPaused() && other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
             if (shared > std::ssize(other->sequence()->tokens())) {
                 other->sequence()->tables().addCheckpoint(shared);
-                other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // stays the newest
+                other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // keeps it the newest
             }
             return true;
         }
@@ -229,7 +229,7 @@ void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutco
     }
     if (cachesEagerly() && generation.pending().empty() && generation.answer().tokens.empty()) {
         engine_.sequences().publish(*feed.sequence);
-        feed.sequence->tables().dropCheckpoints();  // their windows are the prefix cache's now
+        feed.sequence->tables().dropCheckpoints();  // the prefix cache now holds their windows
     }
     StepRecord record = recordOf(engine_.decoder().cache(), feed, outcome);
     record.seconds = seconds;
@@ -264,12 +264,12 @@ bool Scheduler::relieve(const Feed& first) {
     try {
         cache.releaseSlabs();
     } catch (const DeviceFailure& failure) {
-        logError(failure.what());  // the next step meets it too
+        logError(failure.what());  // the next step will hit the same failure
     }
     return true;
 }
 
-// Takes the sequence of a paused answer, and returns whether there was one.
+// Releases the sequence of a paused answer, and returns whether there was one.
 bool Scheduler::preemptPaused() {
     const std::vector<Generation*> all = running();
     const auto paused = std::ranges::find_if(all, &Generation::isPaused);
@@ -304,7 +304,7 @@ void Scheduler::afterFault(Generation& generation) {
     generation.answer().capture = captureOf(engine_, live, &generation);
     const FaultKind kind = generation.answer().fault->kind;
     if (kind == FaultKind::StalePage || kind == FaultKind::CacheNotFilled || kind == FaultKind::PositionMismatch) {
-        engine_.sequences().forgetPrefixes();  // the bad page may be among them
+        engine_.sequences().forgetPrefixes();  // the bad page may be in the prefix cache
     }
 }
 

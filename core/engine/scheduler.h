@@ -16,20 +16,20 @@ public:
     bool isIdle() const { return active_.empty(); }
     bool hasUnpausedAnswers() const;
 
-    // There must be room for it. Anything that goes wrong from here on is reported in its Answer.
+    // The caller must check `hasRoomFor` first. Anything that goes wrong from here on is reported in the Answer.
     void add(std::unique_ptr<Generation> generation);
 
     // Runs at most one step, and gives the answers that have ended to their listeners. Returns false if there is
     // nothing to do until an answer is added, resumed or cancelled.
     bool step();
 
-    // Does only the second half of `step`.
+    // Gives the answers that have ended to their listeners, without running a step.
     void dismissEnded();
 
     // Drops every answer without telling its listener. It is for recovering from an unexpected exception.
     void clear();
 
-    // The sequences have gone with the GPU, so each answer prefills its text again.
+    // The KV cache was lost with the GPU, so each answer prefills its text again.
     void restartOnCpu(const Fault& loss);
 
 private:

@@ -64,7 +64,7 @@ void Sequence::setMask(const TokenMask& mask) {
     deviceAllowed_.assignAtOnce(narrowed.words());
 }
 
-// Those within the repeat penalty's range, once `fed` has been added.
+// Returns the tokens that are within the repeat penalty's range once `fed` has been added.
 TokenMask Sequence::latestTokens(std::span<const TokenId> fed) const {
     TokenMask latest(seen_.size());
     const std::size_t end = tokens_.size() + fed.size();

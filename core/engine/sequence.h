@@ -1,4 +1,4 @@
-// One text being decoded: its tokens so far, the pages that hold them, and how its next token is drawn.
+// One text being decoded: its tokens so far, the KV cache pages that hold them, and how its next token is sampled.
 #pragma once
 
 #include "cache/page_tables.h"
@@ -7,17 +7,17 @@
 
 namespace kvscope {
 
-// How many tokens both start with.
+// Returns the length of the common prefix.
 inline int commonLength(std::span<const TokenId> left, std::span<const TokenId> right) {
     return static_cast<int>(std::mismatch(left.begin(), left.end(), right.begin(), right.end()).first - left.begin());
 }
 
-// A bit per logit.
+// A set of token ids, stored as one bit per logit.
 class TokenMask {
 public:
     explicit TokenMask(int size) : size_(size), words_((size + 31) / 32) {}
 
-    // An id without a logit is left out.
+    // An id outside the vocabulary is ignored.
     void insert(TokenId id) {
         if (id >= 0 && id < size_) {
             words_[id / 32] |= 1U << id % 32;
@@ -42,47 +42,47 @@ private:
 
 class Sequence {
 public:
-    // Only tokens in `allowed` that `generation` does not suppress are ever drawn. The last device draws them. All
-    // arguments must outlive it.
+    // Only tokens that are in `allowed` and that `generation` does not suppress can be sampled. Sampling runs on the
+    // last device. The devices, the groups, `allowed` and `generation` must outlive the sequence.
     Sequence(std::span<Device* const> devices, std::span<CacheGroup> groups, int contextTokens, int longestShortRope,
              const TokenMask& allowed, const GenerationConfig& generation);
 
     // The tokens whose keys and values have been computed.
     std::span<const TokenId> tokens() const { return tokens_; }
 
-    // Tells it how long its text is, fed in or not. LongRoPE turns every position by frequencies that follow from
-    // that, so a cache that was computed with the other ones is dropped. Returns whether one was.
+    // Sets the text's full length, including tokens not yet fed in. LongRoPE's frequencies depend on that length, so a
+    // KV cache that was computed with the other frequencies is dropped. Returns whether it was dropped.
     bool expectLength(int totalTokens);
 
-    // Keeps as much of the cache as `wanted` starts with, short of its last token, whose logits are still needed.
-    // Returns how many tokens that is.
+    // Rewinds the KV cache to its common prefix with `wanted`, leaving out the last token of `wanted`, whose logits are
+    // still needed. Returns how many tokens are kept.
     int keepPrefixOf(std::span<const TokenId> wanted);
 
-    // As PageTables::rewind.
+    // Rewinds as PageTables::rewind does, and returns the new length.
     int rewind(int target);
 
     // Takes over as many of `other`'s pages as can be shared, and returns how many tokens they hold.
     int sharePrefix(const Sequence& other);
 
-    // Starts again from whole pages that hold the start of `text`, as for PageTables::adopt.
+    // Replaces the KV cache with full pages that hold a prefix of `text`. `pages` is as for PageTables::adopt.
     void adopt(std::span<const TokenId> text, std::span<const PageReference> pages);
 
-    // For a constrained sequence, between a step's layers and its sampling: the tokens that it may draw.
+    // Sets the tokens that a constrained sequence may sample. Call it between a step's layers and its sampling.
     void setMask(const TokenMask& mask);
 
     bool hasLongRope() const { return longRope_; }
     PageTables& tables() { return tables_; }
 
-    // `answerStart` is the position of an answer's first token, or 0 if that is not to be drawn.
+    // `answerStart` is the position of the answer's first token, or 0 if this sequence will not sample that token.
     void setSampler(const SamplerSettings& sampler, bool isConstrained = false, int answerStart = 0);
 
-    // The transaction of a step that feeds in `fed`: `begin`, then `commit` or `rollBack`.
-    StepSequence begin(std::span<const TokenId> fed);  // without its tables, which each device has a copy of
+    // A step that feeds in `fed` is a transaction: call `begin`, and then `commit` or `rollBack`.
+    StepSequence begin(std::span<const TokenId> fed);  // leaves `tables` unset; see tablesOn
     const PageReference* tablesOn(std::size_t device) const { return deviceTables_[device].address(); }
     void commit(std::span<const TokenId> fed);
     void rollBack();
 
-    // Makes the `commit` of the step under way a `rollBack`.
+    // Makes the current step's `commit` roll back instead.
     void abandonStep() { isStepAbandoned_ = true; }
     bool isStepAbandoned() const { return isStepAbandoned_; }
 
@@ -98,7 +98,7 @@ private:
     SamplerSettings sampler_;
     bool isConstrained_ = false;
     int answerStart_ = 0;
-    bool drawsFirstToken_ = false;  // in the step that is under way
+    bool drawsFirstToken_ = false;  // the current step samples the answer's first token
     bool isStepAbandoned_ = false;
     const TokenMask& allowed_;
     const GenerationConfig& generation_;

@@ -24,7 +24,7 @@ void SequenceStore::giveBack(Sequence& sequence) {
 std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens) {
     const auto wanted = text.first(text.size() - 1);
     const int ownTokens = commonLength(sequence.tokens(), wanted);
-    // An answer that is being replaced is let go. Another prompt is worth keeping: the user may come back to it.
+    // A replaced answer's pages are released. A different prompt's pages are cached, since the user may return to it.
     if (&sequence == &resident() && ownTokens + 1 < std::exchange(residentPromptTokens_, promptTokens)) {
         publish(sequence);
     }
@@ -39,7 +39,7 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     if (known <= reused) {
         return std::nullopt;
     }
-    sequence.tables().addCheckpoint(known);  // where two texts part, a third is likely to
+    sequence.tables().addCheckpoint(known);  // where two texts diverge, a third is likely to diverge too
     using Cause = CacheMiss::Cause;
     return CacheMiss{match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : Cause::WindowMovedOn, reused};
 }
@@ -50,7 +50,7 @@ HeldPrefix SequenceStore::peek(std::span<const TokenId> text, int length, bool l
     const auto blocksFor = [](int tokens) { return (tokens + pageTokens - 1) / pageTokens; };
     HeldPrefix held{length, index_.peek(text, longRope)};
     held.pages.resize(blocksFor(length) * groups.size());
-    // The resident's own pages come last and so win: they are what the chat goes on from.
+    // The resident sequence is visited last, so its pages take precedence. They are the ones that the chat continues.
     for (auto next = sequences_.rbegin(); next != sequences_.rend(); ++next) {
         Sequence& sequence = **next;
         const int common = sequence.hasLongRope() == longRope ? commonLength(sequence.tokens(), text.first(length)) : 0;

@@ -7,7 +7,7 @@
 
 namespace kvscope {
 
-// The start of a text that can be gone on from.
+// A cached prefix of a text, from which a sequence can continue.
 struct HeldPrefix {
     int tokens = 0;
     std::vector<PageReference> pages;  // [blocks, groups]; the last block may be one that a sequence still writes
@@ -15,38 +15,38 @@ struct HeldPrefix {
 
 class SequenceStore {
 public:
-    // `decoder` must outlive it. Throws DeviceFailure.
+    // `decoder` must outlive the store. Throws DeviceFailure.
     SequenceStore(Decoder& decoder, int contextTokens);
 
-    // The one that `take` gives when no other is out. Between answers it may keep its pages, partial ones too.
+    // The sequence that `take` returns whenever it is free. Between answers it may keep its pages, even partial ones.
     Sequence& resident() { return *sequences_.front(); }
 
-    // Throws DeviceFailure.
+    // Returns a free sequence, and makes a new one if all are taken. Throws DeviceFailure.
     Sequence& take();
     void giveBack(Sequence& sequence);
     bool isIdle() const { return taken_.empty(); }
 
-    // Leaves `sequence` with the longest start of `text` that it or the prefix cache holds, short of the last token.
-    // Returns why, if that is a page or more short of what was once computed.
+    // Gives `sequence` the longest prefix of `text`, without its last token, that it or the prefix cache holds. Returns
+    // the cause of the miss if that prefix lacks part of a full page that was once computed.
     std::optional<CacheMiss> resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens);
 
-    // As much of `text`'s first `length` tokens as the sequences and the prefix cache hold between them. It changes
-    // nothing, not even the order of eviction.
+    // Finds as much of the first `length` tokens of `text` as the sequences and the prefix cache hold together. It
+    // changes nothing, not even the order of eviction.
     HeldPrefix peek(std::span<const TokenId> text, int length, bool longRope) const;
 
-    // Puts its whole pages into the prefix cache.
+    // Adds the sequence's full pages to the prefix cache.
     void publish(Sequence& sequence);
 
-    // The same, after which it holds none.
+    // Adds the sequence's full pages to the prefix cache, and then empties the sequence.
     void retire(Sequence& sequence);
 
-    // After a step that was short of pages: evicts cached prefixes, or else gives up checkpoints, or else what an idle
-    // resident holds. Returns false if there was nothing to free.
+    // Frees pages after a step ran out of them. It evicts cached prefixes, or else drops checkpoints, or else empties
+    // the resident sequence if that is idle. Returns false if there was nothing to free.
     bool makeRoom();
 
     void forgetPrefixes() { index_.clear(); }
 
-    // Without its holders.
+    // The caller fills in the map's `holders`.
     PageMap mapPages() const;
 
 private:

@@ -6,7 +6,7 @@
 namespace kvscope {
 namespace {
 
-// Byte offsets. The fault records lie between what comes back and what is sent, because they go both ways.
+// Byte offsets in the block. Fault records are both uploaded and downloaded, so they lie between outputs and inputs.
 struct Layout {
     Layout(std::size_t sequenceCount, std::size_t tokenCount, std::size_t layerCount)
         : attended(aligned(sequenceCount * sizeof(Sample))),
@@ -17,7 +17,7 @@ struct Layout {
 
     static std::size_t aligned(std::size_t offset) { return (offset + 15) / 16 * 16; }
 
-    std::size_t attended;  // the samples come before it
+    std::size_t attended;  // the samples come first, at offset 0
     std::size_t faults;
     std::size_t sequences;
     std::size_t tokens;

@@ -20,10 +20,10 @@ public:
 
     static std::size_t bytesFor(const WorkLimits& limits, int layerCount);
 
-    // The addresses in the result depend on the number of sequences only, as a graph needs.
+    // Uploads the descriptor. The result's addresses depend only on the number of sequences, as a CUDA graph requires.
     Step send(std::span<const StepSequence> sequences, std::span<const StepToken> tokens);
 
-    // Waits for the step. One outcome per sequence.
+    // Waits for the step to end, and returns one outcome per sequence.
     std::vector<StepOutcome> receive(const Step& step);
 
 private:

@@ -97,7 +97,7 @@ SharedCapture captureOf(Engine& engine, const std::vector<Generation*>& generati
     for (Generation* generation : generations) {
         const auto sequence = static_cast<int>(capture.sequences.size());
         CapturedSequence captured = generation->captured();
-        // So that a replay holds a shared prefix once, as the batch did.
+        // Records which earlier sequence shares this one's prefix, so that a replay also holds that prefix only once.
         int mostShared = pageTokens - 1;
         for (int earlier = 0; earlier < sequence; ++earlier) {
             if (const int shared = commonLength(capture.sequences[earlier].tokens, captured.tokens);

@@ -5,19 +5,19 @@
 
 namespace kvscope {
 
-// After a clean step. The caller adds what only it knows: the prompt's length, the time and the generated token.
+// Records a step that had no fault. The caller adds the prompt's length, the time and the generated token.
 StepRecord recordOf(const KvCache& cache, const Feed& feed, const StepOutcome& outcome);
 
-// Without its step and text.
+// The caller fills in the token's `step` and `text`.
 GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const SamplerSettings& sampler);
 
-// With the model and the settings, and no sequences yet.
+// Starts a capture with the engine's model and settings, and no sequences yet.
 Capture newCapture(Engine& engine);
 
 // Adds the tokens' text. If there is a fault and the engine has a capture folder, saves it there.
 SharedCapture finishCapture(Capture capture, const Engine& engine);
 
-// Of these answers so far, in the steps that they shared, and with the fault of `faulty`, which is null or among them.
+// Captures these answers so far, keeping the steps that they shared. `faulty` is null, or the one whose fault to store.
 SharedCapture captureOf(Engine& engine, const std::vector<Generation*>& generations, Generation* faulty = nullptr);
 
 }  // namespace kvscope

@@ -14,7 +14,7 @@ std::vector<std::byte> downloadLayerPage(const KvCache& cache, const LayerCache&
     return bytes;
 }
 
-// Within one KV head's keys or values, in the order that DeviceDescription::cacheRunElements describes.
+// Returns an element's index within one KV head's keys or values. DeviceDescription::cacheRunElements gives the order.
 int storedIndexOf(bool isKey, int runElements, int headDim, int slot, int element) {
     const int runs = headDim / runElements;
     const int run = element / runElements;

@@ -1,4 +1,4 @@
-// The cache's pages as the host sees them, whichever device holds them and in whichever order.
+// Reads KV cache pages onto the host, whichever device holds them and however it orders their elements.
 #pragma once
 
 #include "layers/kv_cache.h"
@@ -8,13 +8,13 @@ namespace kvscope {
 // One layer's keys and values, read from a sequence's pages as they are asked for.
 class CachedSlots {
 public:
-    // Each is [kvHeads, headDim], and lasts until the next `at`.
+    // Each span is [kvHeads, headDim], and is valid until the next call of `at`.
     struct Slot {
         std::span<const float> keys;
         std::span<const float> values;
     };
 
-    // Both must outlive it.
+    // `cache` and `tables` must outlive this object.
     CachedSlots(const KvCache& cache, const PageTables& tables, int layer);
 
     // The sequence must hold the position's page. Throws DeviceFailure.
@@ -30,7 +30,7 @@ private:
     std::vector<float> page_;  // [keys and values, pageTokens, kvHeads, headDim]
 };
 
-// Copies a layer's first `slotCount` slots. A tag that was unsound in `from` is unsound in `to`. Throws DeviceFailure.
+// Copies a layer's first `slotCount` slots. A slot with a stale tag in `from` is stale in `to`. Throws DeviceFailure.
 void copySlots(const KvCache& cache, int layer, PageReference from, PageReference to, int slotCount);
 
 }  // namespace kvscope

@@ -10,7 +10,7 @@
 namespace kvscope {
 namespace {
 
-// Sliding layers keep this much before the token for each checkpoint, so that stepping back seldom recomputes.
+// The distance between checkpoints before the inspected token, so that stepping back seldom recomputes sliding layers.
 constexpr int stepBackTokens = 64;
 
 constexpr int slotsPerTurn = 8192;
@@ -43,7 +43,7 @@ void requireInspectable(const InspectionRequest& request, const Engine& engine) 
     }
 }
 
-// How long the text was when the step was taken, from which LongRoPE's frequencies follow.
+// Returns the text's length when the step was first run, which decides LongRoPE's frequencies.
 int textTokensAtStep(const InspectionRequest& request) {
     return std::max(request.position + 1, request.promptTokens);
 }
@@ -52,11 +52,11 @@ std::optional<TokenId> tokenAfter(int position, std::span<const TokenId> tokens)
     return position + 1 < std::ssize(tokens) ? std::optional(tokens[position + 1]) : std::nullopt;
 }
 
-// Turns rows of logits into predictions. A step passes on its logits before its guards are read, and their report says
-// more than that a logit is not finite, so that waits for `finish`.
+// Turns rows of logits into predictions. A non-finite logit is reported only in `finish`, because a step passes on its
+// logits before its guards are read, and a guard's report is more precise.
 class PredictionList {
 public:
-    // Row r is made at `firstPosition + r * stride`.
+    // Row r is the prediction made at position `firstPosition + r * stride`.
     PredictionList(Engine& engine, std::span<const TokenId> tokens, int firstPosition, int stride)
         : engine_(engine), tokens_(tokens), position_(firstPosition), stride_(stride) {}
 
@@ -166,7 +166,7 @@ PositionRange Inspector::viewToRead(int position, int layer, const std::stop_tok
     return view;
 }
 
-// Leaves the sequence with as much as can be had of what lies before the token. Returns how much of it the engine has.
+// Gives the sequence the longest available prefix before the token. Returns how many tokens the engine has cached.
 int Inspector::borrow(const InspectionRequest& request) {
     const std::span text(request.tokens);
     if (!sequence_) {
@@ -209,7 +209,7 @@ std::shared_ptr<Sequence> Inspector::freshSequence(int textTokens) {
     return sequence;
 }
 
-// Feeds in what the sequence lacks of `text`. Engine::step would make room by evicting the chat's pages.
+// Feeds in the rest of `text`. It bypasses Engine::step, which would make room by evicting the chat's pages.
 void Inspector::feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe,
                      const std::stop_token& stop) {
     while (sequence.tokens().size() < text.size()) {

@@ -8,13 +8,13 @@ namespace kvscope {
 
 struct LayerTrace;
 
-// It borrows the pages that the engine has, computes the rest, and evicts nothing. It keeps its pages between requests,
-// so that a nearby token is quick to inspect.
+// An inspector borrows the pages that the engine has cached, computes the rest, and evicts nothing. It keeps its pages
+// between requests, so that a nearby token is quick to inspect.
 class Inspector {
 public:
     explicit Inspector(Engine& engine) : engine_(engine) {}
 
-    // Throws an Error if the request names a position or a layer that there is not, or Cancelled within one chunk.
+    // Throws an Error if the requested position or layer does not exist. Throws Cancelled within one chunk of a stop.
     Findings inspect(const InspectionRequest& request, const std::stop_token& stop = {});
 
 private:
@@ -31,7 +31,7 @@ private:
 
     Engine& engine_;
     std::shared_ptr<Sequence> sequence_;
-    int readSlots_ = 0;  // since other requests last had a turn
+    int readSlots_ = 0;  // the slots read since other requests last had a turn
 };
 
 }  // namespace kvscope

@@ -12,8 +12,8 @@
 namespace kvscope {
 namespace {
 
-// A GPU's prompt and decoding paths round differently. The worst of thousands of slots strays further than the
-// residual stream does, while one that holds another token's data is off by about 1.
+// A GPU's prefill and decode paths round differently. The worst of thousands of slots differs by more than the residual
+// stream does, while a slot that holds another token's data differs by about 1.
 constexpr double roundedOutputDifference = 0.05;
 constexpr double roundedSlotDifference = 0.25;
 
@@ -36,7 +36,7 @@ bool exceedsRounding(double difference, double rounding, const CacheCheck& check
     return difference > (check.isExact ? 0 : rounding);
 }
 
-// Likeliest first, and of equals the lowest id, as the samplers have it.
+// Returns the top ids, the most likely first. Ties go to the lowest id, as in the samplers.
 std::vector<TokenId> likeliestIdsOf(std::span<const float> logits) {
     std::vector<TokenId> ids;
     for (TokenId id = 0; id < std::ssize(logits); ++id) {

@@ -27,7 +27,7 @@ std::optional<int> firstBadLayerOf(const CacheCheck& check);
 
 float euclideanNormOf(std::span<const float> vector);
 
-// Of finite logits. `tokenizer` may be null.
+// The logits must be finite. `tokenizer` may be null.
 Prediction predictionOf(std::span<const float> logits, std::optional<TokenId> actual, const Tokenizer* tokenizer);
 
 }  // namespace kvscope

@@ -38,7 +38,7 @@ public:
         }
     }
 
-    // The same in one copy, for changes that are scattered.
+    // Does what `assign` does in a single copy, which is faster when the changes are scattered.
     void assignAtOnce(std::span<const Element> values) {
         if (!std::equal(values.begin(), values.end(), onDevice_.begin())) {
             copy(0, values);

@@ -8,32 +8,32 @@ namespace kvscope {
 
 class ForwardPass {
 public:
-    // It runs `layers`, and `weights` are theirs. All arguments must outlive it.
+    // The pass runs `layers`, whose weights are `weights`. The device, spec, weights and cache must outlive it.
     ForwardPass(Device& device, const ModelSpec& spec, LayerRange layers, const Weights& weights, const KvCache& cache,
                 const WorkLimits& limits);
 
-    // The device memory that it takes for its activations.
+    // Returns the device memory that a pass needs for its activations.
     static std::uint64_t activationBytes(const Device& device, const ModelSpec& spec, LayerRange layers,
                                          const WorkLimits& limits);
 
-    // The residual stream, [tokens, hidden], on its way from one device to the next.
+    // These two carry the residual stream, [tokens, hidden], from one device to the next.
     void readHidden(std::span<float> rows) { device_.download(std::as_writable_bytes(rows), work_.hidden); }
     void writeHidden(std::span<const float> rows) { device_.upload(work_.hidden, std::as_bytes(rows)); }
 
-    // Leaves its last layer's output for each of the step's tokens on the device.
+    // Runs this pass's layers, and leaves the last one's output for each of the step's tokens on the device.
     void runLayers(const Step& step, const StepProbe& probe);
 
-    // The rest is for the pass that has the model's last layer. After runLayers: the logits of each sequence's last
-    // token.
+    // Only the pass with the model's last layer may call the functions from here on. After runLayers, this one computes
+    // the logits of each sequence's last token.
     void computeLastLogits(const Step& step);
 
-    // After computeLastLogits: draws each sequence's next token.
+    // Samples each sequence's next token. Call it after computeLastLogits.
     void sample(const Step& step);
 
-    // After runLayers: passes the logits of its first `tokens` tokens to `onRows`, a few rows at a time.
+    // Passes the logits of the step's first `tokens` tokens to `onRows`, a few rows at a time. Call it after runLayers.
     void readLogits(int tokens, const LogitsCallback& onRows);
 
-    // After sample: passes the logits that it drew from.
+    // Passes the logits that `sample` used to `onRows`.
     void readSampledLogits(int sequences, const LogitsCallback& onRows);
 
 private:

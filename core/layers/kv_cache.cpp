@@ -17,16 +17,16 @@ int keptTokensOf(const LayerSpec& layer, const CacheShape& shape) {
 }
 
 int pageLimitOf(const CacheShape& shape) {
-    const int mostPages = (shape.sequences + 1) * pagesFor(shape.contextTokens);  // and the cached prefixes
+    const int mostPages = (shape.sequences + 1) * pagesFor(shape.contextTokens);  // one extra for cached prefixes
     return shape.poolTokens > 0 ? std::min(mostPages, pagesFor(shape.poolTokens)) : mostPages;
 }
 
-// The most pages of a group that one sequence holds on the way to this many tokens.
+// Returns the most pages of a group that one sequence holds while it grows to this many tokens.
 int mostHeldPages(int keptTokens, int chunkTokens, int tokens) {
     return pagesFor(keptTokens > 0 ? std::min(tokens, keptTokens + chunkTokens + pageTokens) : tokens);
 }
 
-// For each group that has some of these layers, by its kept tokens: the size of their part of a page.
+// Returns how many bytes these layers take in a page of each group. The key is the group's `keptTokens`.
 std::map<int, std::int64_t> pageBytesByGroup(const ModelSpec& spec, LayerRange layers, const CacheShape& shape) {
     std::map<int, std::int64_t> pageBytes;
     for (const LayerSpec& layer : std::span(spec.layers).subspan(layers.first, layers.end - layers.first)) {
@@ -172,7 +172,7 @@ std::vector<LayerRecord> KvCache::describe(const PageTables& tables, std::span<c
         record.windowTokens = layer.windowTokens;
         record.first = attended[layer.layer].first;
         record.last = attended[layer.layer].last;
-        // Keys and values alone, so that the figure is the one that other engines would give.
+        // The size counts only keys and values, without the guards' tags, so that it matches what other engines report.
         record.bytes = record.slots * LayerMemory{layer.kvHeads, layer.headDim}.tokenBytes();
     }
     return records;

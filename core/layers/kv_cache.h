@@ -10,13 +10,13 @@ namespace kvscope {
 struct CacheShape {
     int contextTokens = 0;
     int sequences = 1;
-    bool keepsEverything = false;  // even in sliding layers
+    bool keepsEverything = false;  // sliding layers also keep the positions outside their window
     int poolTokens = 0;            // the most that all sequences and cached prefixes hold together; 0 for no such limit
 };
 
 class KvCache {
 public:
-    // Takes no memory for pages yet. A page has a part on every device that runs layers of its group.
+    // No memory is allocated for pages yet. A page has a part on every device that runs layers of its group.
     KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens);
 
     std::span<CacheGroup> groups() { return groups_; }
@@ -25,23 +25,23 @@ public:
     // Where a layer's part of a page lies. The page must have memory.
     std::pair<Device&, std::byte*> locate(int layer, int page) const;
 
-    // Gives memory to the pages that have been handed out, and tells the device of new pages and generations. Slabs
-    // never move, since graphs and directories point into them. Throws DeviceFailure.
+    // Allocates memory for the pages that have been handed out, and uploads the new pages and generations to the
+    // devices. Slabs never move, since graphs and directories point into them. Throws DeviceFailure.
     void synchronise();
 
-    // After a `synchronise` that ran out of memory, and once the step's pages are released.
+    // Call this after `synchronise` has run out of memory, once the step's pages have been released.
     void forgetPagesWithoutMemory();
 
-    // Per group: how many pages that was.
+    // For each group, how many pages the last forgetPagesWithoutMemory found without memory.
     std::span<const int> shortages() const { return shortages_; }
 
-    // Whether a group has more free pages than a chunk leaves behind. No other group can use their memory.
+    // Whether some group has more free pages than a prefill chunk leaves behind. No other group can use their memory.
     bool hasSpareSlabs(int chunkTokens) const;
 
-    // Gives all pages' memory back. None may be in use.
+    // Frees the memory of all pages. No page may be in use.
     void releaseSlabs();
 
-    // What each layer holds for a sequence, and attended to in its last step.
+    // Reports what each layer holds for a sequence, and what it attended to in the last step.
     std::vector<LayerRecord> describe(const PageTables& tables, std::span<const AttendedRange> attended) const;
 
 private:
@@ -51,9 +51,9 @@ private:
         std::size_t group = 0;
         std::int64_t pageBytes = 0;
         int pageLimit = 0;
-        int budgetedPages = 0;  // those of one sequence with a full context
+        int budgetedPages = 0;  // the pages that one sequence needs for a full context
         std::vector<Buffer> slabs;
-        std::vector<PageEntry> pages;  // those with memory
+        std::vector<PageEntry> pages;  // the pages that have memory
         DeviceArray<PageEntry> directory;
     };
 
@@ -66,14 +66,14 @@ private:
     std::vector<int> shortages_;
 };
 
-// The most memory that one sequence's pages take on the way to this many tokens, checkpoints aside.
+// The peak memory of one sequence's pages while it grows to `tokens` tokens, not counting checkpoints.
 std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens);
 
-// How much of a device's free memory the slabs of those pages take, for the layers that it runs.
+// The device memory that the slabs behind those pages take, for the layers that this device runs.
 std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
                            int chunkTokens, int tokens);
 
-// The same for the directories of pages, and for the page tables of all sequences.
+// The device memory that the page directories and the page tables of all sequences take.
 std::uint64_t cacheTableBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
                                  const CacheShape& shape);
 

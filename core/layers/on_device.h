@@ -1,4 +1,4 @@
-// Tells, among several devices, which one failed.
+// Identifies which of several devices has failed.
 #pragma once
 
 #include "device.h"

@@ -10,7 +10,7 @@ namespace kvscope {
 
 using LogitsCallback = std::function<void(std::span<const float>)>;
 
-// Any of these may be empty.
+// Any of these callbacks may be empty.
 struct StepProbe {
     // Gets the descriptor after the host's own checks, just before it goes to each device.
     std::function<void(Device&, std::span<StepSequence>, std::span<StepToken>)> editDescriptor;
@@ -18,7 +18,7 @@ struct StepProbe {
     // Gets the device's address of the residual stream, [tokens, hidden].
     std::function<void(Device&, int layer, float* hidden)> beforeLayer;
 
-    // Gets logits, a few rows at a time: one row per sequence if the step draws tokens, else one per token.
+    // Gets logits, a few rows at a time: one row per sequence if the step samples, and otherwise one per token.
     LogitsCallback onLogits;
 
     // Runs once the layers and the logits have been sent to the device, and may set the sequences' masks.

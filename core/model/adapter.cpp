@@ -48,8 +48,8 @@ struct StoredUpdate {
 
 // What the adapter has saved in place of one of the base's tensors.
 struct Replacement {
-    const StoredTensor* trained = nullptr;  // a copy for this module alone
-    const StoredTensor* shared = nullptr;   // the base's own, perhaps resized: a module that is tied to it changes too
+    const StoredTensor* trained = nullptr;  // a trained copy that only this module uses
+    const StoredTensor* shared = nullptr;   // the base's tensor, perhaps resized; a module tied to it changes too
 };
 
 class AdaptedTensors final : public TensorSource {
@@ -183,7 +183,7 @@ private:
         unused_.emplace(module, &tensor);
     }
 
-    // PEFT wraps the modules that it changes, and the wrappers' names may show in those of their tensors.
+    // PEFT wraps the modules that it changes, and the wrappers' names may appear in the tensors' names.
     void addReplacement(const std::string& storedName, const StoredTensor& tensor) {
         std::string module = moduleOf(storedName);
         const std::string parameter = storedName.substr(module.size());
@@ -199,7 +199,7 @@ private:
         return found != replacements_.end() ? found->second : Replacement{};
     }
 
-    // Null if the base's tensor stands.
+    // Returns the adapter's replacement for a tensor, or null if the base's tensor is used.
     const StoredTensor* savedFor(const std::string& name) const {
         const auto [trained, shared] = replacementOf(name);
         if (trained != nullptr || shared != nullptr) {
@@ -238,7 +238,7 @@ private:
     bool tied_;
     std::map<std::string, StoredUpdate> updates_;        // by module
     std::map<std::string, Replacement> replacements_;    // by tensor
-    std::map<std::string, const StoredTensor*> unused_;  // those of both that have not been asked for
+    std::map<std::string, const StoredTensor*> unused_;  // the updates and replacements not yet requested
 };
 
 }  // namespace

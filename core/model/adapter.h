@@ -9,11 +9,11 @@
 
 namespace kvscope {
 
-// A GGUF file may keep a norm or a bias in another form than Transformers does, so an adapter's cannot take its place.
+// GGUF may store a norm or a bias differently from Transformers, so an adapter cannot replace those in a GGUF base.
 enum class BaseFormat { Safetensors, Gguf };
 
-// The base's tensors, with those that the adapter has saved whole in their place, and with its updates. Sets the
-// spec's vocabulary to that of the adapter's tables.
+// Returns the base's tensors with the adapter's low-rank updates. Tensors that the adapter saved whole replace the
+// base's. Sets the spec's vocabulary to the size of the adapter's embedding tables.
 std::unique_ptr<TensorSource> applyAdapter(const std::filesystem::path& folder, std::unique_ptr<TensorSource> base,
                                            BaseFormat format, ModelSpec& spec);
 

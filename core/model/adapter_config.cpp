@@ -25,10 +25,10 @@ std::string readConfigText(const std::filesystem::path& folder) {
     return readTextFile(regularFile(folder / adapterConfigName), maxConfigBytes);
 }
 
-// PEFT switches on each new variant of LoRA by a use_… or a …_config, so one of those that we do not know is refused.
+// PEFT enables each new variant of LoRA with a use_… or …_config key, so an unknown key of that form is refused.
 bool changesTheResults(std::string_view key) {
     if (key.starts_with("use_") || key.ends_with("_config")) {
-        // The rest of these act in training only, or through init_lora_weights.
+        // Apart from use_rslora, which is supported, these keys act only in training or through init_lora_weights.
         return !isOneOf(key, {"use_rslora", "astra_config", "corda_config", "eva_config", "loftq_config",
                               "lora_ga_config", "megatron_config", "runtime_config", "velora_config"});
     }
@@ -60,7 +60,7 @@ void requirePlainLora(const Json& content, const std::string& file) {
     }
 }
 
-// In the file's order, which `Json` does not keep.
+// Returns the patterns in the file's order, which `Json` does not keep.
 std::vector<std::pair<Pattern, double>> readExceptions(const JsonSection& config, const OrderedJson& ordered,
                                                        const char* key,
                                                        double (*readValue)(const JsonSection&, const char*)) {

@@ -23,7 +23,7 @@ public:
     int rankOf(const std::string& module) const;
     float scaleOf(const std::string& module) const;
 
-    // Whether a copy of the module, which is tied to no other, was trained whole. `module` has no prefix.
+    // Whether the adapter trained a full, untied copy of the module (modules_to_save). `module` has no prefix.
     bool trainsCopyOf(const std::string& module) const;
 
 private:

@@ -9,7 +9,7 @@
 
 namespace kvscope {
 
-// Where a list has one name for several projections, that module holds them one below the other.
+// If a list has one name for several projections, that module holds their rows concatenated.
 struct ModuleNames {
     const char* embedding = "embed_tokens";
     const char* layers = "layers";
@@ -41,12 +41,12 @@ const ModuleNames& namesOf(TensorLayout layout) {
 
 Piece rowsOf(Piece::Role role, const Tensor& tensor, int firstRow, int rows, int columns) {
     const std::size_t rowBytes = weightBytes(tensor.type, columns);
-    // The doctor goes on past a bad tensor with an empty one.
+    // The doctor substitutes an empty tensor for a bad one, so that it can continue.
     const auto bytes = tensor.bytes.empty() ? tensor.bytes : tensor.bytes.subspan(firstRow * rowBytes, rows * rowBytes);
     return {role, {nullptr, tensor.type, rows, columns}, bytes};
 }
 
-// Within each head, row i of the first half and row i of the second become neighbours.
+// Reorders each head's rows so that row i of the first half and row i of the second half become neighbours.
 std::vector<std::byte> interleaveRows(const Piece& piece, int headDim) {
     const std::size_t rowBytes = piece.bytes.size() / piece.shape.rows;
     std::vector<std::byte> rows;

@@ -5,18 +5,18 @@
 
 namespace kvscope {
 
-// Numbers on the host that are to go to a device.
+// A matrix or vector on the host that is to be placed on a device.
 struct Piece {
     enum class Role {
         Weight,  // a model's matrix, whose bytes last as long as their source
-        Update,  // an adapter's matrix; its bytes, and a vector's, last for the call only
+        Update,  // an adapter's matrix; its bytes, like a Vector's, are valid only during the call
         Vector,
     };
 
     Role role = Role::Weight;
     Matrix shape;  // without its data
     std::span<const std::byte> bytes;
-    float scale = 0;  // of an update
+    float scale = 0;  // set only for an Update
 };
 
 struct ModuleNames;
@@ -30,9 +30,9 @@ public:
 
     void addEmbedding(Weights& weights);
     void addLayer(int index, Weights& weights);
-    void addHead(Weights& weights);  // it shares the table of `weights`, if it is tied and that has one
+    void addHead(Weights& weights);  // a tied head shares the embedding table, if `weights` has it
 
-    int highestAdapterRank() const { return highestAdapterRank_; }  // of what has been added
+    int highestAdapterRank() const { return highestAdapterRank_; }  // among the parts added so far
 
 private:
     struct Part;

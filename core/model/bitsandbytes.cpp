@@ -14,7 +14,7 @@
 namespace kvscope {
 namespace {
 
-constexpr WeightTypeFacts blockFacts = factsOf(WeightType::NF4);  // and FP4's
+constexpr WeightTypeFacts blockFacts = factsOf(WeightType::NF4);  // FP4's are the same
 constexpr int maxSize = std::numeric_limits<int>::max();
 
 std::string stateNameOf(const std::string& weight, WeightType type) {
@@ -31,8 +31,8 @@ float floatAt(const std::byte* floats, std::int64_t index) {
     return value;
 }
 
-// bitsandbytes keeps weights 2i and 2i + 1 in the high and low bits of byte i; we keep j and j + 16 in the low and
-// high.
+// bitsandbytes stores weights 2i and 2i + 1 in the high and low nibbles of byte i. KVScope stores weights j and j + 16
+// in the low and high nibbles of byte j.
 void regroupHalfBlock(const std::byte* stored, std::byte* half) {
     constexpr std::uint64_t evenBytes = 0x00FF00FF00FF00FF;
     constexpr std::uint64_t lowCodes = 0x000F000F000F000F;
@@ -145,7 +145,7 @@ private:
         return part(suffix, "F32", weightBytes(WeightType::F32, count));
     }
 
-    // The kernels have the values built in.
+    // The kernels have the usual code values built in, so a file with other values is refused.
     void requireUsualCodes() const {
         const CodeValues<float> usual = bitsandbytesValues(type_);
         const std::byte* stored = floats(".quant_map", std::ssize(usual.of));
@@ -165,7 +165,7 @@ private:
     std::int64_t columns_ = 0;
     std::int64_t blockWeights_ = 0;
     const std::byte* codes_ = nullptr;
-    const std::byte* scales_ = nullptr;  // of each block; with double quantisation, of each group of blocks
+    const std::byte* scales_ = nullptr;  // one per block; with double quantisation, one per group of blocks
 
     // Double quantisation keeps a block's scale as a code of 8 bits.
     const std::byte* scaleCodes_ = nullptr;

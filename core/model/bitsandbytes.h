@@ -10,13 +10,13 @@ namespace kvscope {
 // Throws an Error that names any other method in a config's `quantization_config`.
 void requireBitsandbytes4Bit(const JsonSection& quantisation);
 
-// A checkpoint may leave any of its weights in 16 bits.
+// A quantised checkpoint may still keep any of its weights in 16 bits, so this is asked for each weight.
 bool isPacked4Bit(const StoredTensors& tensors, const std::string& name);
 
-// What the copy of such a weight takes, unless it has to be widened.
+// Returns the size of a 4-bit weight's repacked copy, assuming that it need not be widened to F32.
 std::uint64_t repackedBytesOf(const StoredTensor& packed);
 
-// The weight in NF4 or FP4 blocks, or in F32 if its rows or its scales do not keep to them.
+// Repacks the weight as NF4 or FP4 blocks, or widens it to F32 if its rows or scales do not line up with those blocks.
 Tensor repack4Bit(const StoredTensors& tensors, const std::string& name, const Shape& shape, TensorCopies& copies);
 
 }  // namespace kvscope

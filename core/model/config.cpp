@@ -48,7 +48,7 @@ void requireKnownDecoding(const JsonSection& settings, bool samples) {
         refuseIf(value < least || value > most, key);
     };
     requireWithin("num_beams", 0, 1);
-    requireWithin("min_length", -1, 1);  // it counts the prompt
+    requireWithin("min_length", -1, 1);  // min_length counts the prompt
     requireWithin("min_new_tokens", -1, 0);
     requireWithin("no_repeat_ngram_size", -1, 0);
     requireWithin("encoder_no_repeat_ngram_size", -1, 0);

@@ -8,9 +8,9 @@
 namespace kvscope {
 
 struct GenerationConfig {
-    std::vector<TokenId> endTokens;  // those of both files
-    SamplerSettings sampler;         // greedy where the model asks for that or, as Transformers has it, says nothing
-    bool choosesSampling = false;    // whether it says
+    std::vector<TokenId> endTokens;  // from both files
+    SamplerSettings sampler;         // greedy if the model asks for that or, as in Transformers, sets nothing
+    bool choosesSampling = false;    // the model's files say whether to sample
 
     std::vector<TokenId> suppressedTokens;   // never sampled
     std::vector<TokenId> suppressedAtStart;  // never sampled as an answer's first token
@@ -28,7 +28,7 @@ struct ModelConfig {
 // Throws an Error that names a setting which changes Transformers' answers and cannot be applied.
 ModelConfig readModelConfig(const std::filesystem::path& folder);
 
-// Adds those that a folder's generation_config.json names, if it has one.
+// Adds the end tokens from the folder's generation_config.json, if it has one.
 void addEndTokensOf(const std::filesystem::path& folder, std::vector<TokenId>& tokens);
 
 // Throws an Error that names `source` and the key at fault, or the family and those that work.

@@ -1,4 +1,4 @@
-// The model families, each as the way in which its config.json becomes a ModelSpec.
+// The model families. Each is a function that turns its config.json into a ModelSpec.
 #include "model/config.h"
 
 #include "model/bitsandbytes.h"
@@ -37,7 +37,7 @@ void requireFlag(const JsonSection& config, const char* key, bool needed, std::s
     }
 }
 
-// Transformers heeds these keys whatever the family.
+// Transformers applies these keys in every family.
 void requireCausalAlikeLayers(const JsonSection& config) {
     requireFlag(config, "is_causal", true, "this model attends in both directions, and writes no text token by token");
     if (const Json* overrides = config.find("per_layer_config"); overrides != nullptr && !overrides->empty()) {
@@ -57,7 +57,7 @@ float readSoftCap(const JsonSection& config, const char* key, double fallback) {
 
 // A model whose layers differ only in their window and their RoPE, while it is being read.
 struct FamilyDraft {
-    ModelSpec model;  // its layers are counted, and `withLayers` fills them in
+    ModelSpec model;  // `layers` has the right size, and `withLayers` fills it in
     AttentionSpec attention;
     DenseSpec dense;
 };
@@ -138,7 +138,8 @@ ModelSpec withRotatingLayers(const JsonSection& config, const FamilyDraft& draft
     };
     const RopeSpec full = ropeOf("full_attention");
     ModelSpec spec = withLayers(config, draft, windowTokens, slides, ropeOf("sliding_attention"), full);
-    if (full.kind == RopeSpec::Kind::Yarn) {  // users add it to a config to get this context, and change nothing else
+    if (full.kind == RopeSpec::Kind::Yarn) {
+        // Users add YaRN to a config to get a longer context, and leave max_position_embeddings as it was.
         const double stretched = std::min<double>(full.factor * full.originalContextTokens, maxConfigCount);
         spec.maxContextTokens = std::max(spec.maxContextTokens, static_cast<int>(stretched));
     }
@@ -232,7 +233,7 @@ ModelSpec readGemma(const JsonSection& config) {
     return withRotatingLayers(config, draft, readOptionalWindow(config), noLayerSlides);
 }
 
-// What Gemma 2 and 3 have in common.
+// Reads the keys that Gemma 2 and 3 have in common.
 FamilyDraft readLaterGemma(const JsonSection& config, std::string family, int vocabulary, int contextTokens) {
     FamilyDraft draft = readGemmaShapes(config, {{.family = std::move(family),
                                                   .vocabulary = vocabulary,

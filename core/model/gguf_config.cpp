@@ -99,7 +99,7 @@ private:
         return value;
     }
 
-    // The family's own checks name config.json's keys, which this file's user has never seen.
+    // The family's checks name config.json's keys, so their errors are reworded with the GGUF keys that the user knows.
     ModelSpec parse() const {
         try {
             return parseModelSpec(config_, header_.source());
@@ -249,7 +249,7 @@ private:
         }
     }
 
-    // The key holds a flag for each layer, or the period of the full ones.
+    // The key holds either a sliding flag for each layer, or the period of the full-attention layers.
     std::vector<double> slidingPattern(int usualPeriod) const {
         const char* name = "attention.sliding_window_pattern";
         std::vector<double> slides;
@@ -271,7 +271,7 @@ private:
     const GgufTensors& tensors_;
     std::string architecture_;
     Json config_ = Json::object();
-    std::map<std::string, std::string> origins_;  // of the config's keys
+    std::map<std::string, std::string> origins_;  // for each config key, the GGUF key that it came from
     int hidden_ = 0;
     int heads_ = 0;
     int headDim_ = 0;

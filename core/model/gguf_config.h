@@ -6,8 +6,8 @@
 
 namespace kvscope {
 
-// `tensors` are those of all parts. RoPE's divisors are left to the caller, since they are in the tensors' data.
-// Throws an Error that says why the model cannot be run.
+// `tensors` holds the tensors of all parts. The caller reads RoPE's divisors, since they are tensor data. Throws an
+// Error that says why the model cannot be run.
 ModelSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors);
 
 GenerationConfig readGgufGeneration(const GgufHeader& header);

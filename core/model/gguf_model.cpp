@@ -42,7 +42,7 @@ public:
         return take(ggufName.empty() ? name : ggufName, shape);
     }
 
-    // An adapter may bring its own table and head.
+    // An adapter may replace the embedding table and the head, so those two may be unused.
     void requireNoneLeftOver() const override {
         for (const auto& [name, entry] : entries_) {
             if (!entry.taken && name != "token_embd.weight" && name != "output.weight") {

@@ -10,12 +10,12 @@
 namespace kvscope {
 
 struct GgufSummary {
-    ModelSpec spec;          // good for sizes, not for running: it lacks what only data or later parts can tell
+    ModelSpec spec;  // enough for sizes, but not for running: it lacks whatever is in tensor data or later parts
     std::string weightType;  // "Q4_K_M"
 };
 
-// From the header alone; for a split model, that of the first part. Throws an Error that says why the model cannot be
-// run.
+// Reads only the header, which for a split model must be the first part's. Throws an Error that says why the model
+// cannot be run.
 GgufSummary summariseGguf(const GgufHeader& header);
 
 struct GgufModel {

@@ -6,7 +6,7 @@
 namespace kvscope {
 namespace {
 
-// By GGML's number. One that has the name of a WeightType is that type.
+// The type names, indexed by GGML's number. A name that equals a WeightType's name stands for that type.
 constexpr std::array<std::string_view, 44> typeNames = {
     "F32",        "F16",        "Q4_0",       "Q4_1",  "Q4_2",     "Q4_3",     "Q5_0",     "Q5_1",    "Q8_0",
     "Q8_1",       "Q2_K",       "Q3_K",       "Q4_K",  "Q5_K",     "Q6_K",     "Q8_K",     "IQ2_XXS", "IQ2_XS",

@@ -18,7 +18,7 @@ std::string weightTypeNameOf(const GgufHeader& header);
 // GGUF's name for what TensorSource calls `name`. Empty if it has none.
 std::string ggufNameOf(std::string_view name, const ModelSpec& spec);
 
-// Whether text never passes through it. Ollama keeps a model's vision tower in the same file.
+// Whether the tensor is part of a vision tower, which text never uses. Ollama keeps the tower in the model's file.
 bool isGgufVisionTensor(std::string_view ggufName);
 
 // Throws an Error that names a tensor for which this family has no use, or whose type cannot be run.

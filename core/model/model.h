@@ -18,7 +18,7 @@ struct Model {
     WeightFacts weights;
     std::unique_ptr<Tokenizer> tokenizer;  // null if it was not asked for, or the folder has none
     std::optional<ChatTemplate> chatTemplate;
-    std::string source;       // its hub id, or its absolute path: what opens it again, without the adapter
+    std::string source;       // the hub id or absolute path that reopens the model, without its adapter
     std::string adapterName;  // empty if there is none
     std::string adapterSource;
     std::vector<std::string> notes;  // what the user should know about how it was read, in whole sentences
@@ -37,7 +37,7 @@ Model openModel(const std::string& name, ModelParts parts, const ModelOptions& o
 Model openUncheckedWeights(const ModelPlaces& places, const std::stop_token& stop = {});
 void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, const TemplateOptions& templateOptions);
 
-// As ChatTemplate::load, where an adapter may bring a template, a tokenizer with its special tokens, or both.
+// Works like ChatTemplate::load, but an adapter may bring its own template, its own special tokens, or both.
 std::optional<ChatTemplate> loadChatTemplate(const ModelPlaces& places, TemplateOptions options);
 
 }  // namespace kvscope

@@ -16,13 +16,13 @@ fs::path withoutLastSlash(const fs::path& path) {
     return (absolutePath(path) / "").parent_path();
 }
 
-// OWNER/NAME for the hub cache's models--OWNER--NAME/snapshots/COMMIT, else empty.
+// Returns OWNER/NAME for the hub cache's models--OWNER--NAME/snapshots/COMMIT, and otherwise an empty string.
 std::string hubIdOfSnapshot(const fs::path& folder) {
     const std::string repository = toUtf8(folder.parent_path().parent_path().filename());
     return folder.parent_path().filename() == "snapshots" ? hub::hubIdOfFolder(repository).value_or("") : "";
 }
 
-// A hub id outlives the snapshot that it stands for today.
+// Returns the name that reopens the model. A hub id is preferred to a path, because it outlives its current snapshot.
 std::string sourceOf(const std::string& name, const fs::path& place) {
     const std::string id = name.substr(0, name.find(':'));
     for (fs::path folder = withoutLastSlash(place); folder.has_relative_path(); folder = folder.parent_path()) {
@@ -46,7 +46,7 @@ bool hasChatTemplate(const fs::path& folder) {
     }
 }
 
-// What to hand to locateModel for the base that an adapter's config names.
+// Returns the name to pass to locateModel for the base that an adapter's config names.
 std::string resolveBaseName(const std::string& name, const fs::path& adapter) {
     const fs::path path = pathFromUtf8(name);
     for (const fs::path& candidate : {adapter / path, withoutLastSlash(adapter).parent_path() / path}) {
@@ -54,7 +54,7 @@ std::string resolveBaseName(const std::string& name, const fs::path& adapter) {
             return toUtf8(candidate);
         }
     }
-    // The hub cache of the machine on which it was trained.
+    // A missing absolute path may point into the hub cache of the machine on which the adapter was trained.
     const std::string hubId = path.is_absolute() && !isPresent(path) ? hubIdOfSnapshot(withoutLastSlash(path)) : "";
     return hubId.empty() ? name : hubId;
 }
@@ -110,7 +110,7 @@ std::string displayNameOf(const fs::path& place) {
 ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapter, ModelFiles needed,
                               const ProgressCallback& onProgress, const std::stop_token& stop) {
     ModelPlaces places;
-    // First, so that a mistake in its name does not wait for the base's download.
+    // The adapter is located first, so that a mistake in its name is reported before the base is downloaded.
     if (!adapter.empty()) {
         places.adapter = locateAdapter(adapter, onProgress, stop);
         places.adapterSource = sourceOf(adapter, places.adapter);
@@ -119,7 +119,7 @@ ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapte
     if (!isAdapterAlone(place)) {
         places.base = place;
         places.ollama = hub::findOllamaModel(hub::expandHome(name));
-        // Ollama's manifest says more than the blob that it leads to.
+        // The source of an Ollama model is its name, because the manifest has settings that the GGUF blob lacks.
         places.source = sourceOf(name, places.ollama ? hub::expandHome(name) : place);
     } else if (adapter.empty()) {
         places.adapter = place;

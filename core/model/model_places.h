@@ -10,20 +10,20 @@ namespace kvscope {
 struct ModelPlaces {
     std::filesystem::path base;       // a Hugging Face folder, or a GGUF file
     std::filesystem::path adapter;    // a PEFT folder, or empty
-    std::filesystem::path tokenizer;  // whichever of the two has the one to use
+    std::filesystem::path tokenizer;  // `base` or `adapter`, whichever has the tokenizer to use
     std::filesystem::path chatTemplate;
-    std::string source;  // what opens the base again: its hub id, or its absolute path
+    std::string source;  // the hub id or absolute path that reopens the base
     std::string adapterSource;
     std::optional<hub::OllamaModel> ollama;  // if the base is one of Ollama's models
 };
 
-// Each name is a path or a hub id, which is downloaded if need be; `adapter` may be empty, and then `name` may be one.
-// Where only the tokenizer's files are needed and the adapter has its own, `base` may stay empty. Throws an Error or
-// Cancelled.
+// Each name is a path, or a hub id that is downloaded if needed. If `adapter` is empty, `name` may itself be an
+// adapter. `base` may stay empty if only the tokenizer's files are needed and the adapter has its own. Throws an Error
+// or Cancelled.
 ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapter, ModelFiles needed,
                               const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
-// What to call the model or adapter at this path. One of Ollama's has its name in ModelPlaces::ollama instead.
+// Returns the name to show for the model or adapter at this path. For an Ollama model, use ModelPlaces::ollama.
 std::string displayNameOf(const std::filesystem::path& place);
 
 }  // namespace kvscope

@@ -62,7 +62,7 @@ void applyOllamaSampler(const JsonSection& parameters, GenerationConfig& generat
         sampler.topK = ollamasDefaults.topK;
         sampler.topP = ollamasDefaults.topP;
     }
-    // Ollama takes a value outside a setting's range for the nearest one inside it.
+    // Ollama clamps a value that is outside a setting's range.
     const auto apply = [&](const char* key, float& setting, double most) {
         if (isGiven(key)) {
             const double value = parameters.number(key, 0, -largestOllamaNumber, largestOllamaNumber);

@@ -12,10 +12,10 @@ void requirePlainOllamaWeights(const hub::OllamaModel& model);
 // Takes over the parameters and the system prompt. Throws an Error for a parameter that KVScope cannot apply.
 void applyOllamaSettings(const hub::OllamaModel& model, GenerationConfig& generation, std::vector<std::string>& notes);
 
-// Throws an Error if a chat would not be the one that Ollama holds. `hasJinja` says whether there is a template to use.
+// Throws an Error if KVScope cannot reproduce Ollama's chat format. `hasJinja` says whether a Jinja template exists.
 void requireOllamaChat(const hub::OllamaModel& model, bool hasJinja);
 
-// For a chat that the GGUF file's template renders. Empty if Ollama has no other.
+// Returns a note that the GGUF file's template is used instead of Ollama's, or nothing if Ollama has none.
 std::optional<std::string> ollamaTemplateNote(const hub::OllamaModel& model);
 
 }  // namespace kvscope

@@ -18,7 +18,7 @@ RopeSpec::Kind readKind(const JsonSection& parameters, TensorLayout layout) {
     using Kind = RopeSpec::Kind;
     const char* key = parameters.find("rope_type") != nullptr ? "rope_type" : "type";
     const std::string type = parameters.text(key, "default");
-    const Kind yarn = layout == TensorLayout::Phi3 ? Kind::LongRope : Kind::Yarn;  // an early name, as "su" is
+    const Kind yarn = layout == TensorLayout::Phi3 ? Kind::LongRope : Kind::Yarn;  // Phi-3's old name for LongRoPE
     for (const auto& [name, kind] :
          {std::pair("default", Kind::Default), std::pair("linear", Kind::Linear), std::pair("llama3", Kind::Llama3),
           std::pair("yarn", yarn), std::pair("longrope", Kind::LongRope), std::pair("su", Kind::LongRope)}) {

@@ -46,7 +46,7 @@ std::set<std::string> shardsListedIn(const fs::path& indexPath) {
     return shards;
 }
 
-// Empty if the folder has no shards.
+// Finds the shards of a folder that has no index, by their file names. The result is empty if there are none.
 std::set<std::string> unlistedShardsIn(const fs::path& folder) {
     std::map<std::string, std::set<std::string>> found;  // by the name of each checkpoint's first shard
     for (const fs::path& path : pathsIn(folder)) {
@@ -75,8 +75,8 @@ std::set<std::string> unlistedShardsIn(const fs::path& folder) {
     return names;
 }
 
-// The names of model.safetensors, or else of the shards that the index lists, or else of those that their own names
-// count. Throws an Error that says what is missing, or what the folder holds instead.
+// Returns model.safetensors, or else the shards that the index lists, or else the shards found by their numbered names.
+// Throws an Error that says what is missing, or what the folder holds instead.
 std::set<std::string> weightFilesIn(const fs::path& folder) {
     if (isPresent(folder / "model.safetensors")) {
         return {"model.safetensors"};
@@ -113,13 +113,13 @@ bool isHarmlessLeftover(std::string_view name) {
            std::ranges::any_of(std::array{".attn.bias", ".attn.masked_bias", "position_ids", "._extra_state"}, ends);
 }
 
-// What a wrapper such as DistributedDataParallel put before every name, up to and with its last dot.
+// Returns the prefix, including its last dot, that a wrapper such as DistributedDataParallel put before every name.
 std::string_view commonPrefixOf(const std::deque<SafetensorsFile>& files) {
     std::optional<std::string_view> common;
-    bool isWholeModel = false;  // the names of a lone module would lose that module too
+    bool isWholeModel = false;  // for a lone module, the common prefix would include the module's own name
     for (const SafetensorsFile& file : files) {
         for (const StoredTensor& tensor : file.tensors()) {
-            if (isHarmlessLeftover(tensor.name)) {  // it may be the wrapper's own
+            if (isHarmlessLeftover(tensor.name)) {  // it may belong to the wrapper, and lack the prefix
                 continue;
             }
             const std::string_view known = common.value_or(tensor.name);
@@ -137,7 +137,7 @@ bool isStoredTransposed(std::string_view name) {
            (name.ends_with(".c_attn.weight") || name.ends_with(".c_proj.weight") || name.ends_with(".c_fc.weight"));
 }
 
-// `stored` is [columns, rows]. A band of rows at a time, so that a cache line of it is fetched once.
+// `stored` is [columns, rows]. Rows are copied a band at a time, so that each cache line is fetched only once.
 template <std::size_t elementBytes>
 void transposeRows(const std::byte* stored, std::int64_t rows, std::int64_t columns, RowRange range, std::byte* copy) {
     constexpr std::int64_t bandRows = 16;
@@ -177,7 +177,7 @@ public:
                         folder_, name == storedHeadName && headIsTable_ ? tableName_ : name);
         }
         unused_.erase(name);
-        if (isPacked4Bit(tensors_, name)) {  // GPT-2's were transposed before they were quantised
+        if (isPacked4Bit(tensors_, name)) {  // GPT-2's weights were transposed before they were quantised
             unused_.erase(unused_.lower_bound(name + '.'), unused_.lower_bound(name + '/'));  // its scales and state
             return repack4Bit(tensors_, name, shape, copies_);
         }
@@ -257,7 +257,7 @@ private:
     std::string folder_;
     std::deque<SafetensorsFile> files_;
     StoredTensors tensors_;
-    std::set<std::string> unused_;  // those that bear on the results, and have not been asked for
+    std::set<std::string> unused_;  // the tensors that affect the results and have not been requested yet
     std::string tableName_;
     bool headIsTable_ = false;
     TensorCopies copies_;

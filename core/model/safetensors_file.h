@@ -9,10 +9,10 @@
 namespace kvscope {
 
 struct StoredTensor {
-    // Throws an Error unless it is in BF16, F16 or F32, with as many bytes as its shape needs.
+    // Throws an Error unless the tensor is BF16, F16 or F32, with as many bytes as its shape needs.
     Tensor asFloats() const;
 
-    // Throws an Error if this, its shape or the one that it was quantised from, is not what config.json calls for.
+    // Throws an Error if `actual`, the tensor's shape before any quantisation, is not what config.json calls for.
     void requireShape(const Shape& actual, const Shape& expected) const;
 
     std::string file;
@@ -37,10 +37,10 @@ private:
     std::vector<StoredTensor> tensors_;
 };
 
-// A stored name, as a TensorSource has it.
+// Converts a stored name to the form that TensorSource uses, by removing the text model's and wrappers' prefixes.
 std::string withoutTextPrefix(const std::string& name);
 
-// Whether a name without that prefix belongs to the part of a model that sees images, which text never passes through.
+// Whether a name, without its text prefix, belongs to the vision tower, which text never passes through.
 bool belongsToVisionTower(std::string_view name);
 
 }  // namespace kvscope

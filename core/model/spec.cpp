@@ -10,8 +10,8 @@ namespace {
 
 constexpr double fullTurn = 2 * std::numbers::pi;
 
-// How much of a pair's frequency stays as it was, where the rest is stretched. Pairs that turned many times in the
-// original context stay; Llama 3 blends by the number of turns, and YaRN by the pair's index.
+// Returns the share of a pair's frequency that is left unscaled. Pairs that rotated many times within the original
+// context are not scaled. Llama 3 blends by the number of rotations, and YaRN by the pair's index.
 double keptShare(const RopeSpec& rope, int headDim, int pair, double frequency) {
     if (rope.kind == RopeSpec::Kind::Llama3) {
         const double turns = rope.originalContextTokens * frequency / fullTurn;

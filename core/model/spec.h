@@ -21,13 +21,13 @@ struct RopeSpec {
     double highFrequencyFactor = 4;  // stretched by `factor`, one that made more is kept, and those between are blended
     int originalContextTokens = 0;
     bool roundsBlend = true;           // YaRN: the blend starts and ends at whole pairs
-    std::vector<double> divisors;      // of each pair's frequency, after all of the above; or empty
-    std::vector<double> longDivisors;  // LongRoPE: in their place, for a sequence past the original context
+    std::vector<double> divisors;      // they divide each pair's frequency, after all of the above; may be empty
+    std::vector<double> longDivisors;  // LongRoPE: used instead for a sequence longer than the original context
     double attentionFactor = 1;        // YaRN and LongRoPE scale queries and keys by it
 };
 
-// What a layer keeps of each token that it has read: pages of keys and values. Whatever shows, sizes or checks a cache
-// goes by this, and never by the kind of mixer.
+// What a layer caches for each token: pages of keys and values. Code that shows, sizes or checks a cache must use this,
+// and never the kind of mixer.
 struct LayerMemory {
     std::int64_t pageBytes() const { return layerPageBytes(kvHeads, headDim); }
     std::int64_t tokenBytes() const { return (pageBytes() - pageTagBytes) / pageTokens; }  // without the guards' tags
@@ -91,7 +91,7 @@ struct ModelSpec {
     TensorLayout layout = TensorLayout::Llama;
 };
 
-// The layers from `first` up to, but without, `end`. The embedding goes with layer 0, and the head with the last one.
+// The layers [first, end). The embedding goes with layer 0, and the head with the model's last layer.
 struct LayerRange {
     int first = 0;
     int end = 0;
@@ -106,7 +106,7 @@ enum class RopeRange { Original, Long };
 // [headDim / 2] radians per position; empty where the model has no such rotation.
 std::vector<float> inverseFrequencies(const RopeSpec& rope, int headDim, RopeRange range = RopeRange::Original);
 
-// A sequence longer than this takes the long frequencies, at all of its positions.
+// A sequence longer than this uses LongRoPE's long frequencies, at all of its positions.
 int longestShortRopeSequence(const ModelSpec& spec);
 
 }  // namespace kvscope

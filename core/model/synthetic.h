@@ -11,7 +11,7 @@ std::string syntheticModelNames();
 // The shape as a config.json that Transformers reads too. Throws an Error for an unknown name.
 std::string_view syntheticModelConfig(const std::string& name);
 
-// It has no tokenizer. Throws an Error for an unknown name, or if the weights would not fit in RAM.
+// The model has no tokenizer. Throws an Error for an unknown name, or if the weights would not fit in RAM.
 Model makeSyntheticModel(const std::string& name, const SyntheticOptions& options = {});
 
 // Writes such a model as a GGUF file with no vocabulary, so that llama.cpp can be timed on the very same weights.

@@ -28,7 +28,7 @@ Tensor TensorCopies::makeOnce(const std::string& name, WeightType type, const Sh
     if (!copy) {
         throwIfCancelled(stop_);
         requireRoomFor(bytes);
-        // Most of the time goes to page faults, on both sides, and threads take those side by side.
+        // Most of the time goes to page faults in the source and the copy, and threads handle those in parallel.
         constexpr std::size_t leastBytesPerThread = 1 << 20;
         const std::size_t worthwhile = bytes / leastBytesPerThread;
         ThreadPool pool(worthwhile < 2 ? 1 : static_cast<int>(std::min<std::size_t>(worthwhile, usableCoreCount())));

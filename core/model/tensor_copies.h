@@ -26,7 +26,7 @@ public:
     // Throws an Error if less RAM than this is available.
     void requireRoomFor(std::uint64_t bytes) const;
 
-    // The copy of this name, which is written if there is none yet. Throws an Error or Cancelled.
+    // Returns the copy with this name, and writes it first if it does not exist yet. Throws an Error or Cancelled.
     Tensor makeOnce(const std::string& name, WeightType type, const Shape& shape, const WriteRows& writeRows);
 
     std::uint64_t totalBytes() const { return totalBytes_; }

@@ -43,11 +43,11 @@ public:
         return std::nullopt;
     }
 
-    // Once all of the model's tensors have been asked for. Throws an Error that names one that is left over, if
+    // Call this after all of the model's tensors have been requested. Throws an Error that names an unused tensor, if
     // leaving it out would change the results.
     virtual void requireNoneLeftOver() const {}
 
-    // The RAM that tensors handed out so far take already, being copies and not parts of a mapped file.
+    // Returns the RAM taken by the tensors handed out so far that are copies, rather than parts of a mapped file.
     virtual std::uint64_t copiedBytes() const { return 0; }
 
     // Throws an Error that names the file if tensors that were handed out have been changed or lost since.

@@ -17,7 +17,7 @@ std::string writtenBetween(const ChatTemplate& chatTemplate, const std::vector<M
         const std::size_t end = text.find(second, start);
         return end == std::string::npos ? "" : text.substr(start + first.size(), end - start - first.size());
     } catch (const Error&) {
-        return "";  // the user's own conversation will show what is wrong with it
+        return "";  // rendering the user's own conversation will report the template's error
     }
 }
 
@@ -35,7 +35,7 @@ std::string writtenInsideTurn(const ChatTemplate& chatTemplate) {
     return writtenBetween(chatTemplate, {{"user", "Hello"}, call, result}, "SomeThought", "SomeTool");
 }
 
-// The <tag> that the text starts with, after any blanks; or nothing.
+// Returns the <tag> that the text starts with, after any white space, or an empty string.
 std::string_view leadingTagOf(std::string_view text) {
     text = trimmed(text);
     const std::size_t end = text.find('>');

@@ -48,7 +48,7 @@ struct Weights {
 };
 
 struct WeightFacts {
-    // The size of each allocation on a device that runs these layers, and the sum of them.
+    // piecesOf returns the size of each allocation on a device that runs these layers, and bytesOf returns their sum.
     std::vector<std::uint64_t> piecesOf(LayerRange layers) const;
     std::uint64_t bytesOf(LayerRange layers) const;
 
@@ -58,10 +58,10 @@ struct WeightFacts {
     std::vector<std::vector<std::uint64_t>> layerPieces;
     std::vector<std::uint64_t> headPieces;
     std::uint64_t tiedBytes = 0;    // the table that the head shares, unless the two are on different devices
-    std::vector<WeightType> types;  // of its matrices, the one with the most bytes first
-    int adapterRank = 0;            // the highest
+    std::vector<WeightType> types;  // the types of the matrices, the one with the most bytes first
+    int adapterRank = 0;            // the highest rank in the adapter
 
-    // Of each matrix's size, start and end, and the whole of an adapter: it tells models apart, but finds no damage.
+    // A hash of each matrix's size, start and end, and of a whole adapter. It tells models apart, but misses damage.
     std::uint64_t fingerprint = 0;
 };
 

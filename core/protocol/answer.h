@@ -25,11 +25,11 @@ struct ModelSummary {
     std::string deviceId;              // "cpu", "cuda:0", or under a split "cpu=2,cuda:0=24"
     std::string deviceName;
     std::string deviceDetail;
-    std::string deviceFallback;  // why `auto` took the CPU although the machine has an NVIDIA GPU; else empty
-    std::string source;          // what opens it again, without the adapter: a hub id, or an absolute path
+    std::string deviceFallback;  // why `auto` chose the CPU although the machine has an NVIDIA GPU; or empty
+    std::string source;          // the hub id or absolute path that reopens the model, without its adapter
     std::string fingerprint;     // tells one model's weights from another's
     int vocabulary = 0;
-    std::string weightTypes;  // "BF16", or "Q5_0, Q8_0, Q4_K" by falling share
+    std::string weightTypes;  // "BF16", or "Q5_0, Q8_0, Q4_K" with the largest share first
     std::string adapterName;  // empty if there is none
     std::string adapterSource;
     std::vector<std::string> layerDevices;  // per layer: "cpu", "cuda:0"
@@ -38,12 +38,12 @@ struct ModelSummary {
     std::vector<std::string> notes;         // what a user should know about how the model's files were read
 };
 
-// It comes before an answer's first step, and again after each shift of its context.
+// The layout of an answer's prompt. It is sent before the first step, and again after each context shift.
 struct PromptLaidOut {
-    PromptLayout layout;  // it shares nothing yet
+    PromptLayout layout;  // it has no base layout yet
     int sequence = 0;
 
-    // The first time: what each of the opening's tokens adds to the text, up to one that ends the answer.
+    // Set only the first time: the text that each token of the AnswerOpening adds, up to one that ends the answer.
     std::optional<std::vector<std::string>> openingPieces;
 };
 
@@ -58,21 +58,21 @@ inline std::string_view nameOf(Finish finish) {
 
 struct Answer {
     std::string text;             // without the final EOS or the stop string
-    std::vector<TokenId> tokens;  // from the opening's on, with a final EOS
+    std::vector<TokenId> tokens;  // includes AnswerOpening::tokens and a final EOS
     int promptTokens = 0;
     int cachedTokens = 0;
     std::uint64_t seed = 0;
     Finish finish = Finish::Cancelled;
     std::optional<Fault> fault;           // with Finish::Fault
     std::optional<std::string> error;     // with Finish::Error: the weights' file was changed or lost
-    std::optional<Fault> recoveredFault;  // the GPU was lost on the way, and the CPU went on
-    SharedCapture capture;                // of this answer, since the context last shifted or the device changed
-    SharedCapture recoveredCapture;       // of the steps up to `recoveredFault`
-    int sequence = 0;                     // its request's number
+    std::optional<Fault> recoveredFault;  // the GPU was lost in mid-answer, and the CPU took over
+    SharedCapture capture;                // the steps since the context last shifted or the device changed
+    SharedCapture recoveredCapture;       // the steps up to `recoveredFault`
+    int sequence = 0;                     // the `number` of its Request
     std::optional<CacheMiss> cacheMiss;
     bool incomplete = false;  // it ended before its schema or regular expression was satisfied
 
-    // It is finished, but breaks a keyword of its schema that the grammar cannot enforce: a sentence that says which.
+    // Set if the finished answer breaks a schema keyword that the grammar cannot enforce. The sentence says which.
     std::optional<std::string> violation;
 };
 

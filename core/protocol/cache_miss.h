@@ -1,4 +1,4 @@
-// Why an answer could not reuse all that had been computed before.
+// Why an answer could not reuse all of the KV cache that had been computed before.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct CacheMiss {
 // "edit", "window_moved_on"
 std::string_view nameOf(CacheMiss::Cause cause);
 
-// One sentence.
+// Explains the miss to the user in one sentence.
 std::string explain(const CacheMiss& miss);
 
 }  // namespace kvscope

@@ -18,20 +18,20 @@ struct Environment {
 };
 
 struct CapturedSequence {
-    std::vector<TokenId> tokens;      // by position: the prompt, then what was drawn
+    std::vector<TokenId> tokens;      // by position: the prompt, then the sampled tokens
     std::vector<std::string> pieces;  // each token's share of the text; valid UTF-8, and empty within a character
     int promptTokens = 0;
-    std::optional<int> sharesWith;  // the sequence whose pages it started with
+    std::optional<int> sharesWith;  // the sequence whose prefix pages this one shared at its start
     SamplerSettings sampler;
 };
 
-// The positions before the first feed of a sequence were in its cache already.
+// The tokens that one sequence fed into a step. Positions before a sequence's first feed were already in its KV cache.
 struct CapturedFeed {
     int sequence = 0;
     int position = 0;  // of the first token fed in
     int count = 0;
-    SharedStepRecord record;  // null if it met a fault
-    bool midPrompt = false;   // it draws nothing, even in a step that does
+    SharedStepRecord record;  // null if the feed hit a fault
+    bool midPrompt = false;   // a prefill chunk that is not the last, so no token is sampled for this sequence
 };
 
 struct CapturedStep {
@@ -49,8 +49,8 @@ struct Capture {
     std::vector<CapturedSequence> sequences;
     std::vector<CapturedStep> steps;
     std::optional<Fault> fault;
-    std::optional<std::string> lab;  // the scenario whose mistake was made
-    std::filesystem::path file;      // where it was read from or saved by itself, if anywhere; not stored
+    std::optional<std::string> lab;  // the fault lab's scenario, if the capture comes from one
+    std::filesystem::path file;      // where the capture was read from or automatically saved, if anywhere; not stored
 };
 
 }  // namespace kvscope

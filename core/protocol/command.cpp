@@ -21,7 +21,7 @@ LoadModel loadForReplay(const Capture& capture, const std::string& model, Engine
     }
     chosen.parallel = std::max(chosen.parallel, static_cast<int>(capture.sequences.size()));
     if (capture.chunkTokens > (chosen.contextTokens > 0 ? chosen.contextTokens : capture.model.contextTokens)) {
-        // Its steps had room for a token of every sequence.
+        // The recorded steps were larger than the context, because they had room for one token of every sequence.
         chosen.parallel = std::clamp(capture.chunkTokens, chosen.parallel, maxParallel);
     }
     return {.model = model.empty() ? capture.model.source : model,

@@ -44,7 +44,7 @@ struct EncodePrompt {
     Prompt prompt;
 };
 
-// Makes one of labScenarios() on the loaded model, and gives LabResult.
+// Runs one of labScenarios() on the loaded model, and gives LabResult.
 struct RunLab {
     std::string scenario;
 };

@@ -1,4 +1,4 @@
-// What the diagnostic tools and the benchmark are asked, and what they find.
+// The inputs and results of the diagnostic tools and the benchmark.
 #pragma once
 
 #include "device.h"
@@ -21,9 +21,9 @@ std::span<const LabScenario> labScenarios();
 const LabScenario& labScenarioNamed(std::string_view name);
 
 struct LabResult {
-    SharedCapture capture;   // of the run with the mistake; its `fault` is what the guard reported
-    bool caught = false;     // that is the fault which the scenario should give, in the right sequence
-    bool recovered = false;  // every sequence then gave the logits of a clean run
+    SharedCapture capture;   // the run with the mistake; its `fault` is what the guard reported
+    bool caught = false;     // the guard reported the expected fault, in the right sequence
+    bool recovered = false;  // after the fault, every sequence gave the same logits as in a clean run
     std::string summary;     // in a sentence or two
 };
 
@@ -31,7 +31,7 @@ struct Divergence {
     int step = 0;  // index into Capture::steps
     int sequence = 0;
     int position = 0;
-    double error = 0;  // ‖now − recorded‖ / ‖recorded‖ over the recorded top logits
+    double error = 0;  // ‖replayed − recorded‖ / ‖recorded‖ over the recorded top logits
 };
 
 struct ReplayResult {
@@ -64,22 +64,22 @@ struct DoctorReport {
     bool passed() const;
 };
 
-inline constexpr double defaultCompareTolerance = 0.1;  // clear of what an engine in bf16 loses by rounding
+inline constexpr double defaultCompareTolerance = 0.1;  // well above the rounding error of a bf16 engine
 
 struct Comparison {
     std::vector<double> errors;  // per position, ‖theirs − ours‖ / ‖ours‖; infinite where theirs are not finite
     double tolerance = 0;
     std::optional<int> firstDivergence;
-    std::optional<int> windowTokens;  // set if the divergence lies at the edge of a window, of this size
-    std::optional<Fault> fault;       // of our own run, which then has fewer errors than tokens
+    std::optional<int> windowTokens;  // the window's size, if the divergence is at a sliding window's edge
+    std::optional<Fault> fault;       // a fault in KVScope's own run; `errors` then covers only the earlier positions
     std::string summary;
 };
 
 struct SelfTestCheck {
     std::string name;  // "Q4_K, decoding"
-    double error = 0;  // the worst row's ‖device − expected‖ / ‖expected‖; infinite for a result with no such size
+    double error = 0;  // the worst row's ‖device − expected‖ / ‖expected‖; infinite for a mismatch
     double allowed = 0;
-    std::string mismatch;  // what was wrong with such a result, as a clause; else empty
+    std::string mismatch;  // a clause that describes a non-numeric failure, such as a wrong token; or empty
 
     bool passed() const { return error <= allowed; }
 };
@@ -90,12 +90,12 @@ std::string describe(const SelfTestCheck& check);
 struct SelfTestReport {
     DeviceDescription device;
     std::vector<SelfTestCheck> checks;
-    std::optional<DeviceFailure> failure;  // it was lost or ran out of memory, and the remaining checks did not run
+    std::optional<DeviceFailure> failure;  // the device was lost or ran out of memory, so later checks did not run
 
-    // If a check failed: the fast kernels without which every check passes. None if that does not help.
+    // If a check failed, the fast kernels without which every check passes. Empty if avoiding them does not help.
     FastKernels faultyKernels;
 
-    // If the device was lost under a fast kernel: those that a new process should try to do without.
+    // If the device was lost while a fast kernel ran, the kernels that the next process should try to avoid.
     FastKernels crashedKernels;
 
     const SelfTestCheck* firstFailedCheck() const {
@@ -108,12 +108,12 @@ struct SelfTestReport {
 };
 
 struct BenchmarkPlan {
-    int promptTokens = 512;  // 0 leaves that part out
+    int promptTokens = 512;  // 0 skips the prefill measurement
     int decodeTokens = 64;
-    int depthTokens = 0;  // in the cache before either starts
+    int depthTokens = 0;  // tokens already in the KV cache when prefill or decode starts
     int repeats = 3;
-    int sequences = 1;          // that decode side by side; they share the whole pages of the depth
-    bool timesKernels = false;  // in one more run of each part, which the speeds leave out
+    int sequences = 1;          // decoded in parallel; they share the full pages of the `depthTokens` prefix
+    bool timesKernels = false;  // adds one run each of prefill and decode, which the speeds leave out
 };
 
 // Speeds are medians of the repeats.
@@ -122,10 +122,10 @@ struct BenchmarkResult {
     std::optional<double> decodeTokensPerSecond;     // of all sequences together
     std::optional<double> decodeGigabytesPerSecond;  // weights, keys and values read
     double memoryGigabytesPerSecond = 0;
-    std::int64_t computedTokens = 0;  // timed or not
-    std::optional<Fault> fault;       // the speeds are then missing
+    std::int64_t computedTokens = 0;  // includes the tokens that were not timed
+    std::optional<Fault> fault;       // if this is set, the speeds are missing
 
-    // For the whole prompt and for all decoding steps, the slowest kernel first. The CPU has none.
+    // Kernel times for the whole prefill and for all decode steps, the slowest kernel first. Empty on the CPU.
     std::vector<KernelTime> prefillKernels;
     std::vector<KernelTime> decodeKernels;
 };

@@ -42,7 +42,7 @@ struct DeviceChanged {
 // The last event of every request.
 struct RequestEnded {
     std::optional<Failure> failure;
-    bool wasCancelled = false;  // before it had a result
+    bool wasCancelled = false;  // the request was cancelled before it had a result
 };
 
 struct Event {

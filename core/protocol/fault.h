@@ -20,8 +20,8 @@ struct Fault {
     std::optional<int> limit;
     std::string message;
     std::string remedy;
-    std::optional<std::string> tokenText;  // of the token at `position`. It is the user's text, so `message` has none.
-    std::optional<std::string> kernel;     // this and the rest are CUDA's
+    std::optional<std::string> tokenText;  // the token at `position`; it is private text, so `message` leaves it out
+    std::optional<std::string> kernel;     // this field and those below are set only on CUDA
     std::optional<int> block;
     std::optional<int> thread;
     std::optional<int> hits;  // how often the kernel's threads failed a guard
@@ -32,7 +32,7 @@ struct Fault {
 // Whether both report the same mistake at the same place, on whichever device.
 bool isSameFault(const Fault& left, const Fault& right);
 
-// The slot of the cache that the fault is about, where it is about one.
+// Returns the KV cache slot that the fault concerns, if it concerns one.
 std::optional<int> slotOf(const Fault& fault);
 
 // The message, with the token's text and the place in the kernel, and then the remedy.

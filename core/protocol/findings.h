@@ -1,4 +1,4 @@
-// What can be asked about one token's step, and what comes back.
+// What an inspection can ask about one token's step, and what it returns.
 #pragma once
 
 #include "protocol/fault.h"
@@ -11,31 +11,31 @@ namespace kvscope {
 
 struct InspectionWants {
     std::set<int> attention;         // the layers whose every head is wanted
-    bool attentionMeans = false;     // of every layer, the mean of its heads
+    bool attentionMeans = false;     // the mean over the heads, for every layer
     std::set<int> norms;             // the layers whose keys' and values' norms are wanted
     bool lens = false;               // what each layer would predict
     bool prediction = false;         // what the whole model predicts
-    bool promptPredictions = false;  // the same for the prompt's tokens after the first, which are computed afresh
+    bool promptPredictions = false;  // a prediction for each prompt token after the first, computed afresh
     bool cacheCheck = false;
 
     bool operator==(const InspectionWants&) const = default;
 };
 
 struct InspectionRequest {
-    std::vector<TokenId> tokens;  // those after `position` are not fed in; the first of them is the one to be predicted
+    std::vector<TokenId> tokens;  // tokens after `position` are not fed in; the first of them is the one to predict
     int promptTokens = 0;
-    int position = 0;  // of the token whose step is looked into
+    int position = 0;  // the position of the token to inspect
     InspectionWants wants;
 };
 
-// How much the token weighed each position in its view. Index 0 is position `first`, and the last is the token's own.
+// The token's attention weights in one layer. Index 0 is position `first`, and the last index is the token's own.
 struct LayerAttention {
     int first = 0;
     std::vector<float> mean;                // over the heads
     std::vector<std::vector<float>> heads;  // each sums to 1; empty if only the mean was wanted
 };
 
-// Euclidean, over all of a slot's heads, as the cache holds them. Indexed as LayerAttention is.
+// The Euclidean norms of each position's cached keys and values, over all KV heads. Indexed like LayerAttention.
 struct LayerNorms {
     int first = 0;
     std::vector<float> keys;
@@ -44,10 +44,10 @@ struct LayerNorms {
 
 // The model's own softmax for the next token.
 struct Prediction {
-    std::vector<ScoredToken> top;       // likeliest first
+    std::vector<ScoredToken> top;       // the most likely first
     float entropy = 0;                  // nats
     std::optional<ScoredToken> actual;  // the token that does come next, if the text goes on
-    int rank = 0;                       // of `actual`; 1 is the likeliest
+    int rank = 0;                       // the rank of `actual`; 1 is the most likely
 };
 
 // A layer's output, sent through the final norm and the head as if it were the last layer's.
@@ -56,22 +56,22 @@ struct LensLayer {
     float residualNorm = 0;
 };
 
-// Each is ‖through the cache − recomputed‖ / ‖recomputed‖.
+// Each difference is ‖through the cache − recomputed‖ / ‖recomputed‖.
 struct LayerDifference {
     double output = 0;  // of the token's residual stream after this layer
-    double slot = 0;    // of the keys and values at `position`, which is the worst in view
+    double slot = 0;    // of the keys and values at `position`, the attended position where it is largest
     int position = 0;
 };
 
 struct CacheCheck {
     std::vector<LayerDifference> layers;
     int position = 0;
-    int cachedTokens = 0;  // so many positions came from the cache. It has let go of the rest, which were not checked
+    int cachedTokens = 0;  // this many positions came from the cache; the rest had been released and were not checked
     bool isExact = false;  // on the CPU any difference is an error; a GPU rounds differently from batch to batch
     std::optional<int> firstBadLayer;
 };
 
-// What was not wanted is empty.
+// A field that the request did not ask for is empty.
 struct Findings {
     std::map<int, LayerAttention> attention;  // by layer
     std::map<int, LayerNorms> norms;
@@ -79,10 +79,10 @@ struct Findings {
     std::optional<Prediction> prediction;
     std::vector<Prediction> promptPredictions;  // element p is made at position p, and is about the token at p + 1
     std::optional<CacheCheck> cacheCheck;
-    std::optional<Fault> fault;  // then there is nothing else
+    std::optional<Fault> fault;  // if this is set, every other field is empty
 };
 
-// One or two plain sentences.
+// Sums up the check for the user in one or two sentences.
 std::string verdictOf(const CacheCheck& check);
 
 }  // namespace kvscope

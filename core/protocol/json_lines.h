@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// Each ends with a line break.
+// Each line ends with a line break.
 
 std::string answerLine(const Answer& answer);
 

@@ -32,7 +32,7 @@ double asPrinted(float value);
 OrderedJson toJson(const std::optional<Fault>& fault);
 OrderedJson tokenJson(const ScoredToken& token);
 
-// With a final line break.
+// Serialises the value as one line, with a final line break.
 std::string toLine(const OrderedJson& value);
 
 }  // namespace kvscope

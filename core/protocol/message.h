@@ -11,14 +11,14 @@ struct Message {
     std::string role;  // "system", "user", "assistant", "tool"
     std::string content;
 
-    // A JSON object with the rest (`tool_calls`, `name`, …) for the template, or empty. It has a `content` of its own,
-    // which counts while the text above is empty, for a tool call with a null one and for a result given as JSON.
+    // The message's other fields (`tool_calls`, `name`, …) as a JSON object for the template, or empty. While `content`
+    // is empty, the object's own `content` is used: null for a tool call, or JSON for a tool's result.
     std::string otherFields;
 
     bool operator==(const Message&) const = default;
 };
 
-// By name, with `tools` among them. A value is JSON if it parses, or Python's True, False or None, or else a string.
+// Variables by name, including `tools`. A value is read as JSON, as Python's True, False or None, or else as a string.
 using TemplateVariables = std::map<std::string, std::string>;
 
 struct TemplateOptions {

@@ -33,11 +33,11 @@ struct EngineOptions {
     CacheMode cache = CacheMode::Hybrid;
     OnFull onFull = OnFull::Stop;
     TemplateOptions chatTemplate;
-    bool interactive = false;  // a model that names no sampling is then sampled, so that Regenerate gives a new answer
+    bool interactive = false;  // samples even if the model sets no sampling, so that Regenerate gives a new answer
     std::filesystem::path captureFolder;  // where every fault leaves a capture; empty for nowhere
     std::string adapter;                  // a LoRA adapter's folder or hub id
     std::string split;                    // "cuda:0=12,cpu=2": the layers in order, in place of `device`
-    int parallel = 8;                     // the most sequences that run side by side
+    int parallel = 8;                     // the most sequences that run in parallel
     int cacheTokens = 0;                  // the most that the cache holds for all of them together; 0: as memory allows
     std::filesystem::path cublasFolder;   // where to look for cuBLAS first
 };
@@ -46,7 +46,7 @@ struct EngineOptions {
 std::string_view nameOf(CacheMode mode);
 std::string_view nameOf(OnFull onFull);
 
-// What is unset comes from the model's generation_config.json.
+// An unset option takes its value from the model's generation_config.json.
 struct SamplingOptions {
     std::optional<float> temperature;  // 0 is greedy
     std::optional<int> topK;           // 0 is off
@@ -56,7 +56,7 @@ struct SamplingOptions {
     std::optional<std::uint64_t> seed;  // unset: a new one for each answer
 };
 
-// How an answer starts, before the model draws anything: with `text`, which no stop string cuts, and then `tokens`.
+// The forced start of an answer, before any token is sampled: `text`, which no stop string cuts, and then `tokens`.
 struct AnswerOpening {
     std::string text;
     std::vector<TokenId> tokens;
@@ -64,9 +64,9 @@ struct AnswerOpening {
 
 struct AnswerOptions {
     SamplingOptions sampling;
-    std::optional<int> maxTokens;  // to be drawn; unset: the room left
+    std::optional<int> maxTokens;  // the most tokens to sample; unset: the room left in the context
     std::vector<std::string> stopStrings;
-    bool ignoreEos = false;  // but not where it ends a constraint
+    bool ignoreEos = false;  // an EOS that completes a constraint still ends the answer
     std::optional<Constraint> constraint;
     AnswerOpening opening;
 };

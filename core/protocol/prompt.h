@@ -13,7 +13,7 @@ namespace kvscope {
 struct Prompt : std::variant<std::vector<Message>, std::string, std::vector<TokenId>> {
     using variant::variant;
 
-    TemplateVariables variables;  // for a conversation: its tools and other variables, over those of the engine
+    TemplateVariables variables;  // a conversation's tools and other variables, which override the engine's
 };
 
 }  // namespace kvscope

@@ -40,8 +40,8 @@ PromptLayout sharingWith(PromptLayout whole, const SharedPromptLayout& base) {
             break;
         }
     }
-    // A base is kept, and saved, with all its own bases. So that a full context's shifts do not make an endless chain
-    // of them, a small start is not shared, and a larger one is taken from the first prompt that has it.
+    // A layout keeps its whole chain of bases alive, and is saved with it. To keep context shifts from making that
+    // chain endless, a short prefix is not shared, and a longer one is shared with the earliest prompt that has it.
     constexpr int mostOwnPerShared = 16;
     const auto shared = static_cast<int>(own - whole.ownTokens.cbegin());
     if (shared == 0 || shared < (whole.size() - shared) / mostOwnPerShared) {

@@ -1,4 +1,4 @@
-// What one step did: all that the inspector draws and `--trace` writes. A record never changes once it is made.
+// What one step did: everything that the inspector shows and `--trace` writes. A record never changes once it is made.
 #pragma once
 
 #include "protocol/token_id.h"
@@ -13,7 +13,7 @@
 
 namespace kvscope {
 
-// The positions from `begin` up to, but without, `end`.
+// The half-open range of positions [begin, end).
 struct PositionRange {
     int begin = 0;
     int end = 0;
@@ -36,12 +36,12 @@ struct LayerRecord {
 // The first sampler, in their order, that ruled a token out. `Mask` is a constraint, or an id that has no token.
 enum class CutBy : std::uint8_t { Nothing, Mask, Greedy, TopK, TopP, MinP };
 
-// As files write them, by the enumerator's number.
+// The names that files use, in the order of the enumerators.
 inline constexpr std::array<std::string_view, 6> cutNames{"", "mask", "greedy", "top_k", "top_p", "min_p"};
 
-// What the samplers made of a token.
+// How the samplers treated a token.
 struct SamplerVerdict {
-    float chance = 0;   // of being drawn, after all of them
+    float chance = 0;   // the probability of being sampled, after all samplers
     float penalty = 0;  // what the repeat penalty took off its logit
     CutBy cutBy = CutBy::Nothing;
 
@@ -53,38 +53,38 @@ struct ScoredToken {
     std::string label;  // valid UTF-8
     float logit = 0;
     float probability = 0;                  // the model's own softmax, before any sampler
-    bool blocked = false;                   // by the answer's schema or regular expression
-    std::optional<SamplerVerdict> verdict;  // a file may lack it
+    bool blocked = false;                   // the answer's schema or regular expression forbids the token
+    std::optional<SamplerVerdict> verdict;  // may be missing from a record that was read from a file
 };
 
 struct GeneratedToken {
     int step = 0;  // counts the answer's tokens from 0
     ScoredToken chosen;
     float entropy = 0;                        // nats
-    std::vector<ScoredToken> top;             // likeliest first
+    std::vector<ScoredToken> top;             // the most likely first
     std::string text;                         // what this token adds to the answer; empty while text is held back
-    std::optional<float> blockedProbability;  // of all that a schema or regular expression blocked; empty with none
-    bool isForced = false;                    // the user put `chosen` in place of the token that was drawn
+    std::optional<float> blockedProbability;  // the total probability that a constraint blocked; empty without one
+    bool isForced = false;                    // the user put `chosen` in place of the sampled token
 };
 
 enum class PageUse : std::uint8_t {
     Free,
-    Cached,  // by no sequence: it waits in the prefix cache, and can be evicted
-    Own,     // by one sequence
-    Shared,  // by several
+    Cached,  // no sequence uses the page; it stays in the prefix cache until it is evicted
+    Own,     // one sequence uses the page
+    Shared,  // several sequences use the page
 };
 
 // Who uses each page of the cache, at one moment.
 struct PageMap {
-    // The layers with one window share their pages.
+    // Layers with the same window size form a group, and share their pages.
     struct Group {
         int windowTokens = 0;        // 0 where every position is kept
-        std::vector<PageUse> pages;  // all that have been in use
+        std::vector<PageUse> pages;  // every page that has been allocated so far
 
         bool operator==(const Group&) const = default;
     };
 
-    // One that is under way. A paused or waiting one holds no page.
+    // A sequence that is under way. A paused one keeps its pages until it is preempted, and a waiting one has none.
     struct Holder {
         int sequence = 0;
         std::vector<std::vector<int>> pages;  // [groups, positions / 16]: an index into Group::pages, or -1
@@ -100,14 +100,14 @@ struct PageMap {
 
 struct StepRecord {
     int position = 0;      // of the last token fed in
-    int fedTokens = 0;     // more than 1 for a prompt chunk
+    int fedTokens = 0;     // more than 1 for a prefill chunk
     int promptTokens = 0;  // positions below this are the prompt's
     int cachedTokens = 0;  // positions below this were reused from earlier turns
     double seconds = 0;
     std::vector<LayerRecord> layers;
-    std::optional<GeneratedToken> generated;  // empty for a prompt chunk before the last
+    std::optional<GeneratedToken> generated;  // empty for a prefill chunk that is not the last
     int sequence = 0;
-    std::shared_ptr<const PageMap> pages;  // for an interactive engine only; records share it while it stays the same
+    std::shared_ptr<const PageMap> pages;  // only on an interactive engine; records share an unchanged map
 };
 
 using SharedStepRecord = std::shared_ptr<const StepRecord>;

@@ -126,7 +126,7 @@ private:
     TestNorm keyNorm_;
     float scale_;
     Floats frequencies_;
-    std::vector<Floats> qkv_;  // of each whole sequence
+    std::vector<Floats> qkv_;  // one entry for each whole sequence
 };
 
 KernelCheck attentionCheck(const char* name, const AttentionCase& trial, bool quick = false) {
@@ -141,7 +141,7 @@ KernelCheck attentionCheck(const char* name, const AttentionCase& trial, bool qu
             FastKernels().set(TensorAttention, isPrompt)};
 }
 
-// The first of two sequences makes the mistake at position 20. The step is then run again without it.
+// The first of two sequences makes the mistake at position 20. The step is then run again without the mistake.
 KernelCheck cacheGuardCheck(const char* name, const FaultSite& expected,
                             const std::function<void(TestCache&, StepPlan&)>& spoil, int tokens = 1) {
     return {fmt::format("guard: {}", name), halfCacheTolerance,
@@ -160,7 +160,7 @@ KernelCheck cacheGuardCheck(const char* name, const FaultSite& expected,
 
 std::vector<KernelCheck> attentionChecks() {
     using enum FaultKind;
-    constexpr int firstPage = 2;  // of the first sequence, as TestCache deals them out
+    constexpr int firstPage = 2;  // the first sequence's first page, as TestCache assigns them
     const FaultSite stale{StalePage, Operation::Attention, testLayer, 20, firstPage};
     const auto freeFirstPage = [](TestCache& cache, StepPlan&) { ++cache.pages[firstPage].generation; };
     return {

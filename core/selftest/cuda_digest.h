@@ -3,7 +3,7 @@
 
 namespace kvscope {
 
-// Of the compiled library: its host code, and its kernels for each architecture.
+// A digest of the compiled library: its host code, and its kernels for each architecture.
 extern const char* const cudaDigest;
 
 }  // namespace kvscope

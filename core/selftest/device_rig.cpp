@@ -27,8 +27,8 @@ std::uint16_t narrow(float& value, WeightType type) {
 // Where a block keeps its floating-point factors. Its other bytes are valid whatever they hold.
 struct BlockFactors {
     int scaleAt = 0;
-    float spread = 1;    // of the weights that random bytes give under a scale of 1
-    float offsetBy = 0;  // if not 0, a second factor follows, and this many times the first centres the weights
+    float spread = 1;    // the deviation of the weights that random bytes give with a scale of 1
+    float offsetBy = 0;  // if not 0, an offset follows the scale, and this multiple of the scale centres the weights
 };
 
 BlockFactors factorsOf(WeightType type) {
@@ -86,7 +86,7 @@ TestLinear DeviceRig::quantisedLinear(int rows, int columns, WeightType type,
         narrowRowToHalf(std::array{scale, scale * factors.offsetBy * (1 + jitter[2])}, halves.data());
         std::memcpy(&bytes[start], halves.data(), factors.offsetBy != 0 ? 4 : 2);
     }
-    widenBlocks(bytes.data(), type, weights);  // which a fixture holds to the formats' own libraries
+    widenBlocks(bytes.data(), type, weights);  // a fixture checks this against the formats' own libraries
     return {{matrix(rows, columns, type, std::as_bytes(std::span(bytes)))}, weights};
 }
 
@@ -100,7 +100,7 @@ TestLinear DeviceRig::plainLinear(int rows, int columns, WeightType type) {
     return {{matrix(rows, columns, type, std::as_bytes(std::span(bits)))}, weights};
 }
 
-// In two pieces, as a loader uploads a large matrix.
+// Uploads the matrix in two pieces, as the loader does with a large matrix.
 Matrix DeviceRig::matrix(int rows, int columns, WeightType type, std::span<const std::byte> bytes) {
     const Matrix matrix{reserve<std::uint8_t>(bytes.size()), type, rows, columns};
     const int firstRows = (rows + 2) / 3;
@@ -140,7 +140,7 @@ TestNorm DeviceRig::norm(int columns, bool present) {
     for (float& value : scale) {
         value += 1;
     }
-    return {{put(scale), 0.05F}, scale};  // an epsilon large enough to be missed
+    return {{put(scale), 0.05F}, scale};  // the epsilon is large, so that a kernel that omits it fails
 }
 
 TestNorm DeviceRig::layerNorm(int columns) {

@@ -10,7 +10,7 @@ namespace kvscope::selftest {
 
 using Floats = std::vector<float>;
 
-// Each of these holds what is on the device, and a copy for the reference.
+// TestLinear and TestNorm each hold the device's data, and a host copy for the reference implementation.
 struct TestLinear {
     Linear onDevice;
     Floats weights;
@@ -25,7 +25,7 @@ struct TestNorm {
     Floats bias;   // empty unless it is a layer norm
 };
 
-// A step on the host, where a test may spoil it.
+// A step's descriptor on the host, where a test may corrupt it.
 struct StepPlan {
     std::vector<StepToken> tokens;
     std::vector<StepSequence> sequences;
@@ -37,7 +37,7 @@ struct StepPlan {
 inline constexpr int testLayer = 2;
 inline constexpr int testLayerCount = 4;
 
-// What it puts on the device stays there for as long as the rig lives. Every rig draws the same numbers.
+// Whatever the rig puts on the device stays there while the rig lives. Every rig generates the same random numbers.
 class DeviceRig {
 public:
     explicit DeviceRig(Device& device) : device_(device) {}
@@ -66,7 +66,7 @@ public:
     Floats random(std::size_t count, float deviation = 1);
     Matrix matrix(int rows, int columns, WeightType type, std::span<const std::byte> bytes);
     TestLinear linear(int rows, int columns, WeightType type, bool hasBias);
-    // `nextByte` gives every byte but those of the blocks' factors.
+    // `nextByte` supplies every byte of the weights except the blocks' scale factors.
     TestLinear quantisedLinear(int rows, int columns, WeightType type, const std::function<std::uint8_t()>& nextByte);
     TestLinear adapted(TestLinear base, int rank, WeightType type);
     TestNorm norm(int columns, bool present = true);
@@ -81,11 +81,11 @@ private:
     std::mt19937 generator_;
 };
 
-// One layer's cache, in the second of two groups and not at the start of its pages, which lie in no order.
+// One layer's KV cache. To catch indexing bugs, it is in the second group, at an offset within pages in reverse order.
 struct TestCache {
     TestCache(DeviceRig& rig, int kvHeads, int headDim, int windowTokens, int sequences, int slotsEach);
 
-    // Puts `tables` and `pages` on the device as they are now.
+    // Both functions upload the current state: addChunk the sequence's table, and onDevice the `pages`.
     void addChunk(DeviceRig& rig, StepPlan& plan, int sequence, int first, int count) const;
     LayerCache onDevice(DeviceRig& rig) const;
 

@@ -18,7 +18,7 @@ constexpr std::string_view fallbackVerdict = "Verdict: passed without the fast k
 constexpr std::string_view crashVerdict = "Verdict: to be tested again without the fast kernels ";
 constexpr std::uint64_t maxVerdictBytes = 1 << 16;
 
-// All that a verdict depends on. The libraries are told by their files, since not every system gives their versions.
+// Lists everything that a verdict depends on. Libraries are identified by file, as not every system gives versions.
 std::string identityOf(const DeviceDescription& gpu) {
     const Environment environment = currentEnvironment();
     std::string identity = fmt::format(
@@ -38,12 +38,12 @@ std::string identityOf(const DeviceDescription& gpu) {
     return identity;
 }
 
-// A file each, which starts with the identity: programs that run side by side lose nothing of each other's.
+// Each identity has its own file, which starts with the identity, so that concurrent programs lose no verdicts.
 std::filesystem::path verdictFileOf(const std::string& identity) {
     return stateFolder() / "selftest" / fmt::format("{:016x}.txt", std::hash<std::string>()(identity));
 }
 
-// Empty if there is none, or its file is damaged.
+// Returns an empty string if there is no saved verdict, or if its file is damaged.
 std::string knownVerdictOf(const DeviceDescription& gpu) {
     try {
         const std::string identity = identityOf(gpu);
@@ -60,7 +60,7 @@ std::string verdictWith(std::string_view kind, FastKernels kernels) {
     return fmt::format("{}{}\n", kind, kernels.to_string());
 }
 
-// None unless that is a whole verdict of this kind.
+// Returns the kernels that the verdict lists, or none unless it is a complete verdict of this kind.
 FastKernels kernelsOf(const std::string& verdict, std::string_view kind) {
     for (unsigned bits = 1; bits < 1U << FastKernelCount; ++bits) {
         if (verdict == verdictWith(kind, bits)) {
@@ -70,7 +70,7 @@ FastKernels kernelsOf(const std::string& verdict, std::string_view kind) {
     return {};
 }
 
-// Empty if the test was cut short before it showed anything.
+// Returns an empty string if the test was cut short before it found anything.
 std::string verdictOf(const SelfTestReport& report) {
     if (report.faultyKernels.any()) {
         return verdictWith(fallbackVerdict, report.faultyKernels);
@@ -122,11 +122,11 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
         refuseGpu(gpu->description(), "an earlier", verdict.substr(failedVerdict.size()));
     }
 
-    const DeviceDescription whole = gpu->description();  // which the verdict is filed under
+    const DeviceDescription whole = gpu->description();  // the verdict is saved under this description
     gpu->avoidKernels(kernelsOf(verdict, crashVerdict));
     SelfTestReport report = testKernels(*gpu, SelfTestExtent::Quick, onProgress, stop);
     report.device = whole;
-    gpu.reset();  // and with it whatever the driver and cuBLAS took for the test
+    gpu.reset();  // frees whatever the driver and cuBLAS allocated for the test
     try {
         rememberVerdict(report);
     } catch (const Error& error) {
@@ -142,7 +142,7 @@ std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path&
     if (failed != nullptr) {
         logError(describe(*failed));
     }
-    // A GPU that is too full for the test says nothing of its kernels, and is left to the memory budget.
+    // Running out of memory in the test says nothing about a GPU's kernels, so the memory budget decides on its use.
     logInfo(report.failure ? fmt::format("The quick self-test is put off. {}", report.failure->what())
                            : fmt::format("{} has had the quick self-test", report.device.id));
     gpu = makeCudaDevice(ordinal, cublasFolder);

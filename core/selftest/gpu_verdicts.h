@@ -8,9 +8,9 @@
 
 namespace kvscope {
 
-// Starts a GPU for `auto`, after the quick self-test unless its verdict is known. The test leaves nothing on it. A GPU
-// that passes only without some fast kernels comes back avoiding them.
-// Throws FailedSelfTest, an Error if it cannot start, DeviceFailure if it is lost, or Cancelled.
+// Starts a GPU for `auto`, and runs the quick self-test first unless its verdict is known. The test leaves no memory
+// allocated. A GPU that passes only without some fast kernels is set to avoid them. Throws FailedSelfTest, an Error if
+// the GPU cannot start, DeviceFailure if it is lost, or Cancelled.
 std::unique_ptr<Device> startTestedGpu(int ordinal, const std::filesystem::path& cublasFolder,
                                        const ProgressCallback& onProgress, const std::stop_token& stop);
 
@@ -20,14 +20,14 @@ std::unique_ptr<Device> startNamedGpu(int ordinal, const std::filesystem::path& 
 // Tells the user, in whole sentences, that the GPU does without its `avoidedKernels`.
 std::string describeFallback(const DeviceDescription& gpu);
 
-// Its message is the user's report: the check, how far off it is, the environment, and what to do.
+// The message is a report for the user: the failed check, its error, the environment, and what to do.
 class FailedSelfTest : public Error {
 public:
     using Error::Error;
 };
 
-// For a GPU of this process. A test that was cut short with nothing to blame is no verdict. Throws an Error if the
-// state folder cannot be written.
+// Saves the verdict on a GPU that this process has started. Nothing is saved if the test was cut short before it found
+// anything. Throws an Error if the state folder cannot be written.
 void rememberVerdict(const SelfTestReport& report);
 
 }  // namespace kvscope

@@ -1,17 +1,17 @@
-// The self-test's checks of single operations. Each runs on a device, and is held against a plain loop on the CPU.
+// The self-test's checks of single operations. Each runs on a device, and is compared with a plain loop on the CPU.
 #pragma once
 
 #include "selftest/plain_loops.h"
 
 namespace kvscope::selftest {
 
-// A wrong result that has no size, such as another token or another guard. The message is a clause.
+// A failure that has no numeric error, such as a wrong token or a wrong fault. The message is a clause.
 class Mismatch : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
 };
 
-// The worst row's relative error that each way of rounding may leave.
+// The largest relative error in a row that each kind of rounding may cause.
 inline constexpr double exactTolerance = 0;
 inline constexpr double floatTolerance = 2e-5;          // fp32 sums in another order
 inline constexpr double roundedInputTolerance = 1e-4;   // the CPU's 16-bit activations, for quantised weights
@@ -22,9 +22,9 @@ inline constexpr double bfloatProductTolerance = 8e-3;  // both factors of a pro
 struct KernelCheck {
     std::string name;
     double allowed = exactTolerance;
-    std::function<double(DeviceRig&)> measure;  // gives the worst error, or throws Mismatch
-    bool quick = false;                         // part of the quick form, and within quickLimits
-    FastKernels suspects;                       // those that it may launch, and that are blamed first if it fails
+    std::function<double(DeviceRig&)> measure;  // returns the worst error, or throws Mismatch
+    bool quick = false;    // the check is part of the quick self-test, and stays within quickLimits
+    FastKernels suspects;  // the fast kernels that the check may launch, which are blamed first if it fails
 };
 
 inline constexpr WorkLimits quickLimits{.tokens = 72,
@@ -45,7 +45,7 @@ inline constexpr WorkLimits fullLimits{.tokens = 160,
                                        .contextTokens = 1024,
                                        .adapterRank = 16};
 
-// A large GPU splits small work until each block makes one turn of its loop. Under these limits a block makes them all.
+// A large GPU splits small work so that each block runs its loop once. With these limits one block runs the whole loop.
 inline constexpr WorkLimits unsplitLimits{.tokens = 72,
                                           .sequences = 1,
                                           .columns = 512,
@@ -59,10 +59,10 @@ std::vector<KernelCheck> productChecks(const DeviceDescription& device);
 std::vector<KernelCheck> attentionChecks();
 std::vector<KernelCheck> tokenChecks();  // the embedding, the choice of rows, and sampling
 
-// One sequence of this many tokens, with no cache.
+// Returns a step for one sequence of this many tokens, with no KV cache.
 Step plainStep(DeviceRig& rig, int tokens);
 
-// Throws Mismatch unless the sequences' guards found these; those past the list must have found nothing.
+// Throws Mismatch unless each sequence reported its `expected` fault. Sequences past the list must report none.
 void requireFaults(DeviceRig& rig, const Step& step, const std::vector<FaultSite>& expected = {});
 
 }  // namespace kvscope::selftest

@@ -9,7 +9,7 @@
 namespace kvscope {
 namespace {
 
-// More than a GPU's staging buffer holds, so that the copies go in pieces.
+// Copies more than a GPU's staging buffer holds, so that the copies are made in pieces.
 double memoryError(selftest::DeviceRig& rig) {
     constexpr int width = 1024;
     const selftest::Floats row = rig.random(width + 1);
@@ -39,7 +39,7 @@ std::vector<selftest::KernelCheck> everyKernelCheck(const DeviceDescription& dev
 
 struct KernelTrial {
     SelfTestReport report;
-    FastKernels blamed;  // the first suspect of the first check that failed or lost the device, if it has one in use
+    FastKernels blamed;  // the first enabled suspect of the first check that failed or lost the device, if any
 };
 
 KernelTrial runKernelChecks(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress,
@@ -53,7 +53,7 @@ KernelTrial runKernelChecks(Device& device, SelfTestExtent extent, const Progres
         }
         announceCheck(report, check.name, onProgress, stop);
         const auto measure = [&] {
-            device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // and forget the graphs
+            device.prepare(check.quick ? selftest::quickLimits : selftest::fullLimits);  // also drops the graphs
             selftest::DeviceRig rig(device);
             return check.measure(rig);
         };

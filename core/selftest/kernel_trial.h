@@ -13,8 +13,8 @@ enum class SelfTestExtent {
     Full,
 };
 
-// Single operations. After a wrong result it starts again without the fast kernel that the check may have launched, to
-// find `faultyKernels`. The device keeps scratch memory afterwards, and may avoid more kernels. Throws Cancelled.
+// Tests single operations. After a wrong result it starts again without the fast kernel that the check may have used,
+// to find `faultyKernels`. The device keeps scratch memory afterwards, and may avoid more kernels. Throws Cancelled.
 SelfTestReport testKernels(Device& device, SelfTestExtent extent, const ProgressCallback& onProgress = {},
                            const std::stop_token& stop = {});
 

@@ -185,7 +185,7 @@ std::vector<double> referenceChances(const Floats& logits, const SamplerSettings
     for (std::size_t id = 0; id < scores.size(); ++id) {
         chances[id] = std::exp((static_cast<double>(scores[id]) - scores[order.front()]) / sampler.temperature);
     }
-    // Drops what scores below the token in this place, and makes the rest sum to 1.
+    // Drops the tokens that score below the one at this rank, and renormalises the rest.
     const auto keepThrough = [&](std::size_t place) {
         double total = 0;
         for (const int id : order) {

@@ -12,7 +12,7 @@ Floats rowsOf(const Floats& rows, int width, int first, int count);
 
 Floats referenceNorm(Floats rows, const TestNorm& norm);
 
-// The linears' results side by side.
+// Each result row is the outputs of all the linears, concatenated.
 Floats referenceProject(const Floats& rows, const std::vector<TestLinear>& linears);
 
 float referenceActivation(Activation activation, double x);
@@ -30,20 +30,20 @@ struct AttentionShape {
     int qkvWidth() const { return (heads + 2 * kvHeads) * headDim; }
 };
 
-// `qkv` is one whole sequence, from position 0. With no frequencies, nothing is turned.
+// `qkv` is one whole sequence, from position 0. If there are no frequencies, nothing is rotated.
 Floats referenceRotate(Floats qkv, const AttentionShape& shape, const TestNorm& queryNorm, const TestNorm& keyNorm,
                        const Floats& inverseFrequencies);
 
-// The rows from `firstPosition` on.
+// Returns the attention output for the positions from `firstPosition` on.
 Floats referenceAttend(const Floats& rotatedQkv, const AttentionShape& shape, float scale,
                        const std::vector<int>& skippedPositions = {}, int firstPosition = 0);
 
-// Ids by falling value, and of equals by rising id.
+// Returns the ids sorted by descending value. Ties go to the lower id.
 std::vector<int> sortedIds(const Floats& values);
 
 std::vector<double> referenceSoftmax(const Floats& logits);
 
-// Each token's chance of being drawn, by sorting, as Transformers does it.
+// Returns each token's probability of being sampled. It sorts the tokens, as Transformers does.
 std::vector<double> referenceChances(const Floats& logits, const SamplerSettings& sampler,
                                      const std::vector<bool>& seen, const std::vector<bool>& allowed);
 

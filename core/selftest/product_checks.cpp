@@ -20,7 +20,7 @@ struct ProductCase {
 
     std::vector<WeightType> types;  // fused three at a time
     std::vector<int> tokenCounts;
-    int rows = 19;  // of each matrix
+    int rows = 19;  // the rows of each matrix
     int columns = 256;
     Norm norm = Norm::Rms;
     bool biased = false;
@@ -31,7 +31,7 @@ struct ProductCase {
     bool unsplit = false;
 };
 
-// A graph is replayed on new input, so that one which is not run again, or has kept its input, is off.
+// A graph is replayed on new input, so the check fails if the graph does not run again or has kept its old input.
 double fusedProductError(DeviceRig& rig, const ProductCase& shape, const std::vector<TestLinear>& linears,
                          const TestNorm& norm, int tokens) {
     const std::size_t inputs = static_cast<std::size_t>(tokens) * shape.columns;
@@ -100,7 +100,7 @@ double everyGateError(DeviceRig& rig, int tokens) {
                      gateError(rig, tokens, Activation::Silu, false)});
 }
 
-// With `spoilt`, one element of the last token is infinite, which the guard must find.
+// With `spoilt`, one element of the last token's residual is infinite, which the guard must find.
 double residualError(DeviceRig& rig, int tokens, bool postNormed, bool spoilt = false) {
     constexpr int width = 45;
     constexpr int columns = 72;
@@ -167,7 +167,7 @@ private:
     const DeviceDescription& device_;
 };
 
-// Awkward shapes and fused operations, at a number of tokens that has kernels of its own.
+// Adds checks of awkward shapes and fused operations, at a token count that has kernels of its own.
 void addChecksAt(ProductCheckList& list, const char* use, int tokens) {
     using Norm = ProductCase::Norm;
     const bool prompt = tokens >= promptRows;

@@ -1,4 +1,4 @@
-// Both ends of a step: tokens into rows, and rows of logits into tokens.
+// Checks both ends of a step: the embedding of tokens, and the sampling of tokens from logits.
 #include "selftest/kernel_checks.h"
 
 #include "sampling_math.h"
@@ -67,7 +67,7 @@ public:
     SamplingTrial(DeviceRig& rig, int vocabulary, const SamplerSettings& sampler, StepPlan& plan)
         : logits(rig.random(vocabulary, 2)), sampler_(sampler), position_(static_cast<int>(plan.tokens.size()) + 5),
           seen_(randomSet(rig, 1 / 3.0F)), allowed_(randomSet(rig, 0.75F)) {
-        if (plan.sequences.size() % 2 == 1) {  // then the winner lies at the end, which a short grid would miss
+        if (plan.sequences.size() % 2 == 1) {  // puts the winner near the end, which too small a grid would miss
             std::for_each(logits.end() - vocabulary / 8, logits.end(), [](float& logit) { logit += 1; });
         }
         StepSequence& sequence = plan.add(position_, 1);
@@ -78,7 +78,7 @@ public:
         sequence.measuresBlocked = true;
     }
 
-    // The worst relative error among the sample's numbers. Its ids must be the very same.
+    // Returns the worst relative error among the sample's numbers. Its token ids must match exactly.
     double errorOf(const Sample& sample) const {
         const std::vector<double> shares = referenceSoftmax(logits);
         Floats found{sample.entropy, sample.blockedProbability};
@@ -137,7 +137,7 @@ private:
     std::vector<bool> allowed_;
 };
 
-// A mistake in the first sequence's logits or descriptor, and what the guards must make of it.
+// Corrupts the first sequence's logits or descriptor, and returns the fault that the guards must report.
 using SamplingSpoiler = std::function<FaultSite(DeviceRig&, Floats&, StepSequence&)>;
 
 double samplingError(DeviceRig& rig, int vocabulary, const std::vector<SamplerSettings>& samplers,
@@ -162,7 +162,7 @@ double samplingError(DeviceRig& rig, int vocabulary, const std::vector<SamplerSe
     return worst;
 }
 
-// Each cut leaves few of many tokens that are almost equally likely, so a draw without it is another token.
+// Each cut keeps a few of many almost equally likely tokens, so a sampler that skips the cut picks another token.
 constexpr SamplerSettings penalisedGreedy{.repeatPenalty = 1.5F, .temperature = 0};
 constexpr SamplerSettings topKOnly{.temperature = 2, .topK = 4, .seed = 1};
 constexpr SamplerSettings topPOnly{.temperature = 2, .topP = 0.03F, .seed = 2};
@@ -180,7 +180,7 @@ KernelCheck samplingCheck(const char* name, int vocabulary, const std::vector<Sa
 
 std::vector<KernelCheck> tokenChecks() {
     static constexpr int few = 300;
-    static constexpr int position = 5;  // of the first SamplingTrial
+    static constexpr int position = 5;  // the position of the first SamplingTrial
     return {
         {"guard: token_out_of_range", floatTolerance,
          [](DeviceRig& rig) { return embeddingError(rig, WeightType::BF16, 1'000'000'000); }, true},

@@ -110,7 +110,7 @@ bool AnswerRequests::advance() {
     std::unique_lock turn(served_.engine.turns());
     bool hasWorked = true;
     try {
-        scheduler.dismissEnded();  // so that a request which replaces a cancelled one runs alone, on its sequence
+        scheduler.dismissEnded();  // a request that replaces a cancelled one can then run alone, and reuse its sequence
         admit();
         if (scheduler.hasUnpausedAnswers()) {
             served_.idleInspector.reset();

@@ -10,13 +10,13 @@ namespace kvscope {
 
 class AnswerRequests {
 public:
-    // `served` must outlive it.
+    // `served` must outlive this object.
     explicit AnswerRequests(ServedModel& served) : served_(served) {}
 
     // Throws an Error for a bad count.
     void add(Generate command, const RequestLink& link);
 
-    // Does nothing for a request that it does not have.
+    // Does nothing if the request is unknown.
     void control(RequestId request, Control control);
 
     // Lets prepared requests join the scheduler, and runs one step. Returns false if there is nothing to do until the

@@ -11,9 +11,9 @@ namespace kvscope {
 // and waits for them.
 class Backend {
 public:
-    // It is called on one of the backend's threads when there are events to take. Step records and progress can wait,
-    // and call it only if no event was waiting already. Every other event calls it. That thread waits for the listener,
-    // so what the listener submits or cancels takes effect before the next step.
+    // The listener is called on a backend thread when there are events to take. Step records and progress can wait, so
+    // they call it only if no event was already waiting. Every other event always calls it. The thread waits for the
+    // listener, so whatever the listener submits or cancels takes effect before the next step.
     using Listener = std::function<void(bool canWait)>;
 
     virtual ~Backend() = default;

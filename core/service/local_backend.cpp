@@ -180,7 +180,7 @@ private:
     std::mutex mutex_;  // guards the members from here on
     std::condition_variable_any inboxFilled_;
     std::vector<std::function<void()>> inbox_;     // commands and controls, for the worker thread to handle in order
-    std::map<RequestId, std::stop_source> stops_;  // of the requests that have not ended
+    std::map<RequestId, std::stop_source> stops_;  // one for each request that has not ended
     RequestId newestRequest_ = 0;
     std::vector<Event> events_;
 

@@ -1,4 +1,4 @@
-// What the code that serves one request holds: the way to its client, and its cancellation.
+// The handle through which the code that serves a request posts events to the client and learns of cancellation.
 #pragma once
 
 #include "protocol/event.h"

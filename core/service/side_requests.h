@@ -14,8 +14,8 @@ struct ServedModel {
 
     Engine engine;
 
-    // The latest inspection keeps its pages, so that a nearby token is quick to inspect. Whoever takes any other step
-    // resets it first. It is guarded by the engine's turns.
+    // The latest inspector keeps its pages, so that a nearby token is quick to inspect. Reset it before running any
+    // other step. The engine's turn lock guards it.
     std::unique_ptr<Inspector> idleInspector;
 };
 
