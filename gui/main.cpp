@@ -42,7 +42,7 @@ SharedCapture readCaptureArgument(const std::string& file) {
     return std::make_shared<const Capture>(readCapture(pathFromUtf8(file)));
 }
 
-// This needs no display. It returns nothing once it has answered --help or --version.
+// Parses the command line without needing a display. Returns nothing after it has handled --help or --version.
 std::optional<Launch> readCommandLine(int argc, char** argv) {
     std::string model;
     std::string prompt;
@@ -51,7 +51,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     bool isFromDesktop = false;
     OptionText engine;
     CLI::App app("Chat with a local language model, and watch its KV cache and logits.", "kvscope");
-    app.allow_windows_style_options(false);  // "/x" is a path there too
+    app.allow_windows_style_options(false);  // "/x" is a path on Windows too
     app.option_defaults()->take_last();
     app.add_option("capture", file, "A .kvcap file to look at. It needs no model")->type_name("FILE");
     addModelFlag(app, model);
@@ -78,7 +78,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
                   .captureToOpen = QString::fromStdString(isFromDesktop ? file : "")};
 }
 
-// Qt aborts when it finds no display, which deserves a remedy rather than a core dump.
+// Qt aborts when it finds no display. This handler prints a remedy and exits, instead of dumping core.
 void reportWhileStarting(QtMsgType type, const QMessageLogContext& /*context*/, const QString& message) {
     if (type == QtFatalMsg) {
         tellUser(stderr, "kvscope: cannot open a window. Start it from a desktop, or use `kvscope-cli chat`.\n");
@@ -87,7 +87,7 @@ void reportWhileStarting(QtMsgType type, const QMessageLogContext& /*context*/, 
     std::fprintf(stderr, "%s\n", qPrintable(message));
 }
 
-// Returns once the window and its model are gone: with the arguments for a restart, if the user wants one.
+// Returns after the window and its model are destroyed. The result holds the arguments for a restart, if one is wanted.
 std::optional<QStringList> showWindow(const Launch& launch, const std::optional<CrashReport>& earlierCrash) {
     const InterruptScope interrupt(Interrupts::AnyRequestToEnd);
     std::optional<QStringList> restart;
@@ -104,7 +104,7 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
         restart->removeIf([](const QString& word) { return word == "--theme=" || word == "--model="; });
         QApplication::exit();
     });
-    // A signal quits as the menu does. The callback runs on a thread of its own.
+    // A signal quits in the same way as the menu's Quit. The callback runs on another thread.
     const std::stop_callback quitOnSignal(interrupt.token(), [&window] {
         const auto quit = [&window] {
             if (window.close()) {
@@ -144,7 +144,7 @@ void runApplication(int argc, char** argv, const Launch& launch) {
     std::setlocale(LC_NUMERIC, "C");
     std::setlocale(LC_TIME, "C");
 
-    // Begun only now, and static, because Qt ends the process when it finds no display or loses it. Neither is a crash.
+    // The run starts only now, and is static, so Qt's exit on a missing or lost display is not taken for a crash.
     static const ProgramRun run("kvscope");
     // When the user signs out, Windows ends the process right after these two signals.
     QObject::connect(&application, &QApplication::commitDataRequest, &application, [&application] {

@@ -99,7 +99,7 @@ void MainWindow::sendWhenReady(const QString& text) {
     chat_->composer().sendWhenReady(text);
 }
 
-// Tab goes on from the chat in this order.
+// The order in which the panels are added is the order in which Tab visits them after the chat.
 void MainWindow::addPanels() {
     auto* timeline = new TimelinePanel(state_.selection, state_.stream, state_.steering, menus_);
     docks_.add("&Timeline", "Ctrl+Shift+T", Place::UnderChat, timeline, timeline->summary(), timeline->tools());
@@ -273,7 +273,7 @@ void MainWindow::restart() {
     Q_EMIT restartRequested(argumentsOf(state_.model.engineOptionsFor(choice)) << "--model=" + choice.source);
 }
 
-// Qt would take a panel that has a focus proxy for one control, and skip all that comes before the proxy.
+// Qt would treat a panel that has a focus proxy as one control, and skip every widget before the proxy.
 bool MainWindow::focusNextPrevChild(bool next) {
     const auto step = next ? &QWidget::nextInFocusChain : &QWidget::previousInFocusChain;
     const QWidget* start = focusWidget() != nullptr ? focusWidget() : this;
@@ -288,7 +288,7 @@ bool MainWindow::focusNextPrevChild(bool next) {
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
-    // The drop is never a move, after which the file manager would delete the folder.
+    // The drop is accepted only as a copy, because after a move the file manager would delete the folder.
     if (!droppedPath(*event->mimeData()).isEmpty() && event->possibleActions().testFlag(Qt::CopyAction)) {
         event->setDropAction(Qt::CopyAction);
         event->accept();
@@ -308,9 +308,9 @@ void MainWindow::closeEvent(QCloseEvent* event) {
         event->ignore();
         return;
     }
-    state_.selection.closeRecording();  // and with it the tour, which is no part of the layout
+    state_.selection.closeRecording();  // also closes the tour, which must not be saved in the layout
     Q_EMIT closing();
-    state_.stream.stop();  // the engine winds down while the window goes
+    state_.stream.stop();  // the engine stops while the window closes
     state_.model.cancelLoad();
     library_.stop();
     for (QDialog* dialog : findChildren<QDialog*>(Qt::FindDirectChildrenOnly)) {

@@ -35,7 +35,7 @@ Q_SIGNALS:
     void themeChosen();
     void closing();
 
-    // The window has closed. `arguments` open its model again, with the same engine options.
+    // Emitted after the window has closed. `arguments` reopen its model with the same engine options.
     void restartRequested(const QStringList& arguments);
 
 protected:

@@ -17,7 +17,7 @@ QString reasonToWaitFor(const LastModel& last, bool followsCrash) {
         return "the last run ended unexpectedly";
     }
     for (const QString& source : {last.source, QString::fromStdString(last.engine.adapter)}) {
-        if (!source.isEmpty() && !isOnThisComputer(source.toStdString())) {  // a start must not begin a download
+        if (!source.isEmpty() && !isOnThisComputer(source.toStdString())) {  // starting up must not download
             return "its files are no longer on this computer";
         }
     }
@@ -56,7 +56,8 @@ void showDeviceAdvice(MainWindow& window, const Preferences& preferences) {
                      });
     QObject::connect(&window.state().model, &ModelState::changed, advice, [&window, advice, preferences] {
         const auto& model = window.state().model.summary();
-        // Someone who has named a folder must hear that it does not work.
+        // If a cuBLAS folder is set, the advice is shown even after it was dismissed: the user must learn that it
+        // failed.
         const bool isWanted =
             model && !model->deviceAdvice.empty() &&
             (preferences.wantsDeviceAdvice() || !window.state().model.engineOptionsFor({}).cublasFolder.empty());
@@ -103,7 +104,7 @@ void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& p
     showDeviceAdvice(window, preferences);
 
     if (plan.isLastModel && plan.reasonToWait.isEmpty()) {
-        preferences.setLoadsAtStart(false);  // until it has loaded: it may fail, hang or take the program down
+        preferences.setLoadsAtStart(false);  // set again after the load, which may fail, hang or crash
     }
     const ModelChoice choice{plan.model, QString::fromStdString(plan.engine.adapter)};
     if (!plan.reasonToWait.isEmpty()) {

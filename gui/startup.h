@@ -1,4 +1,4 @@
-// Joins one run of the window to the next: what it starts with, and what it leaves in the preferences.
+// Carries state between runs: decides what the window starts with, and saves its state in the preferences.
 #pragma once
 
 #include "shell/preferences.h"
@@ -9,7 +9,7 @@ namespace kvscope {
 
 class MainWindow;
 
-// From the command line, and the end of the run before.
+// What the command line asks for, and whether the previous run crashed.
 struct StartRequest {
     QString model;
     OptionText engine;
@@ -19,16 +19,16 @@ struct StartRequest {
 
 struct StartPlan {
     QString model;
-    EngineOptions engine;  // with the adapter
+    EngineOptions engine;  // includes the adapter
     bool isLastModel = false;
-    QString reasonToWait;  // if there is one, the model is only offered
+    QString reasonToWait;  // if not empty, the model is offered instead of being loaded
 };
 
-// The last model and its engine settings, unless the request names a model, an adapter or a capture. The request's own
-// settings come first. Throws an Error if they are wrong.
+// Plans to load the last model with its engine settings, unless the request names a model, an adapter or a capture. The
+// request's own settings take precedence. Throws an Error if they are invalid.
 StartPlan planStart(const StartRequest& request, const Preferences& preferences);
 
-// Gives the window its remembered layout and its model, and remembers both, and a chosen theme, from then on.
+// Restores the window's layout and opens its model. From then on, the layout, model and chosen theme are saved.
 void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences);
 
 // The flags that start `kvscope` again with the same engine options.

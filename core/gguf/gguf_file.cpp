@@ -49,7 +49,7 @@ GgufFile::GgufFile(const fs::path& location)
     : path(location), mapping(location), header(headerOf(mapping, toUtf8(location))) {}
 
 int ggufPartCount(const GgufHeader& header) {
-    // Parts that have been merged again say 0.
+    // A file that was merged from parts has a split count of 0.
     return std::max(1, static_cast<int>(header.whole("split.count", 1, 0, maxParts)));
 }
 

@@ -12,14 +12,14 @@ namespace kvscope {
 namespace {
 
 constexpr std::string_view magic = "GGUF";
-constexpr std::uint64_t maxEntries = 1 << 16;  // keys, or tensors
+constexpr std::uint64_t maxEntries = 1 << 16;  // the limit for keys, and for tensors
 constexpr std::uint64_t maxNameBytes = 1024;
 constexpr std::uint32_t maxDimensions = 4;
-constexpr std::uint64_t maxTensorExtent = std::uint64_t{1} << 48;  // its elements, or its offset
+constexpr std::uint64_t maxTensorExtent = std::uint64_t{1} << 48;  // limits a tensor's element count and its offset
 
 enum ValueType : std::uint32_t { U8, I8, U16, I16, U32, I32, F32, Flag, Text, Array, U64, I64, F64 };
 
-// For a text, the bytes of its length.
+// The size of each value type. For a string, it is the size of the length field.
 constexpr std::array<std::uint64_t, F64 + 1> valueBytes = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
 
 }  // namespace

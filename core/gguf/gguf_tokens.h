@@ -15,7 +15,7 @@ inline constexpr std::size_t maxGgufTokens = 1 << 22;
 // 4294967295 for that.
 std::optional<TokenId> ggufTokenWithRole(const GgufHeader& header, std::string_view role);
 
-// The ids that end a text, a turn, a message or the middle that a code model fills in.
+// Returns the ids that end a text, a turn, a message or a code model's fill-in-the-middle.
 std::vector<TokenId> ggufEndTokens(const GgufHeader& header);
 
 // The ids that are never sampled.

@@ -11,7 +11,7 @@ namespace kvscope {
 
 struct ConstraintProblem {
     std::string message;
-    std::optional<std::size_t> offset;  // in bytes, of the place in the text that it is about
+    std::optional<std::size_t> offset;  // the byte offset of the problem in the constraint's text
 };
 
 struct ConstraintCheck {
@@ -19,7 +19,7 @@ struct ConstraintCheck {
     std::vector<ConstraintProblem> warnings;  // formats and annotations that are not enforced
 };
 
-// What compiling it would say, found without a model, for an editor. Any thread may call it. Throws Cancelled.
+// Returns the error and warnings that compiling would give, for an editor. It is thread-safe. Throws Cancelled.
 ConstraintCheck checkConstraint(const Constraint& constraint, const std::stop_token& stop = {});
 
 }  // namespace kvscope

@@ -17,10 +17,10 @@ constexpr std::size_t keptGrammars = 16;
 constexpr std::size_t largeGrammarBytes = 32'000;
 
 xgrammar::GrammarCompiler compilerFor(const std::vector<std::string>& texts) {
-    // The end tokens are left to us, so that its matcher never terminates.
+    // KVScope handles the end tokens itself, so that XGrammar's matcher never terminates.
     const xgrammar::TokenizerInfo tokens(texts, xgrammar::VocabType::RAW, std::nullopt, std::vector<std::int32_t>());
-    // Dynamic compilation works out a place's mask when an answer first gets there. Doing so for all places at once
-    // can take minutes, and cannot be stopped.
+    // Dynamic compilation computes a grammar position's mask when an answer first reaches it. Computing all masks in
+    // advance can take minutes, and cannot be cancelled.
     return {tokens, /*max_threads=*/1, /*cache_enabled=*/false, /*max_memory_bytes=*/-1,
             /*enable_dynamic_compilation=*/true};
 }
@@ -35,7 +35,7 @@ struct GrammarCompiler::State {
     std::optional<xgrammar::GrammarCompiler> compiler;
     std::once_flag compilerMade;
     std::mutex recentMutex;
-    std::list<grammar::Compiled> recent;  // the latest first
+    std::list<grammar::Compiled> recent;  // most recent first
 
     std::optional<grammar::Compiled> findRecent(const Constraint& constraint) {
         const std::lock_guard lock(recentMutex);
@@ -66,7 +66,7 @@ struct GrammarCompiler::State {
         }
         std::optional<xgrammar::CompiledGrammar> compiled;
         try {
-            // Parsing is quick, and uses static tables that a thread must not outlive.
+            // Parsing stays on this thread: it is quick, and uses static tables that a detached thread could outlive.
             compiled = grammar::runInterruptibly(
                 [ownCompiler = *compiler, parsed = xgrammar::Grammar::FromEBNF(translation.ebnf)]() mutable {
                     return ownCompiler.CompileGrammar(parsed);

@@ -1,4 +1,4 @@
-// Constrained decoding: which tokens may come next. All that knows the grammar library lies behind this.
+// Constrained decoding: decides which tokens may come next. This interface hides the grammar library.
 #pragma once
 
 #include "grammar/constraint_check.h"
@@ -12,23 +12,23 @@ namespace kvscope {
 
 class Tokenizer;
 
-// Follows one sequence's answer. One thread uses it at a time, which need not be the one that made it.
+// Tracks one sequence's answer. Only one thread may use it at a time, not necessarily the one that created it.
 class TokenMatcher {
 public:
     virtual ~TokenMatcher() = default;
 
-    // Sets a bit per logit, lowest first, for the tokens that may come next. End tokens are among them only where the
-    // text is complete, and other control tokens and ids without a token never. Throws an Error if that takes too
-    // long, or Cancelled for the `stop` that it was started with. The matcher allows nothing after either.
+    // Sets one bit per logit, lowest bit first, for the tokens that may come next. End tokens are allowed only when the
+    // text is complete; other control tokens and ids without a token never are. Throws an Error if this takes too long,
+    // or Cancelled if the `stop` passed to `start` fires. After either, the matcher allows no token.
     virtual void fillMask(std::span<std::uint32_t> words) = 0;
 
-    // `id` is one that the last mask allowed.
+    // `id` must be a token that the last mask allowed.
     virtual void accept(TokenId id) = 0;
 
     // Whether the text so far matches as a whole.
     virtual bool isComplete() const = 0;
 
-    // For a complete text: a sentence that names a keyword which it breaks, of those that no mask can enforce.
+    // Checks a complete text against the keywords that no mask can enforce, and describes one that it violates, if any.
     virtual std::optional<std::string> violation() const = 0;
 };
 
@@ -37,16 +37,16 @@ struct StartedMatcher {
     std::vector<std::string> warnings;
 };
 
-// Compiles constraints for one model, and keeps the last few. Several threads may use it at once.
+// Compiles constraints for one model, and caches the last few. Several threads may use it at once.
 class GrammarCompiler {
 public:
-    // `tokenizer` must outlive it and its matchers. It does no work before the first `start`.
+    // `tokenizer` must outlive the compiler and its matchers. No work is done before the first `start`.
     GrammarCompiler(const Tokenizer& tokenizer, int logits, std::span<const TokenId> endTokens);
     ~GrammarCompiler();
 
-    // A matcher for the answer to `prompt`. If the model may think first, the constraint holds from the end of its
-    // thinking block. Throws an Error that names the keyword or place at fault, or Cancelled.
-    // `dropsLeadingSpace` says that the answer's text will leave out a space with which its first token starts.
+    // Starts a matcher for the answer to `prompt`. If the model may think first, the constraint applies from the end of
+    // its thinking block. Throws an Error that names the keyword or place at fault, or Cancelled. `dropsLeadingSpace`
+    // means that a space at the start of the first token is left out of the answer's text.
     StartedMatcher start(const Constraint& constraint, std::span<const TokenId> prompt, const std::stop_token& stop,
                          bool dropsLeadingSpace = false);
 

@@ -14,7 +14,7 @@ std::string childPointer(const std::string& pointer, const std::string& key);
 // Throws the JSON library's exception for a malformed pointer.
 std::deque<std::string> keysOfPointer(const std::string& pointer);
 
-// These two write for messages: the start of a text as a JSON string, and a pointer as /properties/a or "the root".
+// These format text for error messages: a text's start as a JSON string, and a pointer as /properties/a or "the root".
 std::string inQuotes(std::string_view text);
 std::string placeName(std::string_view pointer);
 

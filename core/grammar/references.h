@@ -1,4 +1,4 @@
-// Following a schema's "$ref" within its own document. Nothing is ever fetched.
+// Resolves a schema's "$ref" within its own document. Nothing is ever fetched.
 #pragma once
 
 #include "grammar/effort.h"

@@ -185,7 +185,7 @@ private:
         const std::optional<int> most = take(",") ? count() : least;
         if (offset_ == start + 1 || !take("}")) {
             offset_ = start;
-            return std::nullopt;  // a { that starts no count stands for itself
+            return std::nullopt;  // a { that does not start a repetition count is a literal
         }
         if (!least) {
             throw Refusal("dialects differ on a count with no minimum. Write {{0,n}}.").at(start);
@@ -241,7 +241,7 @@ private:
             std::ranges::copy(member.characters.possible.ranges(), std::back_inserter(possible));
         }
         CharacterClass members{CharacterSet(std::move(sure)), CharacterSet(std::move(possible))};
-        // Whatever a dialect takes \s for, [\s\S] is everything.
+        // However a dialect defines \s, [\s\S] matches every character.
         const std::string_view written = text_.substr(start, offset_ - start);
         for (const std::string_view all : {"[\\s\\S]", "[\\S\\s]", "[\\d\\D]", "[\\D\\d]", "[\\w\\W]", "[\\W\\w]"}) {
             members.sure = written == all ? CharacterSet::all() : members.sure;

@@ -1,4 +1,4 @@
-// A model's thinking block, which comes before the constrained text and is free.
+// A model's thinking block, which comes before the constrained text and is not itself constrained.
 #pragma once
 
 #include "protocol/token_id.h"
@@ -20,15 +20,15 @@ class Thinking {
 public:
     enum class Phase { MayStart, Running, Over };
 
-    // `texts` has the bytes of each logit's token, and none for one that is never written as text.
+    // `texts` holds the bytes of each logit's token. An entry is empty if its token is never written as text.
     Thinking(const Tokenizer& tokenizer, std::span<const std::string> texts);
 
     Phase phaseAfter(std::span<const TokenId> prompt) const;
 
-    // The token that is the opening tag. There is one wherever the phase is `MayStart`.
+    // Returns the token of the opening tag. It exists whenever the phase is `MayStart`.
     TokenId openingToken() const { return *opening_; }
 
-    // `recent` is the end of the thought so far, which `closes` keeps.
+    // `recent` holds the last bytes of the thought so far. `closes` keeps it up to date.
     void fillMask(std::span<std::uint32_t> words, const std::string& recent) const;
     bool closes(std::string& recent, TokenId id) const;
 
@@ -36,12 +36,12 @@ private:
     const Tokenizer& tokenizer_;
     ThinkingTags tags_ = knownThinkingTags.front();
 
-    // Both or neither. With them, the letters of a tag are only text.
+    // Both tag tokens are set, or neither. If they are set, a tag spelled out in other tokens is ordinary text.
     std::optional<TokenId> opening_;
     std::optional<TokenId> closing_;
 
     std::vector<std::uint32_t> mask_;
-    std::vector<TokenId> mayOvershoot_;  // they go on after the closing tag's last letter
+    std::vector<TokenId> mayOvershoot_;  // tokens whose text continues past the end of the closing tag
 };
 
 inline void allow(std::span<std::uint32_t> words, TokenId id) {

@@ -1,4 +1,4 @@
-// From a constraint to the grammar that XGrammar follows.
+// Translates a constraint into a grammar for XGrammar.
 #pragma once
 
 #include "grammar/constraint_check.h"
@@ -14,12 +14,12 @@ enum class Opening : char {
     Gap = 'G',           // a little white space, after a thinking block
 };
 
-// Says which keyword a text that fits the grammar still breaks, if any.
+// Returns a description of the keyword that a text violates even though it fits the grammar, if there is one.
 using AnswerCheck = std::function<std::optional<std::string>(std::string_view)>;
 
 struct Translation {
     ConstraintCheck check;
-    std::string ebnf;           // if there is no error
+    std::string ebnf;           // set only if there is no error
     AnswerCheck findViolation;  // empty if the grammar enforces everything
 };
 

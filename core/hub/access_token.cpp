@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Anything else could end the header that carries it.
+// A token must be printable ASCII without spaces, since other characters could end the HTTP header that carries it.
 std::string checked(std::string_view text, std::string_view description) {
     const std::string_view token = trimmed(text);
     if (!std::ranges::all_of(token, [](char character) { return character > ' ' && character <= '~'; })) {
@@ -47,7 +47,7 @@ void saveAccessToken(std::string_view token) {
         throw Error("The access token is empty. Copy one from https://huggingface.co/settings/tokens.");
     }
     const fs::path path = hub::settingsFromEnvironment().tokenFile;
-    std::error_code ignored;  // writing reports it
+    std::error_code ignored;  // a failure is reported when the file is written
     fs::create_directories(path.parent_path(), ignored);
     writeAtomically(path, text, FileAccess::OwnerOnly);
 }

@@ -32,7 +32,7 @@ bool holds(const fs::path& path, const RemoteFile& file) {
     return size && *size == file.sizeBytes.value_or(*size);
 }
 
-// All but the weights are read into memory, so their size has a bound even when the server names none.
+// Every file except the weights is read into memory, so its size is limited even if the server reports no size.
 std::uint64_t sizeLimit(const RemoteFile& file) {
     const bool isWeights = file.name.ends_with(".safetensors") || hasGgufExtension(file.name);
     const std::uint64_t bound = isWeights ? largestFileBytes : maxJsonFileBytes;
@@ -105,7 +105,7 @@ private:
         return listing_;
     }
 
-    // For files that the model runs without: a mirror whose listing is broken must still serve the model.
+    // Lists optional files. A failure is ignored, because a mirror whose listing is broken must still serve the model.
     Listing listIfPossible(const std::string& folder) {
         try {
             return remote_.list(folder).value_or(Listing());
@@ -115,7 +115,7 @@ private:
         }
     }
 
-    // False if the repository shows no GGUF model. Once one is found, its parts are all that is fetched.
+    // Returns false if the repository has no GGUF model. If it has one, only that model's parts are fetched.
     bool findGguf() {
         const HubName& name = request_.name;
         files_.clear();
@@ -139,7 +139,7 @@ private:
         return true;
     }
 
-    // False if the first part is not there.
+    // Returns false if the first part does not exist.
     bool lookUpParts(const std::string& file) {
         const std::vector<std::string> parts = ggufPartsOf(file);
         if (!lookUp(parts.front())) {
@@ -193,7 +193,7 @@ private:
         if (holds(blobOf(file), file)) {
             return blobOf(file);
         }
-        // Where it cannot link, Python moves the blob into the snapshot.
+        // Where it cannot create links, Hugging Face's Python client moves the blob into the snapshot.
         const fs::path entry = cache_.snapshotFolder(commit_) / pathFromUtf8(file.name);
         return !commit_.empty() && holds(entry, file) ? std::optional(entry) : std::nullopt;
     }
@@ -236,7 +236,7 @@ private:
     }
 
     void fill(PartialBlob& partial, const RemoteFile& file) {
-        // With neither size nor hash, nothing would show that the bytes kept belong to another version.
+        // Without a size or a hash, nothing would reveal that the partial file belongs to another version.
         if (partial.sizeBytes() > sizeLimit(file) || (!file.sizeBytes && file.hash.empty())) {
             partial.clear();
         }
@@ -255,7 +255,7 @@ private:
                         "HF_ENDPOINT to another mirror.",
                         file.name, request_.name.id);
         }
-        fill(partial, file);  // the damage may have been in the bytes from before
+        fill(partial, file);  // the damage may have been in the resumed bytes
     }
 
     void receive(PartialBlob& partial, const RemoteFile& file) {
@@ -287,7 +287,7 @@ private:
         }
     }
 
-    // Goes on for as long as attempts get further into the file, and a little longer.
+    // Retries for as long as attempts get further into the file, with a limit on attempts that make no progress.
     void retrying(const std::string& name, const std::function<void()>& attempt) {
         for (int fruitless = 0;;) {
             const std::uint64_t bytesBefore = fileBytes_;
@@ -307,7 +307,7 @@ private:
     }
 
     fs::path publish() {
-        // A mirror that names no commit gets one snapshot, which follows it.
+        // A mirror that reports no commit gets a single snapshot, which is updated as the mirror changes.
         const std::string commit = commit_.empty() ? sha1Of(request_.name.id) : commit_;
         FileLock lock(cache_.lockFile("snapshots"));
         while (!lock.tryLock()) {
@@ -361,12 +361,12 @@ private:
     std::vector<RemoteFile> files_;
     std::set<std::string> absent_;
     std::string ggufFile_;            // the first part, if the model is a GGUF one
-    std::optional<Listing> listing_;  // with one, the server has shown that the repository exists
+    std::optional<Listing> listing_;  // if set, the repository is known to exist
     std::set<std::string> stale_;     // files whose copy in the cache, if any, is not to be trusted
     Progress progress_;
     bool counting_ = false;  // the shard index comes before the total is known, and is left out of it
     std::uint64_t finishedBytes_ = 0;
-    std::uint64_t fileBytes_ = 0;  // the furthest that the current file has come
+    std::uint64_t fileBytes_ = 0;  // the most bytes of the current file that any attempt has reached
 };
 
 }  // namespace

@@ -19,7 +19,7 @@ bool isDigit(char character) {
     return character >= '0' && character <= '9';
 }
 
-// The number of parts that a name such as model-00002-of-00003.gguf tells of; 0 for any other name.
+// Returns the part count in a name such as model-00002-of-00003.gguf, or 0 for any other name.
 int partCountOf(std::string_view name) {
     constexpr std::size_t digits = 5;
     if (!hasGgufExtension(name) || name.size() < partPattern.size() + extension.size()) {
@@ -41,7 +41,7 @@ std::string withoutFolders(const std::string& name) {
     return name.substr(name.rfind('/') + 1);
 }
 
-// `word` is in capitals.
+// `word` must be in upper case.
 bool isType(std::string_view word) {
     for (const std::string_view prefix : {"Q", "IQ", "TQ"}) {
         if (const std::size_t digit = prefix.size(); word.starts_with(prefix) && word.size() > digit) {
@@ -102,7 +102,7 @@ std::string ggufStemOf(const std::string& name) {
     return name.substr(0, name.size() - suffixBytes);
 }
 
-// The last one counts: a name may first tell what the model was trained for, as in gemma-qat-q4_0-Q8_0.gguf.
+// The last type in the name counts, since an earlier one may be what it was trained for: gemma-qat-q4_0-Q8_0.gguf.
 std::string ggufTypeOf(const std::string& name) {
     const std::string stem = upperCased(ggufStemOf(name));
     std::string type;

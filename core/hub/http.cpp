@@ -34,7 +34,7 @@ std::optional<std::uint64_t> limitParameter(std::string_view item, std::string_v
 }
 
 // The header reads `"api";r=0;t=55, "pages";r=9;t=2`: for each limit, the requests that remain and the seconds until it
-// starts again. It comes with every answer, so only a limit that is used up counts.
+// resets. The header comes with every response, so only an exhausted limit counts.
 std::optional<std::uint64_t> secondsUntilLimitsReset(std::string limits) {
     std::erase(limits, ' ');
     std::optional<std::uint64_t> longest;
@@ -83,11 +83,11 @@ public:
         set(CURLOPT_HTTPHEADER, headerList_.get());
         set(CURLOPT_USERAGENT, "kvscope/" KVSCOPE_VERSION);
         set(CURLOPT_NOSIGNAL, 1L);
-        set(CURLOPT_QUICK_EXIT, 1L);  // or cancelling would wait for a name look-up to end
+        set(CURLOPT_QUICK_EXIT, 1L);  // otherwise cancelling would wait for a DNS lookup to end
         set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
         set(CURLOPT_CONNECTTIMEOUT_MS, static_cast<long>(longestConnect.count()));
         set(CURLOPT_BUFFERSIZE, 256L << 10);
-        // Windows would refuse a proxy's certificate that names no list of revoked ones.
+        // Windows would otherwise refuse a proxy's certificate that names no revocation list.
         set(CURLOPT_SSL_OPTIONS, static_cast<long>(CURLSSLOPT_REVOKE_BEST_EFFORT));
         if (!settings.caBundle.empty()) {
             set(CURLOPT_CAINFO, settings.caBundle.c_str());
@@ -138,7 +138,7 @@ private:
         curl_easy_setopt(handle_.get(), option, value);
     }
 
-    // An exception must not unwind through libcurl, so it waits in `failure_`.
+    // An exception must not unwind through libcurl, so it is stored in `failure_` and rethrown later.
     template <void (Transfer::*take)(std::string_view)>
     static std::size_t callback(char* bytes, std::size_t /*itemBytes*/, std::size_t count, void* self) {
         auto& transfer = *static_cast<Transfer*>(self);
@@ -229,12 +229,12 @@ std::optional<std::chrono::seconds> HttpResponse::requestedPause() const {
     constexpr std::uint64_t oneYearSeconds = std::uint64_t{365} * 24 * 3600;
     auto seconds = numberHeader("retry-after");
     if (const std::time_t until = seconds ? -1 : curl_getdate(header("retry-after").c_str(), nullptr); until >= 0) {
-        // The server's own clock, where it shows it, since this machine's may be wrong.
+        // The server's Date header is preferred, because this machine's clock may be wrong.
         const std::time_t sent = curl_getdate(header("date").c_str(), nullptr);
         seconds = static_cast<std::uint64_t>(std::max<std::time_t>(0, until - (sent >= 0 ? sent : std::time(nullptr))));
     }
     if (const auto reset = secondsUntilLimitsReset(header("ratelimit"))) {
-        seconds = std::max(seconds.value_or(0), std::min(*reset, oneYearSeconds) + 1);  // it may be rounded down
+        seconds = std::max(seconds.value_or(0), std::min(*reset, oneYearSeconds) + 1);  // the server may round down
     }
     return seconds ? std::optional(std::chrono::seconds(std::min(*seconds, oneYearSeconds))) : std::nullopt;
 }

@@ -14,12 +14,12 @@
 
 namespace kvscope::hub {
 
-// A request that failed on the way. The message is a clause ("the connection was cut") for the caller to complete.
+// A request that failed in transit. The message is a clause ("the connection was cut") for the caller to complete.
 class NetworkError : public Error {
 public:
     enum class Cause {
-        Unreachable,  // asking again at once will not help
-        Interrupted,  // it may
+        Unreachable,  // an immediate retry will not help
+        Interrupted,  // a retry may help
         Stalled,
     };
 
@@ -38,14 +38,14 @@ struct Url {
 
 struct HttpResponse {
     int status = 0;
-    std::string origin;                          // of the server that gave it
+    std::string origin;                          // of the server that responded
     std::map<std::string, std::string> headers;  // names in lower case
 
-    // Empty when there is no such header.
+    // Returns an empty string if there is no such header.
     std::string header(const std::string& name) const;
     std::optional<std::uint64_t> numberHeader(const std::string& name) const;
 
-    // How long the server asks to be left alone, in its RateLimit or Retry-After header.
+    // Returns how long the server asks clients to wait, in its RateLimit or Retry-After header.
     std::optional<std::chrono::seconds> requestedPause() const;
 };
 
@@ -54,10 +54,10 @@ struct HttpRequest {
     bool head = false;
     std::vector<std::string> headers;
     std::function<bool(const HttpResponse&)> wantsBody;  // called once the headers are in
-    std::function<bool(std::string_view)> onBody;        // false to end the request there
+    std::function<bool(std::string_view)> onBody;        // returns false to end the request early
 };
 
-// Keeps connections open between requests. It follows no redirect: who gets the token is the caller's decision.
+// Keeps connections open between requests. It follows no redirects, so the caller decides which hosts get the token.
 class HttpClient {
 public:
     // `onTick` is called about twenty times a second during a request, and may throw to end it.

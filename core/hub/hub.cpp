@@ -22,7 +22,7 @@ bool hasExtension(std::string_view name, std::initializer_list<std::string_view>
     return std::ranges::any_of(extensions, [&](auto extension) { return lowerCased(name).ends_with(extension); });
 }
 
-// A folder stands for its one GGUF model, unless it has what is needed in Hugging Face's format.
+// Resolves a folder to its only GGUF model, unless it has the needed files in Hugging Face's format.
 fs::path modelIn(const fs::path& folder, ModelFiles needed) {
     const hub::Listing files = hub::listFolder(folder, 0);
     const auto variants = hub::ggufVariantsIn(files);
@@ -40,7 +40,7 @@ fs::path modelIn(const fs::path& folder, ModelFiles needed) {
     return folder / pathFromUtf8(variants.front().file);
 }
 
-// What a folder named models--OWNER--NAME stands for. It is used as it is, wherever it lies, with no request.
+// Resolves a cache folder named models--OWNER--NAME, wherever it is, to its model. The network is not used.
 std::optional<fs::path> modelInCacheFolder(const fs::path& folder, ModelFiles needed) {
     const auto id = hub::hubIdOfFolder(toUtf8(folder.filename()));
     if (!id || !isFolder(folder / "snapshots")) {
@@ -56,7 +56,7 @@ std::optional<fs::path> modelInCacheFolder(const fs::path& folder, ModelFiles ne
         choices.push_back(cache.findGguf(variant.file).value_or(folder));
     }
     if (choices.empty()) {
-        // The reader of the snapshot will say what it lacks.
+        // Whatever reads the snapshot later reports which files are missing.
         choices = cache.mainCommit().empty() ? cache.snapshotFolders()
                                              : std::vector{cache.snapshotFolder(cache.mainCommit())};
     }
@@ -83,7 +83,7 @@ std::optional<fs::path> localModel(const std::string& model, ModelFiles needed) 
         return cached ? *cached : modelIn(path, needed);
     }
     if (fs::exists(status)) {
-        // Whoever reads it says what is wrong with a file that only has the name.
+        // A file that only has the extension is accepted here. The GGUF reader then reports what is wrong with it.
         if (hub::hasGgufExtension(model) || isGgufFile(path)) {
             return path;
         }
@@ -98,8 +98,8 @@ std::optional<fs::path> localModel(const std::string& model, ModelFiles needed) 
     return std::nullopt;
 }
 
-// Other tools take only the files that they want, and may keep no record of the rest. The hub is asked about those
-// once, and briefly: the model works without an answer.
+// Other tools download only the files that they need, and may keep no record of the rest. The hub is asked about those
+// files once, with a short timeout, because the model works without a response.
 void settle(hub::Settings settings, const hub::DownloadRequest& request) {
     constexpr std::chrono::milliseconds patience = std::chrono::seconds(5);
     settings.firstByteTimeout = std::min(settings.firstByteTimeout, patience);
@@ -125,7 +125,7 @@ fs::path locateHubModel(hub::DownloadRequest request) {
         return *file;
     }
     if (settings.offline) {
-        // With nobody to ask, the files that are here stand for the repository.
+        // Offline, the cached files are treated as the whole repository.
         const auto cached = cache.ggufVariants();
         const auto matches = hub::bestMatches(cached, request.name.choice);
         if (const auto file = matches.size() == 1 ? cache.findGguf(matches.front().file) : std::nullopt) {
@@ -188,7 +188,7 @@ bool isOnThisComputer(const std::string& model) {
                (name->choice.empty() &&
                 (cache.findSnapshot(ModelFiles::All) || cache.findSnapshot(ModelFiles::Adapter)));
     } catch (const std::exception&) {
-        return false;  // loading it will say why
+        return false;  // loading the model will report the error
     }
 }
 

@@ -39,7 +39,7 @@ HubConnection::HubConnection(const Settings& settings, const std::function<void(
                                        : TokenState::Sent),
       sendsToken_(!token_.empty()), longestPause_(settings.longestPause), onTick_(onTick), http_(settings, onTick) {}
 
-// The hub refuses an expired token even where it needs none, so what it refuses is asked for again without one.
+// The hub rejects an expired token even for public files, so a refused request is repeated without the token.
 HubResponse HubConnection::send(const std::string& path, const HttpRequest& request) {
     HubResponse response = sendPatiently(path, request, sendsToken_);
     if (!sendsToken_ || !deniesAccess(response) || response.fromStorage || response.origin != endpoint_.origin) {
@@ -107,7 +107,7 @@ HubResponse HubConnection::followRedirects(const std::string& path, HttpRequest 
             account.insert(response.headers.extract(header));
         }
         if (!isRedirect(response)) {
-            // A storage host's tag can look like a hash of the file without being one.
+            // A storage host's ETag can look like a hash of the file without being one.
             if (request.url.origin == endpoint_.origin) {
                 account.emplace("x-linked-etag", response.header("etag"));
             }

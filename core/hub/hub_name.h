@@ -9,7 +9,7 @@ namespace kvscope::hub {
 
 struct HubName {
     std::string id;      // "OWNER/NAME"
-    std::string choice;  // of a GGUF file: "Q4_K_M", a file's name, or empty
+    std::string choice;  // selects a GGUF file: "Q4_K_M", a file name, or empty
 
     std::string text() const { return choice.empty() ? id : id + ":" + choice; }
 };
@@ -17,7 +17,7 @@ struct HubName {
 // Applies the hub's own rule for ids, which also keeps an id from naming anything outside the cache.
 bool isHubId(std::string_view text);
 
-// Whether a file's name from a server or an index is safe to put after a folder's.
+// Returns whether a file name from a server or an index is safe to append to a folder's path.
 bool staysInsideFolder(std::string_view name);
 
 // Reads "ID" or "ID:CHOICE". Returns nothing for any other text.

@@ -32,7 +32,7 @@ bool isFile(const fs::path& path) {
     return fileSizeOf(path).has_value();
 }
 
-// Empty if it cannot be read.
+// Reads a small text file. Returns an empty string if it cannot be read.
 std::string shortText(const fs::path& file) {
     constexpr std::uint64_t limitBytes = 1024;
     try {
@@ -109,7 +109,7 @@ std::optional<Snapshot> ModelCache::findSnapshot(ModelFiles needed) const {
         return askForModelFiles(needed, {has, textOf, list}) || lacksListedFile ? std::nullopt
                                                                                 : std::optional(snapshot);
     } catch (const Error&) {
-        return std::nullopt;  // a damaged index, which downloading mends
+        return std::nullopt;  // the index is damaged, and downloading repairs it
     }
 }
 
@@ -161,7 +161,7 @@ std::optional<fs::path> ModelCache::findChosenGguf(const std::string& choice) co
     if (matches.size() != 1) {
         return std::nullopt;
     }
-    // With no choice, safetensors come first. A config is the sign that the repository may have them.
+    // If no GGUF file was chosen, safetensors are preferred. A config.json suggests that the repository has them.
     const auto hasConfig = [](const fs::path& folder) { return isFile(folder / "config.json"); };
     return choice.empty() && std::ranges::any_of(snapshotFolders(), hasConfig) ? std::nullopt
                                                                                : findGguf(matches.front().file);
@@ -197,7 +197,7 @@ void ModelCache::addToSnapshot(const std::string& commit, const std::string& nam
     if (fs::equivalent(entry, blob, failure)) {
         return;
     }
-    // Made aside and renamed, so that a reader never meets half a copy.
+    // The entry is written under a temporary name and renamed, so that a reader never sees a partial copy.
     const fs::path draft = folder_ / "entry.incomplete";
     fs::create_directories(entry.parent_path());
     fs::remove(draft);

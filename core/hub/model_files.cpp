@@ -34,7 +34,7 @@ std::set<std::string> shardsIn(const std::string& indexText) {
     return shards;
 }
 
-// The shards that the names of these files call for, up to and with the first that is not among them.
+// Returns the shards that these file names imply, up to and including the first one that is missing.
 std::set<std::string> shardsNamedBy(const Listing& files) {
     std::optional<ShardName> series;
     for (const auto& file : files) {
@@ -66,7 +66,7 @@ void askForSettings(const FileSource& source) {
                                  "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {
         source.has(optional);
     }
-    // These two are chosen without the user's asking, so they must come even from a server with no listing.
+    // These two templates are selected automatically, so they are fetched even from a server with no listing.
     const std::string templates = "additional_chat_templates";
     source.has(templates + "/default.jinja");
     source.has(templates + "/tool_use.jinja");

@@ -39,7 +39,7 @@ std::string nameOfManifest(std::string name) {
     return name;
 }
 
-// Empty unless the entry has a well-formed digest, which cannot lead out of the folder.
+// Returns an empty path unless the entry's digest is well formed, so that the path cannot leave the store.
 fs::path blobOfEntry(const fs::path& store, const JsonSection& entry) {
     constexpr std::string_view prefix = "sha256:";
     const std::string digest = entry.text("digest");
@@ -80,7 +80,7 @@ OllamaModel readManifest(const fs::path& folder, const std::string& name) {
     const Json json = readOllamaJson(named.manifest);
     const JsonSection manifest(json, toUtf8(named.manifest));
     OllamaModel model = withLayers(named, store, manifest);
-    // A list has a manifest for each of Ollama's runners, and only some are downloaded. llama.cpp's is the plainest.
+    // A manifest list has one manifest per Ollama runner, and only some are downloaded. llama.cpp's is the simplest.
     for (const JsonSection& entry : manifest.sections("manifests", mostManifestEntries)) {
         const fs::path file = blobOfEntry(store, entry);
         if (isPresent(file) && (!fileSizeOf(model.blob) || entry.text("runner") == "llamacpp")) {
@@ -98,7 +98,7 @@ OllamaModel readManifest(const fs::path& folder, const std::string& name) {
     return model;
 }
 
-// A blob stands for the model that brought it, rather than for those that were created from that one.
+// Resolves a blob to the model that it was downloaded with, rather than to the models derived from that one.
 std::optional<OllamaModel> modelOfBlob(const fs::path& store, const fs::path& blob) {
     std::vector<OllamaModel> users = ollamaModelsIn(store);
     std::erase_if(users, [&](const OllamaModel& model) {

@@ -142,7 +142,7 @@ void RemoteModel::fetch(const std::string& name, std::uint64_t offset,
 
 std::string RemoteModel::read(const std::string& name, std::uint64_t offset, std::size_t mostBytes) {
     std::string bytes;
-    std::uint64_t skippedBytes = 0;  // on a server without ranges, those before the offset
+    std::uint64_t skippedBytes = 0;  // the bytes before `offset`, if the server ignores the range
     bool started = false;
     HttpRequest request{.headers = {fmt::format("Range: bytes={}-{}", offset, offset + mostBytes - 1)}};
     request.wantsBody = [&](const HttpResponse& response) {
@@ -238,7 +238,7 @@ AccessError RemoteModel::noListing(const std::string& choice) const {
                         choice, hubId_, connection_.origin(), hubId_)};
 }
 
-// Returns a sentence with a space before it, or an empty string if the token is not the trouble.
+// Returns a sentence with a leading space, or an empty string if the token is not the problem.
 std::string RemoteModel::tokenTrouble() const {
     switch (connection_.tokenState()) {
     case HubConnection::TokenState::Withheld: return " No token was sent: unset HF_HUB_DISABLE_IMPLICIT_TOKEN.";

@@ -1,4 +1,4 @@
-// One revision of a model on the hub or on a mirror. Most models need no listing.
+// One revision of a model on the hub or on a mirror. Most models can be fetched without listing their files.
 #pragma once
 
 #include "hub/hub_connection.h"
@@ -8,7 +8,7 @@ namespace kvscope::hub {
 
 inline constexpr std::uint64_t largestFileBytes = std::uint64_t{1} << 42;
 
-// The server does not show the model.
+// The server denies access to the model, or says that it does not exist.
 class AccessError : public Error {
 public:
     enum class Cause { Gated, Missing };
@@ -18,30 +18,30 @@ public:
     Cause cause;
 };
 
-// What the server says of a file. A plain mirror may say nothing.
+// The metadata that the server gives for a file. A plain mirror may give none.
 struct RemoteFile {
     std::string name;
     std::optional<std::uint64_t> sizeBytes;
     std::string hash;       // a SHA-256, a SHA-1 or empty
-    std::string commit;     // likewise
-    std::string blobName;   // the hash, or else a digest of what the server does say; always safe as a file name
+    std::string commit;     // a commit hash, or empty
+    std::string blobName;   // the hash, or else a digest of the other metadata; always safe as a file name
     bool versioned = true;  // whether the blob's name changes when the content does
 };
 
-// Its methods throw a NetworkError, an AccessError, or an Error for an answer that makes no sense.
+// The methods throw a NetworkError, an AccessError, or an Error for a malformed response.
 class RemoteModel {
 public:
     RemoteModel(const Settings& settings, std::string hubId, std::string revision, const std::function<void()>& onTick);
 
-    // Empty when there is no such file.
+    // Returns nothing if there is no such file.
     std::optional<RemoteFile> describe(const std::string& name);
 
-    // Asks for the file from `offset` on. `onStart` is told where the bytes really start, which is 0 on a server
-    // without ranges.
+    // Downloads the file from `offset` on. `onStart` receives the offset at which the bytes really start, which is 0 if
+    // the server does not support range requests.
     void fetch(const std::string& name, std::uint64_t offset, const std::function<void(std::uint64_t)>& onStart,
                const std::function<void(std::string_view)>& onBytes);
 
-    // Up to `mostBytes` of the file from `offset` on, which must lie inside it.
+    // Reads up to `mostBytes` of the file, starting at `offset`, which must lie inside the file.
     std::string read(const std::string& name, std::uint64_t offset, std::size_t mostBytes);
 
     // The files in and below a folder of the repository. Empty when the server gives no list. Names that would leave
@@ -50,7 +50,7 @@ public:
 
     std::chrono::seconds currentPause() const { return connection_.currentPause(); }
 
-    // The errors for a model of which the server shows nothing, and for a GGUF file that takes a listing to find.
+    // These build the errors for a model that the server does not show, and for a GGUF choice that needs a listing.
     AccessError notFound() const;
     AccessError noListing(const std::string& choice) const;
 
@@ -63,7 +63,7 @@ private:
     std::string hubId_;
     std::string revision_;
     HubConnection connection_;
-    std::optional<bool> answersHead_;  // unknown until a file has been found
+    std::optional<bool> answersHead_;  // whether the server supports HEAD; unknown until a file has been found
 };
 
 }  // namespace kvscope::hub

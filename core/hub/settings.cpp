@@ -19,7 +19,7 @@ std::optional<std::string> firstVariable(std::initializer_list<const char*> name
     return std::nullopt;
 }
 
-// Replaces $NAME and ${NAME}, which .env files and service units pass on as they are. Those that are not set stay.
+// Expands $NAME and ${NAME}, which .env files and service units pass on unexpanded. Unset variables are left alone.
 std::string withVariablesExpanded(std::string text) {
     constexpr std::string_view nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
     for (std::size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {

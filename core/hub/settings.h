@@ -17,10 +17,10 @@ struct Settings {
     bool offline = false;
     bool useSymlinks = true;
     bool sendsToken = true;
-    // A mirror may fetch a whole file before it sends any of it, so the first byte gets longer than the rest.
+    // A mirror may fetch a whole file before it sends any of it, so the first byte has a longer timeout than the rest.
     std::chrono::milliseconds firstByteTimeout = std::chrono::minutes(3);
     std::chrono::milliseconds stallTimeout = std::chrono::seconds(30);
-    // A server that asks for a longer pause than this gets an error instead. The hub counts requests over 5 minutes.
+    // If a server asks for a longer pause than this, the request fails. The hub's rate limit spans 5 minutes.
     std::chrono::seconds longestPause = std::chrono::minutes(10);
 };
 

@@ -85,7 +85,7 @@ void readHeader(LibraryEntry& entry, const GgufHeader& header) {
     entry.family = header.text("general.architecture");
     const GgufSummary summary = summariseGguf(header);
     readSpec(entry, summary.spec);
-    // A name tells more than the header does, as with Q4_K_L and UD-Q4_K_XL.
+    // The type in the file name is more specific than the header's, as with Q4_K_L and UD-Q4_K_XL.
     if (entry.weightType.empty()) {
         entry.weightType = summary.weightType;
     }
@@ -138,7 +138,7 @@ std::optional<LibraryEntry> describeFolder(const fs::path& folder, const hub::Li
     if (!files.contains("config.json") || (entry.sizeBytes == 0 && !hasPickle)) {
         return std::nullopt;
     }
-    bool namesAFamily = true;  // the parts of an image model have such files too, and name none
+    bool namesAFamily = true;  // an image model's components also have these files, but name no family
     judge(entry, [&] {
         const Json config = readJsonFile(folder / "config.json");
         namesAFamily = config.contains("model_type");

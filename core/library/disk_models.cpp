@@ -25,7 +25,7 @@ fs::path resolved(const fs::path& path) {
     return resolvedPath(path).value_or(path);
 }
 
-// Reads what has arrived of the config or the header. Too little of it is no fault of the model's.
+// Reads the downloaded part of the config or header. If that is too short, the model is not marked as unsupported.
 LibraryEntry describeUnfinished(const std::string& hubId, const hub::UnfinishedDownload& download) {
     hub::Listing names;
     for (const auto& file : download.files) {
@@ -60,7 +60,7 @@ LibraryEntry describeUnfinished(const std::string& hubId, const hub::UnfinishedD
     return isCutShort ? entry : judged;
 }
 
-// What another tool has left: a revision other than the main one, a model that cannot be run, or half a download.
+// Describes what another tool left in the cache: another revision, a model that cannot run, or a partial download.
 std::optional<LibraryEntry> describeOtherSnapshots(const std::string& hubId, const hub::ModelCache& cache) {
     for (const fs::path& folder : cache.snapshotFolders()) {
         auto entry = describeFolder(folder, hub::listFolder(folder, 0));
@@ -93,7 +93,7 @@ public:
         origin_ = folder.origin;
         if (origin_ != ModelOrigin::Hub) {
             searchTree();
-        } else if (isPresent(root_)) {  // the first download makes it
+        } else if (isPresent(root_)) {  // the hub cache does not exist until the first download
             searchHubCache();
         }
     }
@@ -160,7 +160,7 @@ private:
     }
 
     void addModelsIn(const fs::path& folder, const hub::Listing& files) {
-        // Alone, a name such as checkpoint-500 would say too little.
+        // A folder name such as checkpoint-500 says too little by itself, so the relative path is used.
         const bool hasOwnName = folder == root_ || folder.parent_path().filename() == "snapshots";
         add(describeFolder(folder, files),
             hasOwnName ? displayNameOf(folder) : toUtf8(folder.lexically_relative(root_)));
@@ -182,7 +182,7 @@ private:
                     std::vector<std::string> notes;
                     requirePlainOllamaWeights(model);
                     applyOllamaSettings(model, generation, notes);
-                    requireOllamaChat(model, true);  // the user may bring a template
+                    requireOllamaChat(model, true);  // the user may supply a template
                 });
             }
             add(std::move(entry), model.name, model.setup);

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty where there is no such file, or it is damaged.
+// Returns an empty path if the pointer file is missing or damaged.
 fs::path lmStudioHomePointer() {
     constexpr std::uint64_t limitBytes = 64 << 10;
     try {

@@ -1,4 +1,4 @@
-// What a repository on the hub holds, learnt without downloading its weights.
+// Finds out what a repository on the hub contains, without downloading its weights.
 #include "library/describe.h"
 #include "plain_text.h"
 #include "weight_types.h"
@@ -12,7 +12,7 @@ namespace {
 
 using namespace library;
 
-// False only where the name shows a type that is not run: "IQ2_XS", but not "Q4_K_L" or "Q4".
+// Returns false only if the name shows an unsupported type: false for "IQ2_XS", but true for "Q4_K_L" and "Q4".
 bool mayBeRun(std::string_view type) {
     type.remove_prefix(type.starts_with("UD-") ? 3 : 0);
     for (int index = 0; index < weightTypeCount; ++index) {
@@ -21,7 +21,7 @@ bool mayBeRun(std::string_view type) {
             return true;
         }
     }
-    return type.starts_with("Q8_K");  // a maker's name for a mix of Q8_0 and floats
+    return type.starts_with("Q8_K");  // a publisher's name for a mix of Q8_0 and floats
 }
 
 class LookUp {
@@ -143,7 +143,7 @@ private:
         model_.choices.push_back(std::move(entry));
     }
 
-    // The server is asked outside `judge`: its failures are no verdict on the model.
+    // Requests are made outside `judge`, because a server failure does not mean that the model is unsupported.
     void inspectFolder() {
         LibraryEntry& entry = model_.choices[model_.preferred];
         const bool isAdapter = entry.format == ModelFormat::Adapter;
@@ -187,7 +187,7 @@ private:
         }
     }
 
-    // A repository's files are nearly always one model in several types.
+    // A repository's files are nearly always one model in several types, so the findings for one apply to all.
     void shareFindings() {
         const LibraryEntry inspected = model_.choices[model_.preferred];
         for (LibraryEntry& entry : model_.choices) {
@@ -201,7 +201,7 @@ private:
     hub::RemoteModel remote_;
     std::stop_token stop_;
     hub::Listing files_;
-    std::vector<hub::GgufVariant> variants_;  // the last of the choices
+    std::vector<hub::GgufVariant> variants_;  // these correspond to the last entries of `model_.choices`
     HubModel model_;
 };
 
@@ -210,7 +210,7 @@ private:
 HubModel lookUpModel(const std::string& name, const std::stop_token& stop) {
     const hub::HubName hubName = hub::requireHubName(trimmed(name));
     hub::Settings settings = hub::settingsFromEnvironment();
-    settings.longestPause = std::chrono::seconds(10);  // a look-up shows no progress to explain a longer one
+    settings.longestPause = std::chrono::seconds(10);  // a lookup shows no progress to explain a longer pause
     if (settings.offline) {
         throw Error("Cannot look up {} while HF_HUB_OFFLINE is set. Unset it.", hubName.id);
     }

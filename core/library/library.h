@@ -25,25 +25,25 @@ enum class Support {
     No,
 };
 
-// Its text comes from files and servers: it is valid UTF-8, but must be shown as plain text.
+// The strings come from files and servers. They are valid UTF-8, but must be shown as plain text.
 struct LibraryEntry {
     std::string name;
     std::string source;          // what LoadModel takes: a hub id, "ID:Q4_K_M", or an absolute path
     std::filesystem::path path;  // its file or folder; empty if it is not on the disk
     ModelOrigin origin = ModelOrigin::Hub;
     ModelFormat format = ModelFormat::Safetensors;
-    std::string weightType;  // "BF16", "Q4_K_M", "NF4"; this and the next may be empty
+    std::string weightType;  // "BF16", "Q4_K_M", "NF4"; this and `family` may be empty
     std::string family;
-    std::string baseModel;         // an adapter's, as its config names it
+    std::string baseModel;         // an adapter's base model, as its config names it
     std::uint64_t sizeBytes = 0;   // of the weights; 0 when unknown
-    std::uint64_t cacheBytes = 0;  // at 4,096 tokens, or at the model's limit if that is lower; 0 when unknown
+    std::uint64_t cacheBytes = 0;  // the KV cache at 4,096 tokens, or at the model's limit if lower; 0 when unknown
     Presence presence = Presence::Absent;
-    std::uint64_t downloadedBytes = 0;  // of a partial one
+    std::uint64_t downloadedBytes = 0;  // set for a partial download
     Support support = Support::Unknown;
     std::string reason;  // why it is not supported, or why that is unknown
 };
 
-// As people write them: "LM Studio", "GGUF".
+// These return display names, such as "LM Studio" and "GGUF".
 const char* nameOf(ModelOrigin origin);
 const char* nameOf(ModelFormat format);
 
@@ -56,11 +56,11 @@ struct LibraryFolder {
 std::vector<LibraryFolder> standardLibraryFolders();
 
 struct DiskModels {
-    std::vector<LibraryEntry> entries;  // by name, each model once
+    std::vector<LibraryEntry> entries;  // sorted by name, with each model once
     std::vector<std::string> problems;  // a sentence for each folder that could not be searched in full
 };
 
-// It makes no request. Throws only Cancelled.
+// Searches the folders without using the network. Throws only Cancelled.
 DiskModels findModels(const std::vector<LibraryFolder>& folders, const std::stop_token& stop = {});
 
 struct CatalogueEntry {
@@ -70,25 +70,25 @@ struct CatalogueEntry {
     bool gated = false;
 };
 
-// Small chat models, smallest first. It reads no file and makes no request.
+// Returns a list of small chat models, smallest first. It reads no file and does not use the network.
 std::vector<CatalogueEntry> modelCatalogue();
 
 enum class HubAccess {
     Open,
-    Gated,    // or private: it takes an access token that may read it
-    Missing,  // or private
+    Gated,    // gated or private: an access token with read permission is needed
+    Missing,  // missing or private
 };
 
 struct HubModel {
     HubAccess access = HubAccess::Open;
-    std::string advice;                 // what to do, unless it is open
+    std::string advice;                 // what the user can do, unless access is open
     std::vector<LibraryEntry> choices;  // its safetensors or adapter, then its GGUF files by size
-    std::size_t preferred = 0;          // the choice that was named, else the one to suggest, if there are any
+    std::size_t preferred = 0;          // the index of the named choice, or else of the suggested one, if any
 };
 
-// `name` is a hub id, "ID:Q4_K_M" or an address on the hub. Of the GGUF files only the preferred one has its header
-// read, which takes some megabytes: look up another's `source` to settle its support. Throws an Error, such as for a
-// hub that cannot be reached, or Cancelled.
+// `name` is a hub id, "ID:Q4_K_M" or an address on the hub. Only the preferred GGUF file has its header read, as that
+// downloads some megabytes: look up another file's `source` to learn whether it is supported. Throws an Error, for
+// example if the hub cannot be reached, or Cancelled.
 HubModel lookUpModel(const std::string& name, const std::stop_token& stop = {});
 
 }  // namespace kvscope

@@ -10,21 +10,21 @@
 
 namespace kvscope {
 
-// The fallback of a number that must be given: it fails every check.
+// Pass this as the fallback of a required number. It fails every check, so an absent key is an error.
 inline constexpr double requiredNumber = std::numeric_limits<double>::quiet_NaN();
 
 // A null counts as absent. A fallback that fails the check makes the key a required one.
 class JsonSection {
 public:
-    // `object` must outlive it. `source` names it in errors, and `remedy` ends them.
+    // `object` must outlive the section. Error messages name it as `source`, and end with `remedy`.
     JsonSection(const Json& object, std::string source, std::string_view remedy = {});
 
     const Json* find(const char* key) const;
-    bool isNull(const char* key) const;  // for the keys where it means something else than absence
+    bool isNull(const char* key) const;  // for keys where null and absence have different meanings
     std::optional<JsonSection> section(const char* key) const;
     JsonSection requiredSection(const char* key) const;
 
-    // These two are empty when the key is absent.
+    // `sections` and `wholes` return an empty list when the key is absent.
     std::vector<JsonSection> sections(const char* key, std::size_t most) const;
     std::vector<int> wholes(const char* key, int least, int most) const;
 

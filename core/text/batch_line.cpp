@@ -26,7 +26,7 @@ OrderedJson objectOn(const TextLine& line) {
     return fields;
 }
 
-// An id is promised back exactly as it was written. The JSON library would round a number of 30 digits, and cannot
+// An id must be returned exactly as it was written. The JSON library would round a number of 30 digits, and cannot
 // write one, so the ids are copied as text. `object` must be valid JSON.
 std::string idMembersOf(std::string_view object) {
     std::string ids;

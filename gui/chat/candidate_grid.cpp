@@ -16,7 +16,7 @@ namespace {
 
 constexpr int gridMargin = 16;
 constexpr int candidateGap = 8;
-constexpr int narrowestCardLines = 13;  // in heights of a line of text
+constexpr int narrowestCardLines = 13;  // measured in line heights
 constexpr int lowestCardLines = 9;
 constexpr int keyedCandidates = 9;
 
@@ -66,7 +66,7 @@ CandidateGrid::Card CandidateGrid::makeCard(int candidate) {
     auto* frame = new QFrame;
     frame->setObjectName("candidateCard");
     frame->setMinimumHeight(lowestCardLines * fontMetrics().height());
-    frame->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);  // so that all are of one size
+    frame->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Ignored);  // so that all cards are the same size
     TranscriptView* view =
         makeTranscript("candidate" + number, selection_, overlay_, selection_.conversation(), candidate);
     connect(view, &TranscriptView::backgroundClicked, title, &QPushButton::click);

@@ -18,7 +18,6 @@ class CandidateGrid : public QWidget {
     Q_OBJECT
 
 public:
-    // The grid is hidden while there are no candidates.
     CandidateGrid(Selection& selection, ChatState& chat, const ChatOverlay& overlay);
 
 Q_SIGNALS:

@@ -1,4 +1,4 @@
-// Says, under the chat, what each colour and mark on its text means. It shows only those that are in use.
+// The legend under the chat, which explains the colours and marks on its text. It lists only those in use.
 #pragma once
 
 #include "chat/text_marks.h"
@@ -17,7 +17,7 @@ class ChatLegend : public QWidget {
 public:
     ChatLegend(Inspection& inspection, const ChatOverlay& overlay);
 
-    // The raw view has the tint, but no other mark.
+    // Limits the legend to the tint, which is the only mark that the raw view draws.
     void setTintOnly(bool isTintOnly);
 
 private:

@@ -23,7 +23,7 @@ QString probabilityTip(const ScoredToken& token) {
         .arg(visibleToken(token.label), QString::number(100.0 * token.probability, 'g', 3));
 }
 
-// Tokens that share a character overlap, and the first of them gets that character's mark.
+// Tokens that share a multi-byte character overlap. The first of them gets that character's mark.
 void addByteMark(MarkLayer& layer, int begin, int end, const QColor& color) {
     begin = layer.marks.empty() ? begin : std::max(begin, layer.marks.back().end);
     if (begin >= end || color.alpha() == 0) {

@@ -1,4 +1,4 @@
-// Works out what the chat draws over its text: the tint, the panels' highlights, and what the context has lost.
+// Computes what the chat draws over its text: the probability tint, panels' highlights, and marks for lost context.
 #pragma once
 
 #include "chat/conversation.h"
@@ -13,7 +13,7 @@ class Inspection;
 class Selection;
 struct Prediction;
 
-// The least probability of each step of the tint, from none to the strongest.
+// The lowest probability of each tint level, from no tint to the strongest.
 inline constexpr std::array<float, 5> tintSteps{0.9F, 0.5F, 0.2F, 0.05F, 0};
 
 // These colours are translucent, to suit any background. `share` is a fraction of the largest weight.
@@ -31,10 +31,10 @@ public:
     bool tints() const { return tints_; }
     void setTints(bool tints);
 
-    // The layers for some bytes of a turn, from the bottom up.
+    // Returns the mark layers for a byte range of a turn, bottom layer first.
     std::vector<MarkLayer> layersIn(TurnSpan visible) const;
 
-    // The probability of the token at this byte, while the text is tinted.
+    // Returns a tooltip with the probability of the token at this byte, if the text is tinted.
     QString tipAt(int turn, int byte) const;
 
     // The marks describe the context at the inspected step.
@@ -57,9 +57,9 @@ private:
         float value = 0;
     };
 
-    // Each list is in the order of the text.
+    // Each list is sorted in text order.
     struct Placed {
-        std::array<std::vector<PlacedValue>, 2> weights;  // by source
+        std::array<std::vector<PlacedValue>, 2> weights;  // indexed by Highlights::Source
         std::array<float, 2> largestWeights{};
         std::vector<PlacedValue> promptProbabilities;
     };
@@ -76,7 +76,7 @@ private:
     const Inspection& inspection_;
     const Highlights& highlights_;
     bool tints_ = false;
-    mutable std::optional<Placed> placed_;  // found at the first painting that needs it
+    mutable std::optional<Placed> placed_;  // computed by the first paint that needs it
     std::vector<MarginMark> marginMarks_;
 };
 

@@ -69,7 +69,7 @@ private:
     ChatLegend* legend_;
     Composer* composer_;
     CommandLink* commands_;
-    QWidget* inputs_ = nullptr;  // all that a recording hides
+    QWidget* inputs_ = nullptr;  // the widgets that are hidden while a recording is shown
     QStackedWidget* pages_ = nullptr;
     QLabel* welcomeTitle_ = nullptr;
     QLabel* welcomeFacts_ = nullptr;

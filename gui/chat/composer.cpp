@@ -49,7 +49,7 @@ Composer::Composer(ModelState& model, AnswerSettings& settings, AnswerStream& st
         refresh();
     });
     connect(&chat.draft(), &Draft::replaced, this, [this] {
-        sendsWhenReady_ = false;  // the text that was waiting has left with its conversation
+        sendsWhenReady_ = false;  // the waiting text belonged to the previous conversation
         const QSignalBlocker notTyped(box_);
         box_->setText(chat_.draft().message());
         refresh();
@@ -79,7 +79,7 @@ QWidget* Composer::makeAnswerCount() {
     answerCount_->setObjectName("answerCount");
     answerCount_->setAccessibleName("Number of answers");
     answerCount_->setToolTip("Write several answers side by side from one prompt, and keep one");
-    answerCount_->setItemDelegate(new QStyledItemDelegate(answerCount_));  // the usual one ignores the style sheet
+    answerCount_->setItemDelegate(new QStyledItemDelegate(answerCount_));  // the default ignores the style sheet
     answerCount_->setFocusPolicy(Qt::TabFocus);
     answerCount_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
     connect(answerCount_, &QComboBox::activated, this, [this](int row) { settings_.setAnswerCount(row + 1); });
@@ -98,7 +98,7 @@ void Composer::fitButtons() {
         row->insertWidget(isNarrow ? 0 : 2, adapter_);
     }
     regenerate_->setText(isNarrow ? "" : "Regenerate");
-    regenerate_->setShortcut(QKeySequence("Ctrl+R"));  // setting the text clears it
+    regenerate_->setShortcut(QKeySequence("Ctrl+R"));  // setText clears the shortcut
 }
 
 void Composer::setOffersCompletion(bool offers) {

@@ -29,7 +29,7 @@ public:
     // Puts a refused message back into the box, before whatever has been typed since.
     void restore(const QString& draft);
 
-    // Whether the text can also be completed as it is.
+    // Sets whether the user is offered a plain completion of the text, without the chat template.
     void setOffersCompletion(bool offers);
 
 protected:
@@ -57,7 +57,7 @@ private:
     QPushButton* send_;
     QComboBox* answerCount_ = nullptr;
     QBoxLayout* buttons_ = nullptr;
-    QBoxLayout* spareRow_ = nullptr;  // for the adapter's switch, where the buttons leave it no room
+    QBoxLayout* spareRow_ = nullptr;  // holds the adapter's switch when it does not fit beside the buttons
 };
 
 }  // namespace kvscope

@@ -68,7 +68,7 @@ int positionOf(const std::string& text, std::size_t byte) {
     return static_cast<int>(QString::fromUtf8(text.data(), static_cast<qsizetype>(byte)).size());
 }
 
-// The quoted string or the character at `position`; at the end of a line, the character before it.
+// Marks the quoted string or the character at `position`. At the end of a line, it marks the character before.
 QTextEdit::ExtraSelection markAt(QTextDocument* document, int position, const QColor& color) {
     QTextEdit::ExtraSelection mark{.cursor = QTextCursor(document)};
     mark.cursor.setPosition(position);
@@ -114,7 +114,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
     problems_->setVerticalScrollMode(QAbstractItemView::ScrollPerPixel);
     problems_->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
     problems_->setIconSize({16, 16});
-    // The height is fixed, or the text would jump under the cursor whenever a problem came or went.
+    // The height is fixed, so that the text does not jump under the cursor when a problem appears or disappears.
     problems_->setFixedHeight(2 * line + 4);
     status_->setFixedHeight(problems_->maximumHeight());
     const auto goTo = [this](const QListWidgetItem* item) {
@@ -137,7 +137,7 @@ ConstraintEditor::ConstraintEditor(AnswerSettings& settings, const Selection& se
         connect(job, &BackgroundJob::failed, this,
                 [this](const Failure& failure) { showStatus(messageOf(failure), "problem"); });
     }
-    // The editor closes to make room for the candidates' cards, unless it is in use or has something to say.
+    // The editor closes to make room for the candidates' cards, unless it has the focus, shows an error or is empty.
     connect(&selection, &Selection::pathChanged, this, [this, &selection] {
         const bool isNeeded = isAncestorOf(window()->focusWidget()) || toggle_->property("look") == "wrong" ||
                               (kind_ && textBox()->document()->isEmpty());
@@ -232,7 +232,7 @@ void ConstraintEditor::setKind(std::optional<Constraint::Kind> kind) {
     kind_ = kind;
     reading_.cancel();
     toggle_->setText(kind ? constraintName(*kind) : "No constraint");
-    toggle_->setShortcut(QKeySequence("Ctrl+J"));  // setting the text clears it
+    toggle_->setShortcut(QKeySequence("Ctrl+J"));  // setText clears the shortcut
     setLook(toggle_, kind ? "on" : "off");
     schema_->setVisible(kind == Constraint::Kind::JsonSchema);
     regex_->setVisible(kind == Constraint::Kind::Regex);
@@ -251,12 +251,12 @@ void ConstraintEditor::openFile(const QString& file) {
     reading_.start([path = pathFromUtf8(file.toStdString())](
                        const std::stop_token&) { return readTextFile(path, largestFileBytes); },
                    [this](const std::string& text) {
-                       // A file's last line break is no part of an expression.
+                       // The line break that ends a file is not part of the expression.
                        replaceText(QString::fromStdString(text.substr(0, text.find_last_not_of("\r\n") + 1)));
                    });
 }
 
-// What the last check found stays in view until the next has ended, so that nothing flickers as the user types.
+// The last check's result stays visible until the next check has ended, so that nothing flickers as the user types.
 void ConstraintEditor::apply() {
     checking_.cancel();
     pause_.stop();
@@ -288,7 +288,7 @@ void ConstraintEditor::check() {
     });
 }
 
-// The problems are drawn in the theme's colours.
+// The problems are drawn in the theme's colours, so a change of theme runs the check again.
 void ConstraintEditor::changeEvent(QEvent* event) {
     QFrame::changeEvent(event);
     if (event->type() == QEvent::StyleChange && problems_->count() > 0) {

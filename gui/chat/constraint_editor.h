@@ -52,7 +52,7 @@ private:
     QPushButton* toggle_;
     QPushButton* examples_;
     QPushButton* open_;
-    QPlainTextEdit* schema_;  // each kind keeps its own text, and its own history
+    QPlainTextEdit* schema_;  // each kind of constraint keeps its own text and undo history
     QPlainTextEdit* regex_;
     QLabel* status_;
     QListWidget* problems_;

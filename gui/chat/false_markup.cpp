@@ -22,13 +22,13 @@ bool isAsciiWordCharacter(char character) {
     return isAsciiDigit(character) || (character >= 'a' && character <= 'z') || (character >= 'A' && character <= 'Z');
 }
 
-// What is left of a line without the blank space round it and the marks of the quotations that it is in.
+// Returns a line without its surrounding whitespace and its leading block quote markers.
 std::string_view bareLine(std::string_view line) {
     line.remove_prefix(std::min(line.find_first_not_of(" \t>"), line.size()));
     return line.substr(0, line.find_last_not_of(blankSpace) + 1);
 }
 
-// Of a line such as "|---|--:|", which stands under a table's heading. For any other line it is 0.
+// Counts the columns of a table's delimiter row, such as "|---|--:|". Returns 0 for any other line.
 std::size_t underlinedColumns(std::string_view line) {
     line = bareLine(line);
     std::size_t columns = 0;
@@ -57,7 +57,7 @@ public:
                 paragraph_.columns = columns;
             }
             if (paragraph_.isFormula || bare == "=" || bare == "==") {
-                maskAllOf("+-=*_");  // an operator would make a bullet, or a heading of the line before
+                maskAllOf("+-=*_");  // a leading operator would start a list, or make the previous line a heading
             }
             paragraph_.isFormula =
                 paragraph_.isFormula ? !bare.ends_with("\\]") && !bare.ends_with("$$") : bare == "\\[" || bare == "$$";
@@ -67,11 +67,11 @@ public:
     }
 
 private:
-    // What a blank line or a fence ends.
+    // The state of the current paragraph. A blank line or a code fence resets it.
     struct Paragraph {
-        std::size_t columns = 0;  // of the table that it is
+        std::size_t columns = 0;  // the column count, if the paragraph is a table
         bool isFormula = false;   // between \[ and \], or $$ and $$, on lines of their own
-        // A bit for italics and a bit for bold, so that a run of 1, 2 or 3 marks is its own mask.
+        // Bit 0 is italics and bit 1 is bold, so the length of a run of 1, 2 or 3 marks is also its bit mask.
         std::size_t openStars = 0;
         std::size_t openUnderscores = 0;
     };
@@ -81,7 +81,7 @@ private:
         return rest.substr(0, rest.find('\n'));
     }
 
-    // There is a space past either end of the line.
+    // An offset past either end of the line reads as a space.
     char at(std::size_t offset) const { return offset < line_.size() ? line_[offset] : ' '; }
 
     void mask(std::size_t offset, std::size_t length = 1) {
@@ -115,7 +115,7 @@ private:
                 }
                 break;
             case '|':
-                // Cells that a table has no column for would be dropped, so they join the last one.
+                // The parser would drop cells beyond the table's last column, so they are merged into that column.
                 if (paragraph_.columns > 0 && offset != first && offset + 1 != first + bare.size() &&
                     ++cells > paragraph_.columns) {
                     mask(offset);
@@ -131,7 +131,7 @@ private:
         return std::min(line_.find_first_not_of(line_[offset], offset), line_.size()) - offset;
     }
 
-    // With its backticks. If they are not closed on this line, it is the length of the opening ones.
+    // The length includes the backticks. If the span is not closed on this line, only the opening ones are counted.
     std::size_t codeSpanLength(std::size_t offset) const {
         const std::size_t ticks = runLength(offset);
         for (std::size_t next = line_.find('`', offset + ticks); next != std::string_view::npos;
@@ -143,8 +143,8 @@ private:
         return ticks;
     }
 
-    // Paths, patterns and LaTeX need their backslashes. What follows one is still no markup. This function and the
-    // next two return how many bytes they have dealt with.
+    // Paths, patterns and LaTeX must keep their backslashes. The character after one still does not count as markup.
+    // This function and the next two return the number of bytes that they have consumed.
     std::size_t maskEscape(std::size_t offset) {
         const char next = at(offset + 1);
         if (next == '|' && paragraph_.columns > 0) {
@@ -181,13 +181,13 @@ private:
             open &= ~length;
         } else if (length <= 3 && opensEmphasis(offset, length)) {
             open |= length;
-        } else if (!followsSpace || !isAmong(after, blankSpace)) {  // else it may be a bullet or a rule
+        } else if (!followsSpace || !isAmong(after, blankSpace)) {  // a star between spaces may be a bullet or a rule
             mask(offset, length);
         }
         return length;
     }
 
-    // Emphasis starts where a word starts. That spares 2*3*4, (a+b)*c, COUNT(*), *.txt and src/**/x.
+    // Emphasis may open only at the start of a word. That protects 2*3*4, (a+b)*c, COUNT(*), *.txt and src/**/x.
     bool opensEmphasis(std::size_t offset, std::size_t length) const {
         const char before = at(offset - 1);
         const char after = at(offset + length);

@@ -11,7 +11,7 @@
 namespace kvscope {
 namespace {
 
-// Numeric references and the common names. Any other stays as it was written.
+// Decodes numeric character references and the common named entities. Any other entity is left as written.
 QString decodeEntity(const QString& entity) {
     const QString name = entity.mid(1, entity.size() - 2);
     if (name.startsWith('#')) {
@@ -34,7 +34,7 @@ class PassageBuilder {
 public:
     explicit PassageBuilder(std::string_view source) : source_(source), masked_(maskFalseMarkup(source)) {}
 
-    // What md4c is to read.
+    // Returns the text that md4c should parse.
     std::string_view masked() const { return masked_; }
 
     std::vector<Passage> take() { return std::move(passages_); }
@@ -90,7 +90,7 @@ public:
         beginBlock(Passage::Kind::Text);
     }
 
-    // `step` is 1 on the way in and -1 on the way out.
+    // `step` is 1 when the span is entered, and -1 when it is left.
     void crossSpan(MD_SPANTYPE type, const void* detail, int step) {
         if (type == MD_SPAN_STRONG) {
             bold_ += step;
@@ -212,7 +212,7 @@ private:
         return inSource ? static_cast<int>(bytes.data() - masked_.data()) : Passage::noSource;
     }
 
-    // One with an ampersand in it is a copy, which is looked for from the text before it on.
+    // md4c copies an attribute that contains an ampersand, so it is searched for in the source, after the last text.
     std::pair<QString, int> textAndOffsetOf(const MD_ATTRIBUTE& attribute) const {
         const std::string_view bytes(attribute.text, attribute.size);
         int offset = offsetOf(bytes);
@@ -250,7 +250,7 @@ private:
             return;
         }
         lastOffset_ = offset;
-        // What came without an offset, such as indentation, stands for the bytes just before this text.
+        // Characters that came without an offset, such as indentation, are mapped to the bytes just before this text.
         int earlier = offset;
         for (auto source = passage.sources.rbegin();
              source != passage.sources.rend() && *source == Passage::noSource && earlier > 0; ++source) {
@@ -266,9 +266,9 @@ private:
     std::string masked_;
     int lastOffset_ = 0;  // of the text that was last appended
     std::vector<Passage> passages_;
-    Passage next_;                                      // what the next passage starts as
-    bool isOpen_ = false;                               // whether text goes on in the last passage
-    std::vector<std::optional<unsigned>> nextNumbers_;  // for each open list; empty for bullets
+    Passage next_;                                      // the initial state of the next passage
+    bool isOpen_ = false;                               // whether new text extends the last passage
+    std::vector<std::optional<unsigned>> nextNumbers_;  // one per open list; empty for a bulleted list
     int bold_ = 0;
     int italic_ = 0;
     int struck_ = 0;

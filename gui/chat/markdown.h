@@ -29,7 +29,7 @@ struct StyledRun {
 
 // Text up to a line break, or one cell of a table. It may wrap when it is drawn.
 struct Passage {
-    // The last three kinds are the chat's own, and never come from Markdown.
+    // The chat itself adds passages of the last three kinds. They never come from Markdown.
     enum class Kind { Text, Heading, Code, Cell, Rule, Notice, Fault, Fold };
     static constexpr int noSource = -1;
 
@@ -41,7 +41,7 @@ struct Passage {
     int column = 0;
     Qt::Alignment alignment = Qt::AlignLeft;
     QString marker;    // "•" or "3." on the first passage of a list item
-    QString language;  // of a code block, as its fence names it
+    QString language;  // a code block's language, as its fence names it
     bool inThought = false;
 
     QString text;
@@ -52,13 +52,13 @@ struct Passage {
     bool operator==(const Passage&) const = default;
 };
 
-// `source` is valid UTF-8. A single line break stays one, as people expect in a chat.
+// `source` must be valid UTF-8. A single line break is kept as a line break, as people expect in a chat.
 std::vector<Passage> parseMarkdown(std::string_view source);
 
-// One passage a line, with no markup read.
+// Returns one passage per line of `text`, without interpreting any markup.
 std::vector<Passage> literalPassages(const QString& text, Passage::Kind kind = Passage::Kind::Text);
 
-// A surrogate pair counts in its second half, so that both halves get the offset of its first byte.
+// Returns a unit's length in UTF-8. A surrogate pair counts in its second half, so both halves get the same offset.
 int utf8Length(QChar unit);
 
 }  // namespace kvscope

@@ -54,7 +54,7 @@ void MessageEditor::refresh() {
     accept_->setToolTip(isAllowed_ ? "Use this text (Enter)" : "This needs a model that is loaded and not busy");
 }
 
-// Esc comes here from the field, and must not go on to the window, which would stop an answer.
+// Esc propagates here from the field. It must not reach the window, where it would stop an answer.
 bool MessageEditor::event(QEvent* event) {
     if (event->type() == QEvent::ShortcutOverride || event->type() == QEvent::KeyPress) {
         const int key = static_cast<QKeyEvent*>(event)->key();

@@ -1,4 +1,4 @@
-// Stands in for a message of the chat while it is edited.
+// The editor that replaces a chat message on screen while the message is being edited.
 #pragma once
 
 #include <QFrame>
@@ -18,7 +18,7 @@ public:
     void open(const QString& text, bool isQuestion);
     QString text() const;
 
-    // The text stays while it cannot be sent.
+    // Sets whether the edit can be submitted. The text is kept while it cannot.
     void setAllowed(bool isAllowed);
 
 Q_SIGNALS:

@@ -13,7 +13,7 @@ MessageField::MessageField(const char* name, int mostLines, const QString& hint)
     setObjectName(name);
     setFont(scaledFont(font(), 1.08));
     setTabChangesFocus(true);
-    setAcceptDrops(false);  // a dropped folder is for the window
+    setAcceptDrops(false);  // the window handles dropped folders
     connect(document()->documentLayout(), &QAbstractTextDocumentLayout::documentSizeChanged, this,
             &MessageField::fitText);
     fitText();
@@ -29,7 +29,7 @@ bool MessageField::isComposing() const {
 }
 
 void MessageField::fitText() {
-    const int lines = std::clamp(qRound(document()->size().height()), 1, mostLines_);  // a plain document counts lines
+    const int lines = std::clamp(qRound(document()->size().height()), 1, mostLines_);  // the height is in lines
     setFixedHeight(lines * (fontMetrics().lineSpacing() + 1) + qRound(2 * document()->documentMargin()) + 2);
 }
 
@@ -37,7 +37,7 @@ void MessageField::keyPressEvent(QKeyEvent* event) {
     if (event->key() != Qt::Key_Return && event->key() != Qt::Key_Enter) {
         QPlainTextEdit::keyPressEvent(event);
     } else if (isComposing()) {
-        event->accept();  // it belongs to the input method
+        event->accept();  // the key belongs to the input method
     } else if (event->modifiers().testFlag(Qt::ShiftModifier)) {
         insertPlainText("\n");
         ensureCursorVisible();
@@ -48,7 +48,7 @@ void MessageField::keyPressEvent(QKeyEvent* event) {
 
 void MessageField::inputMethodEvent(QInputMethodEvent* event) {
     QPlainTextEdit::inputMethodEvent(event);
-    setPlaceholderText(isComposing() ? QString() : hint_);  // Qt would draw the one over the other
+    setPlaceholderText(isComposing() ? QString() : hint_);  // Qt would draw the composed text over the hint
 }
 
 }  // namespace kvscope

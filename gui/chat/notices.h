@@ -1,4 +1,4 @@
-// The banners and the progress strip above the chat: what has become of the model, the fault lab and captures.
+// The banners and the progress strip above the chat, which report on the model, the fault lab and captures.
 #pragma once
 
 #include <QWidget>
@@ -16,7 +16,7 @@ class Notices : public QWidget {
     Q_OBJECT
 
 public:
-    // `others` are shown among its own banners.
+    // `others` are extra banners to show along with this widget's own.
     Notices(ModelState& model, Selection& selection, Tools& tools, const CaptureFiles& files,
             const QList<QWidget*>& others);
 

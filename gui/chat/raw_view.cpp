@@ -26,7 +26,7 @@ constexpr std::array<Term, 4> rawKinds{{
     {"generated", "Generated in this answer"},
 }};
 
-// The kinds differ in their outline as well as their colour.
+// The token kinds differ in outline as well as in colour.
 void paintRawGround(QPainter& painter, const QRectF& area, RawView::TokenKind kind) {
     using enum RawView::TokenKind;
     painter.setPen(kind == Special    ? QPen(theme().accent, 1.5)
@@ -202,7 +202,7 @@ void RawView::paintCell(QPainter& painter, const AnswerContext& context, int pos
     }
 }
 
-// The key stays at the top, and the cells scroll under it.
+// The legend stays at the top, and the cells scroll under it.
 void RawView::paintKey(QPainter& painter) {
     painter.fillRect(0, 0, viewport()->width(), keyHeight_, theme().surface);
     const double line = (keyHeight_ - 10) / 2.0;

@@ -22,7 +22,7 @@ public:
     int tokenCount() const;
     TokenKind kindAt(int position) const;
     QString describe(int position) const;
-    QRect cellRect(int position) const;  // in the viewport
+    QRect cellRect(int position) const;  // in viewport coordinates
 
 protected:
     bool viewportEvent(QEvent* event) override;

@@ -11,7 +11,7 @@
 namespace kvscope {
 namespace {
 
-// A character that is shown, and the source's byte at which it starts.
+// A displayed character, and the source byte at which it starts.
 struct ShownByte {
     TextPosition position;
     int byte = 0;
@@ -66,8 +66,8 @@ private:
         return nextCharacter(text_, character.byte);
     }
 
-    // What is hidden between two characters goes with the one whose style it makes. Between two lines, each keeps its
-    // own, and a line of code takes the fence beside it.
+    // Hidden markup between two characters belongs to the character that it styles. Between two lines, each line keeps
+    // its own markup, and a line of code includes the fence beside it.
     std::size_t startOf(Shown first) const {
         if (first == shown_.end()) {
             return text_.size();
@@ -107,7 +107,7 @@ private:
     std::span<const Passage> passages_;
     int first_;
     int end_;
-    std::string_view text_;  // the turn's, up to the end of this part
+    std::string_view text_;  // the turn's text, up to the end of this part
     std::size_t firstByte_;
     std::vector<ShownByte> shown_;
 };

@@ -1,12 +1,12 @@
-// Goes from selected text back to what was written, with its Markdown.
+// Maps text that is selected in the chat back to its Markdown source.
 #pragma once
 
 #include "chat/turn_layout.h"
 
 namespace kvscope {
 
-// The turn's own text between two positions, with the markup that belongs to it. Notices and faults come as they are
-// shown, and so does code that is selected alone.
+// Returns the turn's source text between two positions, including its markup. Notices and faults are returned as they
+// are displayed, and so is a selection that contains only code.
 QString sourceOfSelection(const Turn& turn, bool isUnfolded, TextPosition begin, TextPosition end);
 
 }  // namespace kvscope

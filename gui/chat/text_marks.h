@@ -1,4 +1,4 @@
-// What the chat draws on and beside its text to say something about the tokens.
+// The marks that the chat draws on and beside its text to annotate tokens.
 #pragma once
 
 #include <QColor>

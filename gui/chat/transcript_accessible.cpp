@@ -9,7 +9,7 @@
 namespace kvscope {
 namespace {
 
-// It stands for a row, whichever turn is there, and is not valid while there is none.
+// Represents a row, whichever turn is in it. It is invalid while the row does not exist.
 class AccessibleTurn : public QAccessibleInterface, public QAccessibleActionInterface {
 public:
     AccessibleTurn(TranscriptView* view, int turn) : view_(view), turn_(turn) {}
@@ -107,7 +107,7 @@ private:
     int turn_;
 };
 
-// The turns come first among its children, and then the widgets: the viewport, with the editor, and the scroll bar.
+// The children are the turns, followed by the widgets: the viewport, which holds the editor, and the scroll bar.
 class AccessibleTranscript : public QAccessibleWidget {
 public:
     explicit AccessibleTranscript(TranscriptView* view) : QAccessibleWidget(view, QAccessible::List) {}

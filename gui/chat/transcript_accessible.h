@@ -7,7 +7,7 @@ namespace kvscope {
 
 class TranscriptView;
 
-// Calling it again does no harm.
+// Registers the accessible interface for transcripts. It is safe to call this more than once.
 void makeTranscriptsAccessible();
 
 // This costs nothing unless a screen reader is listening. A `turn` of -1 stands for the whole list.

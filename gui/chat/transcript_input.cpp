@@ -1,4 +1,4 @@
-// The part of transcript_view.h that follows the pointer and the keys.
+// TranscriptView's handling of the mouse and the keyboard.
 #include "chat/selection_source.h"
 #include "chat/transcript_view.h"
 #include "common/wording.h"
@@ -103,7 +103,7 @@ void TranscriptView::forgetPointer() {
 }
 
 bool TranscriptView::event(QEvent* event) {
-    // With the focus here, a command's key is for the current message, whatever it does elsewhere in the window.
+    // While the view has the focus, a command's key acts on the current message and overrides window shortcuts.
     if (event->type() == QEvent::ShortcutOverride && sources_.allows && hasFocus() &&
         commandOfKey(*static_cast<QKeyEvent*>(event))) {
         event->accept();
@@ -204,7 +204,7 @@ void TranscriptView::performOnCurrent(TurnCommand command) {
 void TranscriptView::keyPressEvent(QKeyEvent* event) {
     const int key = event->key();
     if (rows_.size() == 0 || (editedTurn_ && !hasFocus())) {
-        event->ignore();  // the editor passes on the keys that it has no use for
+        event->ignore();  // these are keys that the editor did not handle
     } else if (event->matches(QKeySequence::Copy) && anchor_ != cursor_) {
         QApplication::clipboard()->setText(selectedSource());
     } else if (event->matches(QKeySequence::SelectAll)) {
@@ -239,7 +239,7 @@ void TranscriptView::contextMenuEvent(QContextMenuEvent* event) {
 
     std::vector<TurnButton> buttons = rows_.layout(turn).buttons();
     if (std::ranges::count(buttons, TurnCommand::Copy, &TurnButton::command) == 0) {
-        buttons.push_back({.command = TurnCommand::Copy});  // of an answer under way
+        buttons.push_back({.command = TurnCommand::Copy});  // a running answer has no Copy button yet
     }
     std::ranges::stable_sort(buttons, {}, &TurnButton::command);
     const bool numbersCode = std::ranges::count(buttons, TurnCommand::CopyCode, &TurnButton::command) > 1;

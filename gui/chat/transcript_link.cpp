@@ -8,7 +8,7 @@
 namespace kvscope {
 namespace {
 
-// Numbers the span's turn as `view` does. The result is empty if the view does not show that turn.
+// Converts the span's turn index to that of `view`. The result is empty if the view does not show that turn.
 std::optional<TurnSpan> spanWithin(const TranscriptView& view, std::optional<TurnSpan> span) {
     if (span) {
         span->turn -= view.firstRow();

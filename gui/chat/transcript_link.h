@@ -1,4 +1,4 @@
-// Ties views of the turns to the selection, the overlay and the chat's commands.
+// Connects transcript views to the selection, the overlay and the chat's commands.
 #pragma once
 
 #include "chat/turn_command.h"
@@ -17,19 +17,19 @@ class Selection;
 class Steering;
 class TranscriptView;
 
-// A view of the conversation, the recording or one candidate. It offers the commands that `allows` accepts, if any.
+// Makes a view of the conversation, the recording or one candidate. It offers the commands that `allows` accepts.
 TranscriptView* makeTranscript(const QString& name, Selection& selection, const ChatOverlay& overlay,
                                const ConversationModel& conversation, std::optional<int> candidate = std::nullopt,
                                std::function<bool(int, TurnCommand)> allows = {});
 
-// Makes the view of the whole conversation, which owns this link, and carries out the view's commands and edits.
+// Creates the view of the whole conversation, and carries out its commands and edits. The view owns this object.
 class CommandLink : public QObject {
 public:
     CommandLink(Selection& selection, ChatState& chat, Steering& steering, const ChatOverlay& overlay);
 
     TranscriptView& view() const { return view_; }
 
-    // Opens the editor again if `draft` is the last edit, which was refused, and its message is back.
+    // Reopens the editor after a refusal, if `draft` is the last edit and the original message has been restored.
     bool reopen(const QString& draft);
 
 private:

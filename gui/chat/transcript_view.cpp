@@ -86,7 +86,7 @@ void TranscriptView::sourcesChanged() {
     viewport()->update();
 }
 
-// The end of a mark moves with each token, mostly far out of sight.
+// The end of a mark moves with each token, usually far out of view, so only a visible change causes a repaint.
 void TranscriptView::setMarginMarks(std::vector<MarginMark> marks) {
     const int first = turnAt(0);
     const int last = turnAt(viewport()->height());
@@ -115,7 +115,7 @@ TurnLook TranscriptView::lookOf(int turn) const {
     if (sources_.allows && look.place.count > 1) {
         look.commands = {PreviousBranch, NextBranch};
     }
-    // The arrows are at the outer end, where they stay under the pointer whatever the branch has.
+    // The branch arrows are outermost, so they stay under the pointer whichever other buttons a branch has.
     std::vector<TurnCommand> others = {Copy};
     if (sources_.allows) {
         others = isAnswer ? std::vector{Copy, Edit, Regenerate, Continue} : std::vector{Copy, Edit};
@@ -160,7 +160,7 @@ void TranscriptView::refreshFrom(int firstTurn) {
                        std::max(oldBottom, rows_.totalHeight()) - changedTop);
 }
 
-// Without an anchor the view follows the end, or else keeps what it shows.
+// Without an anchor, the view stays at the end if it is following the answer, and otherwise keeps its position.
 void TranscriptView::settle(std::optional<TurnRows::Anchor> anchor) {
     QScrollBar* bar = verticalScrollBar();
     const int viewHeight = viewport()->height();
@@ -293,7 +293,7 @@ void TranscriptView::reveal(TurnSpan span, int margin) {
     rows_.measure(span.turn);
     settle();
     QRect area = textRect(span);
-    if (area.height() == 0) {  // it is markup, or a line break
+    if (area.height() == 0) {  // the span is markup or a line break
         const TurnLayout& layout = rows_.layout(span.turn);
         const auto next = layout.positionOfByte(span.begin);
         area = (next ? layout.characterRect(*next) : QRectF(0, layout.height() - 1, 1, 1))
@@ -379,7 +379,7 @@ void TranscriptView::paintEvent(QPaintEvent* event) {
     QPainter painter(viewport());
     painter.fillRect(event->rect(), theme().surface);
     painter.setRenderHint(QPainter::Antialiasing);
-    constexpr int overhang = 6;  // of the frame round the chosen turn
+    constexpr int overhang = 6;  // how far the current turn's frame extends beyond the turn
     const int lastTurn = std::min(turnAt(event->rect().bottom() + overhang), rows_.size() - 1);
     for (int turn = turnAt(event->rect().top()); turn <= lastTurn; ++turn) {
         if (turn != editedTurn_) {
@@ -434,7 +434,7 @@ void TranscriptView::paintButtons(QPainter& painter, int turn, const QRectF& vis
     }
 }
 
-// A mark that ends inside the text has a stroke before the first character that it leaves out.
+// A mark that ends inside the text gets a stroke before the first character that it does not cover.
 void TranscriptView::paintMargin(QPainter& painter, int turn, const QRectF& visible) const {
     const TurnLayout& layout = rows_.layout(turn);
     for (const MarginMark& mark : marginMarks_) {
@@ -513,7 +513,7 @@ void TranscriptView::makeEditor() {
     });
 }
 
-// An editor whose text has changed stays, and is shown instead.
+// If an editor with unsent changes is already open, that editor is shown instead of a new one.
 void TranscriptView::edit(int turn, const QString& text) {
     if (editor_ == nullptr) {
         makeEditor();

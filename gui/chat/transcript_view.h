@@ -10,9 +10,9 @@ namespace kvscope {
 
 class MessageEditor;
 
-// What a view asks about its turns as it paints them. Each may be empty.
+// The callbacks through which a view asks about its turns while it paints them. Each may be empty.
 struct TranscriptSources {
-    // With this the view offers the commands that change a conversation.
+    // If this is set, the view offers the commands that change a conversation.
     std::function<bool(int turn, TurnCommand command)> allows;
     std::function<std::vector<MarkLayer>(TurnSpan visible)> layersIn;
     std::function<QString(int turn, int byte)> tipAt;
@@ -24,7 +24,7 @@ class TranscriptView : public QAbstractScrollArea {
 public:
     static constexpr int widestColumn = 780;
 
-    // Shows one candidate alone, or else all turns but the candidates. Turns are counted from the first that it shows.
+    // Shows one candidate, or else all turns except the candidates. Turn indices count from the first turn shown.
     explicit TranscriptView(const ConversationModel& conversation, std::optional<int> candidate = std::nullopt);
 
     void setSources(TranscriptSources sources);
@@ -32,28 +32,28 @@ public:
     void setMarginMarks(std::vector<MarginMark> marks);
     const std::vector<MarginMark>& marginMarks() const { return marginMarks_; }
 
-    // The conversation's row for the first turn, and the turns.
+    // `firstRow` is the conversation row of the first turn in `turns`.
     int firstRow() const;
     std::span<const Turn> turns() const;
     int turnCount() const { return static_cast<int>(turns().size()); }
     int laidOutTurns() const { return rows_.laidOutCount(); }
 
-    // Highlights the token and brings it into view, out of a folded thought if need be.
+    // Highlights the token and scrolls it into view, unfolding the thought that contains it if necessary.
     void showText(std::optional<TurnSpan> token);
     TurnSpan spanOf(TokenRef token) const;
 
-    // Marks the text that met a fault, and keeps it in view.
+    // Marks the text at which a fault occurred, and keeps it in view.
     void showFault(std::optional<TurnSpan> span);
     QString faultText() const;
 
-    // In the viewport, and empty for what is not drawn. A token's is that of its first character.
+    // Rectangles are in viewport coordinates, and empty if nothing is drawn. A token's covers its first character.
     QRect tokenRect(TokenRef token) const;
     QRect textRect(TurnSpan span) const;
     QRect turnRect(int turn) const;
     QRect buttonRect(int turn, TurnCommand command) const;
     int turnAt(int viewportY) const;
 
-    // As it is shown, and as it was written.
+    // `selectedText` returns the selection as it is displayed, and `selectedSource` returns its Markdown source.
     QString selectedText() const;
     QString selectedSource() const;
 
@@ -63,7 +63,7 @@ public:
     int currentTurn() const { return std::min(chosenTurn_.value_or(turnCount()), turnCount() - 1); }
     void chooseTurn(int turn);
 
-    // The buttons of a turn that can be used now.
+    // Returns those buttons of a turn that are enabled now.
     std::vector<TurnButton> usableButtons(int turn) const;
     void perform(int turn, const TurnButton& button);
 
@@ -72,13 +72,13 @@ public:
 
 Q_SIGNALS:
     void tokenClicked(kvscope::TokenRef token);
-    void textClicked(int turn, int byte);  // of a question, or other text that the model did not write
+    void textClicked(int turn, int byte);  // a click on text that the model did not generate, such as a question
     void backgroundClicked();
     void tokenStepRequested(int offset);
-    void commandRequested(int turn, kvscope::TurnCommand command);  // one that the view cannot carry out itself
+    void commandRequested(int turn, kvscope::TurnCommand command);  // for commands that the view cannot run itself
     void edited(int turn, const QString& text);
     void unsentEditChanged(const QString& text);  // empty while the editor is closed or unchanged
-    void editOrphaned(const QString& text);       // its turn left the view
+    void editOrphaned(const QString& text);       // the turn being edited has left the view
 
 protected:
     bool event(QEvent* event) override;
@@ -110,7 +110,7 @@ private:
         bool operator==(const ButtonRef&) const = default;
     };
 
-    // What was pressed is found at once, since a stream moves the text before the release.
+    // The target is looked up at the mouse press, because streaming may move the text before the release.
     struct Press {
         QPoint point;
         std::optional<TurnSpan> character;
@@ -137,7 +137,7 @@ private:
     void paintButtons(QPainter& painter, int turn, const QRectF& visible) const;
     void paintMargin(QPainter& painter, int turn, const QRectF& visible) const;
 
-    // These follow the pointer and the keys, in transcript_input.cpp.
+    // These handle mouse and keyboard input, and are defined in transcript_input.cpp.
     Position positionAt(QPoint point) const;
     std::optional<TurnSpan> characterAt(QPoint point) const;
     std::optional<TokenRef> tokenAt(QPoint point) const;
@@ -166,9 +166,9 @@ private:
     std::optional<ButtonRef> hoveredButton_;
     std::optional<ButtonRef> copiedButton_;
     std::optional<int> chosenTurn_;
-    bool showsChoice_ = false;  // once the keys have moved it
+    bool showsChoice_ = false;  // true once the keyboard has moved the current turn
     std::optional<Press> press_;
-    Position anchor_;  // the selected text lies between these two
+    Position anchor_;  // the text selection runs from `anchor_` to `cursor_`
     Position cursor_;
     MessageEditor* editor_ = nullptr;
     std::optional<int> editedTurn_;

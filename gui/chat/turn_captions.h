@@ -6,7 +6,7 @@
 
 namespace kvscope {
 
-// Empty for a candidate, whose card names it.
+// Returns the line above an answer. It is empty for a candidate, whose card already has a title.
 inline QString headingOf(const Turn& turn) {
     const QString constraint = turn.constraint ? constraintName(*turn.constraint) : "";
     return turn.isCandidate
@@ -14,7 +14,7 @@ inline QString headingOf(const Turn& turn) {
                : dotted({QString::fromStdString(turn.modelName), turn.isPlain ? "Plain completion" : "", constraint});
 }
 
-// Empty for an answer that ended as it should.
+// Explains why an answer ended early. The result is empty if the answer ended normally.
 inline QString endingOf(const Turn& turn) {
     QStringList lines;
     if (turn.isInterrupted) {
@@ -34,7 +34,7 @@ inline QString endingOf(const Turn& turn) {
     return lines.join('\n');
 }
 
-// Of an answer that has no token yet.
+// Describes the prefill progress of an answer that has no tokens yet.
 inline QString progressOf(const Turn& turn) {
     if (const SharedStepRecord& step = turn.latestStep) {
         return QString("Reading the prompt: %1 of %2…")

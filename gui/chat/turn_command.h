@@ -1,4 +1,4 @@
-// What can be done with one message: each command's words, key and icon.
+// The commands that act on one message, with the title, shortcut and icon of each.
 #pragma once
 
 #include "widgets/theme.h"
@@ -15,7 +15,7 @@ QString titleOf(TurnCommand command);
 QKeySequence keyOf(TurnCommand command);
 std::optional<TurnCommand> commandWithKey(QKeyCombination key);
 
-// What it does, and its key.
+// Returns a tooltip that says what the command does and names its shortcut.
 QString tipOf(TurnCommand command);
 
 // `isOn` means that the text has been copied, or that the thought is unfolded.

@@ -37,7 +37,7 @@ QTextCharFormat formatOf(const TextStyle& style, const QFont& font) {
     if (style.code) {
         format.setFont(codeFont(font));
         QColor tint = theme().muted;
-        tint.setAlpha(40);  // marks are painted beneath it
+        tint.setAlpha(40);  // translucent, because marks are painted beneath it
         format.setBackground(tint);
     }
     if (style.bold) {
@@ -106,7 +106,7 @@ TurnLayout::Box TurnLayout::makeBox(Passage passage) const {
     option.setWrapMode(QTextOption::WrapAtWordBoundaryOrAnywhere);
     option.setTabStopDistance(4 * QFontMetricsF(font).horizontalAdvance(' '));
     layout->setTextOption(option);
-    layout->setCacheEnabled(true);  // or it is shaped again for each painting
+    layout->setCacheEnabled(true);  // otherwise every paint shapes the text again
 
     QList<QTextLayout::FormatRange> formats;
     for (const StyledRun& run : passage.runs) {
@@ -168,7 +168,7 @@ QFont TurnLayout::captionFont() const {
     return scaledFont(font_, 0.84);
 }
 
-// An answer's buttons are at the left and a question's at the right. The text's first line is level with them.
+// An answer's buttons are on the left and a question's on the right. The footer's first line is level with them.
 double TurnLayout::arrangeFooter(double top) {
     const QFontMetricsF metrics(captionFont());
     const bool hasBranches = std::ranges::count(look_.commands, TurnCommand::NextBranch) > 0;
@@ -358,7 +358,7 @@ std::optional<int> TurnLayout::sourceByteAt(QPointF point) const {
     if (boxes_.empty()) {
         return std::nullopt;
     }
-    // The nearest position is a gap between two characters, and the point may be on either.
+    // The nearest position is a gap between two characters, and the point may be over either character.
     const TextPosition gap = nearestPosition(point);
     const Box& box = boxes_[gap.passage];
     for (const int offset : {gap.offset, box.layout->previousCursorPosition(gap.offset)}) {
@@ -463,7 +463,7 @@ void TurnLayout::paintGround(QPainter& painter, const QRectF& visible) const {
     }
 }
 
-// A layout's own selections would do, but it draws its text once more for each of them.
+// QTextLayout's selections could draw the marks, but it would redraw the text once for each of them.
 void TurnLayout::paintMarks(QPainter& painter, const QRectF& visible, const MarkLayer& layer) const {
     for (const Box& box : boxes_) {
         const std::vector<int>& sources = box.passage.sources;

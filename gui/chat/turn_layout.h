@@ -1,4 +1,4 @@
-// Lays out and paints one turn of the chat, and finds the text under a point. Coordinates are the turn's own.
+// Lays out and paints one turn of the chat, and finds the text under a point. Coordinates are relative to the turn.
 #pragma once
 
 #include "chat/conversation.h"
@@ -20,7 +20,7 @@ struct TextPosition {
     int passage = 0;
     int offset = 0;
 
-    // After all the text of any turn.
+    // Returns a position that comes after all the text of any turn.
     static constexpr TextPosition last() { return {.passage = std::numeric_limits<int>::max()}; }
 
     auto operator<=>(const TextPosition&) const = default;
@@ -34,7 +34,7 @@ struct TextMark {
 };
 
 struct TurnLook {
-    std::vector<TurnCommand> commands;  // the buttons under it
+    std::vector<TurnCommand> commands;  // the buttons under the turn
     BranchPlace place;
     bool isUnfolded = false;
 };
@@ -42,7 +42,7 @@ struct TurnLook {
 struct TurnButton {
     TurnCommand command = TurnCommand::Copy;
     QRectF area;
-    int passage = 0;  // the first of a code block
+    int passage = 0;  // for a code block's button, the block's first passage
 };
 
 class TurnLayout {
@@ -51,43 +51,43 @@ public:
 
     explicit TurnLayout(const QFont& font) : font_(font) {}
 
-    // Only the passages that changed, or that must wrap differently, are shaped again. `setTurn` returns how much of
-    // the turn's height, from its top, looks as it did.
+    // Only the passages that changed, or that must wrap differently, are shaped again. `setTurn` returns the height of
+    // the unchanged part at the top of the turn.
     double setTurn(const Turn& turn, const TurnLook& look);
     void arrange(double width);
 
     double height() const { return height_; }
 
-    // From the top down. The view paints them, since it knows which can be used.
+    // The buttons are ordered from top to bottom. The view paints them, since it knows which are enabled.
     const std::vector<TurnButton>& buttons() const { return buttons_; }
 
-    // The panels, which go under the buttons and the marks.
+    // Paints the background panels, which lie under the buttons and the marks.
     void paintGround(QPainter& painter, const QRectF& visible) const;
     void paintMarks(QPainter& painter, const QRectF& visible, const MarkLayer& layer) const;
     void paintText(QPainter& painter, const QRectF& visible, std::span<const TextMark> marks) const;
 
-    // A few words of warning: at the end of an answer's heading, or before a question's buttons.
+    // Paints a short warning at the end of an answer's heading, or before a question's buttons.
     void paintRemark(QPainter& painter, const QString& remark) const;
 
-    // The turn's bytes, from the first up to the second, among which are all that are drawn in this area.
+    // Returns a range [first, second) of the turn's bytes that includes every byte drawn in `visible`.
     std::pair<int, int> bytesIn(const QRectF& visible) const;
 
     TextPosition nearestPosition(QPointF point) const;
 
-    // These two need no `arrange`.
+    // `text` and `codeFrom` work without a call to `arrange`.
     QString text(TextPosition begin, TextPosition end) const;
     QString codeFrom(int passage) const;
 
     // The byte of the turn's text that is drawn at `point`.
     std::optional<int> sourceByteAt(QPointF point) const;
 
-    // What these bytes are drawn as. Empty when they are all markup.
+    // Returns the displayed range for these source bytes. It is empty if they are all markup.
     std::optional<TextMark> markOfBytes(int begin, int end) const;
 
     // The first character that is drawn for this byte or a later one.
     std::optional<TextPosition> positionOfByte(int byte) const;
 
-    // Of the character after `position`.
+    // Returns the rectangle of the character after `position`.
     QRectF characterRect(TextPosition position) const;
 
 private:
@@ -96,12 +96,12 @@ private:
     struct Box {
         Passage passage;
         std::unique_ptr<QTextLayout> layout;
-        int firstByte = std::numeric_limits<int>::max();  // the bounds of the passage's sources
+        int firstByte = std::numeric_limits<int>::max();  // with `endByte`, the passage's range of source bytes
         int endByte = 0;
         double wrapWidth = 0;
         std::optional<double> unwrappedWidth;
         QSizeF textSize;
-        QRectF area;  // where the text goes
+        QRectF area;
 
         void wrap(double width);
         std::vector<QTextLine> linesIn(const QRectF& visible) const;
@@ -123,7 +123,7 @@ private:
     double arrangeBubble();
     double arrangeBlocks(double top);
 
-    // Each takes the block's left, top and width from `space`, and returns its bottom.
+    // Each of these takes the block's left, top and width from `space`, and returns the y of its bottom edge.
     double arrangeBlock(std::span<Box> block, const QRectF& space);
     double arrangeCode(std::span<Box> lines, const QRectF& space);
     double arrangeTable(std::span<Box> cells, const QRectF& space);

@@ -6,7 +6,7 @@
 namespace kvscope {
 namespace {
 
-// The text as it is, with each character's byte known.
+// Splits literal text into lines, and records the source byte of each character.
 std::vector<Passage> sourcedLines(const std::string& text, Passage::Kind kind) {
     std::vector<Passage> lines = literalPassages(QString::fromStdString(text), kind);
     int byte = 0;
@@ -20,7 +20,7 @@ std::vector<Passage> sourcedLines(const std::string& text, Passage::Kind kind) {
     return lines;
 }
 
-// For passages that were read from the middle of a turn's text.
+// Adds `first` to the source offsets of passages that were parsed from the middle of a turn's text.
 std::vector<Passage> startingAtByte(int first, std::vector<Passage> passages) {
     for (Passage& passage : passages) {
         for (int& source : passage.sources) {

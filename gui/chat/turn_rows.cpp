@@ -17,7 +17,7 @@ void TurnRows::reset(const QFont& font) {
     }
 }
 
-// The old heights are the guesses.
+// The old heights serve as estimates until the rows are measured again.
 void TurnRows::setWidth(int width) {
     if (std::exchange(width_, std::max(width, 1)) != width_) {
         for (Row& row : rows_) {

@@ -9,12 +9,12 @@ namespace kvscope {
 
 class TurnRows {
 public:
-    // Calls the layout's `setTurn`, and returns what that does.
+    // A Filler calls the layout's `setTurn` and returns its result.
     using Filler = std::function<double(TurnLayout& layout, int turn)>;
 
-    // What stays in place while guesses give way to true heights: a turn's top lies at `y` of the view.
+    // The point that stays still while measured heights replace estimates: the top of `turn` is at `y` in the view.
     struct Anchor {
-        int turn = 0;  // `size()` stands for the end of the last
+        int turn = 0;  // `size()` means the end of the last turn
         int y = 0;
     };
 
@@ -31,22 +31,22 @@ public:
     void append(const Turn& turn);
     void truncate(int size);
 
-    // Returns how much of its height, from the top, looks as it did. The rows below move at the next `settle`.
+    // Returns the height of the unchanged part at the top of the row. The rows below move at the next `settle`.
     int refresh(int row, const Turn& turn);
 
-    // For a turn that something else stands in for.
+    // Sets the height of a turn that another widget, such as the editor, replaces.
     void overrideHeight(int row, std::optional<int> height);
 
     bool isUnfolded(int row) const { return rows_[row].isUnfolded; }
     void setUnfolded(int row, bool isUnfolded) { rows_[row].isUnfolded = isUnfolded; }
 
-    // Gives the turn its true height, wherever it is.
+    // Lays the turn out to find its true height, even if it is out of view.
     void measure(int row);
 
-    // Measures the turns in view, and forgets the layouts of those far from it.
+    // Measures the turns in view, and releases the layouts of turns that are far from the view.
     Settled settle(Anchor anchor, int viewHeight);
 
-    // The first turn in view that has its true height, or else the first.
+    // Anchors the first turn in view that has been measured, or else the first turn in view.
     Anchor anchorAt(int scroll, int viewHeight) const;
 
     int top(int row) const { return row < size() ? rows_[row].top : totalHeight_; }
@@ -54,7 +54,7 @@ public:
     int totalHeight() const { return totalHeight_; }
     int turnAt(int y) const;
 
-    // Each makes it if need be. The second is not arranged, and is good for its text alone.
+    // Both create the layout if necessary. `contents` does not arrange it, so only its text can be used.
     const TurnLayout& layout(int row) const;
     const TurnLayout& contents(int row) const;
     int laidOutCount() const;
@@ -76,7 +76,7 @@ private:
     Filler fill_;
     int gap_;
     QFont font_;
-    QSizeF characterSize_{8, 20};  // on average, with the space between lines
+    QSizeF characterSize_{8, 20};  // an average, including the space between lines
     int width_ = 1;
     int totalHeight_ = 0;
     std::vector<Row> rows_;

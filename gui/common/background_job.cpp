@@ -3,7 +3,7 @@
 namespace kvscope {
 
 BackgroundJob::BackgroundJob() {
-    threads_.setMaxThreadCount(4);  // a stopped call that is slow to notice must not hold up the next
+    threads_.setMaxThreadCount(4);  // a cancelled call that is slow to stop must not delay the next one
 }
 
 BackgroundJob::~BackgroundJob() {

@@ -1,4 +1,4 @@
-// Runs a blocking call away from the window's thread. Only the newest call reports its outcome.
+// Runs a blocking call off the GUI thread. Only the newest call reports its outcome.
 #pragma once
 
 #include "error.h"
@@ -17,7 +17,7 @@ class BackgroundJob : public QObject {
 public:
     BackgroundJob();
 
-    // Stops the call, and waits for it to notice.
+    // Asks the call to stop, and waits until it has returned.
     ~BackgroundJob() override;
 
     // Stops the previous call. `work` takes a stop token and may throw; `done` gets its result, on this thread.

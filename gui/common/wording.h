@@ -1,4 +1,4 @@
-// Numbers, models, tokens and tooltips as the window writes them.
+// Formats numbers, model names, tokens and tooltips for the window.
 #pragma once
 
 #include "error.h"
@@ -36,7 +36,7 @@ inline QString shortened(const std::string& text, qsizetype longest) {
     return whole.size() <= longest ? whole : whole.left(longest) + "…";
 }
 
-// Lets a label wrap inside a long name or path, which would otherwise run out of sight.
+// Adds zero-width spaces so that a label can wrap inside a long name or path, which would otherwise be cut off.
 inline QString breakable(const QString& text) {
     constexpr int longestRun = 24;
     QString result;
@@ -67,7 +67,7 @@ inline QString titleOf(const ModelSummary& model) {
     return QString::fromStdString(model.adapterName.empty() ? model.name : model.name + " + " + model.adapterName);
 }
 
-// The parts that are not empty, with dots between them.
+// Joins the non-empty parts with " · ".
 inline QString dotted(QStringList parts) {
     parts.removeAll(QString());
     return parts.join(" · ");

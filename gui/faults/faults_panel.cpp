@@ -129,7 +129,7 @@ QWidget* FaultsPanel::makeReportPage() {
     connect(list_->selectionModel(), &QItemSelectionModel::currentChanged, this, [this](const QModelIndex& index) {
         if (index.isValid() && index.row() != row_) {
             faults_.choose(index.row());
-            list_->setFocus();  // for the next arrow key
+            list_->setFocus();  // so that the next arrow key still reaches the list
         }
     });
 

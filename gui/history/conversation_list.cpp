@@ -74,7 +74,7 @@ Qt::ItemFlags ConversationList::flags(const QModelIndex& index) const {
     return QAbstractListModel::flags(index).setFlag(Qt::ItemIsEditable, index.data(IsReadableRole).toBool());
 }
 
-// The row changes once the file has.
+// This only requests the rename. The row is updated once the file has been changed.
 bool ConversationList::setData(const QModelIndex& index, const QVariant& value, int role) {
     const QString title = value.toString().simplified();
     if (role != Qt::EditRole || !index.isValid() || title == index.data()) {

@@ -1,4 +1,4 @@
-// The saved conversations as an item model, with what a search finds in each.
+// The saved conversations as an item model, with the search match in each.
 #pragma once
 
 #include "chat/conversation_store.h"
@@ -9,7 +9,7 @@
 
 namespace kvscope {
 
-// Its rows are in no order, and include those that the search rules out: a proxy sorts and filters them.
+// The rows are unordered, and include those that do not match the search. A proxy model sorts and filters them.
 class ConversationList : public QAbstractListModel {
     Q_OBJECT
 
@@ -29,14 +29,14 @@ public:
     Qt::ItemFlags flags(const QModelIndex& index) const override;
     bool setData(const QModelIndex& index, const QVariant& value, int role) override;
 
-    // Invalid if there is none.
+    // Returns an invalid index if no conversation has this name.
     QModelIndex indexOf(const QString& name) const;
 
     void put(ConversationEntry entry);
     void remove(const QString& name);
     void markOpen(const QString& name);
 
-    // Finds these words, in this order and in either case, in a title or in a message of any branch.
+    // Searches titles and the messages of every branch for these words, in this order, ignoring case.
     void search(const QString& words);
 
 Q_SIGNALS:
@@ -44,10 +44,10 @@ Q_SIGNALS:
 
 private:
     struct Row {
-        ConversationEntry entry;  // without its text, which moves to the next field
+        ConversationEntry entry;  // its text has been moved to `text`
         QString text;
         bool matches = true;
-        qsizetype found = -1;  // where in its text
+        qsizetype found = -1;  // the offset of the match in `text`
     };
 
     void searchIn(Row& row) const;

@@ -57,7 +57,7 @@ public:
         painter->restore();
     }
 
-    // A save in mid-answer changes the row, which must not undo what has been typed.
+    // Saving during an answer updates the row, which must not overwrite a title that is being typed.
     void setEditorData(QWidget* editor, const QModelIndex& index) const override {
         if (!static_cast<QLineEdit*>(editor)->isModified()) {
             QStyledItemDelegate::setEditorData(editor, index);
@@ -163,7 +163,7 @@ void ConversationsPanel::makeMenu() {
         QAction* action = menu_->addAction(text, key, this, command);
         action->setObjectName(name);
         action->setShortcutContext(Qt::WidgetShortcut);
-        action->setAutoRepeat(false);  // or a held Delete would work its way down the list
+        action->setAutoRepeat(false);  // otherwise holding Delete would delete one conversation after another
         view_->addAction(action);
         const auto enable = [this, action, neededRole] {
             const QModelIndex row = view_->currentIndex();
@@ -183,7 +183,7 @@ void ConversationsPanel::makeMenu() {
     add("deleteConversation", "Delete", Qt::Key_Delete, ConversationList::NameRole,
         [this] { history_.remove(view_->currentIndex().data(ConversationList::NameRole).toString()); });
 
-    // A text field that has the focus keeps this key for itself.
+    // A text field that has the focus handles this shortcut itself.
     undo_->setObjectName("undoDeleteConversation");
     undo_->setShortcut(QKeySequence::Undo);
     undo_->setEnabled(false);
@@ -229,7 +229,7 @@ bool ConversationsPanel::eventFilter(QObject* watched, QEvent* event) {
     return true;
 }
 
-// The Edit menu's Undo comes as a key, and not as a shortcut.
+// The Edit menu's Undo arrives as a key press, and not as a shortcut.
 void ConversationsPanel::keyPressEvent(QKeyEvent* event) {
     event->matches(QKeySequence::Undo) ? undo_->trigger() : QWidget::keyPressEvent(event);
 }
@@ -241,7 +241,7 @@ void ConversationsPanel::followOpen() {
 void ConversationsPanel::refresh() {
     const bool isEmpty = shown_.rowCount() == 0;
     if (isEmpty && view_->hasFocus()) {
-        setFocus();  // rather than on to a text field, which would take Ctrl+Z
+        setFocus();  // otherwise the focus would move to a text field, which would take Ctrl+Z
     }
     (isEmpty ? static_cast<QWidget*>(view_) : placeholder_)->hide();
     (isEmpty ? static_cast<QWidget*>(placeholder_) : view_)->show();

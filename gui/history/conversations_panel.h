@@ -21,7 +21,6 @@ class ConversationsPanel : public QWidget {
 public:
     explicit ConversationsPanel(History& history);
 
-    // Puts the cursor in the search field.
     void startSearch();
 
     QSize sizeHint() const override;
@@ -51,10 +50,10 @@ private:
     QAction* undo_;
 };
 
-// What must be seen whether or not that panel is: a save or a command that failed, and news of another window.
+// Makes the banners that must show even while the panel is hidden: failed saves or commands, and other windows' news.
 QList<QWidget*> makeHistoryBanners(History& history);
 
-// Saves, and says whether the window may close. If the save fails, it asks the user, and closes the window on a yes.
+// Saves, and returns whether the window may close. If saving fails, it asks the user, and closes it if they agree.
 bool mayCloseAfterSaving(History& history, QWidget* window);
 
 }  // namespace kvscope

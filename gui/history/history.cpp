@@ -14,7 +14,7 @@
 namespace kvscope {
 namespace {
 
-// With the 200 ms that a token may wait for its frame, this leaves 400 ms of a second for the disk.
+// A token should be saved within a second: up to 200 ms for its frame, this delay, and 400 ms for the disk.
 constexpr int saveDelayMilliseconds = 400;
 constexpr int saveRetryMilliseconds = 3000;
 
@@ -189,7 +189,7 @@ void History::saveSoon() {
     }
 }
 
-// Only the turns that have changed are copied, and their records are shared.
+// Only the turns that have changed are copied. Their step records are shared rather than copied.
 ConversationContent History::takeChanges() {
     const Conversation& conversation = chat_.conversation();
     ConversationContent changes{.systemPrompt = settings_.chatSettings().systemPrompt,
@@ -203,7 +203,7 @@ ConversationContent History::takeChanges() {
         if (id >= firstUnsavedId_ || changed.contains(id)) {
             const Turn& turn = changes.turns.emplace_back(conversation.turnWithId(id));
             if (turn.role == Turn::Role::Assistant && !turn.finish) {
-                changedIds_.insert(id);  // no signal comes if the answer ends in a branch that is not shown
+                changedIds_.insert(id);  // no signal is emitted if the answer ends in a hidden branch
             }
         }
     }
@@ -285,7 +285,7 @@ void History::read(std::function<std::string(ConversationStore&)> findName, bool
 }
 
 void History::adopt(int session, ConversationContent content) {
-    // The kept settings are set aside meanwhile, or a conversation that is only a draft would take them as a new one.
+    // The kept settings are set aside, or a conversation with only a draft would look new and receive them.
     auto kept = std::exchange(keptSettings_, nullptr);
     if (isEmptyChatSetUp_ && isBlankChat()) {
         kept = std::make_unique<ConversationContent>(takeChanges());
@@ -313,7 +313,7 @@ void History::remove(const QString& name) {
     // The job is made first, since `name` may be `openName_` itself.
     auto removal = [this, name](ConversationStore& store) -> Ending {
         store.remove(name.toStdString());
-        return [this] { Q_EMIT lastDeletedChanged(); };  // even if it has the title of the one before
+        return [this] { Q_EMIT lastDeletedChanged(); };  // even if the title equals the last one deleted
     };
     if (name == openName_) {
         chat_.newChat();

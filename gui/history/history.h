@@ -1,5 +1,5 @@
-// Saves the open conversation as it goes, and opens, renames, deletes and exports the saved ones.
-// The files are read and written on a thread of its own, in the order of the commands.
+// Saves the open conversation as it changes, and opens, renames, deletes and exports the saved ones. Files are read and
+// written on a separate thread, in the order of the commands.
 #pragma once
 
 #include "history/conversation_list.h"
@@ -30,28 +30,28 @@ public:
     // Uses the standard data folder, where nothing is written until there is a conversation.
     History(ChatState& chat, AnswerSettings& settings, Selection& selection, const FaultList& faults);
 
-    // Saves what is left.
+    // Saves any unsaved changes.
     ~History() override;
 
     ConversationList& list() { return list_; }
 
-    // The open conversation's file. Empty until it has one.
+    // The name of the open conversation's file, or empty if it has none yet.
     const QString& openName() const { return openName_; }
 
-    // An answer under way stops, and keeps its text.
+    // Opens a saved conversation. A running answer stops, and keeps its text.
     void open(const QString& name);
 
     // Opens the last conversation, unless the user has begun another or opened a recording while it was being read.
     void reopenLast();
 
-    // What is deleted can be brought back until the program ends.
+    // A deleted conversation can be restored until the program exits.
     void remove(const QString& name);
     void undoDelete();
-    const QString& lastDeleted() const { return lastDeleted_; }  // its title; empty if there is none
+    const QString& lastDeleted() const { return lastDeleted_; }  // a title, or empty if nothing was deleted
 
     void exportTo(const QString& name, ExportFormat format, const QString& file);
 
-    // Empty when all has been saved. Until then, saving is tried again every few seconds.
+    // Why the last save failed, or empty if it succeeded. A failed save is retried every few seconds.
     const QString& saveFailure() const { return saveFailure_; }
     void save();
 
@@ -67,14 +67,14 @@ Q_SIGNALS:
     void lastDeletedChanged();
     void saveFailureChanged();
     void scanEnded();
-    void left();                          // the conversation that was open has been left
-    void noted(const QString& message);   // about the open conversation and another window
-    void failed(const QString& message);  // a command has failed
+    void left();                         // the user has left the conversation that was open
+    void noted(const QString& message);  // news of what another window did with the open conversation
+    void failed(const QString& message);
 
 private:
     using Ending = std::function<void()>;
 
-    // `work` runs on the files' thread. The function that it returns, if any, then runs on the window's thread.
+    // `work` runs on the file thread. The function that it returns, if any, then runs on the GUI thread.
     void run(std::function<Ending(ConversationStore&)> work);
     void apply(StoreNews news);
     void scan(bool isNew);
@@ -95,18 +95,18 @@ private:
     ConversationList list_;
     std::unique_ptr<ConversationStore> store_;
     int session_ = 1;
-    int newestSession_ = 1;  // an opening that a later one has overtaken is dropped
+    int newestSession_ = 1;  // the result of an `open` is dropped if a later one has overtaken it
     QString openName_;
     int firstUnsavedId_ = 0;
     std::set<int> changedIds_;
     std::set<std::string> newCaptures_;
     AnswerOptions usableOptions_;    // the last valid options, since a mistyped setting is not saved
-    bool isEmptyChatSetUp_ = false;  // settings were typed for a chat with no message, and so with no file
-    std::unique_ptr<ConversationContent> keptSettings_;  // that chat's settings, kept for the next new chat
+    bool isEmptyChatSetUp_ = false;  // settings were typed for a chat that has no messages, and so no file
+    std::unique_ptr<ConversationContent> keptSettings_;  // the empty chat's settings, for the next new chat
     QString lastDeleted_;
     QString saveFailure_;
     int jobs_ = 0;
-    int saves_ = 0;  // under way
+    int saves_ = 0;  // the number of saves in progress
     bool isScanning_ = false;
     QTimer saveTimer_;
     QTimer retryTimer_;

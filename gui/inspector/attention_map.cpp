@@ -18,7 +18,7 @@ constexpr int shadeCount = 128;
 constexpr int tallestHeatRow = 28;
 constexpr int lowestHeatRow = 3;
 
-// The weights of these positions, as far as the row has them.
+// Returns the row's weights for these positions, clipped to the positions that the row covers.
 std::span<const float> weightsIn(const AttentionRow& row, PositionRange positions) {
     const auto count = static_cast<int>(row.weights.size());
     const int begin = std::clamp(positions.begin - row.first, 0, count);
@@ -37,7 +37,7 @@ AttentionMap::AttentionMap() {
     mixShades();
 }
 
-// One hue, which steadily gains contrast with the background.
+// The shades are of one hue, whose contrast with the background grows steadily.
 void AttentionMap::mixShades() {
     const Theme& colors = theme();
     const bool isLight = colors.window.lightness() > colors.text.lightness();

@@ -10,7 +10,7 @@ namespace kvscope {
 
 struct AttentionRow {
     QString name;
-    int first = 0;  // the position of the first weight; those before it are out of the layer's window
+    int first = 0;  // the position of the first weight; earlier positions are outside the layer's window
     std::vector<float> weights;
 };
 
@@ -26,14 +26,14 @@ public:
     void setWeights(std::vector<AttentionRow> rows, std::optional<int> markedRow);
     const std::vector<AttentionRow>& rows() const { return rows_; }
 
-    // Fades the rows, which are out of date, and says why. With no rows, the text stands alone.
+    // Fades the rows as out of date, and shows `notice` as the reason. With no rows, only the notice is shown.
     void setNotice(const QString& notice);
     const QString& notice() const { return notice_; }
 
-    // Empty out of the row's window.
+    // Returns nothing for a cell outside its row's window.
     std::optional<float> weightAt(Cell cell) const;
 
-    // The scale is logarithmic, from a little under the weight that all positions would have if they were alike.
+    // The colour scale is logarithmic, and starts a little below the weight of uniform attention.
     QColor colorOf(float weight) const;
 
 protected:
@@ -55,7 +55,7 @@ private:
     QString notice_;
     int decades_ = 2;
     QList<QRgb> shades_;
-    QImage heat_;  // a pixel high for each row; null when it must be drawn again
+    QImage heat_;  // one pixel high per row; null when it must be redrawn
 };
 
 }  // namespace kvscope

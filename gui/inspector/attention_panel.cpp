@@ -30,7 +30,7 @@ QComboBox* makeAttentionChoice(const char* name, const QString& title, const QSt
     return choice;
 }
 
-// Lists the numbers after the box's first entry, which is the mean.
+// Fills the box with `count` numbered entries after its first entry, which is the mean.
 void listNumbered(QComboBox& choice, const QString& noun, int count) {
     const QSignalBlocker quiet(choice);
     choice.setCurrentIndex(choice.currentIndex() > count ? 0 : choice.currentIndex());

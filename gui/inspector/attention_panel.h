@@ -1,5 +1,5 @@
-// The attention inspector: the choice of a layer and head, their heat map, and the tokens that weigh most. While it is
-// in sight, the chat shows the chosen weights on its text.
+// The attention inspector: a choice of layer and head, their heat map, and the most attended tokens. While the panel is
+// visible, the chat highlights its text with the chosen weights.
 #pragma once
 
 #include "inspector/attention_map.h"

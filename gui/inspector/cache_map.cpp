@@ -121,7 +121,7 @@ void CacheMap::arrange() {
              at.hasFigures ? at.occupancyRight - widthOf(fullest) - 2 * labelGap : at.deviceRight - labelGap,
              {0, std::max(std::min(steadyAxisLength(needed), contextTokens_), needed)}, head);
 
-    // Rows shrink to fit, but never below a line of digits; then they scroll.
+    // Rows shrink to fit, down to the height of a line of digits. Below that, the view scrolls.
     setRows(rows, std::clamp(roomForRows() / std::max(1, rows), std::min(small.ascent() + 1, tallestRow), tallestRow));
 }
 
@@ -210,7 +210,7 @@ void CacheMap::paintWriteHead(QPainter& painter) const {
         return;
     }
     painter.fillRect(x, axisHeight() - 4, 2, rowsBottom() - axisHeight() + 4, theme().text);
-    if (!fault_) {  // a fault's label takes this one's place
+    if (!fault_) {  // a fault's label replaces the write head's
         paintFlag(painter, x, 1, theme().text, "write head " + countText(record_->position));
     }
 }

@@ -22,13 +22,13 @@ class CacheMap : public PositionView {
 public:
     CacheMap();
 
-    // In place of the rows, while there are no layers.
+    // Sets the text that is shown instead of the rows while there are no layers.
     void setPlaceholder(const QString& text) { placeholder_ = text; }
 
     // Without a record, the rows are those of an empty cache with `emptyWindows`.
     void setStep(SharedStepRecord record, int contextTokens, const std::vector<int>& emptyWindows);
 
-    // They have a column if there is one for each layer.
+    // The devices are shown in a column if there is one device name for each layer.
     void setDevices(std::vector<std::string> layerDevices);
     QString deviceOf(int layer) const;
 
@@ -46,13 +46,13 @@ protected:
     void resizeEvent(QResizeEvent* event) override;
 
 private:
-    // Those beside the track, in the viewport.
+    // The positions of the columns beside the track, in viewport coordinates.
     struct Columns {
         int kindLeft = 0;
         int occupancyRight = 0;
         int bytesRight = 0;
         int deviceRight = 0;
-        bool hasFigures = true;  // those to the right, which give way to a zoomed track
+        bool hasFigures = true;  // the right-hand columns, which are hidden while the track is zoomed
     };
 
     void paintHeadings(QPainter& painter) const;

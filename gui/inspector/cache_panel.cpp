@@ -58,7 +58,7 @@ QString totalsOf(const std::vector<LayerRecord>& layers) {
     return bytesText(bytes) + " in " + countText(std::ssize(layers), "layer") + kinds;
 }
 
-// "page 7, slot 11". A recording does not say which page it is.
+// Returns text such as "page 7, slot 11". A recording has no page numbers.
 QString describeSlot(const StepRecord& record, const LayerRecord& layer, int position) {
     const auto holds = [position](const PositionRange& held) { return held.begin <= position && position < held.end; };
     if (position < layer.first && std::ranges::none_of(layer.held, holds)) {

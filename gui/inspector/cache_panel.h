@@ -39,7 +39,7 @@ private:
     QWidget* viewChoice_;
     QPushButton* showsLayers_;
     QPushButton* showsPages_;
-    bool turnedToPages_ = false;  // the panel turned there by itself, to show the candidates
+    bool turnedToPages_ = false;  // the panel switched to the page view by itself, to show the candidates
 };
 
 }  // namespace kvscope

@@ -1,4 +1,4 @@
-// The logit lens and the check of the cache, as a table with a row for each layer.
+// The logit lens and the KV cache check, as a table with a row for each layer.
 #pragma once
 
 #include "inspector/logits_model.h"
@@ -11,15 +11,15 @@ public:
     enum Column { Layer, Likeliest, Probability, Rank, Residual, Difference };
     enum Role {
         ShareRole = Qt::UserRole,  // the length of a cell's bar, from 0 to 1; null where it has none
-        AgreesRole,                // the layer's likeliest token is the selected one
-        IsBadRole,                 // it is the first in which the cache differs
+        AgreesRole,                // whether the layer's most likely token is the selected one
+        IsBadRole,                 // whether this is the first layer in which the cache differs
     };
 
     explicit LayersModel(QObject* parent = nullptr);
 
     void setFindings(const Findings& findings);
 
-    // The layer from which on the selected token stays the likeliest, if it ends up so.
+    // Returns the layer from which the selected token stays the most likely one, if it is so in the last layer.
     std::optional<int> formingLayer() const;
 
     int rowCount(const QModelIndex& parent = {}) const override;

@@ -97,7 +97,7 @@ void LayersPanel::setUpTable() {
     table_->setModel(model_);
     table_->setItemDelegate(new LayersDelegate(this));
 
-    // Tokens form late, so the last layers stay in view until the user scrolls away.
+    // The prediction emerges in the last layers, so they stay in view until the user scrolls away.
     QScrollBar* bar = table_->verticalScrollBar();
     connect(bar, &QScrollBar::rangeChanged, this, [bar, lastEnd = 0](int /*start*/, int end) mutable {
         if (bar->value() == std::exchange(lastEnd, end)) {
@@ -121,7 +121,7 @@ void LayersPanel::refresh() {
     const Findings& findings = inspection_.findings();
     const bool isComputing = inspection_.state() == Inspection::State::Computing;
     refreshVerdict();
-    // The last token's rows stay until the next one's have come, so that stepping through tokens does not flicker.
+    // The previous token's rows stay until the new ones arrive, so that stepping through tokens does not flicker.
     if (findings.lens.empty() && isComputing && model_->rowCount() > 0) {
         forming_->setText(inspection_.reason());
         return;

@@ -1,4 +1,4 @@
-// The layers panel: where in the model the selected token forms, and whether the cache gives what it should.
+// The layers panel: shows in which layer the selected token emerges, and whether the KV cache passes its check.
 #pragma once
 
 #include <QWidget>

@@ -62,7 +62,7 @@ QString blockingOf(const GeneratedToken& token) {
     }
     const float removed = *token.blockedProbability;
     const auto blocked = std::ranges::count_if(token.top, &ScoredToken::blocked);
-    // Something is always left, however little.
+    // Some probability always remains, so the share is never rounded to 100%.
     return QString("The constraint removed %1 of the probability, blocking %2 of the top %3")
         .arg(removed > 0.999F ? ">99.9%" : probabilityText(removed), blocked == 0 ? "none" : countText(blocked),
              countText(std::ssize(token.top)));

@@ -1,4 +1,4 @@
-// The likeliest tokens of one step as a table. The chosen token always has a row.
+// The most likely tokens of one step as a table. The sampled token always has a row.
 #pragma once
 
 #include "protocol/step_record.h"
@@ -12,16 +12,16 @@ namespace kvscope {
 // "75.0%", "<0.01%"
 QString probabilityText(float probability);
 
-// What the constraint did at this step, in a line. Empty if there was none.
+// Describes in one line what the constraint did at this step. Empty if there was no constraint.
 QString blockingOf(const GeneratedToken& token);
 
 struct ColumnHeading {
     const char* name;
     const char* meaning;
-    Qt::AlignmentFlag side = Qt::AlignRight;  // for the column's cells too
+    Qt::AlignmentFlag side = Qt::AlignRight;  // also aligns the column's cells
 };
 
-// What the tables of the logits and of the layers have in common.
+// The base class of the logits table and the layers table.
 class HeadedTable : public QAbstractTableModel {
 public:
     int columnCount(const QModelIndex& parent = {}) const override;
@@ -31,7 +31,7 @@ protected:
     HeadedTable(std::span<const ColumnHeading> headings, QObject* parent)
         : QAbstractTableModel(parent), headings_(headings) {}
 
-    // A reset loses the view's place and repaints its header, so it comes only with another number of rows.
+    // A model reset loses the scroll position and repaints the header, so it is used only when the row count changes.
     template <typename Row>
     void replaceRows(std::vector<Row>& rows, std::vector<Row> replacement) {
         if (rows.size() != replacement.size()) {
@@ -54,13 +54,13 @@ public:
     enum Role {
         ShareRole = Qt::UserRole,  // the probability as a number
         ChosenRole,                // whether the row was sampled
-        BlockedRole,               // whether the constraint ruled it out
-        CutRole,                   // whether it or a sampler did
+        BlockedRole,               // whether the constraint blocked the token
+        CutRole,                   // whether the constraint or a sampler removed the token
     };
 
     explicit LogitsModel(QObject* parent = nullptr);
 
-    // Null empties the table. `rank` is the chosen token's, from 1, if that is known beyond the top.
+    // A null `token` empties the table. `rank` is the chosen token's rank, from 1, for use if it is outside the top.
     void setToken(const GeneratedToken* token, std::optional<int> rank = {});
 
     const ScoredToken& tokenAt(int row) const { return rows_[row].token; }
@@ -69,7 +69,7 @@ public:
     int rowCount(const QModelIndex& parent = {}) const override;
     QVariant data(const QModelIndex& index, int role) const override;
 
-    // -1 when the table is empty.
+    // Returns -1 when the table is empty.
     int chosenRow() const;
 
 private:

@@ -21,7 +21,7 @@ namespace {
 
 class LogitsDelegate : public QAbstractItemDelegate {
 public:
-    // `offersBranch` says of a row whether it is the one that a click or Enter would go on from.
+    // `offersBranch` returns whether a click or Enter would start a branch from this row.
     LogitsDelegate(std::function<bool(int)> offersBranch, QObject* parent)
         : QAbstractItemDelegate(parent), offersBranch_(std::move(offersBranch)) {}
 
@@ -142,7 +142,7 @@ bool LogitsPanel::eventFilter(QObject* watched, QEvent* event) {
     } else if (type == QEvent::Leave || type == QEvent::FocusOut) {
         pointAt(-1);
     } else if (type == QEvent::MouseButtonDblClick) {
-        return true;  // its first click has changed the rows
+        return true;  // the first click has already changed the rows
     } else if (type == QEvent::KeyPress && table_->currentIndex().isValid()) {
         if (const int key = static_cast<QKeyEvent*>(event)->key(); key == Qt::Key_Return || key == Qt::Key_Enter) {
             activate(table_->currentIndex().row());
@@ -152,8 +152,8 @@ bool LogitsPanel::eventFilter(QObject* watched, QEvent* event) {
     return QWidget::eventFilter(watched, event);
 }
 
-// Rows get lower before they scroll, since the last may be the chosen token's. The ids are hidden if the bars need
-// room.
+// Rows shrink before the table scrolls, since the last row may be the sampled token. The id column is hidden if the
+// bars need the room.
 void LogitsPanel::fitTable() {
     QHeaderView* rows = table_->verticalHeader();
     const int line = fontMetrics().height();
@@ -181,7 +181,7 @@ void LogitsPanel::pointAt(int row) {
     }
 }
 
-// Why no branch can start from this row; empty if one can.
+// Explains why no branch can start from this row, or returns an empty string if one can.
 QString LogitsPanel::problemWith(int row) const {
     return token_ ? steering_.offerProblem(*token_, model_->tokenAt(row))
                   : "Only an answer can go on from another token.";
@@ -203,7 +203,7 @@ void LogitsPanel::activate(int row) {
 void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank) {
     model_->setToken(token, rank);
     showText(blocking_, token != nullptr ? blockingOf(*token) : QString());
-    // The column keeps its width from token to token.
+    // Once penalties are shown they stay shown, so that the column keeps its width from token to token.
     showsPenalties_ = token != nullptr && (showsPenalties_ || model_->hasPenalties());
     if (token != nullptr) {
         table_->setColumnHidden(LogitsModel::Sampled, !token->chosen.verdict);
@@ -225,14 +225,14 @@ void LogitsPanel::refresh() {
     if (token_ && selection_.shown().turns()[token_->turn].tokens[token_->token].record != record) {
         token_.reset();
     }
-    // No step recorded the alternatives to a prompt's token, and a saved conversation does not keep an answer's.
+    // Top logits are not recorded for prompt tokens, nor kept in saved conversations, so they must be computed.
     awaitsPrediction_ = isPrompts || (token != nullptr && token->top.empty());
     inspection_.want(this, {.prediction = awaitsPrediction_});
     if (awaitsPrediction_) {
         showPrediction();
     } else if (token != nullptr) {
         showToken(token);
-        // The logits come from the position that was fed in, and are for the one after it.
+        // The logits computed at the input position predict the token at the next position.
         summarise(record->position + 1, *token, token->isForced ? "you chose" : "chose");
     } else if (selection_.inspectsFault()) {
         showPlaceholder("No logits were recorded just before the fault.");

@@ -1,4 +1,4 @@
-// The logits panel: what the model thought of the next token at the inspected step, and what the samplers did.
+// The logits panel: the model's next-token distribution at the inspected step, and what the samplers did to it.
 #pragma once
 
 #include "chat/conversation.h"
@@ -41,7 +41,7 @@ private:
     Inspection& inspection_;
     Steering& steering_;
     std::optional<TokenRef> token_;  // the answer's token whose step is shown
-    bool awaitsPrediction_ = false;  // the model computes what is shown, as no record has it
+    bool awaitsPrediction_ = false;  // no record has the prediction, so the model is computing it
     int pointedRow_ = -1;
     bool showsPenalties_ = false;
     LogitsModel* model_;

@@ -127,7 +127,7 @@ void PageView::arrange() {
         }
         lines_.emplace_back();
     }
-    // The scale changes in jumps, so that the rows are still for most of an answer.
+    // The scale changes in jumps, so that the rows rarely rescale during an answer.
     const auto places = std::cmp_less_equal(longest, poolColumns_) ? longest : std::bit_ceil(longest);
     sequencePitch_ = std::min<double>(lineHeight_, static_cast<double>(trackWidth_) / static_cast<double>(places));
 

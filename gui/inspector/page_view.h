@@ -11,7 +11,7 @@
 
 namespace kvscope {
 
-// In the legend's order.
+// The page uses, in the order of the legend.
 inline constexpr std::array pageUses = {PageUse::Shared, PageUse::Own, PageUse::Cached, PageUse::Free};
 
 Term termFor(PageUse use);
@@ -25,16 +25,16 @@ class PageView : public QAbstractScrollArea {
 public:
     PageView();
 
-    // `placeholder` is shown if the record is null or has no pages. At least `sequences` have a row, ended or not.
+    // `placeholder` is shown if the record is null or has no pages. At least `sequences` rows are shown, ended or not.
     void setStep(const SharedStepRecord& record, int sequences, const QString& placeholder);
 
     bool isEmpty() const { return map_ == nullptr; }
     int countOf(PageUse use) const { return counts_[static_cast<int>(use)]; }
 
-    // In the viewport: the middle of a sequence's `index`th page, in the first group.
+    // Returns the centre of a sequence's `index`th page in the first group, in viewport coordinates.
     QPoint pointOf(int sequence, int index) const;
 
-    // The tooltip's text.
+    // Returns the tooltip for this point.
     QString describe(QPoint point) const;
 
 Q_SIGNALS:
@@ -54,7 +54,7 @@ private:
         Kind kind = Kind::Gap;
         int group = 0;
         int index = 0;                            // a sequence, or the first page of the pool on this line
-        const std::vector<int>* pages = nullptr;  // the sequence's, in the map; null once it has ended
+        const std::vector<int>* pages = nullptr;  // the sequence's pages in `map_`; null once it has ended
     };
 
     struct PageRef {
@@ -76,7 +76,7 @@ private:
     void paintCells(QPainter& painter, const Line& line, int top) const;
 
     std::shared_ptr<const PageMap> map_;
-    int sequence_ = 0;  // the inspected one
+    int sequence_ = 0;  // the inspected sequence
     int sequences_ = 0;
     QString placeholder_;
     std::array<int, pageUses.size()> counts_{};
@@ -88,7 +88,7 @@ private:
     int trackLeft_ = 0;
     int trackWidth_ = 1;
     int poolColumns_ = 1;
-    double sequencePitch_ = 1;  // pixels a page
+    double sequencePitch_ = 1;  // pixels per page
 };
 
 }  // namespace kvscope

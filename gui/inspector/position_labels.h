@@ -1,4 +1,4 @@
-// The tokens at the positions of the inspected step, as the inspector writes them.
+// Formats the tokens at the positions of the inspected step for the inspector.
 #pragma once
 
 #include "common/wording.h"

@@ -177,15 +177,15 @@ void PositionView::reveal(int position) {
     }
 }
 
-// An anchor stays where it is on the screen; without one, the pointed cell or the head goes to the middle.
-// A factor of 0 shows the whole axis.
+// The anchor position stays where it is on the screen. Without an anchor, the pointed cell or the write head is
+// centred. A factor of 0 shows the whole axis.
 void PositionView::zoom(double factor, std::optional<double> anchor) {
     const int wanted = pointed_ ? pointed_->position : head_;
     const double centre = anchor.value_or(isInView(wanted) ? wanted + 0.5 : first_ + span() / 2);
     const std::optional<double> x = anchor ? std::optional(xOf(centre)) : std::nullopt;
     zoomedSpan_ = factor > 0 ? std::optional(span() / factor) : std::nullopt;
     settleView();
-    arrange();  // which may change the track
+    arrange();  // this may change the track
     panTo(centre - (x ? (*x - trackLeft_) / pitch() : span() / 2));
 }
 

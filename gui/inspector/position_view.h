@@ -11,7 +11,7 @@
 
 namespace kvscope {
 
-// Room for `count` things. It grows in jumps (64, 96, 128, 192…), so that an axis is still for most of an answer.
+// Returns an axis length that fits `count`. It grows in jumps (64, 96, 128, 192…), so the axis rarely rescales.
 int steadyAxisLength(int count);
 
 class PositionView : public QAbstractScrollArea {
@@ -25,26 +25,26 @@ public:
         bool operator==(const Cell&) const = default;
     };
 
-    // Gives the token at a position as it is to be shown, or nothing.
+    // Returns the display text of the token at a position, or an empty string.
     using Labels = std::function<QString(int position)>;
 
     PositionView();
 
     void setLabels(Labels labels) { labels_ = std::move(labels); }
 
-    // Zoom out, zoom in and fit, whose object names start with `name`.
+    // Makes the zoom out, zoom in and fit buttons. Their object names start with `name`.
     QWidget* makeZoomButtons(const QString& name);
 
-    // With those that are cut at the edges.
+    // The range includes positions that are only partly visible at the edges.
     PositionRange positionsInView() const;
 
-    // The middle of a cell, in the viewport.
+    // Returns the centre of a cell, in viewport coordinates.
     QPoint pointOf(int row, int position) const;
 
-    // By the mouse or the arrow keys.
+    // The cell that the mouse or the arrow keys point at.
     const std::optional<Cell>& pointedCell() const { return pointed_; }
 
-    // A line about the pointed cell, for above the axis.
+    // Sets the line of text above the axis that describes the pointed cell.
     void setReadout(const QString& text);
     const QString& readout() const { return readout_; }
 
@@ -57,14 +57,14 @@ protected:
     static constexpr int margin = 12;
     static constexpr int labelGap = 8;
 
-    // `arrange` calls `setTrack`, then `setRows`.
+    // An override of `arrange` must call `setTrack`, then `setRows`.
     virtual void arrange() = 0;
     virtual QString describe(QPoint point) const = 0;
 
-    // Which of the positions that share a pixel the mouse points at.
+    // Chooses the position that the mouse points at when several positions share a pixel.
     virtual int positionAmong(int /*row*/, PositionRange positions) const { return positions.begin; }
 
-    // The axis spans `axis`, whose positions up to `head` are in use. A zoomed view that shows the head follows it.
+    // The track spans `axis`, whose positions up to `head` are in use. A zoomed view that shows the head follows it.
     void setTrack(int left, int right, PositionRange axis, int head);
     void setRows(int count, int height);
     int roomForRows() const;
@@ -78,22 +78,22 @@ protected:
     int rowsBottom() const;
     std::optional<int> rowAt(int y) const;
     PositionRange rowsInView() const;
-    double pitch() const { return (trackRight_ - trackLeft_) / span(); }  // pixels a position
+    double pitch() const { return (trackRight_ - trackLeft_) / span(); }  // pixels per position
     double xOf(double position) const { return trackLeft_ + (position - first_) * pitch(); }
     double positionAt(double x) const { return first_ + (x - trackLeft_) / pitch(); }
     bool isOnTrack(double x) const { return trackLeft_ <= x && x <= trackRight_; }
 
-    // Cut to the track. Empty if none of the positions is in view, and else at least a pixel wide.
+    // The area is clipped to the track. It is empty if no position is in view, and otherwise at least a pixel wide.
     QRectF areaOf(PositionRange positions, double top, double height) const;
 
     void reveal(int position);
     TextCache& texts() const { return texts_; }
     void writeOnAxis(QPainter& painter, int x, Qt::Alignment alignment, const QString& text) const;
 
-    // Over the rows, as far as the zoom has room for them.
+    // Paints the borders between positions or pages over the rows, if the zoom leaves room for them.
     void paintBorders(QPainter& painter, bool ofPagesToo) const;
 
-    // Last of all: the axis, the labels, and the pointed cell with its readout.
+    // Paints the axis, the labels, and the pointed cell with its readout. Call this after all other painting.
     void paintFrame(QPainter& painter) const;
 
     void resizeEvent(QResizeEvent* event) override;

@@ -51,8 +51,8 @@ std::vector<ExportedStep> stepsToExport(std::span<const Turn> turns) {
     return steps;
 }
 
-// Where the list separator is not a comma, a spreadsheet does not see our quotes, and starts a cell after each
-// semicolon, tab and line break too. It may also trim a cell, and read full-width signs as the plain ones.
+// In locales whose list separator is not a comma, a spreadsheet ignores our quotes, and also starts a cell after each
+// semicolon, tab and line break. It may also trim a cell, and read full-width signs as their ASCII forms.
 std::string csvTextField(const std::string& text) {
     const QString whole = QString::fromStdString(text);
     QString reversed;
@@ -73,7 +73,7 @@ std::string csvTextField(const std::string& text) {
 
 void writeStepsCsv(std::span<const ExportedStep> steps, const std::filesystem::path& file) {
     constexpr std::size_t pieceBytes = 1 << 16;
-    AtomicFile output(file, FileAccess::OwnerOnly);  // its tokens spell out the answer
+    AtomicFile output(file, FileAccess::OwnerOnly);  // the tokens reveal the answer's text
     std::string piece(csvHeading);
     for (const ExportedStep& step : steps) {
         piece += csvRow(step);

@@ -1,4 +1,4 @@
-// Step records as CSV, in which no token's text can become a spreadsheet's formula. No widgets.
+// Exports step records as CSV, escaped so that a spreadsheet never reads a token as a formula. It uses no widgets.
 #pragma once
 
 #include "chat/conversation.h"
@@ -12,13 +12,13 @@ struct ExportedStep {
     AnswerToken token;
 };
 
-// Those of every token that has a record. They can be written on any thread.
+// Collects the step of every token that has a record. The result can be written on any thread.
 std::vector<ExportedStep> stepsToExport(std::span<const Turn> turns);
 
-// Quoted, and with an apostrophe wherever a spreadsheet might start a cell and find a formula.
+// Quotes `text`, and inserts an apostrophe wherever a spreadsheet might start a cell and find a formula.
 std::string csvTextField(const std::string& text);
 
-// The file appears whole, or else this throws.
+// Writes the file atomically, and throws if that fails.
 void writeStepsCsv(std::span<const ExportedStep> steps, const std::filesystem::path& file);
 
 }  // namespace kvscope

@@ -87,7 +87,7 @@ void TimelinePanel::addCommands(const Menus& menus) {
     menus[Menu::Inspect]->addSeparator();
 }
 
-// The conversation may be in the middle of a change, so the refresh waits for its end.
+// The conversation may be in the middle of a change, so the refresh is queued.
 void TimelinePanel::followConversation(const ConversationModel& conversation) {
     const auto forgetFrom = [this](int row) {
         series_.forgetFrom(row);

@@ -90,7 +90,7 @@ TimelinePlot::Lane TimelinePlot::laneOf(StepMeasure measure) const {
               .area = {all.left(), all.top() + static_cast<int>(measure) * height, all.width(), height - laneGap},
               .scale = series_.extremesOf(measure, 0, series_.size())};
     if (!lane.scale.isEmpty()) {
-        // Or the jitter of a steady latency would fill the lane.
+        // The scale covers at least a factor of 4, or the jitter of a steady latency would fill the lane.
         lane.scale.lowest = measure == StepMeasure::Latency ? std::min(lane.scale.lowest, lane.scale.highest / 4) : 0;
     }
     return lane;

@@ -1,5 +1,5 @@
-// Plots a series' measures one above the other, with a cursor that the mouse and the keys move from token to token.
-// Painting costs its width: tokens that share a pixel show their lowest and highest value.
+// Plots a series' measures one above the other, with a cursor that the mouse and the keys move from token to token. The
+// cost of painting depends on the width: tokens that share a pixel show their lowest and highest value.
 #pragma once
 
 #include "inspector/timeline_series.h"
@@ -15,7 +15,7 @@ class TimelinePlot : public QWidget {
 public:
     explicit TimelinePlot(const TimelineSeries& series);
 
-    // Without a cursor, the values beside the plots are the newest token's. It also takes in a change to the series.
+    // Moves the cursor, and picks up changes to the series. With no cursor, the newest token's values are shown.
     void setCursorPoint(std::optional<int> point);
     int shownPoint() const;
 
@@ -41,7 +41,7 @@ private:
     struct Lane {
         StepMeasure measure = StepMeasure::Latency;
         QRect area;
-        Extremes scale;  // the values at its bottom and top
+        Extremes scale;  // the values at the lane's bottom and top
 
         int yOf(float value) const;
     };

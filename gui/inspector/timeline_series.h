@@ -28,10 +28,10 @@ public:
         int tokens = 0;
     };
 
-    // Takes in the tokens that are new. Of several candidates, only that in `candidateRow` counts.
+    // Appends any new tokens. If there are several candidates, only the one in `candidateRow` is included.
     void follow(std::span<const Turn> turns, std::optional<int> candidateRow);
 
-    // The turns from this row on have been replaced.
+    // Drops the points of `turn` and all later turns, which have been replaced.
     void forgetFrom(int turn);
 
     int size() const { return runs_.empty() ? 0 : runs_.back().firstPoint + runs_.back().tokens; }
@@ -40,7 +40,7 @@ public:
     TokenRef tokenAt(int point) const;
     std::optional<int> pointOf(TokenRef token) const;
 
-    // Of the points from `begin` up to, but without, `end`. Empty if none of them has that measure.
+    // Returns the extremes of the points in [begin, end). The result is empty if none of them has this measure.
     Extremes extremesOf(StepMeasure measure, int begin, int end) const;
 
 private:

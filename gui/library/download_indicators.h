@@ -1,4 +1,4 @@
-// What the main window shows of the library's downloads. Each follows them by itself.
+// The widgets that show the library's downloads in the main window. Each keeps itself up to date.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@ namespace kvscope {
 class Library;
 class ModelState;
 
-// For the status bar: how far the downloads are, or that one has failed.
+// Makes the status bar item that shows the progress of the downloads, or that one has failed.
 QWidget* makeDownloadStatus(Library& library, const std::function<void()>& onClick);
 
 // Offers to load the model whose download has just ended.

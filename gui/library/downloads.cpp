@@ -19,7 +19,7 @@ struct Downloads::Transfer {
         const std::lock_guard lock(mutex);
         download.progress = reported;
         if (sinceSample.elapsed() >= sampleMilliseconds) {
-            // The first bytes counted may be those of an earlier attempt.
+            // The first progress report may include bytes from an earlier attempt, so it gives no speed.
             const bool hasGrown = sampledBytes > 0 && reported.doneBytes > sampledBytes;
             const auto milliseconds = static_cast<std::uint64_t>(sinceSample.restart());
             download.bytesPerSecond = hasGrown ? (reported.doneBytes - sampledBytes) * 1000 / milliseconds : 0;
@@ -32,7 +32,7 @@ struct Downloads::Transfer {
     std::uint64_t sampledBytes = 0;
     std::mutex mutex;
     Progress reported;  // the job's thread writes this under the mutex
-    BackgroundJob job;  // last, so that its thread has ended before the rest goes
+    BackgroundJob job;  // declared last, so that its thread ends before the other members are destroyed
 };
 
 Downloads::Downloads() {
@@ -42,7 +42,7 @@ Downloads::Downloads() {
 
 Downloads::~Downloads() {
     for (const auto& transfer : transfers_) {
-        transfer->job.cancel();  // so that they wind down together
+        transfer->job.cancel();  // all are cancelled first, so that they stop in parallel
     }
 }
 

@@ -1,4 +1,4 @@
-// The downloads begun in the library. Each has a thread of its own, so they go on while the user chats.
+// The downloads started from the library. Each has its own thread, so they continue while the user chats.
 #pragma once
 
 #include "error.h"
@@ -30,11 +30,11 @@ public:
     Downloads();
     ~Downloads() override;
 
-    // Newest first.
+    // Returns the downloads, newest first.
     std::vector<ModelDownload> all() const;
     const ModelDownload* find(const std::string& source) const;
 
-    // Resumes from whatever the cache holds of the model.
+    // Starts a download, resuming from any part of the model that is already in the cache.
     void start(const LibraryEntry& model, const QString& adapter);
     void cancel(const std::string& source);
     void cancelAll();
@@ -43,7 +43,7 @@ public:
     QString takeAdapter(const std::string& source);
 
 Q_SIGNALS:
-    void changed();  // a few times a second while any is running
+    void changed();  // emitted a few times a second while any download is running
     void ended();    // a download has finished, failed or been cancelled
     void finished(const kvscope::ModelDownload& download);
 

@@ -86,7 +86,7 @@ private:
         if (folder.origin == ModelOrigin::AddedFolder) {
             QPushButton* remove = makeButton("removeFolder", "Remove");
             remove->setAutoDefault(false);
-            // Queued, since the removal deletes this button.
+            // The connection is queued, because the removal deletes this button.
             connect(
                 remove, &QPushButton::clicked, this, [this, path] { library_.removeFolder(path); },
                 Qt::QueuedConnection);
@@ -100,7 +100,7 @@ private:
     std::vector<LibraryFolder> shown_;
 };
 
-// A token goes from the field to its file, and is never read back into the window.
+// An access token is written from the field to its file, and is never read back into the window.
 class TokenPage : public QFrame {
 public:
     explicit TokenPage(std::function<void()> onSaved) : onSaved_(std::move(onSaved)) {
@@ -125,7 +125,7 @@ public:
         connect(field_, &QLineEdit::returnPressed, save_, &QPushButton::click);
         connect(save_, &QPushButton::clicked, this, [this] {
             change([token = field_->text().trimmed().toStdString()] { saveAccessToken(token); }, onSaved_);
-            field_->setText({});  // which, unlike `clear`, cannot be undone
+            field_->setText({});  // unlike `clear`, this cannot be undone
         });
         connect(remove_, &QPushButton::clicked, this, [this] { change(removeAccessToken); });
         connect(&job_, &BackgroundJob::failed, this,
@@ -271,7 +271,7 @@ void LibraryDialog::connectBrowser() {
     connect(&modelState_, &ModelState::changed, this, &LibraryDialog::refresh);
     connect(&modelState_, &ModelState::activityChanged, this, [this] {
         if (!adapter_.isEmpty() && modelState_.isLoading() && modelState_.currentChoice().adapter == adapter_) {
-            accept();  // the download's banner can answer the question too
+            accept();  // the base model can also be chosen from the download's banner
         }
     });
     connect(filter_, &QLineEdit::textChanged, this, &LibraryDialog::refresh);

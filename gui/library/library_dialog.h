@@ -29,7 +29,7 @@ public:
     void bringUp() { showPage(page_); }
     void showPage(LibraryPage page);
 
-    // Until the library is closed, the model that is loaded from it gets this adapter.
+    // Asks the user for a base model. Until the library is closed, a model loaded from it gets this adapter.
     void askForBase(const QString& adapter, const QString& reason);
 
     void done(int result) override;
@@ -56,7 +56,7 @@ private:
     Library& library_;
     const std::vector<CatalogueEntry> catalogue_ = modelCatalogue();
     LibraryList* list_;
-    LibraryPage page_ = LibraryPage::Disk;        // the latest of those that list models
+    LibraryPage page_ = LibraryPage::Disk;        // the last page shown that lists models
     std::map<LibraryPage, LibraryEntry> chosen_;  // each page's current model
     QString adapter_;                             // the adapter for which a base is being chosen
     QString lookedUpName_;

@@ -1,4 +1,4 @@
-// A page of the library as an item model, and the words for each row. It knows nothing of widgets.
+// A page of the library as an item model, with the text for each row. It uses no widgets.
 #pragma once
 
 #include "library/fit.h"
@@ -26,7 +26,7 @@ Verdict fitVerdictOf(const LibraryEntry& model, const std::optional<MemoryRoom>&
 // "120.0 MiB of 258.6 MiB · 12.1 MiB/s"
 QString progressText(const ModelDownload& download);
 
-// From 0 to 1.
+// Returns the fraction that has been downloaded, from 0 to 1.
 double shareOf(const ModelDownload& download);
 
 class LibraryList : public QAbstractListModel {
@@ -34,20 +34,20 @@ public:
     enum Role {
         FactsRole = Qt::UserRole,  // "GGUF · Q4_K_M · llama"
         SizeRole,
-        BadgeRole,  // the one thing most worth knowing of it
+        BadgeRole,  // the most important fact about the model
         ToneRole,
         PresenceRole,  // "Loaded", "Downloaded", or how far a download is
-        ShareRole,     // of a download under way; else invalid
+        ShareRole,     // the fraction downloaded; invalid unless a download is running
     };
 
     explicit LibraryList(const Library& library) : library_(library) {}
 
-    // The rows stay, with the view's place among them, if they are of the same models.
+    // If the items are the same models as before, the rows are updated in place and the view keeps its position.
     void setItems(std::vector<CatalogueEntry> items, bool showsOrigin, QStringList loadedSources);
 
     const CatalogueEntry& at(int row) const { return items_[row]; }
 
-    // By source, and among the names that Ollama gives to one file, by name.
+    // Matches by source. If Ollama has several names for the same file, the name decides.
     std::optional<int> rowOf(const LibraryEntry& model) const;
 
     int rowCount(const QModelIndex& parent = {}) const override;
@@ -58,7 +58,7 @@ private:
     QString presenceText(const CatalogueEntry& item) const;
 
     const Library& library_;
-    std::vector<CatalogueEntry> items_;  // only the catalogue's have more than a model
+    std::vector<CatalogueEntry> items_;  // only catalogue entries fill in more than the model
     bool showsOrigin_ = false;
     QStringList loadedSources_;
 };

@@ -54,7 +54,7 @@ Library::Library() {
 void Library::refresh() {
     using Found = std::pair<std::vector<LibraryFolder>, DiskModels>;
     const QStringList added = addedFolders();
-    folders_ = withAdded(std::move(folders_), added);  // at once, so that a folder that stalls it can be removed
+    folders_ = withAdded(std::move(folders_), added);  // now, so that a folder that stalls the search can be removed
     search_.start(
         [added](const std::stop_token& stop) {
             const std::vector<LibraryFolder> folders = withAdded(standardLibraryFolders(), added);
@@ -132,7 +132,7 @@ LibraryEntry Library::upToDate(LibraryEntry model) const {
     if (model.presence != Presence::Whole) {
         const auto found = std::ranges::find(disk_.entries, model.source, &LibraryEntry::source);
         if (found != disk_.entries.end() && found->presence == Presence::Whole) {
-            const std::string name = std::move(model.name);  // the catalogue has its own
+            const std::string name = std::move(model.name);  // keeps the catalogue's name for the model
             model = *found;
             model.name = name;
         } else if (found != disk_.entries.end()) {
@@ -155,7 +155,7 @@ LibraryEntry Library::upToDate(LibraryEntry model) const {
 }
 
 void Library::stop() {
-    const QSignalBlocker quiet(downloads_);  // their ending would start a search
+    const QSignalBlocker quiet(downloads_);  // a cancelled download would otherwise start a search
     downloads_.cancelAll();
     for (BackgroundJob* job : {&search_, &measurement_, &lookUp_, &check_}) {
         job->cancel();

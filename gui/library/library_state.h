@@ -1,5 +1,5 @@
-// What the model library knows: the disk's models, the memory they have, the hub's last answer and the downloads.
-// It has no widgets, and reads nothing until it is refreshed.
+// The model library's state: the models on disk, the available memory, the last hub lookup and the downloads. It has no
+// widgets, and reads nothing until it is refreshed.
 #pragma once
 
 #include "common/background_job.h"
@@ -22,7 +22,7 @@ public:
     const DiskModels& disk() const { return disk_; }
     const std::optional<MemoryRoom>& memory() const { return memory_; }
 
-    // The standard ones, then the user's, which are remembered.
+    // The standard folders come first, followed by the user's, which are remembered between runs.
     const std::vector<LibraryFolder>& folders() const { return folders_; }
     void addFolder(const QString& path);
     void removeFolder(const QString& path);
@@ -32,17 +32,17 @@ public:
     const HubModel& hubModel() const { return hubModel_; }
     const QString& lookUpFailure() const { return lookUpFailure_; }
 
-    // Reads the header of one of the hub model's choices, unless its support is settled or has been asked for.
+    // Reads the header of one of the hub model's choices, unless its support is already known or was requested.
     void check(const std::string& source);
     bool isChecking(const std::string& source) const { return check_.isRunning() && source == checkedSource_; }
 
     Downloads& downloads() { return downloads_; }
     const Downloads& downloads() const { return downloads_; }
 
-    // `model` as it stands now, by the downloads and the latest search.
+    // Returns `model`, updated from the downloads and the latest search.
     LibraryEntry upToDate(LibraryEntry model) const;
 
-    // Stops all that is under way, and waits for none of it.
+    // Cancels all running work, without waiting for it to end.
     void stop();
 
 Q_SIGNALS:

@@ -24,7 +24,7 @@ QColor colorOf(Tone tone) {
     return theme().muted;
 }
 
-// These two draw at the right end of `line`, and take that room from it.
+// This function and the next draw at the right end of `line`, and shrink `line` by the width that they use.
 void takeText(QPainter& painter, QRect& line, const QString& text, const QColor& color) {
     if (!text.isEmpty()) {
         painter.setPen(color);

@@ -14,7 +14,7 @@ public:
     void setPlaceholder(const QString& text);
 
 Q_SIGNALS:
-    // By Enter or a double click. Qt's `activated` comes with a single click on some desktops.
+    // Emitted on Enter or a double click. Qt's `activated` is not used, as some desktops emit it on a single click.
     void currentChosen();
 
 protected:

@@ -15,7 +15,7 @@ class ModelState;
 
 class ModelChooser : public QWidget {
 public:
-    // The dialogs belong to `window`. It fills the Model menu, which its button opens too.
+    // `window` is the dialogs' parent. The chooser fills the Model menu, and its button also opens that menu.
     ModelChooser(ModelState& model, Library& library, QWidget* window, const Menus& menus);
 
     LibraryDialog& libraryDialog();

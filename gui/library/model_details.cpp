@@ -68,7 +68,7 @@ ModelDetails::ModelDetails(const ModelState& modelState, Library& library)
     connect(token_, &QPushButton::clicked, this, &ModelDetails::tokenRequested);
     connect(apply_, &QPushButton::clicked, this, [this, source] { Q_EMIT adapterRequested(source()); });
     connect(load_, &QPushButton::clicked, this, [this, source] { Q_EMIT loadRequested(source()); });
-    // The values are copied, since each call leads back to setItem.
+    // The arguments are copied, because each call leads back to setItem, which replaces `item_`.
     connect(cancel_, &QPushButton::clicked, this,
             [this] { library_.downloads().cancel(std::string(item_.model.source)); });
     connect(download_, &QPushButton::clicked, this,

@@ -29,7 +29,7 @@ public:
 
 Q_SIGNALS:
     void loadRequested(const QString& source);
-    void adapterRequested(const QString& source);  // for the loaded model
+    void adapterRequested(const QString& source);  // an adapter to apply to the loaded model
     void tokenRequested();
 
 private:

@@ -20,7 +20,7 @@
 namespace kvscope {
 namespace {
 
-// A list that lets the wheel scroll the panel, rather than change a setting on the way past.
+// A combo box that ignores the wheel, so that scrolling the panel does not change a setting by accident.
 class ChoiceBox : public QComboBox {
 public:
     ChoiceBox(const Option& option, const QString& chosen) {

@@ -45,7 +45,7 @@ private:
     QFormLayout* form_;
     QFormLayout* footer_;  // stays in view while the form scrolls
 
-    std::map<std::string, QWidget*> fields_;  // by the flag of their option
+    std::map<std::string, QWidget*> fields_;  // keyed by the option's flag
     QPlainTextEdit* systemPrompt_ = nullptr;
     QLabel* chatProblem_ = nullptr;
     QString shownAdapter_;  // the adapter that was last shown, so that text being typed is left alone

@@ -5,7 +5,7 @@ class QWidget;
 
 namespace kvscope {
 
-// For as long as the window exists.
+// The theme is followed for as long as `window` exists.
 void followDesktopTheme(QWidget& window);
 
 }  // namespace kvscope

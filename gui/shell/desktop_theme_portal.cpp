@@ -1,4 +1,4 @@
-// desktop_theme.h for Linux.
+// Implements desktop_theme.h for Linux.
 #include "shell/desktop_theme.h"
 #include "widgets/theme.h"
 
@@ -21,19 +21,19 @@ constexpr const char* schemeKey = "color-scheme";  // 0: no preference, 1: dark,
 
 }  // namespace
 
-// The XDG desktop portal has the first word. Where it is absent or has no preference, the platform's palette decides.
+// The XDG desktop portal is asked first. If it is absent or has no preference, the platform's palette decides.
 class DesktopTheme : public QObject {
     Q_OBJECT
 
 public:
-    // `window` is told when the platform's palette changes.
+    // `window` is watched because it receives an event when the platform's palette changes.
     explicit DesktopTheme(QWidget& window) : QObject(&window) {
         window.installEventFilter(this);
         QDBusConnection bus = QDBusConnection::sessionBus();
         if (!bus.isConnected()) {
             return;
         }
-        qRegisterMetaType<QDBusVariant>();  // or Qt does not recognise the slot
+        qRegisterMetaType<QDBusVariant>();  // otherwise Qt does not recognise the slot
         bus.connect(portalService, portalPath, portalInterface, "SettingChanged", this,
                     SLOT(takeSetting(QString, QString, QDBusVariant)));
         QDBusMessage read = QDBusMessage::createMethodCall(portalService, portalPath, portalInterface, "Read");

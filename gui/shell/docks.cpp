@@ -25,7 +25,7 @@ Qt::DockWidgetArea dockAreaOf(Place place) {
     }
 }
 
-// Null if Tab stops nowhere in `area`.
+// Returns the first widget in `area` that Tab stops at, or null if there is none.
 QWidget* firstTabStopIn(QWidget* area) {
     for (QWidget* widget = area->nextInFocusChain(); widget != area; widget = widget->nextInFocusChain()) {
         if (area->isAncestorOf(widget) && isTabStop(*widget)) {
@@ -74,7 +74,7 @@ public:
         panel->hide();
     }
 
-    // Qt only moves a dock off the screen when it is behind a tab.
+    // Qt does not hide a dock that is behind a tab, but only moves it off the screen, so its contents are hidden here.
     void setInView(bool isInView) {
         titleBarWidget()->setVisible(isInView);
         panel->setVisible(isInView);
@@ -115,7 +115,7 @@ void Docks::add(const QString& title, const char* keys, Place place, QWidget* pa
     window_.addAction(dock->toggle);
 
     connect(dock, &QDockWidget::visibilityChanged, this, [this, dock](bool isInView) {
-        if (!window_.isMinimized()) {  // or the panel would come back without its focus
+        if (!window_.isMinimized()) {  // otherwise the panel would lose its focus when the window is restored
             dock->setInView(dock->isFloating() ? !dock->isHidden() : isInView);
             refreshTabs();
         }
@@ -173,7 +173,7 @@ void Docks::bringForward(const QString& title) {
 
 void Docks::bringForward(Dock* dock) {
     dock->show();
-    window_.layout()->activate();  // which gives it a tab
+    window_.layout()->activate();  // this gives the dock its tab
     if (!dock->isFloating()) {
         dock->lower();  // raising the topmost child does nothing
     }

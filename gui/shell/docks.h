@@ -1,4 +1,4 @@
-// The panels round the chat: where they start out, their title bars with tabs, and the keyboard's way among them.
+// The docked panels around the chat: their initial places, their tabbed title bars, and keyboard navigation.
 #pragma once
 
 #include <QObject>
@@ -12,10 +12,10 @@ class QMenu;
 
 namespace kvscope {
 
-// Panels with the same place start out as tabs, in the order of their adding.
+// Panels with the same place start out as tabs, in the order in which they were added.
 enum class Place { Left, UpperRight, LowerRight, UnderChat };
 
-// A panel that is closed or behind another's tab is hidden, so it can go by its own showEvent and hideEvent.
+// A panel that is closed or behind another tab is hidden, so it can rely on its own showEvent and hideEvent.
 class Docks : public QObject {
 public:
     // Each panel gets an entry in `menu`.
@@ -27,7 +27,7 @@ public:
     void add(const QString& title, const char* keys, Place place, QWidget* panel, QLabel* summary = nullptr,
              QWidget* tools = nullptr);
 
-    void bringForward(const QString& title);  // under the chat, it also gets the height that it asks for
+    void bringForward(const QString& title);  // a panel under the chat also gets its preferred height
     QWidget* dockOf(const QString& title) const;
     QAction* toggleOf(const QString& title) const;
 
@@ -38,7 +38,7 @@ public:
     QByteArray save() const;
     bool restore(const QByteArray& state);
 
-    // To the next panel in view (1) or the previous (-1). The chat is one of them.
+    // Moves the focus to the next (1) or previous (-1) visible panel. The chat counts as a panel.
     void moveFocus(int step);
 
 protected:

@@ -51,7 +51,7 @@ void showKeyboardFocus(QWidget& window) {
     const auto follow = [&window, ring = QPointer<Ring>()](QWidget* /*old*/, QWidget* focused) mutable {
         if (ring) {
             ring->hide();
-            ring->deleteLater();  // its parent may be going through its children
+            ring->deleteLater();  // its parent may be iterating over its children
             ring.clear();
         }
         if (focused != nullptr && !focused->isWindow() && !showsFocusItself(*focused) &&

@@ -1,11 +1,11 @@
-// Rings that mark a widget: the one with the keyboard's focus, or the one that the tour speaks of.
+// Rings that mark a widget: the one with the keyboard focus, or the one that the tour is describing.
 #pragma once
 
 #include <QWidget>
 
 namespace kvscope {
 
-// Lies along the inner edge of its parent, in the accent colour, and lets clicks through.
+// A ring is drawn along the inner edge of its parent, in the accent colour, and lets clicks through.
 class Ring : public QWidget {
 public:
     Ring(QWidget* marked, int thickness);
@@ -22,8 +22,8 @@ private:
 
 bool isTabStop(const QWidget& widget);
 
-// Once the keyboard has moved the focus, rings the views of `window`, which unlike buttons and fields have no border
-// to show it with.
+// Draws a ring around the focused view of `window` once the keyboard has moved the focus. Unlike buttons and fields,
+// views have no border that could show the focus.
 void showKeyboardFocus(QWidget& window);
 
 }  // namespace kvscope

@@ -15,7 +15,7 @@ namespace {
 
 struct KeyGroup {
     QString title;
-    QList<QStringList> rows;  // what it does, and its keys
+    QList<QStringList> rows;  // each row has a description and its keys
 };
 
 QList<KeyGroup> keysOfPanels() {

@@ -32,7 +32,7 @@ QAction* Menus::add(Menu menu, const char* name, const QString& text, const char
     return action;
 }
 
-// The widgets know these keys already, so an entry only presses them.
+// The widgets already handle these keys, so each menu entry only sends its key press.
 void Menus::addTextCommands() const {
     const auto addKey = [this](const char* name, const QString& text, QKeySequence::StandardKey standard) {
         const QKeySequence keys(standard);

@@ -12,7 +12,7 @@ class QMenu;
 
 namespace kvscope {
 
-// In the order of the bar. A menu's object name is "fileMenu", "editMenu" and so on.
+// The menus, in the order of the menu bar. A menu's object name is "fileMenu", "editMenu" and so on.
 enum class Menu { File, Edit, Chat, Model, Inspect, View, Diagnose, Help };
 
 class Menus {
@@ -27,7 +27,7 @@ public:
     QAction* add(Menu menu, const char* name, const QString& text, const char* keys, const std::function<void()>& run,
                  const std::function<bool()>& isPossible = {}) const;
 
-    // Undo, cut, copy and so on, for whichever widget has the focus.
+    // Adds undo, cut, copy and so on, which act on whichever widget has the focus.
     void addTextCommands() const;
 
 private:

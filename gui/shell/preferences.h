@@ -20,8 +20,8 @@ struct LastModel {
     bool loadsAtStart = false;
 };
 
-// Each setter writes its own keys alone, under a lock and atomically, so several copies of the program can share the
-// file. A value that makes no sense reads as absent. A newer version's file is neither read nor written.
+// Each setter writes only its own keys, atomically and under a lock, so several copies of the program can share the
+// file. An invalid value reads as absent. A file from a newer version is neither read nor written.
 class Preferences {
 public:
     explicit Preferences(QString file = standardFile()) : file_(std::move(file)) {}

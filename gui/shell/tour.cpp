@@ -19,8 +19,8 @@ namespace {
 
 struct TourStep {
     const char* title;
-    const char* panel;         // null for the chat
-    std::optional<int> token;  // of the answer; none for the fault
+    const char* panel;         // the panel to point at, or null for the chat
+    std::optional<int> token;  // the answer token to select, or empty for the fault
     const char* text;
 };
 

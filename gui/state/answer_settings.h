@@ -24,7 +24,7 @@ public:
     const std::optional<Constraint>& constraint() const { return constraint_; }
     void setConstraint(std::optional<Constraint> constraint);
 
-    // Takes over the settings of another conversation.
+    // Replaces the settings with those of another conversation.
     void replace(ChatSettings settings, std::optional<Constraint> constraint);
 
     int answerCount() const { return std::min(answerCount_, mostAnswers()); }
@@ -33,7 +33,7 @@ public:
 
     bool samplesGreedily() const;
 
-    // Why no answer can be written with these settings. Empty if one can.
+    // Explains why no answer can be generated with these settings, or is empty if they are usable.
     QString problem() const;
 
 Q_SIGNALS:

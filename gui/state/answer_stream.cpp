@@ -8,7 +8,7 @@
 namespace kvscope {
 namespace {
 
-// The engine numbers the messages that it was given, and those are not all the turns.
+// Converts the engine's message indices to conversation rows. They differ because some turns are not in the prompt.
 void numberByRows(PromptLayout& layout, std::span<const Turn> turns, int question, int answer) {
     std::vector<int> rows;
     for (int row = turns[question].isPlain ? question : 0; row <= question; ++row) {
@@ -40,7 +40,7 @@ AnswerStream::AnswerStream(Requests& requests, const ModelState& model, const An
             conversation_.forgetDevices();
         }
     });
-    // A load ends the answer under way, and a pause that was meant for the next one.
+    // Loading or unloading a model ends the running answer, and clears a pause that was meant for the next one.
     connect(&model, &ModelState::activityChanged, this, [this] {
         abandon();
         end();
@@ -59,7 +59,7 @@ Turn AnswerStream::newAnswer(int question) const {
 }
 
 void AnswerStream::beginBranch(int turn) {
-    const int row = std::min(turn, conversation_.firstAnswerRow());  // candidates leave together
+    const int row = std::min(turn, conversation_.firstAnswerRow());  // candidates are set aside together
     selection_.leaveTurnsFrom(row);
     fork_ = Fork{.row = row};
     for (const Turn& shown : std::span(conversation_.turns()).subspan(row)) {
@@ -94,7 +94,7 @@ void AnswerStream::extendLastAnswer(AnswerOpening opening) {
     submit(1, std::move(opening));
 }
 
-// Asks the engine to write the last `count` turns.
+// Submits the request that generates the last `count` turns.
 void AnswerStream::submit(int count, AnswerOpening opening) {
     if (const QString problem = settings_.problem(); !problem.isEmpty()) {
         refuse(problem);
@@ -157,15 +157,15 @@ void AnswerStream::finish(const Answer& answer) {
         undoEmptyBranch();
         end();
     } else if (conversation_.candidates().empty() && conversation_.turns().back().finish) {
-        stop();  // the candidate that was kept has ended, and nobody waits for the others
+        stop();  // the kept candidate has finished, so the others are no longer needed
     }
     selection_.noteAnswerChanged();
     Q_EMIT answered(answer);
 }
 
-// The request has failed, or was cancelled before it joined the scheduler.
+// Handles a request that failed, or that was cancelled before it joined the scheduler.
 void AnswerStream::endWithoutAnswer(const RequestEnded& ending) {
-    // The tokens that a branch has copied have no first step, and an old answer keeps its finish until it is taken up.
+    // Tokens copied into a branch have no `firstStep`, and a continued answer keeps its old `finish` until it resumes.
     const auto hasWritten = [this](const Turn& turn) {
         return turn.firstStep && !turn.tokens.empty() && !(extendsOldAnswer_ && turn.finish);
     };
@@ -201,7 +201,7 @@ void AnswerStream::end() {
     Q_EMIT changed();
 }
 
-// Discards the turns since the fork, and brings back those that they replaced.
+// Discards the turns added since the fork, and restores the turns that they replaced.
 void AnswerStream::undoBranch(const Fork& fork) {
     selection_.leaveTurnsFrom(fork.row);
     conversation_.takeAnswers();

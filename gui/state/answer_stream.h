@@ -1,4 +1,4 @@
-// The answer that is being written. It sends the request, puts the events into the conversation, and pauses or stops.
+// Streams the current answer: sends its request, adds the events to the conversation, and pauses or stops it.
 #pragma once
 
 #include "state/answer_settings.h"
@@ -13,41 +13,41 @@ public:
     AnswerStream(Requests& requests, const ModelState& model, const AnswerSettings& settings,
                  ConversationModel& conversation, Selection& selection);
 
-    bool isRunning() const { return request_.isRunning(); }  // even while it is paused
+    bool isRunning() const { return request_.isRunning(); }  // also true while the answer is paused
     bool isWriting() const { return isRunning() && !isPaused(); }
     bool canStart() const { return model_.isReady() && !isRunning(); }
 
-    // After `stop` the engine's last tokens still arrive. `abandon` ends the answer at once, as it stands.
+    // After `stop`, the engine's last tokens still arrive. `abandon` ends the answer at once and drops them.
     void stop() { request_.cancel(); }
     void abandon();
 
-    // A pause holds the answer under way, or else the next one, and ends with that answer.
+    // A pause applies to the running answer, or to the next one if none is running. It ends when that answer ends.
     bool isPaused() const { return allowedTokens_.has_value(); }
     void setPaused(bool isPaused);
-    void allowOneToken();  // this pauses too
+    void allowOneToken();  // also pauses the answer
 
-    // ChatState and Steering start answers with the rest, which need a model.
+    // ChatState and Steering use the functions below to start answers. A model must be loaded.
 
-    // An empty answer to the question in this row, from the loaded model and under the present constraint.
+    // Returns an empty answer to the question in this row, labelled with the loaded model and the current constraint.
     Turn newAnswer(int question) const;
 
-    // Sets aside the turns from this one on, so that the next to be appended is its sibling. They come back if the
-    // answer that follows is refused, or is stopped while it is still empty.
+    // Sets aside `turn` and all later turns, so that the next turn appended is a sibling of `turn`. They are restored
+    // if the new answer is refused, or is stopped while it is still empty.
     void beginBranch(int turn);
     void answerLastQuestion();
 
-    // Writes a sibling of `turn` that goes on from `start`. `forcedStep`, unless it is null, is the record for the
-    // opening's last token, which joins the answer once the engine has said what it adds to the text.
+    // Generates a sibling of `turn` that continues from `start`. `forcedStep`, if not null, is the record for the last
+    // token of `opening`. That token is added to the answer once the engine has reported its text.
     void answerFrom(int turn, Turn start, AnswerOpening opening, SharedStepRecord forcedStep);
     void extendLastAnswer(AnswerOpening opening);
 
 Q_SIGNALS:
-    void changed();  // it has started, ended, paused or resumed, or `canStart` has changed
+    void changed();  // the answer has started, ended, paused or resumed, or `canStart` has changed
     void stepped();
     void answered(const kvscope::Answer& answer);
 
-    // The conversation is as it was before. `draft` is the message that was refused, and is empty for a regeneration.
-    // `reason` is empty if the user stopped the answer before it began.
+    // The request was refused, and the conversation has been restored. `draft` is the refused message, or empty for a
+    // regeneration. `reason` is empty if the user stopped the answer before it began.
     void refused(const QString& reason, const QString& draft);
 
 private:
@@ -71,10 +71,10 @@ private:
     ConversationModel& conversation_;
     Selection& selection_;
     int awaitedAnswers_ = 0;
-    std::optional<int> allowedTokens_;  // set during a pause: what an answer that starts now may sample
-    std::optional<Fork> fork_;          // where the answer under way branched off
+    std::optional<int> allowedTokens_;  // set while paused: how many tokens a new answer may sample
+    std::optional<Fork> fork_;          // where the running answer branched off
     SharedStepRecord forcedStep_;
-    bool extendsOldAnswer_ = false;  // a refusal then leaves that answer as it is
+    bool extendsOldAnswer_ = false;  // if true, a refusal leaves the existing answer in place
 };
 
 }  // namespace kvscope

@@ -1,4 +1,4 @@
-// Divides a layer's positions by what has become of them. No widgets.
+// Divides a layer's positions into spans by their state in the KV cache. This file uses no widgets.
 #pragma once
 
 #include "protocol/step_record.h"
@@ -16,16 +16,16 @@ struct CacheSpan {
     bool operator==(const CacheSpan&) const = default;
 };
 
-// Where a fault lies. Without a layer, it came before the first or after the last.
+// The place of a fault in the KV cache. `layer` is empty if the fault came before the first layer or after the last.
 struct CacheMark {
     std::optional<int> layer;
     int position = 0;
-    bool isSlot = false;  // the slot that was accessed, rather than the position being computed
+    bool isSlot = false;  // `position` is the slot that was accessed, not the position being computed
 
     bool operator==(const CacheMark&) const = default;
 };
 
-// Covers the positions from 0 to the write head, in order and without overlap.
+// Returns spans that cover the positions from 0 to the write head, in order and without overlap.
 inline std::vector<CacheSpan> spansOf(const StepRecord& step, const LayerRecord& layer) {
     std::vector<CacheSpan> spans;
     int covered = 0;

@@ -26,7 +26,7 @@ private:
 
     FaultList& faults_;
     int jobs_ = 0;
-    QThreadPool thread_;  // last, so that a file is whole before the rest goes
+    QThreadPool thread_;  // declared last, so that a save finishes before the other members are destroyed
 };
 
 }  // namespace kvscope

@@ -50,7 +50,7 @@ void ChatState::editMessage(int turn, const QString& text) {
                     .contextTokens = old.contextTokens,
                     .finish = Finish::Eos,
                     .isEdited = true};
-        const int row = std::min(turn, conversation_.firstAnswerRow());  // candidates leave together
+        const int row = std::min(turn, conversation_.firstAnswerRow());  // candidates are set aside together
         selection_.leaveTurnsFrom(row);
         conversation_.setAsideFrom(row);
         conversation_.append(std::move(edited));
@@ -80,7 +80,7 @@ void ChatState::keepCandidate(int candidate) {
     selection_.leaveTurnsFrom(conversation_.firstAnswerRow());
     conversation_.keepCandidate(candidate);
     if (conversation_.turns().back().finish) {
-        stream_.stop();  // nobody waits for the others
+        stream_.stop();  // the kept candidate has finished, so the others are no longer needed
     }
     selection_.notePathChanged();
 }

@@ -16,16 +16,16 @@ public:
     const QString& message() const { return message_; }
     void setMessage(const QString& text) { set(message_, text); }
 
-    // The text of a message's editor, or nothing while that is closed or unchanged.
+    // Sets the text of the message editor. It is empty while the editor is closed or unchanged.
     void setEdit(const QString& text) { set(edit_, text); }
 
-    // Both together, as they are saved. An edit thus comes back in the message box. Blank space alone is no draft.
+    // Joins the edit and the message for saving, so an edit is restored into the message box. Whitespace is no draft.
     QString unsentText() const {
         const QString text = edit_.isEmpty() || message_.isEmpty() ? edit_ + message_ : edit_ + '\n' + message_;
         return text.trimmed().isEmpty() ? QString() : text;
     }
 
-    // Another conversation has been opened, and this is its draft.
+    // Replaces the draft with that of a conversation that has just been opened.
     void replace(const QString& message) {
         message_ = message;
         edit_.clear();
@@ -56,28 +56,29 @@ public:
     const ConversationModel& conversation() const { return conversation_; }
     Draft& draft() { return draft_; }
 
-    // The model goes on with a plain text as it is, with no template, system prompt or earlier turn.
+    // With `isPlain`, the model completes the text as it is, with no chat template, system prompt or earlier turns.
     void send(const QString& text, bool isPlain = false);
 
-    // These make a sibling of the turn, whose later turns stay with it. For a question, its answer is regenerated.
+    // Regenerating or editing a turn makes a sibling of it, and later turns stay with the original. If `turn` is a
+    // question, `regenerateTurn` regenerates its answer.
     bool canRegenerate() const { return stream_.canStart() && !conversation_.turns().empty(); }
     void regenerate() { regenerateTurn(conversation_.rowCount() - 1); }
     void regenerateTurn(int turn);
     bool canEditMessage(int turn) const;
     void editMessage(int turn, const QString& text);  // an edited question is then answered
 
-    // Shows the sibling that is `offset` places from the turn, with its later turns. An answer under way stops.
+    // Shows the sibling that is `offset` places from `turn`, with its later turns. This stops a running answer.
     void switchBranch(int turn, int offset);
 
-    // Candidates count from 0. No message can be sent until one is kept, and that one may still be under way.
+    // Candidates count from 0. No message can be sent until one is kept. The kept one may still be generating.
     void keepCandidate(int candidate);
 
-    // These stop an answer that is under way.
+    // Both functions stop a running answer.
     void newChat() { replaceConversation({}, {}); }
     void replaceConversation(BranchTree tree, std::vector<Turn> turns, const QString& draft = {});
 
 Q_SIGNALS:
-    void conversationEnding();                                  // another is about to take its place
+    void conversationEnding();                                  // another conversation is about to replace this one
     void refused(const QString& reason, const QString& draft);  // see AnswerStream::refused
 
 private:

@@ -32,7 +32,7 @@ void ConversationModel::announceAnswersChanged() {
     Q_EMIT dataChanged(index(firstAnswerRow()), index(rowCount() - 1));
 }
 
-// A capture may be the last owner of a whole context's records, and freeing those would take several frames.
+// Frees the capture on another thread. It may own a whole context's records, and freeing those takes several frames.
 void ConversationModel::release(SharedCapture capture) {
     QThreadPool::globalInstance()->start([capture = std::move(capture)] {});
 }

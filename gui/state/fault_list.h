@@ -1,4 +1,4 @@
-// The faults that have been met or opened since the program started, oldest first.
+// The faults that have occurred or been opened from captures since the program started, oldest first.
 #pragma once
 
 #include "protocol/capture.h"
@@ -9,7 +9,7 @@
 namespace kvscope {
 
 struct ListedFault {
-    SharedCapture capture;  // has the fault
+    SharedCapture capture;  // always contains a fault
     QString origin;         // "Chat", "Lab: nan", a file's name
     QString outcome;        // what became of the fault, where that is known
 };
@@ -24,16 +24,16 @@ public:
     QVariant data(const QModelIndex& index, int role) const override;
     const ListedFault& at(int row) const { return faults_[row]; }
 
-    // Each of these shows the fault in the inspector.
+    // `choose`, `add` and `addCapture` all show the fault in the inspector.
     void choose(int row);
     void add(ListedFault fault);
 
-    // A capture that has no fault is only shown, and one that is listed already is chosen.
+    // A capture without a fault is shown but not listed. A capture that is already listed is chosen again.
     void addCapture(const SharedCapture& capture);
 
 Q_SIGNALS:
     void chosen(int row);
-    void answerCaptured(const QString& fileName);  // a fault has left a capture that holds the conversation's text
+    void answerCaptured(const QString& fileName);  // a fault's capture file contains the conversation's text
 
 private:
     std::optional<int> rowOf(const SharedCapture& capture) const;

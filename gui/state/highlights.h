@@ -1,4 +1,4 @@
-// Cache positions that a panel wants the chat to point out in its text. They are those of the inspected step.
+// The KV cache positions of the inspected step that a panel wants the chat to highlight in its text.
 #pragma once
 
 #include <QObject>
@@ -14,7 +14,7 @@ class Highlights : public QObject {
 public:
     enum class Source { Attention, Hover };  // a hover is drawn over attention
 
-    // `weights[i]` is that of position `first + i`.
+    // `weights[i]` is the weight of position `first + i`.
     struct Weights {
         int first = 0;
         std::vector<float> weights;
@@ -22,7 +22,7 @@ public:
         bool operator==(const Weights&) const = default;
     };
 
-    // Weights are at least 0, on any scale: the chat draws them relative to the largest that it has text for.
+    // Weights are at least 0, on any scale: the chat draws them relative to the largest weight that falls on its text.
     void set(Source source, Weights weights) {
         if (weights != of(source)) {
             weights_[static_cast<std::size_t>(source)] = std::move(weights);

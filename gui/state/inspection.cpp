@@ -88,7 +88,7 @@ void Inspection::checkCache() {
 
 bool Inspection::eventFilter(QObject* watched, QEvent* event) {
     if (event->type() == QEvent::Show || event->type() == QEvent::Hide) {
-        refreshSoon_.start(0);  // not at once, since a panel is also hidden while it is being destroyed
+        refreshSoon_.start(0);  // deferred, because a panel is also hidden while it is being destroyed
     }
     return QObject::eventFilter(watched, event);
 }
@@ -193,7 +193,7 @@ void Inspection::forget() {
 }
 
 void Inspection::ask(const InspectionWants& wants) {
-    // A cache check takes too long to start again for a hover, so the rest is asked for after it.
+    // A cache check is too slow to restart for a hover, so other findings are requested after it has finished.
     if (request_.isRunning() && (asked_ == wants || (asked_.cacheCheck && wants.cacheCheck))) {
         return;
     }
@@ -205,7 +205,7 @@ void Inspection::ask(const InspectionWants& wants) {
 }
 
 void Inspection::fail(const Failure& failure) {
-    // A cache check needs room for a second sequence, so the rest may still succeed without it.
+    // A cache check needs memory for a second sequence, so the other findings may still succeed without it.
     checksCache_ = checksCache_ && !asked_.cacheCheck;
     (asked_.cacheCheck ? checkFailure_ : failure_) = QString::fromStdString(failure.message);
     hasNews_ = true;
@@ -215,7 +215,7 @@ void Inspection::fail(const Failure& failure) {
     refresh();
 }
 
-// While an answer runs, it would only take the inspection's memory again.
+// Retries once no answer is running, because a running answer would only take the inspection's memory again.
 void Inspection::retryWhenFree() {
     QTimer::singleShot(busyRetryMilliseconds, this, [this] {
         if (stream_.isRunning()) {

@@ -1,4 +1,4 @@
-// Asks the model for attention, the logit lens and the like at the selected token, as far as visible panels want them.
+// Requests the attention, logit lens and other findings that the visible panels need for the selected token.
 #pragma once
 
 #include "state/answer_stream.h"
@@ -19,11 +19,11 @@ public:
 
     Inspection(Requests& requests, const ModelState& model, const Selection& selection, const AnswerStream& stream);
 
-    // Replaces what `panel` wants. That counts only while its "visible" property is true, so a panel need not follow
-    // its own visibility. Layers that the model lacks are left out.
+    // Sets the findings that `panel` needs. They are requested only while its "visible" property is true, so a panel
+    // need not track its own visibility. Layers that the model lacks are ignored.
     void want(QObject* panel, InspectionWants wants);
 
-    // Checks the cache once, at the present step. The check runs only while some panel wants something.
+    // Checks the KV cache once, at the inspected step. The check runs only while a visible panel wants some finding.
     void checkCache();
     bool isCheckingCache() const { return checksCache_ && state_ == State::Computing; }
     const QString& checkFailure() const { return checkFailure_; }  // empty unless the check could not be made
@@ -33,13 +33,13 @@ public:
     // A sentence for a panel's empty state: why it is Unavailable, or that it is Computing. Empty when Ready.
     const QString& reason() const { return reason_; }
 
-    // All that has been found for the present step. It is emptied when the step changes, except for the prompt's
-    // predictions, which last as long as the prompt is the same.
+    // The findings so far for the inspected step. They are cleared when the step changes, except for the prompt's
+    // predictions, which are kept as long as the prompt is the same.
     const Findings& findings() const { return findings_; }
 
-    // These describe the present step, while the state is not Unavailable.
+    // These three describe the inspected step. They are valid unless the state is Unavailable.
     int turn() const { return turn_; }                  // the answer's row in the conversation
-    int position() const { return subject_.position; }  // of the token that attends: the one before the selected one
+    int position() const { return subject_.position; }  // of the query token, just before the selected one
     const std::vector<TokenId>& tokens() const { return subject_.tokens; }  // by position, as the model saw them
 
 Q_SIGNALS:

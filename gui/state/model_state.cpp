@@ -74,7 +74,7 @@ void ModelState::setActivity(Activity activity) {
     Q_EMIT activityChanged();
 }
 
-// These events say what has become of the backend's model, so they count even if their request was abandoned.
+// These events report the state of the backend's model, so they apply even if their request was abandoned.
 void ModelState::follow(const Event& event) {
     if (const auto* load = std::get_if<ModelLoaded>(&event.content)) {
         adopt(load->model);
@@ -122,7 +122,7 @@ void ModelState::endLoad(const RequestEnded& ending) {
     if (summary_ && !isInBackend_) {
         replace(std::nullopt);
     } else if (summary_ && !summary_->adapterSource.empty()) {
-        adapter_ = adapterOf(*summary_);  // the load that would have removed it may have been cancelled
+        adapter_ = adapterOf(*summary_);  // a load that would remove the adapter may have been cancelled
     }
     setActivity(Activity::Idle);
     if (ending.failure) {

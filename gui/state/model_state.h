@@ -5,7 +5,7 @@
 
 namespace kvscope {
 
-// What opens a model. Each is a path or a hub id.
+// The model and adapter to load. Each is a path or a hub id.
 struct ModelChoice {
     QString source;
     QString adapter;  // empty for none
@@ -33,7 +33,7 @@ public:
     // True if the user or a failed load has unloaded the model, and no other has taken its place.
     bool isUnloaded() const { return !summary_ && !loaded_.source.isEmpty(); }
 
-    // True if the file of the loaded model's weights has been changed or lost.
+    // True if the loaded model's weights file has been changed or lost.
     bool needsReload() const { return needsReload_; }
 
     // Empty unless a GPU has been lost. Only a new process can use that GPU again.
@@ -45,7 +45,7 @@ public:
     // The loaded model. During a load, or with no model, it is the one that was last requested.
     const ModelChoice& currentChoice() const { return !isLoading() && summary_ ? loaded_ : requested_; }
 
-    // An adapter that is opened without a `source` finds its own base model.
+    // If `source` is empty, the adapter is loaded with the base model that it names.
     void open(const QString& source, const QString& adapter = {});
     void reload() { open(loaded_.source, loaded_.adapter); }
     void unload();
@@ -59,13 +59,13 @@ public:
 
     EngineOptions engineOptionsFor(const ModelChoice& choice) const;
 
-    // Reloads the model, if there is one, with the adapter of `options`. The other options hold for later models too.
+    // Reloads the model, if there is one, with the adapter of `options`. The other options apply to later models too.
     void setEngineOptions(EngineOptions options);
 
 Q_SIGNALS:
     void activityChanged();
     void replaced();  // a model was loaded or unloaded; `changed` follows
-    void changed();   // the summary, the adapter, or the need for a reload or a restart
+    void changed();   // the summary, the adapter, or the need for a reload or a restart has changed
     void engineOptionsChanged();
     void progressed(const kvscope::Progress& progress);
     void loadFailed(const kvscope::Failure& failure);
@@ -83,7 +83,7 @@ private:
     Activity activity_ = Activity::Idle;
     std::optional<ModelSummary> summary_;
     bool isInBackend_ = false;  // the backend still holds the model of `summary_`
-    ModelChoice loaded_;        // the last model that did load
+    ModelChoice loaded_;        // the last model that loaded successfully
     ModelChoice requested_;
     std::optional<ChosenAdapter> adapter_;
     QString restartReason_;

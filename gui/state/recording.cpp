@@ -7,12 +7,12 @@
 namespace kvscope {
 namespace {
 
-// A capture may come from anywhere, and laying out text without end would freeze the window.
+// A capture is untrusted input, and laying out an unlimited amount of text would freeze the window.
 constexpr int mostTokens = 16'384;
 constexpr int longestPiece = 128;
 constexpr int longestFaultText = 2'000;
 
-// Where in its sequence the token that met the fault is. The fault's own position may be the very thing that is wrong.
+// Returns the faulting token's position in its sequence. The fault's own position may be corrupt, so it is clamped.
 int faultedPosition(const Capture& capture) {
     const Fault& fault = *capture.fault;
     const int position = fault.position.value_or(0);
@@ -26,7 +26,7 @@ int faultedPosition(const Capture& capture) {
     return std::min(position, static_cast<int>(capture.sequences[fault.sequence].tokens.size()) - 1);
 }
 
-// An answer with all but its text and tokens.
+// Builds the answer turn of a sequence, without its text and tokens.
 Turn answerOf(const Capture& capture, int number) {
     Turn answer{.role = Turn::Role::Assistant,
                 .modelName = "Recorded from " + shortened(capture.model.name, longestPiece).toStdString(),
@@ -47,14 +47,14 @@ Turn answerOf(const Capture& capture, int number) {
     return answer;
 }
 
-// The sequence that met the fault has room of its own, and the others share theirs.
+// Adds a sequence's two turns. The faulting sequence shows up to `mostTokens` tokens, and the others share that many.
 void addSequence(Recording& recording, const Capture& capture, int number, std::span<const SharedStepRecord> records) {
     const CapturedSequence& sequence = capture.sequences[number];
     const auto length = static_cast<int>(sequence.pieces.size());
     Turn prompt{.role = Turn::Role::User};
     Turn answer = answerOf(capture, number);
 
-    std::vector<SharedStepRecord> chosenBy(length + 1);  // by the position of the token that was drawn
+    std::vector<SharedStepRecord> chosenBy(length + 1);  // indexed by the position of the sampled token
     answer.firstStep = records.empty() ? nullptr : records.front();
     for (const SharedStepRecord& record : records) {
         answer.latestStep = record;
@@ -78,7 +78,7 @@ void addSequence(Recording& recording, const Capture& capture, int number, std::
                                      .arg(countText(length, "token"), countText(first), countText(end - 1))
                                      .toStdString());
     }
-    // An answer's tokens that are not shown count as its prompt's.
+    // Answer tokens before the shown range are treated as prompt tokens.
     PromptLayout layout{.model = capture.model.fingerprint};
     for (int position = 0; position < std::clamp(sequence.promptTokens, first, end); ++position) {
         layout.ownTokens.push_back(
@@ -90,7 +90,7 @@ void addSequence(Recording& recording, const Capture& capture, int number, std::
         const auto begin = static_cast<int>(text.size());
         QString piece = shortened(sequence.pieces[position], longestPiece);
         if (position == faulted) {
-            piece.replace('\n', "↵\n");  // or there might be nothing to mark
+            piece.replace('\n', "↵\n");  // makes the newline visible, so that it can be marked
         }
         text += piece.toStdString();
         if (position == faulted) {
@@ -165,7 +165,7 @@ std::optional<TurnSpan> findFault(const Capture& capture, const std::vector<Turn
     const CapturedSequence& sequence = capture.sequences[capture.fault->sequence];
     const int position = faultedPosition(capture);
     if (position >= sequence.promptTokens) {
-        // The newest first, since positions come round again when the context shifts.
+        // The search starts at the newest token, because positions repeat after a context shift.
         const auto token = std::find_if(answer->tokens.rbegin(), answer->tokens.rend(), [&](const AnswerToken& drawn) {
             return drawn.record->position + 1 == position &&
                    drawn.record->generated->chosen.id == sequence.tokens[position];

@@ -1,4 +1,4 @@
-// Reads a capture as the turns of a chat, and finds its fault in them and in the cache. No widgets.
+// Converts a capture into chat turns, and locates its fault in the turns and in the KV cache. It uses no widgets.
 #pragma once
 
 #include "chat/conversation.h"
@@ -14,14 +14,14 @@ struct Recording {
 
 Recording recordingOf(const Capture& capture);
 
-// The rest are for a capture that has a fault.
+// The functions below require a capture that has a fault.
 
-// Of the fault's own sequence. Null if its first step met the fault.
+// Returns the last record of the sequence that faulted, or null if the fault was in that sequence's first step.
 SharedStepRecord lastRecordBeforeFault(const Capture& capture);
 
 CacheMark cacheMarkOf(const Capture& capture);
 
-// The answer's token that met the fault, or else the question before it. Empty if the answer is not among `turns`.
+// Returns the answer token that faulted, or else the question before it. Empty if the answer is not in `turns`.
 std::optional<TurnSpan> findFault(const Capture& capture, const std::vector<Turn>& turns);
 
 }  // namespace kvscope

@@ -6,8 +6,8 @@
 namespace kvscope {
 namespace {
 
-// When decoding uses every core, a frame takes its time from one decoding thread, and the others then wait for that
-// one. So the more a frame costs, the further apart frames are.
+// When decoding uses every core, painting a frame delays one decode thread, and the others then wait for that thread.
+// So the more a frame costs, the further apart frames are scheduled.
 constexpr double frameShareOfTime = 0.03;
 constexpr int shortestWaitMilliseconds = 16;
 constexpr double longestWaitMilliseconds = 200;

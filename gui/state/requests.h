@@ -1,4 +1,4 @@
-// The window's end of the Backend. It takes the backend's events once a frame, on the window's thread.
+// Connects the window to the Backend. The backend's events are collected once per frame, on the GUI thread.
 #pragma once
 
 #include "service/backend.h"
@@ -20,10 +20,10 @@ public:
     void deliverEvents();
 
 Q_SIGNALS:
-    // Consecutive step records of a request come as one signal, so the panels redraw once however fast the model is.
+    // Consecutive step records of a request arrive in one signal, so the panels redraw once however fast the model is.
     void stepped(kvscope::RequestId request, const std::vector<kvscope::SharedStepRecord>& records);
 
-    // Every other event, including those of requests that have been abandoned.
+    // Carries every event other than a step record, including the events of abandoned requests.
     void received(const kvscope::Event& event);
 
 private:
@@ -34,11 +34,11 @@ private:
     QTimer frame_;
     QTimer framePainted_;
     QElapsedTimer sinceFrame_;
-    double frameMilliseconds_ = 0;      // what recent frames took, with their painting
-    std::unique_ptr<Backend> backend_;  // last, so that its threads have ended before the rest goes
+    double frameMilliseconds_ = 0;      // a moving average of the frame time, including painting
+    std::unique_ptr<Backend> backend_;  // declared last, so that its threads end before other members are destroyed
 };
 
-// Holds the one request that does a job for the window, such as the load or the answer, and hears only its events.
+// Holds at most one request for a job such as loading or answering, and forwards only that request's events.
 class RequestSlot : public QObject {
     Q_OBJECT
 
@@ -47,11 +47,11 @@ public:
 
     bool isRunning() const { return id_ != 0; }
 
-    // Abandons the request that the slot holds, if there is one. `activity` is the first progress that it reports.
+    // Submits `command`, and abandons any earlier request. `activity` is reported as the first progress message.
     void start(Command command, const QString& activity = {});
     void control(Control control);
 
-    // Cancels the request. Its remaining events and its end are still heard.
+    // Cancels the request. Its remaining events, including `ended`, are still delivered.
     void cancel() { control(Control::Cancel); }
 
     // Cancels the request, and drops its remaining events.

@@ -47,7 +47,7 @@ void Selection::select(std::optional<TokenRef> token, std::optional<PromptTokenR
         inspectedFault_.reset();
         faultToken_.reset();
         if (hasSelection()) {
-            chosenCandidate_ = inspectedCandidate();  // the inspector stays with it when it is live again
+            chosenCandidate_ = inspectedCandidate();  // the inspector stays on this candidate once it is live again
         }
         Q_EMIT changed();
         Q_EMIT inspectedStepChanged();
@@ -66,7 +66,7 @@ void Selection::selectText(int turn, int byte) {
         selectToken(TokenRef{.turn = turn, .token = *token});
         return;
     }
-    // The text is selected in the first prompt that has it, which is that of its own answer or of the next.
+    // The text is selected in the first prompt that contains it: that of its own answer, or of the next answer.
     for (int row = turn; row < std::ssize(turns); ++row) {
         const auto context = AnswerContext::of(turns, row, 0);
         if (const auto positions = context ? context->positionsOf({turn, byte, byte + 1}) : std::nullopt) {
@@ -175,7 +175,7 @@ InspectedStep Selection::inspectedStep() const {
         step.record = lastRecordBeforeFault(*inspectedFault_);
         step.fault = cacheMarkOf(*inspectedFault_);
     } else if (hasSelection()) {
-        // A prompt is read in chunks, so for one of its tokens this is the cache as it stood after the whole prompt.
+        // Prefill runs in chunks, so a prompt token is shown with the KV cache as it was after the whole prompt.
         const Turn& turn = shown().turns()[*selectedTurn()];
         const int token = selected_ ? selected_->token : turn.prompts[selectedInPrompt_->prompt]->firstAnswerToken;
         step.record = token < std::ssize(turn.tokens) ? turn.tokens[token].record : turn.latestStep;

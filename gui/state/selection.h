@@ -12,10 +12,10 @@ namespace kvscope {
 // The step that the inspector shows.
 struct InspectedStep {
     SharedStepRecord record;                // null when there is none
-    int contextTokens = 0;                  // of the model that took the step
+    int contextTokens = 0;                  // the context size of the model that ran the step
     std::vector<int> layerWindows;          // gives the cache its rows when there is no record
     std::vector<std::string> layerDevices;  // empty when unknown
-    std::optional<CacheMark> fault;         // where the next step met a fault
+    std::optional<CacheMark> fault;         // where the next step faulted
 };
 
 class Selection : public QObject {
@@ -24,7 +24,7 @@ class Selection : public QObject {
 public:
     Selection(const ConversationModel& conversation, const ModelState& model);
 
-    // A recording is a capture that is shown in place of the conversation. Turns and tokens are those of `shown`.
+    // A recording is a capture that is shown in place of the conversation. Turn and token indices refer to `shown`.
     const ConversationModel& conversation() const { return conversation_; }
     const ConversationModel& recording() const { return recording_; }
     const ConversationModel& shown() const { return shownCapture_ ? recording_ : conversation_; }
@@ -42,14 +42,14 @@ public:
     void selectPosition(const AnswerContext& context, int position);
     void selectText(int turn, int byte);
 
-    // The answer's token that is `offset` places from the selected or the newest one. Empty past either end.
+    // Returns the answer token `offset` places from the selected token (or the newest). Empty past either end.
     std::optional<TokenRef> tokenBeside(int offset) const;
 
-    // These move the selection within its answer, or within its context if the token is a prompt's.
+    // The selection moves within its answer, or within the whole context if a prompt token is selected.
     bool canSelectBeside(int offset) const;
     void selectBeside(int offset);
 
-    // The candidate that has the selected token or the fault, else the chosen one, else the first that is under way.
+    // Returns the candidate with the selected token or the fault, else the chosen one, else the first still running.
     std::optional<int> inspectedCandidate() const;
     void inspectCandidate(int candidate);
 
@@ -58,7 +58,7 @@ public:
     bool inspectsFault() const { return inspectedFault_ != nullptr; }
     const std::optional<TurnSpan>& faultToken() const { return faultToken_; }
 
-    // The inspected candidate or the newest answer. Null if a model has been loaded since that was written.
+    // Returns the inspected candidate or the newest answer. Null if a model has been loaded since it was generated.
     const Turn* liveAnswer() const;
 
     // These describe the selected token, or else the newest token of the answer that the inspector follows.
@@ -67,18 +67,18 @@ public:
     std::optional<int> inspectedPosition() const;
     SharedCapture captureInView() const;
 
-    // Whoever changes the conversation calls these.
+    // Code that changes the conversation must call these, to keep the selection valid.
     void leaveTurnsFrom(int turn);  // before these turns are removed or set aside
     void leaveAnswer(int turn);     // before this answer's tokens are replaced
-    void countAsLive(int turn);     // the loaded model goes on with this old answer
-    void notePathChanged();         // turns have come or gone
-    void noteAnswerChanged();       // the last answer has grown or ended
+    void countAsLive(int turn);     // when the loaded model continues this older answer
+    void notePathChanged();         // after turns are added or removed
+    void noteAnswerChanged();       // after the last answer has grown or ended
 
 Q_SIGNALS:
-    void changed();  // another token or fault, or none, is selected
+    void changed();  // the selected token or fault has changed, or has been cleared
     void inspectedStepChanged();
     void recordingChanged();
-    void pathChanged();  // another branch or conversation is shown, or candidates have come or gone
+    void pathChanged();  // another branch or conversation is shown, or candidates were added or removed
 
 private:
     std::optional<int> selectedTurn() const;
@@ -94,7 +94,7 @@ private:
     std::optional<int> chosenCandidate_;
     SharedCapture inspectedFault_;
     std::optional<TurnSpan> faultToken_;
-    int firstLiveId_ = 0;  // the loaded model wrote the turns from this id on
+    int firstLiveId_ = 0;  // turns with this id or a higher one belong to the loaded model
 };
 
 }  // namespace kvscope

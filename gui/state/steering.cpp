@@ -19,7 +19,7 @@ AnswerOpening openingOf(const Turn& turn) {
     return opening;
 }
 
-// Gives `answer` the text, tokens and prompts that `source` had before this token was sampled.
+// Gives `answer` the text, tokens and prompts that `source` had before `token` was sampled.
 void copyStart(const Turn& source, int token, Turn& answer) {
     answer.tokens.assign(source.tokens.begin(), source.tokens.begin() + token);
     answer.text = token < std::ssize(source.tokens) ? source.text.substr(0, source.tokens[token].begin) : source.text;

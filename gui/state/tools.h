@@ -11,12 +11,12 @@ class Tools : public QObject {
 public:
     Tools(Requests& requests, FaultList& faults);
 
-    // The fault that the scenario makes is added to the list.
+    // Runs a fault lab scenario, and adds the resulting fault to the fault list.
     void runLab(const QString& scenario);
 
     RequestSlot lab;
-    RequestSlot doctor;      // its dialog starts it, and takes the report
-    RequestSlot comparison;  // likewise
+    RequestSlot doctor;      // started by the doctor's dialog, which also receives the report
+    RequestSlot comparison;  // started by the comparison's dialog, which also receives the result
 
 Q_SIGNALS:
     void activityChanged();  // a tool has started or ended

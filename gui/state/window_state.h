@@ -1,4 +1,4 @@
-// Owns the window's state objects. Each knows only those above it here, and a panel is given only those that it needs.
+// Owns the window's state objects. Each depends only on those declared above it, and a panel gets only those it needs.
 #pragma once
 
 #include "state/capture_files.h"

@@ -46,7 +46,7 @@ void ErrorPlot::setComparison(Comparison comparison, int windowTokens) {
     update();
 }
 
-// Above it are two lines of labels, and below it the positions and the axis's name.
+// The plot area leaves two lines above it for labels, and two below it for the positions and the axis name.
 QRectF ErrorPlot::area() const {
     const int labels = 2 * fontMetrics().height() + 2 * gap;
     return rect().adjusted(leftMargin, labels, -rightMargin, -labels);
@@ -119,7 +119,7 @@ void ErrorPlot::paintBars(QPainter& painter) const {
     const std::vector<double>& errors = comparison_.errors;
     const QRectF plot = area();
     for (int first = 0; first < std::ssize(errors);) {
-        // Positions that share a column show their worst.
+        // Positions that share a column of pixels show their largest error.
         const double left = std::floor(xOf(first));
         double worst = 0;
         do {

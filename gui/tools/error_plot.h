@@ -1,4 +1,4 @@
-// Plots a comparison's error by position, on a logarithmic axis. It paints a bar for each column of pixels at most.
+// Plots a comparison's error by position, on a logarithmic axis. It paints at most one bar per column of pixels.
 #pragma once
 
 #include "protocol/diagnoses.h"

@@ -19,7 +19,7 @@
 namespace kvscope {
 namespace {
 
-// Has a field for token ids, a start button, and the progress or failure. A subclass adds its fields and its result.
+// A dialog with a field for token ids, a start button, and the progress or failure. Subclasses add fields and results.
 class ToolDialog : public QDialog {
 public:
     void start() {
@@ -224,7 +224,7 @@ private:
 }  // namespace
 
 void showDoctor(RequestSlot& request, const ModelState& model, const ModelChoice& choice, QWidget* parent) {
-    delete parent->findChild<QDialog*>("doctorDialog");  // it may be about another model
+    delete parent->findChild<QDialog*>("doctorDialog");  // the old dialog may be about another model
     auto* dialog = new DoctorDialog(request, model, choice, parent);
     dialog->setObjectName("doctorDialog");
     dialog->show();

@@ -16,7 +16,7 @@ public:
     void setFont(const QFont& font);
     double widthOf(const QString& text) { return shaped(text).size().width(); }
 
-    // With the painter's pen, at the area's left or right, and in the middle of its height. Nothing is clipped.
+    // Draws with the painter's pen, at the left or right of `area` and centred vertically. Nothing is clipped.
     void draw(QPainter& painter, const QRectF& area, Qt::Alignment alignment, const QString& text);
 
 private:

@@ -53,11 +53,11 @@ bool isDark(const QPalette& palette) {
     return palette.color(QPalette::Window).lightness() < palette.color(QPalette::WindowText).lightness();
 }
 
-// Properties of the application.
+// These are the names of properties on the QApplication object.
 constexpr const char* darkDesktopKey = "desktopIsDark";
 constexpr const char* themeChoiceKey = "themeChoice";
 
-// Our own palette hides the platform's, so it is taken off for a moment.
+// The application's palette hides the platform's, so it is removed for a moment.
 bool platformIsDark() {
     const QPalette ours = QApplication::palette();
     QApplication::setPalette(QPalette());
@@ -107,7 +107,7 @@ QString styleSheetOf(const Theme& colors) {
     return sheet;
 }
 
-// On a grid of 16 by 16.
+// Outlines are drawn on a grid of 16 by 16.
 QPainterPath outlineOf(Glyph glyph) {
     QPainterPath path;
     const auto stroke = [&path](const QList<QPointF>& points) { path.addPolygon(points); };
@@ -283,7 +283,7 @@ QFont boldFont(QFont font) {
 QFont codeFont(const QFont& beside) {
     QFont font = scaledFont(beside, 0.95);
     const QString family = QFontDatabase::systemFont(QFontDatabase::FixedFont).family();
-    // Qt names Courier New on Windows, which is too faint beside the text.
+    // Qt's fixed font on Windows is Courier New, which is too faint beside the other text.
     font.setFamilies(family == "Courier New" ? QStringList{"Consolas", family} : QStringList{family});
     font.setStyleHint(QFont::Monospace);
     return font;

@@ -25,7 +25,7 @@ struct Theme {
     QColor warning;
     QColor danger;
 
-    // These three differ in lightness as well as hue; the inspector gives the fourth a shape of its own.
+    // `reused`, `prompt` and `generated` differ in lightness as well as hue. A checkpoint is drawn with its own shape.
     QColor reused;
     QColor prompt;
     QColor generated;
@@ -35,14 +35,14 @@ struct Theme {
 // The colours in use.
 const Theme& theme();
 
-// Styles the whole application. Widgets learn of it through QEvent::StyleChange.
+// Styles the whole application. Widgets are notified through QEvent::StyleChange.
 void applyTheme(ThemeChoice choice);
 ThemeChoice themeChoice();
 
-// Says what ThemeChoice::System is from now on. Empty asks the platform's palette.
+// Sets whether ThemeChoice::System means dark. If `wantsDark` is empty, the platform's palette decides.
 void followDesktop(std::optional<bool> wantsDark);
 
-// `color` at `share` (0 to 1) over `background`.
+// Blends `color` over `background` with an opacity of `share` (0 to 1).
 QColor blend(const QColor& color, const QColor& background, float share);
 
 QFont scaledFont(QFont font, double factor);

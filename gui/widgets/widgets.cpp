@@ -43,7 +43,7 @@ public:
     QSize minimumSizeHint() const override { return {1, hint_.height()}; }
 
 protected:
-    // A label would cut its text in the middle of a letter.
+    // Paints the text elided, because a QLabel would clip it in the middle of a letter.
     bool eventFilter(QObject* /*label*/, QEvent* event) override {
         if (event->type() != QEvent::Paint || label_->sizeHint().width() <= width()) {
             return false;
@@ -157,7 +157,7 @@ QLabel* makeLabel(const QString& text, const char* look, const char* name) {
 QLabel* makeWrappingLabel(const QString& text, const char* look, const char* name) {
     QLabel* label = makeLabel(text, look, name);
     label->setWordWrap(true);
-    label->setMinimumWidth(1);  // or one long path would widen the window
+    label->setMinimumWidth(1);  // otherwise one long path would widen the window
     return label;
 }
 

@@ -29,7 +29,7 @@ QPushButton* makeButton(const char* name, const QString& text, const char* look 
 QToolButton* makeIconButton(const char* name, Glyph glyph, const QString& purpose);
 QLineEdit* makeLineEdit(const char* name, const QString& purpose, const QString& placeholder);
 
-// A checkable button. Of the segments that have the same parent, only one is down at a time.
+// Makes a checkable button. Only one of the segments with the same parent is checked at a time.
 QPushButton* makeSegment(const char* name, const QString& text);
 
 // A table with no grid, row numbers or selection.
@@ -38,19 +38,19 @@ QTableView* makePlainTable();
 // Fills `share` of a rounded track. A track that is too short for that is not drawn.
 void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color);
 
-// Writes the sentence that stands in for an empty view.
+// Paints the placeholder text of an empty view.
 void paintPlaceholder(QPainter& painter, const QRect& area, int sideMargin, const QString& text);
 void paintElided(QPainter& painter, const QRect& line, const QString& text, const QColor& color,
                  Qt::TextElideMode mode = Qt::ElideRight);
 
-// If `event` asks for a tooltip, this shows what `describe` says of the point, and returns true.
+// If `event` asks for a tooltip, this shows the text that `describe` gives for its point, and returns true.
 bool answerToolTip(QEvent* event, QWidget* widget, const std::function<QString(QPoint)>& describe);
 
 // Sets the label's text, and hides the label if there is none.
 void showText(QLabel* label, const QString& text);
 
-// Wraps a label whose text changes with every token. It keeps the width of the longest text so far, so that the window
-// is not laid out again each time, and it gives way where there is no room.
+// Wraps a label whose text changes with every token. The wrapper keeps the width of the longest text so far, so that
+// the window is not laid out again each time. It still shrinks when there is not enough room.
 QWidget* withSteadyWidth(QLabel* label);
 
 // Changes the look of a widget that may be on the screen already.
@@ -59,10 +59,10 @@ void setLook(QWidget* widget, const char* look);
 // Returns exactly what was typed. toPlainText would turn no-break spaces into plain ones.
 QString typedText(const QPlainTextEdit& box);
 
-// Replaces the text in one step, which Ctrl+Z takes back.
+// Replaces the text in one step that Ctrl+Z can undo.
 void replaceUndoably(QPlainTextEdit* box, const QString& text);
 
-// These return at once. `chosen` gets the path, unless the dialog is cancelled.
+// These open a dialog and return at once. `chosen` is called with the path, unless the dialog is cancelled.
 void askForFolder(QWidget* parent, const QString& title, const std::function<void(const QString&)>& chosen);
 void askForFile(QWidget* parent, const QString& title, const QString& filters,
                 const std::function<void(const QString&)>& chosen);
@@ -70,7 +70,7 @@ void askWhereToSave(QWidget* parent, const QString& title, const QString& filter
                     const std::function<void(const QString&)>& chosen);
 void askForGgufFile(QWidget* parent, const std::function<void(const QString&)>& chosen);
 
-// A legend's sample, which is painted by the code that paints the real thing.
+// A swatch in a legend. It is painted by the same code as the item that it explains.
 class Swatch : public QWidget {
 public:
     using Paint = std::function<void(QPainter&, const QRect&)>;
@@ -84,7 +84,7 @@ private:
     Paint paint_;
 };
 
-// A sliding switch, and its text beside it, cut short where there is no room.
+// A sliding switch with its text beside it. The text is elided if it does not fit.
 class Switch : public QAbstractButton {
 public:
     explicit Switch(const char* name);
@@ -96,7 +96,7 @@ protected:
     void paintEvent(QPaintEvent* event) override;
 };
 
-// What a job is doing, how far it is, and a button to cancel it.
+// Shows a job's activity and progress, with a button to cancel it.
 class ProgressStrip : public QFrame {
 public:
     explicit ProgressStrip(const char* cancelName);
@@ -111,7 +111,7 @@ private:
     QPushButton* cancel_;
 };
 
-// A message in a tinted box, hidden while there is none.
+// A message in a tinted box. The banner is hidden while its message is empty.
 class Banner : public QFrame {
 public:
     enum class Kind {
@@ -123,7 +123,6 @@ public:
 
     Banner(const char* name, Kind kind);
 
-    // Puts a button beside the message.
     QPushButton* addButton(const char* name, const QString& text);
 
     void setMessage(const QString& message);
@@ -154,7 +153,7 @@ struct LayoutGaps {
     int spacing = -1;
 };
 
-// `owner` is null for a layout that goes into another.
+// `owner` is null for a layout that will be nested in another.
 QBoxLayout* makeRow(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts = {});
 QBoxLayout* makeColumn(QWidget* owner, const LayoutGaps& gaps, std::initializer_list<LayoutPart> parts = {});
 

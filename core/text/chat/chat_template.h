@@ -13,25 +13,25 @@ namespace kvscope {
 
 struct RenderedPrompt {
     MarkedText prompt;
-    std::vector<std::string> notes;  // for the user: what was changed so that the template would take it
-    bool continuesMessage = false;   // it ends inside the last message, and not with a generation prompt
+    std::vector<std::string> notes;  // tells the user what was changed to make the template accept the messages
+    bool continuesMessage = false;   // the prompt ends inside the last message, not with a generation prompt
 };
 
-// What a template sees of a tool call whose content is null. Transformers leaves it out.
+// How a tool call's null content is passed to the template. Transformers leaves it out.
 enum class NullContent { LeftOut, None };
 
 // Copies share the compiled template, and several threads may render at once.
 class ChatTemplate {
 public:
-    // `place` is a model's folder, or a GGUF file. Empty when neither it nor the options give a template. Throws an
-    // Error for a broken one.
+    // `place` is a model's folder or a GGUF file. Returns nothing if neither it nor the options provide a template.
+    // Throws an Error for a broken template.
     static std::optional<ChatTemplate> load(const std::filesystem::path& place, const TemplateOptions& options);
 
-    // With these variables over its own. Tools select the model's "tool_use" template, if it has one. Throws an Error
-    // for a bad variable, or if that template is broken.
+    // Returns a copy in which `variables` override the existing ones. Tools select the model's "tool_use" template, if
+    // it has one. Throws an Error for a bad variable, or if that template is broken.
     ChatTemplate with(const TemplateVariables& variables) const;
 
-    // Renders the same text, in which the variables are not marked. It serves to find where the messages are.
+    // Returns a copy that renders the same text but does not mark variables, so that its marks locate the messages.
     ChatTemplate withUnmarkedVariables() const;
 
     // Renders the messages exactly as they are given, even if the template drops some: a user's conversation goes

@@ -10,26 +10,26 @@ namespace kvscope {
 
 enum class SystemForm {
     AsGiven,
-    OneAtStart,   // the opening ones are joined, and each later one joins a user's turn
-    InUserTurns,  // each joins a user's turn
+    OneAtStart,   // leading system messages are joined, and each later one is merged into a user turn
+    InUserTurns,  // every system message is merged into a user turn
 };
 
-enum class NoContentForm { AsGiven, Empty, Null };  // of a tool call without text
+enum class NoContentForm { AsGiven, Empty, Null };  // the content of a tool call that has no text
 
 struct MessageForm {
     SystemForm system = SystemForm::AsGiven;
     bool separatesCalls = false;  // an assistant's text and its tool calls become two messages
     NoContentForm noContent = NoContentForm::AsGiven;
     bool swapsArguments = false;  // a call's arguments become JSON text if they are an object, and the reverse
-    bool parsesResults = false;   // a tool's result that was given as JSON is handed over as that, and not as text
+    bool parsesResults = false;   // a tool result that was given as JSON is passed as a value, not as text
 };
 
-// Those that make a difference to these messages, from the least changed to the most, with `system` changing last.
+// Returns the forms that make a difference to these messages, least changed first, with `system` varied last.
 std::vector<MessageForm> formsOf(std::span<const Message> messages);
 
 std::vector<Message> inForm(std::span<const Message> messages, const MessageForm& form);
 
-// Message::otherFields as an object. Throws an Error if it is none.
+// Parses Message::otherFields. Throws an Error if it is not a JSON object.
 OrderedJson otherFieldsOf(const Message& message);
 
 // The object with a tool call's `name` and `arguments`: its `function`, or the call itself.

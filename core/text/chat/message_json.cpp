@@ -52,7 +52,7 @@ bool isJsonResult(const OrderedJson& content) {
                               : !content.is_string() && !content.is_null();
 }
 
-// Leaves `tool_calls` as a list that holds at least one, or takes it out: templates mistake an empty list for a call.
+// Makes `tool_calls` a non-empty list or removes it, because templates mistake an empty list for a call.
 bool tidyToolCalls(OrderedJson& fields, std::string_view where) {
     OrderedJson calls = jsonWithin(member(fields, "tool_calls"), where);
     if (calls.empty() && member(fields, "function_call").is_object()) {
@@ -140,7 +140,7 @@ bool isEmptyString(const OrderedJson& value) {
 
 std::string toSpacedJson(const OrderedJson& value) {
     std::string line;
-    for (const char byte : value.dump(0)) {  // with a line break, which no string holds, after each comma and bracket
+    for (const char byte : value.dump(0)) {  // dump(0) breaks the line after commas and brackets, never in a string
         if (byte != '\n') {
             line += byte;
         } else if (line.back() == ',') {

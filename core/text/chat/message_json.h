@@ -1,4 +1,4 @@
-// Messages within a larger JSON document.
+// Reads chat messages that are part of a larger JSON document.
 #pragma once
 
 #include "protocol/message.h"
@@ -12,13 +12,13 @@ std::vector<Message> readMessages(OrderedJson& list, std::string_view source);
 // The text of a string, of a list of text parts, or of null. Throws an Error that names `where`.
 std::string textOfContent(const OrderedJson& content, std::string_view where);
 
-// Clients and tables keep JSON in strings: this parses such a string, and returns any other value as it is.
+// Clients and tables often store JSON in strings. This parses such a string, and returns any other value unchanged.
 OrderedJson jsonWithin(const OrderedJson& value, std::string_view source);
 
-// The library's own `empty` is false for every string.
+// The JSON library's `empty` returns false for every string, even "".
 bool isEmptyString(const OrderedJson& value);
 
-// On one line, with a space after each comma and colon, as templates write JSON.
+// Writes JSON on one line, with a space after each comma and colon, as templates do.
 std::string toSpacedJson(const OrderedJson& value);
 
 }  // namespace kvscope

@@ -12,7 +12,7 @@
 namespace kvscope {
 namespace {
 
-// No filter changes digits and tildes. No conversation holds its own hash.
+// Tags use only digits and tildes, which no filter changes, and hold the conversation's hash, which no message does.
 std::string tagStemFor(std::span<const Message> messages) {
     std::size_t hash = 0;
     for (const Message& message : messages) {
@@ -27,7 +27,7 @@ OrderedJson objectWithTag(const std::string& tag) {
     return {{"probe", tag}};
 }
 
-// That object as JSON text that was quoted again, or as Python prints a dict.
+// Detects the probe's argument object printed as double-encoded JSON, or as a Python dict.
 bool endsInGarbledJson(std::string_view beforeTag) {
     return beforeTag.ends_with(R"(\"probe\": \")") || beforeTag.ends_with("{'probe': '");
 }
@@ -65,7 +65,7 @@ MessageProbe::MessageProbe(std::span<const Message> messages, bool continuesLast
             }
             message.content += addTag(name);
         } else if (!message.content.empty()) {
-            // An old answer that was cut off in its reasoning may rightly leave nothing, so only its place is tried.
+            // An old answer that was cut off in its reasoning may rightly render as nothing, so a tag replaces it.
             message.content = (message.role == "assistant" ? "" : message.content) + addTag(name);
         }
         if (member(fields, "tool_calls").is_array()) {

@@ -7,7 +7,7 @@
 
 namespace kvscope {
 
-// The marks of a rendering say that bytes came from some message, but two messages may well have the same text.
+// Tags are needed because a rendering's marks do not say which message bytes came from, and texts may repeat.
 class MessageProbe {
 public:
     // A template may drop the reasoning in old answers, but not in one that is being continued.
@@ -15,10 +15,10 @@ public:
 
     std::span<const Message> messages() const { return messages_; }
 
-    // The parts that `rendered` lacks, each in words such as `message 3 (role "tool")`.
+    // Lists the parts that are missing from `rendered`, each described like `message 3 (role "tool")`.
     std::vector<std::string> lossesIn(std::string_view rendered) const;
 
-    // A tag that no message holds.
+    // Returns a tag that appears in no message.
     std::string spareTag() const { return stem_ + "~"; }
 
 private:
@@ -26,7 +26,7 @@ private:
 
     std::string stem_;
     std::vector<Message> messages_;
-    std::vector<std::string> parts_;  // by the number in their tags
+    std::vector<std::string> parts_;  // indexed by the number in each part's tag
 };
 
 }  // namespace kvscope

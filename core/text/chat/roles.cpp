@@ -11,7 +11,7 @@ namespace {
 struct RoleName {
     std::string_view name;
     std::string_view standard;
-    bool mayBeNative = false;  // some templates have a branch of their own for it
+    bool mayBeNative = false;  // some templates handle this role name themselves
 };
 
 constexpr auto roleNames = std::to_array<RoleName>({{"system", "system"},

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// True for a dangling link too, which is to be reported and not passed over.
+// Returns true for a dangling link too, so that the link is reported rather than ignored.
 bool hasEntry(const fs::path& path) {
     std::error_code ignored;
     return fs::exists(fs::symlink_status(path, ignored));
@@ -146,7 +146,7 @@ std::map<std::string, std::string> readSpecialTokens(const GgufHeader& header) {
     return tokens;
 }
 
-// `find` takes whether there are tools.
+// `find` is called with a flag that says whether there are tools.
 template <typename Find>
 TemplateSources findBothTemplates(const Find& find) {
     const auto attempt = [&find](bool hasTools) -> std::optional<TemplateSource> {

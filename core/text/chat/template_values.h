@@ -8,12 +8,12 @@
 
 namespace kvscope {
 
-// The `messages` variable. Its strings are marked as message text, but for plain roles and field names.
-// A null `content` is left out, as in Transformers, unless `keepsNullContent`.
+// Builds the `messages` variable. Its strings are marked as message text, except for plain roles and field names. A
+// null `content` is left out, as in Transformers, unless `keepsNullContent` is set.
 jinja::Value messagesValue(std::span<const Message> messages, bool keepsNullContent = false);
 
-// JSON if `text` is that, or Python's True, False or None, and otherwise a string. Its strings are marked as message
-// text if `marksText`, but for a plain word and for special tokens such as `bos_token`.
+// Parses `text` as JSON or as Python's True, False or None, and otherwise takes it as a string. With `marksText`, its
+// strings are marked as message text, except for a plain word and for special tokens such as `bos_token`.
 jinja::Value variableValue(std::string_view name, std::string_view text, bool marksText = true);
 
 }  // namespace kvscope

@@ -1,4 +1,4 @@
-// Reaching into values: attributes, items, slices and iteration.
+// Access to the parts of a value: attributes, items, slices and iteration.
 #pragma once
 
 #include "text/jinja/budget.h"

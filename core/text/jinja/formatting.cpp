@@ -257,7 +257,7 @@ Value formatPercent(const Text& pattern, const Value& values, Budget& budget) {
         }
         result.append(formatPercentField(value, takePercentSpecification(rest), budget));
     }
-    // Python lets anything pass unused that could have been asked for a name.
+    // Python accepts unused values if they are of a type that could be indexed by name.
     if (used < positional.size() && !values.is(Type::Dict) && !values.is(Type::List) && !values.is(Type::Undefined)) {
         throw Error("a format has fewer fields than values");
     }

@@ -33,7 +33,7 @@ std::string lowered(char32_t code, bool endsWord) {
 }
 
 std::string raised(char32_t code, bool titleCase) {
-    // Letters such as ß and ﬁ become several, which only their case folding tells.
+    // Letters such as ß and ﬁ become several letters, which utf8proc reveals only through case folding.
     std::array<utf8proc_int32_t, 4> letters{toLibrary(code)};
     utf8proc_ssize_t count = 1;
     if (code >= 0x80 && isLower(code)) {

@@ -25,7 +25,7 @@ enum class Type {
     String,
     Dict,
     Object,
-    // Those from here on hold items.
+    // List and all later types hold items.
     List,
     Tuple,
     Range,
@@ -42,9 +42,9 @@ struct Payload {
     Payload& operator=(const Payload&) = delete;
     virtual ~Payload();
 
-    std::size_t bytes = 128;               // starts at about the cost of the allocation itself
+    std::size_t bytes = 128;               // the memory used, starting with about the cost of the allocation
     int depth = 0;                         // bounded, because printing, comparing and destroying all recurse
-    std::shared_ptr<std::size_t> account;  // the Budget's count of memory, once `bytes` are in it
+    std::shared_ptr<std::size_t> account;  // the Budget's memory counter, set once `bytes` is added to it
 };
 
 // Cheap to copy. Strings, lists and dicts never change, as in the sandbox that Transformers uses.
@@ -72,7 +72,7 @@ public:
     bool isSequence() const { return type_ >= Type::List; }
     bool isMarkup() const { return is(Type::String) && integer_ != 0; }
     bool isTrue() const;
-    std::string_view typeName() const;  // Python's
+    std::string_view typeName() const;  // the type's name in Python
 
     // Each of these throws when the value is of another type.
     std::int64_t asInteger() const;
@@ -84,7 +84,7 @@ public:
     Object& object() const;
     void requireDefined() const;
 
-    // The next `count` items of a generator, which are then gone.
+    // Removes and returns the next `count` items of a generator.
     Items consume(std::size_t count) const;
 
     Payload* payload() const { return payload_.get(); }
@@ -115,7 +115,7 @@ public:
     virtual Value call(Call& call);
 };
 
-// Appends, within maxItems.
+// Appends an item, and throws if the list would exceed maxItems.
 void addItem(Items& items, Value item);
 void requireItemCount(std::size_t count);
 

@@ -40,8 +40,8 @@ const AddedToken* AddedTokenSplitter::longestAllowed(StringMatcher::Match match,
     return nullptr;
 }
 
-// As in the tokenizers library, matching goes on from the end of a token's own text: also when the token is passed
-// over for being inside a word, and also through the white space that it takes in.
+// As in the tokenizers library, matching resumes at the end of a token's own text. This holds even if the token is
+// skipped for being inside a word, and even if it absorbs the white space that follows.
 std::vector<AddedTokenSplitter::Part> AddedTokenSplitter::split(TracedView input, TextKind kind,
                                                                 const TokenSet& control) const {
     std::vector<Part> parts;
@@ -69,7 +69,7 @@ std::vector<AddedTokenSplitter::Part> AddedTokenSplitter::split(TracedView input
             whiteSpaceEnd = skipWhiteSpace(input.text, std::max(whiteSpaceEnd, matchedUpTo));
         }
         const std::size_t end = token->stripRight ? whiteSpaceEnd : matchedUpTo;
-        // A token that strips to its left has nothing left when it lies in white space that is already taken.
+        // A left-stripping token is dropped if it lies within white space that an earlier token has absorbed.
         if (!token->stripLeft || end > takenUpTo) {
             parts.push_back({{}, token->id});
         }

@@ -1,4 +1,4 @@
-// Tokens that are cut out of a text whole, before the model sees the rest.
+// Added tokens, which are split out of a text whole before the tokenizer's model encodes the rest.
 #pragma once
 
 #include "protocol/token_id.h"
@@ -10,18 +10,18 @@
 
 namespace kvscope {
 
-inline constexpr std::size_t maxAddedTokenBytes = 4 << 20;  // in all; the matcher needs some 50 bytes for each
+inline constexpr std::size_t maxAddedTokenBytes = 4 << 20;  // in total; the matcher needs about 50 bytes per byte
 
 struct AddedToken {
     TokenId id = 0;
     std::string content;
-    std::string spelling;  // what the decoder gets in place of `content`; or empty
+    std::string spelling;  // if not empty, the decoder gets this in place of `content`
     bool special = false;
-    bool normalized = false;  // looked for in the normalized text
-    bool singleWord = false;  // not found inside a word
-    bool stripLeft = false;   // takes in the white space before it
+    bool normalized = false;  // matched in the normalized text
+    bool singleWord = false;  // not matched inside a word
+    bool stripLeft = false;   // absorbs the white space before it
     bool stripRight = false;
-    bool promptOnly = false;  // not looked for in plain text
+    bool promptOnly = false;  // matched only in chat prompts, not in plain text
 };
 
 enum class TextKind { Plain, ChatPrompt };
@@ -36,7 +36,7 @@ public:
     AddedTokenSplitter() = default;
     explicit AddedTokenSplitter(std::vector<AddedToken> tokens);
 
-    // Takes the leftmost and then the longest token first. One of `control` stays text where it touches a message.
+    // Matches leftmost first, then longest first. A token in `control` stays text where it overlaps a message.
     std::vector<Part> split(TracedView input, TextKind kind, const TokenSet& control) const;
 
 private:

@@ -12,7 +12,7 @@
 namespace kvscope {
 namespace {
 
-// A higher score gives a lower rank, and equal scores the same one: the bits of a float order as its magnitude does.
+// A higher score gives a lower rank, and equal scores give equal ranks, since a float's bits sort by its magnitude.
 std::uint32_t rankOfScore(double score) {
     constexpr std::uint32_t middle = 1U << 31;
     const auto magnitude = std::bit_cast<std::uint32_t>(static_cast<float>(std::min(std::abs(score), 1e38)));
@@ -26,8 +26,8 @@ class Bpe::Run {
 public:
     Run(const Bpe& bpe, const TokenSet& control) : bpe_(bpe), control_(control) {}
 
-    // Banning control tokens from the start would also lose the ordinary tokens that are merged from them. So only
-    // the symbols of one that does come out are merged again, under the ban.
+    // Banning control tokens from the start would also lose the ordinary tokens that are merged from them. So only when
+    // a control token does come out are its symbols merged again, with the ban.
     void encode(std::span<const Symbol> symbols, bool banControl, std::vector<TokenId>& output) {
         constexpr std::size_t overlapSymbols = 32;
         mergeInWindows(symbols.size(), overlapSymbols, tokens_, [&](std::size_t begin, std::size_t end) {
@@ -137,7 +137,7 @@ Bpe::Bpe(Vocabulary vocabulary, const StringList& merges, BpeOptions options)
 
 Bpe::Bpe(Vocabulary vocabulary, std::span<const double> scores, BpeOptions options)
     : vocabulary_(std::move(vocabulary)), options_(options) {
-    constexpr std::size_t maxPieceBytes = 256;  // each place in a piece costs a look-up of both sides
+    constexpr std::size_t maxPieceBytes = 256;  // every split point of a piece costs a lookup of both halves
     constexpr std::size_t maxMerges = 1 << 22;
     std::vector<Merge> ranked;
     for (TokenId id = 0; id < vocabulary_.idLimit(); ++id) {
@@ -160,7 +160,7 @@ Bpe::Bpe(Vocabulary vocabulary, std::span<const double> scores, BpeOptions optio
     index(ranked);
 }
 
-// In a loop of its own, because the cache misses then overlap.
+// The merges are inserted in a separate loop, so that the processor can overlap their cache misses.
 void Bpe::index(std::span<const Merge> ranked) {
     merges_.resize(std::bit_ceil(2 * ranked.size() + 1));
     for (const Merge& merge : ranked) {

@@ -23,7 +23,7 @@ TokenSet findControlTokens(std::span<const AddedToken> addedTokens, const Tokeni
             special.insert(token.content);
         }
     }
-    // </s> ends a text where <s> begins one (Phi-3), and is HTML where <s> is (Gemma).
+    // If <s> is a special token (Phi-3), </s> ends a text. If <s> is HTML (Gemma), so is </s>.
     if (special.contains("<s>")) {
         special.insert("</s>");
     }

@@ -47,7 +47,7 @@ struct TextStepRunner {
 
     void operator()(const Detokenizer::Fuse& step) { tokens = {fmt::format("{}", fmt::join(tokens, step.separator))}; }
 
-    // One bad byte spoils its whole run of byte tokens.
+    // One invalid byte makes its whole run of byte tokens invalid.
     void operator()(Detokenizer::ByteFallback) {
         std::vector<std::string> output;
         std::string run;

@@ -23,18 +23,18 @@ bool endsTurn(std::string_view spelling) {
                               "<｜end▁of▁sentence｜>"});
 }
 
-// A code model that has filled in the middle of a file goes on with padding, another file or another repository.
+// After fill-in-the-middle, a code model continues with padding, another file or another repository.
 bool endsInfill(std::string_view spelling) {
     return isOneOf(spelling, {"<|fim_pad|>", "<fim_pad>", "<fim-pad>", "<|file_sep|>", "<|repo_name|>", "<|fim_repo|>",
                               "<fim-repo>", "<reponame>"});
 }
 
-// Older converters took these for ordinary tokens.
+// Older converters marked these turn delimiters as ordinary tokens.
 bool marksTurn(std::string_view spelling) {
     return isOneOf(spelling, {"<start_of_turn>", "<end_of_turn>", "<|im_start|>", "<|im_end|>", "<|endoftext|>"});
 }
 
-// Converters make up names such as [PAD32011] for the rows of the table that have no token.
+// Converters invent names such as [PAD32011] for rows of the embedding table that have no token.
 bool isFiller(std::string_view spelling, PieceType type) {
     for (const std::string_view start : {"[PAD", "<dummy"}) {
         if (type != PieceType::Normal && spelling.starts_with(start) && spelling.size() > start.size() + 1 &&
@@ -113,7 +113,7 @@ private:
         if (const auto begin = ggufTokenWithRole(header_, "bos")) {
             named.push_back(*begin);
         }
-        // But a lone character, such as the "!" that some models name, is text all the same.
+        // Named tokens become control tokens, except for a single character such as the "!" that some models name.
         for (const TokenId id : named) {
             if (id < std::ssize(types_) && types_[id] != PieceType::Byte && spellings_[id].size() > 1 &&
                 firstSequence(spellings_[id]).length < spellings_[id].size()) {
@@ -224,7 +224,7 @@ private:
     std::vector<std::string_view> spellings_;  // by id
     std::vector<PieceType> types_;
     std::string_view architecture_;
-    bool hasScores_;  // as sentencepiece has; else it is byte-level, with a list of merges
+    bool hasScores_;  // true for a sentencepiece vocabulary, false for a byte-level one with a list of merges
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ int combiningClass(utf8proc_int32_t point) {
     return utf8proc_get_property(point)->combining_class;
 }
 
-// Stably, by combining class. utf8proc would do it too, but in quadratic time.
+// Sorts the marks stably by combining class. utf8proc could do this, but in quadratic time.
 void orderMarks(std::span<utf8proc_int32_t> marks) {
     std::multimap<int, utf8proc_int32_t> byClass;
     for (const utf8proc_int32_t mark : marks) {
@@ -118,7 +118,7 @@ struct NormalizerStepRunner {
         return step.pattern.replaceAll(input, step.content, limitBytes);
     }
 
-    // Nothing combines with an ASCII character after it, so each stretch between two is normalized alone.
+    // An ASCII character never combines with what precedes it, so the text is split there and normalized in parts.
     TracedText operator()(Normalizer::UnicodeForm form) const {
         TracedText output;
         const std::string_view text = input.text;
@@ -147,7 +147,7 @@ struct NormalizerStepRunner {
             const char32_t point = codePointAt(input.text, offset);
             std::string lower;
             appendUtf8(lower, utf8proc_tolower(static_cast<utf8proc_int32_t>(point)));
-            // The one capital whose lower case is two characters.
+            // U+0130 is the only capital whose lower case is two characters.
             output.append(point == U'\u0130' ? "i\u0307" : lower, input.origins[offset]);
         }
         return output;

@@ -49,7 +49,7 @@ private:
                            data_.get(), context_.get());
     }
 
-    // A sound pattern needs steps and stack in proportion to a long run; only a runaway one needs more.
+    // A well-behaved pattern needs steps and stack in proportion to the text's length. Only a runaway needs more.
     void raiseLimits() {
         const std::size_t steps = 10'000'000 + 64 * text_.size();
         const std::size_t stackBytes = std::min<std::size_t>((1 << 20) + 128 * text_.size(), 1 << 30);

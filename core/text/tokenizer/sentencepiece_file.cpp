@@ -130,7 +130,7 @@ bool SentencePieceFile::readNormalizerSpec(std::string_view message) {
     });
 }
 
-// An unused piece is merged, and then taken apart again.
+// Unused pieces rule out local merging, because sentencepiece merges them and then splits them again.
 bool SentencePieceFile::mergesLocally() const {
     return isBpe_ && !mapsCharacters_ && !removesExtraSpaces_ && !endsWordsWithSpace_ &&
            std::ranges::count(pieces_, PieceType::Unused, &Piece::type) == 0;
@@ -141,7 +141,7 @@ void SentencePieceFile::makeControl(std::size_t id) {
     bytes_[pieces_[id].typeOffset] = static_cast<char>(PieceType::Control);
 }
 
-// A second copy of a message is merged into the first.
+// Protobuf merges a repeated message into the first, so appending one overrides the setting.
 void SentencePieceFile::turnOffDummyPrefix() {
     bytes_ += {modelNormalizerKey, 2, dummyPrefixKey, 0};
     addsDummyPrefix_ = false;

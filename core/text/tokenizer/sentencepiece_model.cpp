@@ -70,7 +70,7 @@ public:
     const Processor& processor() const { return *atStart_; }
     const Vocabulary& vocabulary() const override { return vocabulary_; }
 
-    // The library normalizes as it encodes.
+    // The sentencepiece library normalizes as it encodes.
     TracedText normalize(TracedView text) const override { return TracedText(text); }
 
     void encode(TracedView text, const TokenSet& control, std::vector<TokenId>& output) const override {
@@ -124,7 +124,7 @@ public:
     }
 
 private:
-    // Character by character, in byte pieces where need be.
+    // Encodes `spelling` one character at a time, with byte pieces where necessary.
     void spellOut(std::string_view spelling, const TokenSet& control, std::vector<TokenId>& output) const {
         for (std::size_t offset = 0; offset < spelling.size(); offset = nextCharacter(spelling, offset)) {
             const std::string_view character = spelling.substr(offset, nextCharacter(spelling, offset) - offset);
@@ -184,8 +184,8 @@ TokenizerDefinition readSentencePieceModel(const std::filesystem::path& path, co
     if (!file || file->pieces().empty() || std::ssize(file->pieces()) > maxTokenId) {
         refuseFile(path, "it is cut short, or a file of another kind such as a Git LFS pointer");
     }
-    // The library goes on finding the ordinary user-defined pieces itself. The others are ours to find, since only we
-    // know whether a message or the template wrote them.
+    // The sentencepiece library still matches ordinary user-defined pieces itself. KVScope matches the others, since
+    // only it knows whether a message or the template wrote them.
     TokenizerDefinition definition;
     const std::vector<AddedToken> tokens = listAddedTokens(*file, settings);
     const TokenSet control = findControlTokens(tokens, settings, stopTokens);

@@ -27,7 +27,7 @@ TokenizerDefinition readGgufDefinition(const std::filesystem::path& path) {
     return definition;
 }
 
-// Gives out the ids of the tokens that only the settings know.
+// Assigns ids to the tokens that appear only in the tokenizer's settings.
 class TokenIds {
 public:
     explicit TokenIds(const TokenizerDefinition& definition)
@@ -57,8 +57,8 @@ private:
     TokenId next_;
 };
 
-// A token that only the settings list has its id in the vocabulary, or else the listed one. If that is another token's,
-// it goes after the last token, as in Transformers.
+// A token that only the settings add takes its id from the vocabulary, or else from the settings. If that id belongs to
+// another token, it gets the id after the last token, as in Transformers.
 TokenizerDefinition withListedTokens(TokenizerDefinition definition, const TokenizerSettings& settings) {
     TokenIds ids(definition);
     std::vector<AddedToken> listed = settings.addedTokens;
@@ -98,8 +98,8 @@ TokenizerDefinition readFolderDefinition(const std::filesystem::path& folder, co
     }
 }
 
-// A token that the settings call special is a template's to write even if only the vocabulary has it. But a lone byte,
-// such as the "!" with which some models pad, is text all the same. One that has no id anywhere goes after the last
+// A template may write any token that the settings call special, even if only the vocabulary has it. But a single byte,
+// such as the "!" that some models pad with, stays text. A token that has no id anywhere gets the id after the last
 // token, as in Transformers.
 void addNamedTokens(TokenizerDefinition& definition, const TokenizerSettings& settings) {
     TokenIds ids(definition);
@@ -133,7 +133,7 @@ struct Tokenizer::Parts {
     AddedTokenSplitter normalizedSplitter;
     std::unordered_map<TokenId, std::string> addedSpellings;
     StringList bytes;                   // by id
-    std::optional<TokenId> beginToken;  // if a completion starts with one
+    std::optional<TokenId> beginToken;  // set if a completion starts with a BOS
     std::vector<TokenId> endTokens;
 
     void indexAddedTokens(std::span<const AddedToken> tokens, const std::filesystem::path& folder) {
@@ -141,7 +141,7 @@ struct Tokenizer::Parts {
         std::vector<AddedToken> normalized;
         std::size_t totalBytes = 0;
         for (AddedToken token : tokens) {
-            // In a prompt the normalizer must not come between a template and its own tokens.
+            // In a prompt, control tokens are matched before normalization, which could otherwise alter them.
             if (!token.normalized || control.contains(token.id)) {
                 raw.push_back(token);
                 raw.back().promptOnly = token.promptOnly || token.normalized;
@@ -286,7 +286,7 @@ std::string Tokenizer::labelOf(TokenId id) const {
     return replaceInvalidUtf8(bytesOf(id), byteTokenName);
 }
 
-// Several steps can add the space and several can take it off, so it is simplest to try.
+// Several steps can add the space and several can remove it, so the simplest test is to encode a text.
 bool Tokenizer::addsLeadingSpace() const {
     const std::vector<TokenId> tokens = encode("a");
     return !tokens.empty() && bytesOf(tokens.front()).starts_with(' ') && !decode(tokens).starts_with(' ');

@@ -16,11 +16,11 @@ namespace kvscope {
 // Every `text` must be valid UTF-8.
 class Tokenizer {
 public:
-    // `place` is a model's folder, or a GGUF file. Throws an Error for any other file, or a damaged one.
+    // `place` is a model's folder or a GGUF file. Throws an Error for any other file, or a damaged one.
     static bool existsIn(const std::filesystem::path& place);
 
-    // In a folder it reads tokenizer.json, else tokenizer.model. `stopTokens` are the ids that end a turn according to
-    // the model's configs: like special tokens, they cannot be written by a message.
+    // In a folder, tokenizer.json is preferred to tokenizer.model. `stopTokens` are the ids that end a turn according
+    // to the model's configs. As with special tokens, a message's text never encodes to them.
     explicit Tokenizer(const std::filesystem::path& place, std::span<const TokenId> stopTokens = {});
     ~Tokenizer();
 
@@ -43,16 +43,16 @@ public:
     // Whether the token gives a chat its structure, as BOS or <|im_end|> do, rather than being text.
     bool isControl(TokenId id) const;
 
-    // What the token adds in the middle of a text; it may be part of a character. Empty for an id without a token.
+    // Returns the bytes that the token adds in mid-text, possibly part of a character. Empty for an id without a token.
     std::string_view bytesOf(TokenId id) const;
 
     // Valid UTF-8 to show for this token alone, with the bytes of a partial character written as <0xE6>.
     std::string labelOf(TokenId id) const;
 
-    // Whether encoding puts a space before a text, which decoding takes off again.
+    // Whether encoding adds a space before a text, which decoding removes again.
     bool addsLeadingSpace() const;
 
-    // The EOS that the tokenizer's own files name, if any; for a GGUF file, the usual ends of a turn as well.
+    // Returns the EOS that the tokenizer's files name, if any. For a GGUF file it adds the usual end-of-turn tokens.
     std::vector<TokenId> endTokens() const;
 
 private:

@@ -18,7 +18,7 @@ namespace kvscope {
 namespace {
 
 constexpr std::size_t maxSteps = 64;
-constexpr std::size_t maxPrefixBytes = 64;  // it is put before every added token and every part of a text
+constexpr std::size_t maxPrefixBytes = 64;  // the prefix is put before every added token and every part of a text
 
 bool isSet(const Json& object, const char* key) {
     return object.contains(key) && !object[key].is_null();
@@ -150,7 +150,7 @@ PreTokenizer::Split readSplit(const Json& step) {
 }
 
 void addByteLevel(const Json& step, std::vector<PreTokenizer::Step>& steps) {
-    // Each one may double the length of the text.
+    // Each ByteLevel step may double the length of the text.
     if (std::ranges::any_of(steps,
                             [](auto& done) { return std::holds_alternative<PreTokenizer::ToByteLevel>(done); })) {
         throw UnsupportedTokenizer("more than one ByteLevel pre-tokenizer");
@@ -165,7 +165,7 @@ void addByteLevel(const Json& step, std::vector<PreTokenizer::Step>& steps) {
 }
 
 void addMetaspace(const Json& step, std::vector<PreTokenizer::Step>& steps) {
-    // With a split between them, each one may double the number of words.
+    // With a split between them, each Metaspace step may double the number of words.
     if (std::ranges::any_of(steps,
                             [](auto& done) { return std::holds_alternative<PreTokenizer::ReplaceSpaces>(done); })) {
         throw UnsupportedTokenizer("more than one Metaspace pre-tokenizer");
@@ -283,7 +283,7 @@ Bpe readBpe(const Json& model, BpeTables tables) {
     return {std::move(vocabulary), tables.merges, options};
 }
 
-// The library does not read the ids in this list: a token has its id in the vocabulary, or else the next free one.
+// As in the tokenizers library, the listed ids are ignored: a token gets its vocabulary id, or else the next free one.
 std::vector<AddedToken> readAddedTokens(const Json& file, const Vocabulary& vocabulary) {
     std::vector<AddedToken> tokens;
     if (!isSet(file, "added_tokens")) {

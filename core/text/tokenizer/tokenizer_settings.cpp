@@ -84,7 +84,7 @@ void readConfig(const Json& config, TokenizerSettings& settings) {
     }
 }
 
-// This older file may be out of date, so it yields to what tokenizer_config.json says of a token or of an id.
+// added_tokens.json is older and may be stale, so tokenizer_config.json wins if both list a token or an id.
 void readAddedTokenIds(const Json& file, TokenizerSettings& settings) {
     std::set<std::string> listedContents;
     TokenSet listedIds;

@@ -1,4 +1,4 @@
-// Text on its way through a tokenizer, with a note beside every byte of where it came from.
+// Text that is being tokenized, with the origin of every byte.
 #pragma once
 
 #include "text/marked_text.h"
@@ -14,7 +14,7 @@ namespace kvscope {
 
 struct Origin {
     bool inMessage : 1 = false;
-    bool firstCharacter : 1 = false;  // of the whole input
+    bool firstCharacter : 1 = false;  // the byte belongs to the first character of the whole input
 };
 
 struct TracedView {
@@ -36,7 +36,7 @@ class TracedText {
 public:
     TracedText() = default;
 
-    // The whole input.
+    // Traces `text` as the whole input of the tokenizer.
     explicit TracedText(std::string_view text, std::span<const ByteRange> messageRanges = {});
 
     explicit TracedText(TracedView part) { append(part); }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view vocabFileName = "vocab.json";
 constexpr std::string_view mergesFileName = "merges.txt";
-constexpr const char* usualEndOfText = "<|endoftext|>";  // the special token of every class here, unless one is named
+constexpr const char* usualEndOfText = "<|endoftext|>";  // every class's default special token
 
 enum class TokenizerClass { Gpt2, Qwen2 };
 
@@ -46,7 +46,7 @@ std::string readTableFile(const std::filesystem::path& path) {
     return readTextFile(regularFile(path), maxJsonFileBytes);
 }
 
-// A byte-level token holds no white space. Empty at the end of the line.
+// Takes the next word of a merge line (a byte-level token has no white space). It is empty at the end of the line.
 std::string_view takeMergeHalf(std::string_view& line) {
     line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
     const std::string_view half = line.substr(0, line.find_first_of(" \t"));
@@ -74,7 +74,7 @@ StringList readMergesFile(const std::filesystem::path& path) {
         halves.add(left);
         halves.add(right);
     }
-    if (halves.size() == 0 && !text.starts_with("#version")) {  // a tokenizer of bytes alone has just that line
+    if (halves.size() == 0 && !text.starts_with("#version")) {  // a bytes-only tokenizer has just the version line
         throw Error("{} holds no merges. Download it again.", toUtf8(path));
     }
     return halves;
@@ -122,7 +122,7 @@ TokenizerDefinition readVocabAndMerges(const std::filesystem::path& folder, cons
         makeClassPipeline(tokenizerClass, settings.addPrefixSpace.value_or(false), readTableFiles(folder));
     const Vocabulary& vocabulary = definition.model->vocabulary();
 
-    // The vocabulary's special tokens are found in any text. Those that the settings list come with their own flags.
+    // The vocabulary's special tokens are matched in any text. Those that the settings list keep their own flags.
     std::set<std::string> special = settings.specialTokens;
     special.insert(usualEndOfText);
     for (const AddedToken& listed : settings.addedTokens) {

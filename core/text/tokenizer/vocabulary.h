@@ -11,7 +11,7 @@
 
 namespace kvscope {
 
-// Tables are indexed by id, so one stray number must not size them. Gemma's ids reach a sixteenth of it.
+// Tables are indexed by id, so this limit keeps one stray id from making them huge. It is 16 times Gemma's highest id.
 inline constexpr TokenId maxTokenId = (1 << 22) - 1;
 
 // Many short strings in one allocation: a vocabulary has hundreds of thousands, and loads at every start.
@@ -35,7 +35,7 @@ private:
 
 class Vocabulary {
 public:
-    // `ids[i]` belongs to `spellings[i]`, and is from 0 to maxTokenId. Of two equal spellings the later is found.
+    // `ids[i]` is the id of `spellings[i]`, from 0 to maxTokenId. If two spellings are equal, `find` returns the later.
     Vocabulary(StringList spellings, std::vector<TokenId> ids);
 
     std::optional<TokenId> find(std::string_view spelling) const;
