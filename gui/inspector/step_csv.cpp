@@ -3,6 +3,7 @@
 #include "chat/record_budget.h"
 #include "files.h"
 
+#include <QString>
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -4,6 +4,7 @@
 #include "protocol/message.h"
 
 #include <span>
+#include <vector>
 
 namespace kvscope {
 
