@@ -42,7 +42,8 @@ public:
                       [this] {
                           advance(100ms);
                           return !running_.empty() || wantsLines();
-                      });
+                      },
+                      20ms);
         if (capture_) {
             writeCapture(*capture_, *arguments_.captureFile);
         }

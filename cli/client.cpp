@@ -31,12 +31,12 @@ void Client::deliver(Backend& backend) {
     }
 }
 
-void Client::serve(const Handler& onEvent, const std::function<bool()>& advance) {
+void Client::serve(const Handler& onEvent, const std::function<bool()>& advance, std::chrono::milliseconds period) {
     std::unique_lock lock(mutex_);
     onEvent_ = onEvent;
     try {
         while (!thrown_ && advance()) {
-            changed_.wait_for(lock, std::chrono::milliseconds(20));
+            changed_.wait_for(lock, period);
         }
     } catch (...) {
         thrown_ = std::current_exception();

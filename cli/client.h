@@ -56,8 +56,9 @@ public:
     }
 
     // Passes events to `onEvent` until `advance` returns false. `advance` runs on this thread, never at the same time
-    // as `onEvent`: once at the start, after a request has ended, and every few milliseconds. Throws what they throw.
-    void serve(const Handler& onEvent, const std::function<bool()>& advance);
+    // as `onEvent`: once at the start, after a request has ended, and once in each `period`. Throws what they throw.
+    void serve(const Handler& onEvent, const std::function<bool()>& advance,
+               std::chrono::milliseconds period = std::chrono::hours(1));
 
 private:
     void deliver(Backend& backend);
