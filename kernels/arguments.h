@@ -22,11 +22,21 @@ struct Adapter {
     float scale = 0;
 };
 
-// out = weight * in + bias + adapter * in
+// out = rowScales * (weight * in) + bias + adapter * in
 struct Linear {
     Matrix weight;
     const float* bias = nullptr;  // [rows], or null
     Adapter adapter;
+    const float* rowScales = nullptr;  // [rows], or null
+};
+
+// Some columns of a buffer that has a row for each token. Column i of token t is data[t * stride + i].
+struct Columns {
+    float* data = nullptr;  // null where an operation can do without them
+    std::int32_t stride = 0;
+
+    KVSCOPE_PORTABLE float* of(std::int32_t token) const { return data + std::int64_t{token} * stride; }
+    KVSCOPE_PORTABLE Columns from(std::int32_t column) const { return {data + column, stride}; }
 };
 
 // RMS norm: x / sqrt(mean(x²) + epsilon) * scale. With a bias it is a layer norm: the mean is taken off x first, and
@@ -37,7 +47,7 @@ struct Norm {
     const float* bias = nullptr;
 };
 
-enum class Activation : std::int32_t { Silu, GeluTanh };
+enum class Activation : std::int32_t { Silu, GeluTanh, SquaredRelu, Sigmoid, Tanh };
 
 // hidden[t] = (table[id] + adapter.scale * adapter.up * adapter.down[id]) * scale + positions[position].
 // An id past the table is `token_out_of_range`. A position past `positions` is `position_mismatch`, with their number
@@ -66,19 +76,31 @@ struct ProjectArguments {
 // Norms each query and key head (if the norms are set), rotates them, and writes keys, values and tags to the cache.
 // Pair i of a head is turned by the angle float(position) * inverseFrequencies[i].
 // A key or value that is not finite in fp16 is `non_finite` (index: its column in `qkv`) and is stored as zero.
+// With a borrowed cache there are only queries, and nothing is written.
 struct RotateAndStoreArguments {
     Step step;
     LayerCache cache;
-    float* qkv = nullptr;  // [tokens, (heads + 2 * kvHeads) * headDim]; the queries are rotated in place
+    float* qkv = nullptr;  // [tokens, projectedHeads * headDim]; the queries are rotated in place
     std::int32_t heads = 0;
     Norm queryNorm;
     Norm keyNorm;
-    const float* inverseFrequencies = nullptr;      // [headDim / 2]; null turns nothing
+    const float* inverseFrequencies = nullptr;      // [pairs]; null turns nothing
     const float* longInverseFrequencies = nullptr;  // if set, for the sequences with StepSequence::longRope
-    bool interleaved = false;                       // pair i is elements 2i and 2i + 1, not i and i + headDim / 2
+    bool interleaved = false;                       // pair i is elements 2i and 2i + 1, not i and i + pairs
+    std::int32_t unrotatedDim = 0;  // a head's last elements, which are left alone; pairs is half of the others
+    float rotatedScale = 1;         // multiplies the cosines and sines
 };
 
-inline constexpr int maxHeadDim = 256;
+inline constexpr int maxHeadDim = 512;
+
+// A learned bias on a score: the dot product of the head's query here with the column for the slot's distance behind
+// the token. A slot that is `extent` or more behind has none.
+struct DistanceBias {
+    Columns queries;              // [heads, rank] for each token; null for no bias
+    const float* keys = nullptr;  // [rank, extent]
+    std::int32_t rank = 0;
+    std::int32_t extent = 0;
+};
 
 // Each token attends to the slots from firstVisibleSlot(its slot) to its own. A slot that fails its guard is skipped;
 // with no slot left the result is zero. Fills Step::attended with the lowest and highest slot used.
@@ -90,6 +112,11 @@ struct AttendArguments {
     float scale = 1;
     float* output = nullptr;  // [tokens, heads * headDim]
     float softCap = 0;        // as in ProjectArguments, on the scaled scores
+
+    // [heads] for each token, with a stride of 0 if all tokens share them. A sink is one more score in the softmax,
+    // whose value is zero. It is neither scaled nor capped.
+    Columns sinks;
+    DistanceBias distanceBias;  // added to the scaled scores
 };
 
 // hidden += postNorm(linear(input)). A result that is not finite is `non_finite`, and is left as it is.

@@ -33,7 +33,13 @@ struct LayerCache {
     std::int32_t windowTokens = 0;  // a token sees itself and windowTokens - 1 before it; 0 sees all
     std::int32_t kvHeads = 0;
     std::int32_t headDim = 0;
+    bool isBorrowed = false;  // the part is an earlier layer's, which this layer only reads
 };
+
+// The heads in a token's row of queries, keys and values. A layer that borrows its cache has only queries.
+KVSCOPE_PORTABLE std::int32_t projectedHeads(const LayerCache& cache, std::int32_t queryHeads) {
+    return queryHeads + (cache.isBorrowed ? 0 : 2 * cache.kvHeads);
+}
 
 // A layer's part is pageTokens tags, then fp16 keys, then fp16 values, kvHeads * headDim * pageTokens of each, in an
 // order that is the back end's own. Its size is a multiple of 64 bytes, and so is its address.

@@ -1,8 +1,10 @@
 // A place where the forward pass can run: its memory and its operations.
 #pragma once
 
-#include "arguments.h"
+#include "expert_arguments.h"
 #include "fast_kernels.h"
+#include "recurrent_arguments.h"
+#include "row_arguments.h"
 
 #include <functional>
 #include <memory>
@@ -59,6 +61,10 @@ struct WorkLimits {
     std::int32_t adapterRank = 0;
     std::int32_t splits =
         INT32_MAX;  // of one sum, to fill a GPU. With 1, small work takes the long loops of large work.
+    std::int32_t experts = 0;
+    std::int32_t routesPerToken = 0;
+    std::int32_t expertWidth = 0;    // the rows of an expert's gate
+    std::int32_t expertColumns = 0;  // of an expert's input, and of its output
 };
 
 // The time that a device spent in one kernel.
@@ -95,7 +101,7 @@ public:
     virtual void download(std::span<std::byte> destination, const void* source) = 0;  // waits for all earlier work
 
     // The one way to fill a matrix, which a device may keep in a layout of its own, of the same size. `destination`
-    // lies at the start of an allocation, and `rows` are whole ones, as weight_types.h describes them.
+    // lies at a multiple of 256 bytes into an allocation, and `rows` are whole ones, as weight_types.h describes them.
     virtual void uploadRows(const Matrix& destination, std::int32_t firstRow, std::span<const std::byte> rows) {
         auto* start = static_cast<std::byte*>(const_cast<void*>(destination.data));
         upload(start + weightBytes(destination.type, std::int64_t{firstRow} * destination.columns), rows);
@@ -111,6 +117,12 @@ public:
     virtual void attend(const AttendArguments& arguments) = 0;
     virtual void addProjection(const AddProjectionArguments& arguments) = 0;
     virtual void gate(const GateArguments& arguments) = 0;
+    virtual void combine(const CombineArguments&) { throw std::logic_error("TODO"); }
+    virtual void blend(const BlendArguments&) { throw std::logic_error("TODO"); }
+    virtual void convolve(const ConvolveArguments&) { throw std::logic_error("TODO"); }
+    virtual void recur(const RecurArguments&) { throw std::logic_error("TODO"); }
+    virtual void route(const RouteArguments&) { throw std::logic_error("TODO"); }
+    virtual void runExperts(const ExpertsArguments&) { throw std::logic_error("TODO"); }
     virtual void selectLast(const SelectLastArguments& arguments) = 0;
     virtual void sample(const SampleArguments& arguments) = 0;
 

@@ -19,10 +19,22 @@ enum class FaultKind : std::int32_t {
     NonFinite,         // index: the element of the row; limit: none
     OutOfMemory,
     DeviceLost,
+    StaleState,        // index: the state slot; limit: none, or the number of slots if it is past them
+    ExpertOutOfRange,  // index: the expert's id; limit: the number of experts
 };
 
 // In the order in which a layer runs them.
-enum class Operation : std::int32_t { Embed, CacheWrite, Attention, AttentionOutput, FeedForward, Logits, Sample };
+enum class Operation : std::int32_t {
+    Embed,
+    Recurrence,
+    CacheWrite,
+    Attention,
+    AttentionOutput,  // any mixer's result joins the residual stream
+    Experts,
+    FeedForward,
+    Logits,
+    Sample,
+};
 
 inline constexpr std::int32_t noValue = -1;  // a layer or limit that does not apply
 
@@ -48,7 +60,7 @@ struct FaultRecord {
 // Orders the operations of a whole step: the embedding, then layer by layer, then the logits.
 KVSCOPE_PORTABLE std::int64_t stageOf(const FaultSite& site) {
     const std::int64_t layer = site.operation >= Operation::Logits ? INT32_MAX : site.layer;
-    return layer * 8 + static_cast<std::int64_t>(site.operation);
+    return layer * 16 + static_cast<std::int64_t>(site.operation);
 }
 
 // Counts a failed guard in `record`, and returns whether it is now the first. The caller holds the record's lock.

@@ -48,6 +48,7 @@ struct StepSequence {
     SamplerSettings sampler;
     bool longRope = false;         // it is longer than the context that a LongRoPE model was first trained for
     bool measuresBlocked = false;  // fill Sample::blockedProbability
+    PageReference state;           // the slot with the recurrent state after the token before its first
 };
 
 inline constexpr int topCandidateCount = 10;
@@ -81,6 +82,14 @@ struct AttendedRange {
     std::int32_t last = noValue;
 };
 
+// One of the experts that a token was routed to.
+struct RoutedExpert {
+    std::int32_t id = noValue;
+    float weight = 0;
+
+    bool operator==(const RoutedExpert&) const = default;
+};
+
 struct Step {
     const StepToken* tokens = nullptr;        // [tokenCount]
     const StepSequence* sequences = nullptr;  // [sequenceCount]
@@ -90,6 +99,8 @@ struct Step {
     std::int32_t tokenCount = 0;
     std::int32_t sequenceCount = 0;
     std::int32_t layerCount = 0;
+    std::int32_t routesPerToken = 0;  // 0 for a model without experts
+    RoutedExpert* routes = nullptr;   // [layerCount, tokenCount, routesPerToken]
 };
 
 }  // namespace kvscope

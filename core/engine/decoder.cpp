@@ -43,6 +43,9 @@ std::vector<Device*> layerDevicesOf(const Placement& placement) {
 void addLaterLayers(const StepOutcome& later, LayerRange layers, StepOutcome& outcome) {
     std::copy(later.attended.begin() + layers.first, later.attended.begin() + layers.end,
               outcome.attended.begin() + layers.first);
+    for (int layer = layers.first; layer < layers.end && !later.routes.empty(); ++layer) {
+        outcome.routes[layer] = later.routes[layer];
+    }
     outcome.sample = later.sample;
     if (outcome.fault.site.kind == FaultKind::None) {
         outcome.fault = later.fault;
@@ -50,11 +53,22 @@ void addLaterLayers(const StepOutcome& later, LayerRange layers, StepOutcome& ou
     }
 }
 
+// Experts in RAM report their faults on the CPU. Such a fault takes precedence if it came first in the step.
+void addHostFault(const HostExperts& host, std::size_t sequence, StepOutcome& outcome) {
+    const FaultRecord& fault = host.faultOf(sequence);
+    const FaultSite& onGpu = outcome.fault.site;
+    if (fault.site.kind != FaultKind::None && (onGpu.kind == FaultKind::None || stageOf(fault.site) < stageOf(onGpu))) {
+        outcome.fault = fault;
+        outcome.device = &host.device();
+    }
+}
+
 // Returns how many cached tokens can be trusted after a fault. The slot that the fault names is suspect, and so are all
-// later ones. A stale page names no slot, so nothing is kept.
+// later ones. A stale page or state names no slot, so nothing is kept.
 int soundLengthAfter(const FaultSite& site) {
     switch (site.kind) {
-    case FaultKind::StalePage: return 0;
+    case FaultKind::StalePage:
+    case FaultKind::StaleState: return 0;
     case FaultKind::CacheNotFilled: return site.index;
     case FaultKind::PositionMismatch: return site.limit;
     default: return std::numeric_limits<int>::max();
@@ -79,26 +93,33 @@ struct Decoder::Stage {
     Stage(const PlacedLayers& part, Model& model, const KvCache& cache, const WorkLimits& limits,
           const std::function<void(std::uint64_t)>& onBytes)
         : device(*part.device), layers(part.layers), isLast(layers.end == std::ssize(model.spec.layers)),
-          weights(placeWeights(model.spec, *model.tensors, layers, device, onBytes)),
-          pass(device, model.spec, layers, weights, cache, limits),
+          hostExperts(part.expertHost ? std::make_unique<HostExperts>(*part.expertHost, limits) : nullptr),
+          weights(placeWeights(model.spec, *model.tensors, layers, device, part.expertHost.get(), onBytes)),
+          pass(device, model.spec, layers, weights, cache, limits, hostExperts.get()),
           block(device, limits, static_cast<int>(model.spec.layers.size())) {}
 
-    // `hidden` brings the residual stream from the device before, and takes it on to the next.
+    // `stream` brings the residual stream from the device before, and takes it on to the next.
     std::vector<StepOutcome> run(std::vector<StepSequence> sequences, std::vector<StepToken> tokens,
-                                 std::span<float> hidden, Sampling sampling, const StepProbe& probe) {
+                                 std::vector<float>& stream, Sampling sampling, const StepProbe& probe) {
         if (probe.editDescriptor) {
             probe.editDescriptor(device, sequences, tokens);
         }
         const Step step = block.send(sequences, tokens);
         if (layers.first > 0) {
-            pass.writeHidden(hidden);
+            pass.writeStream(stream);
+        }
+        if (hostExperts) {
+            hostExperts->clearFaults();
         }
         const bool draws = isLast && sampling == Sampling::Draw;
         const bool waitsForMasks = draws && probe.beforeSampling;
+        const bool needsEveryToken = !isLast || (probe.onLogits && !draws);
         const auto send = [&](bool withLayers, bool withSampling) {
             const auto operations = [&] {
-                if (withLayers) {
+                if (withLayers && needsEveryToken) {
                     pass.runLayers(step, probe);
+                } else if (withLayers) {
+                    pass.runLayersForLastTokens(step, block.lastTokensOf(step), probe);
                 }
                 if (withLayers && draws) {
                     pass.computeLastLogits(step);
@@ -107,7 +128,7 @@ struct Decoder::Stage {
                     pass.sample(step);
                 }
             };
-            if (step.tokenCount == step.sequenceCount && probe.allowsGraph()) {
+            if (step.tokenCount == step.sequenceCount && !probe.looksInside() && !hostExperts) {
                 const int parts = (draws ? 4 : 0) + (withLayers ? 2 : 0) + (withSampling ? 1 : 0);
                 device.repeat(sequences.size() * 8 + parts, operations);
             } else {
@@ -119,9 +140,12 @@ struct Decoder::Stage {
             probe.beforeSampling();
             send(false, true);
         }
-        std::vector<StepOutcome> outcomes = block.receive(step);
+        std::vector<StepOutcome> outcomes = block.receive(step, sequences);
+        for (std::size_t index = 0; hostExperts && index < outcomes.size(); ++index) {
+            addHostFault(*hostExperts, index, outcomes[index]);
+        }
         if (!isLast) {
-            pass.readHidden(hidden);
+            pass.readStream(step.tokenCount, stream);
         } else if (probe.onLogits && draws) {
             pass.readSampledLogits(step.sequenceCount, probe.onLogits);
         } else if (probe.onLogits) {
@@ -133,6 +157,7 @@ struct Decoder::Stage {
     Device& device;
     LayerRange layers;
     bool isLast;
+    std::unique_ptr<HostExperts> hostExperts;
     Weights weights;
     ForwardPass pass;
     StepBlock block;
@@ -145,7 +170,7 @@ Decoder::Decoder(Placement placement, Model& model, const ProgressCallback& onPr
       cache_(layerDevicesOf(placement_), model.spec, placement_.shape, placement_.chunkTokens) {
     Progress progress{"Loading the weights"};
     for (const PlacedLayers& part : placement_.parts) {
-        progress.totalBytes += model.weights.bytesOf(part.layers);
+        progress.totalBytes += model.weights.bytesOf({part.layers.first, part.layers.end});
     }
     const auto onBytes = [&](std::uint64_t bytes) {
         throwIfCancelled(stop);
@@ -204,8 +229,7 @@ void Decoder::readLogitsOf(std::span<const float> residuals, const LogitsCallbac
     onDevice(last.device, [&] {
         while (!residuals.empty()) {
             const std::size_t rows = std::min<std::size_t>(residuals.size() / width, limits_.tokens);
-            last.pass.writeHidden(residuals.first(rows * width));
-            last.pass.readLogits(static_cast<int>(rows), onRows);
+            last.pass.readLogitsOf(residuals.first(rows * width), onRows);
             residuals = residuals.subspan(rows * width);
         }
     });
@@ -228,7 +252,6 @@ std::vector<StepOutcome> Decoder::run(std::span<const Feed> feeds, Sampling samp
     assert(std::ssize(tokens) <= limits_.tokens && std::ssize(sequences) <= limits_.sequences);
     cache_.synchronise();
 
-    crossing_.resize(stages_.size() > 1 ? tokens.size() * model_.spec.hidden : 0);
     std::vector<StepOutcome> outcomes;
     for (std::size_t number = 0; number < stages_.size(); ++number) {
         Stage& stage = *stages_[number];

@@ -30,12 +30,16 @@ WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkT
     const BlockWidths widths = blockWidthsOf(spec);
     return {.tokens = std::max(chunkTokens, shape.sequences),
             .sequences = shape.sequences,
-            .columns = std::max({spec.hidden, widths.inner, widths.mixed}),
+            .columns = widths.columns,
             .heads = widths.heads,
             .headDim = widths.headDim,
             .vocabulary = spec.vocabulary,
             .contextTokens = shape.contextTokens,
-            .adapterRank = model.weights.adapterRank};
+            .adapterRank = model.weights.adapterRank,
+            .experts = widths.experts,
+            .routesPerToken = routesPerTokenOf(spec),
+            .expertWidth = widths.expertWidth,
+            .expertColumns = widths.expertColumns};
 }
 
 MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,

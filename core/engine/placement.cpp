@@ -10,6 +10,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -17,8 +19,10 @@ namespace {
 constexpr int shrunkenContext = 4096;
 
 // The CPU's default chunk suits a small model. With a wide model, cancelling such a chunk would take many seconds.
+// Experts are another matter: each sees only a few of a chunk's tokens, and is read once for all of them.
 int suitedChunkTokens(const DeviceDescription& device, const ModelSpec& spec) {
-    return device.sharesHostMemory && spec.hidden > 2048 ? std::min(device.chunkTokens, 96) : device.chunkTokens;
+    const bool isSlow = device.sharesHostMemory && spec.hidden > 2048 && routesPerTokenOf(spec) == 0;
+    return isSlow ? std::min(device.chunkTokens, 96) : device.chunkTokens;
 }
 
 // Returns the smallest of the devices' chunk sizes, so that even the slowest device can be stopped quickly.
@@ -32,12 +36,26 @@ int chunkTokensFor(const ModelSpec& spec, const EngineOptions& options, const Ca
     return tokens;
 }
 
+void requireSplitBefore(const ModelSpec& spec, int layer) {
+    int earlier = layer;
+    while (!canSplitBefore(spec, earlier)) {
+        --earlier;
+    }
+    if (earlier < layer) {
+        throw Error(
+            "--split changes the device at layer {}, but layers from there on share the cache or the weights of "
+            "earlier ones. The nearest earlier place for a change is after {} layers.",
+            layer, earlier);
+    }
+}
+
 Placement placeAsNamed(const ModelSpec& spec, const std::vector<LayerShare>& shares, const EngineOptions& options,
                        const CacheShape& shape) {
     Placement placement{.shape = shape};
     int first = 0;
     for (const LayerShare& share : shares) {
         if (share.layers > 0) {
+            requireSplitBefore(spec, first);
             const auto ordinal = gpuOrdinalOf(share.device);
             placement.parts.push_back(
                 {ordinal ? startNamedGpu(*ordinal, options.cublasFolder) : makeCpuDevice(options.threads),
@@ -50,7 +68,7 @@ Placement placeAsNamed(const ModelSpec& spec, const std::vector<LayerShare>& sha
 }
 
 // GPUs take the last layers, and with them the head. What is left to the CPU includes the embedding table, which is
-// large and costs next to no time.
+// large and costs next to no time. Routed experts are the first to be left in RAM, since a token reads few of them.
 class AutomaticFit {
 public:
     AutomaticFit(const Model& model, const EngineOptions& options, const CacheShape& shape)
@@ -63,6 +81,9 @@ public:
             chunkTokens_ = std::min(chunkTokens_, shrunkenContext);
         }
         const MemoryBudget whole = budgetOf(gpus_.front(), all_);
+        if (fill() > 0 && routesPerTokenOf(model_.spec) > 0) {
+            leaveExpertsInRam();
+        }
         if (fill() > 0) {
             cpu_ = {makeCpuDevice(options_.threads)};
             chunkTokens_ = std::min(chunkTokens_, chunkTokensFor(model_.spec, options_, shape_, std::span(&cpu_, 1)));
@@ -124,15 +145,31 @@ private:
 
     bool fitsOnBestGpu() const { return budgetOf(gpus_.front(), all_).fitsWhole(); }
 
+    // Leaves as few layers' experts in RAM as it can, and the first ones. It keeps the wanted context if that fits too.
+    void leaveExpertsInRam() {
+        const CacheShape shrunken = std::exchange(shape_, wanted_);
+        hostExpertsEnd_ = all_.end;
+        if (fill() > 0) {
+            shape_ = shrunken;
+        }
+        const int leastLeft = fill();
+        for (int tooFew = 0; tooFew + 1 < hostExpertsEnd_;) {
+            const int enough = std::exchange(hostExpertsEnd_, std::midpoint(tooFew, hostExpertsEnd_));
+            if (fill() > leastLeft) {
+                tooFew = std::exchange(hostExpertsEnd_, enough);
+            }
+        }
+    }
+
     // Gives each GPU in turn as many of the remaining layers as it holds, and returns how many are left.
     int fill() {
         int left = all_.end;
         for (Gpu& gpu : gpus_) {
             int first = left;
-            while (first > 0 && budgetOf(gpu, {first - 1, left}).fitsWhole()) {
-                --first;
+            for (int next = left - 1; next >= 0 && budgetOf(gpu, {next, left, hostExpertsEnd_}).fitsWhole(); --next) {
+                first = canSplitBefore(model_.spec, next) ? next : first;
             }
-            gpu.part.layers = {first, left};
+            gpu.part.layers = {first, left, hostExpertsEnd_};
             left = first;
         }
         return left;
@@ -149,16 +186,27 @@ private:
             }
         };
         add(cpu_, "");
+        std::uint64_t hostExpertBytes = 0;
         for (auto gpu = gpus_.rbegin(); gpu != gpus_.rend(); ++gpu) {
+            const LayerRange layers = gpu->part.layers;
+            const WeightFacts& weights = model_.weights;
+            if (const auto bytes = weights.bytesOf({layers.first, layers.end}) - weights.bytesOf(layers); bytes > 0) {
+                gpu->part.expertHost = makeCpuDevice(options_.threads);
+                hostExpertBytes += bytes;
+            }
             add(gpu->part, fmt::format(" ({} free, of which {} is left to the desktop)", formatBytes(gpu->freeBytes),
                                        formatBytes(desktopReserveOf(gpu->freeBytes))));
         }
         const bool shrank = shape_.contextTokens < wanted_.contextTokens;
-        if (shrank || shares.size() > 1) {
+        if (shrank || shares.size() > 1 || hostExpertBytes > 0) {
             const std::string context =
                 fmt::format("has a context of {} tokens, not {}, and ", shape_.contextTokens, wanted_.contextTokens);
             placement.note = fmt::format("To fit in GPU memory, {} {}runs {}.", model_.name, shrank ? context : "",
                                          fmt::join(shares, " and "));
+        }
+        if (hostExpertBytes > 0) {
+            placement.note +=
+                fmt::format(" Of its experts, {} stay in RAM and run on the CPU.", formatBytes(hostExpertBytes));
         }
         placement.note = afterFailedTests(placement.note);
         return placement;
@@ -170,6 +218,7 @@ private:
     CacheShape shape_;
     LayerRange all_;
     int chunkTokens_ = 0;
+    int hostExpertsEnd_ = 0;
     std::vector<Gpu> gpus_;
     PlacedLayers cpu_;
     std::string failedTests_;  // the reports of the failed self-tests

@@ -9,6 +9,7 @@ namespace kvscope {
 struct PlacedLayers {
     std::unique_ptr<Device> device;
     LayerRange layers;
+    std::unique_ptr<Device> expertHost;  // the CPU, if `device` is a GPU that leaves some experts in RAM
 };
 
 struct Placement {

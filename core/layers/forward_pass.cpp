@@ -1,6 +1,7 @@
 #include "layers/forward_pass.h"
 
 #include <array>
+#include <numbers>
 
 namespace kvscope {
 namespace {
@@ -9,29 +10,56 @@ int logitRowsFor(const WorkLimits& limits) {
     return std::max(limits.sequences, std::min(limits.tokens, 6));
 }
 
-// The sizes of the Workspace's buffers, in order, and then that of the logits.
-std::array<std::uint64_t, 6> activationFloats(const ModelSpec& spec, LayerRange layers, const WorkLimits& limits) {
+// From this layer on, no layer keeps anything of a token: no keys, no state and no record of its experts.
+int firstForgetfulLayerOf(const ModelSpec& spec, LayerRange layers) {
+    int first = layers.end;
+    for (; first > layers.first; --first) {
+        const LayerSpec& layer = spec.layers[first - 1];
+        if (layer.memory().ownsPages() || !layer.memory().stateFloats.empty() || layer.experts() != nullptr) {
+            break;
+        }
+    }
+    return first;
+}
+
+enum ActivationBuffer { Hidden, Carried, Output, Working, LastHidden, LastCarried, Logits, ActivationBufferCount };
+
+std::array<std::uint64_t, ActivationBufferCount> activationFloats(const ModelSpec& spec, LayerRange layers,
+                                                                  const WorkLimits& limits) {
     const std::uint64_t tokens = limits.tokens;
+    const bool isLast = layers.end == std::ssize(spec.layers);
+    const std::uint64_t lastTokens = isLast ? limits.sequences : 0;
     const BlockWidths widths = blockWidthsOf(spec);
     return {tokens * spec.hidden,
-            tokens * spec.hidden,
-            tokens * widths.projected,
-            tokens * widths.mixed,
-            tokens * widths.inner,
-            layers.end == std::ssize(spec.layers) ? static_cast<std::uint64_t>(logitRowsFor(limits)) * spec.vocabulary
-                                                  : 1};
+            tokens * widths.carried,
+            spec.blockLayers > 0 ? tokens * spec.hidden : 0,
+            tokens * widths.working,
+            lastTokens * spec.hidden,
+            lastTokens * widths.carried,
+            isLast ? static_cast<std::uint64_t>(logitRowsFor(limits)) * spec.vocabulary : 0};
 }
 
 }  // namespace
 
 ForwardPass::ForwardPass(Device& device, const ModelSpec& spec, LayerRange layers, const Weights& weights,
-                         const KvCache& cache, const WorkLimits& limits)
-    : device_(device), spec_(spec), layers_(layers), weights_(weights), cache_(cache),
-      logitRows_(logitRowsFor(limits)) {
-    const auto sizes = activationFloats(spec, layers, limits);
-    for (float** activation : {&work_.hidden, &work_.scratch, &work_.projected, &work_.mixed, &work_.inner, &logits_}) {
-        buffers_.push_back(device.allocate(sizes[buffers_.size()] * sizeof(float)));
-        *activation = addressOf<float>(buffers_.back());
+                         const KvCache& cache, const WorkLimits& limits, HostExperts* hostExperts)
+    : device_(device), spec_(spec), layers_(layers), weights_(weights), cache_(cache), hostExperts_(hostExperts),
+      logitRows_(logitRowsFor(limits)), firstForgetfulLayer_(firstForgetfulLayerOf(spec, layers)) {
+    for (const std::uint64_t floats : activationFloats(spec, layers, limits)) {
+        buffers_.push_back(floats > 0 ? device.allocate(floats * sizeof(float)) : nullptr);
+    }
+    const auto address = [this](ActivationBuffer buffer) { return addressOf<float>(buffers_[buffer]); };
+    const BlockWidths widths = blockWidthsOf(spec);
+    work_ = {.hidden = {address(Hidden), spec.hidden},
+             .carried = {address(Carried), widths.carried},
+             .output = {address(spec.blockLayers > 0 ? Output : Hidden), spec.hidden},
+             .working = {address(Working), limits.tokens, widths.working}};
+    lastWork_ = work_;
+    lastWork_.hidden.data = lastWork_.output.data = address(LastHidden);
+    lastWork_.carried.data = address(LastCarried);
+    logits_ = address(Logits);
+    if (widths.carried > 0) {  // blocks that are not finished yet cross to the next device too
+        device.zero(work_.carried.data, sizeof(float) * limits.tokens * widths.carried);
     }
 }
 
@@ -39,37 +67,100 @@ std::uint64_t ForwardPass::activationBytes(const Device& device, const ModelSpec
                                            const WorkLimits& limits) {
     std::uint64_t bytes = 0;
     for (const std::uint64_t floats : activationFloats(spec, layers, limits)) {
-        bytes += device.takenBytes(floats * sizeof(float));
+        bytes += floats > 0 ? device.takenBytes(floats * sizeof(float)) : 0;
     }
     return bytes;
 }
 
-void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {
-    if (layers_.first == 0) {
-        device_.embed({step, weights_.embedding, spec_.embeddingScale, work_.hidden, weights_.positions,
-                       weights_.embeddingAdapter});
+void ForwardPass::readStream(int tokens, std::vector<float>& stream) {
+    const std::size_t hiddenFloats = static_cast<std::size_t>(tokens) * spec_.hidden;
+    stream.resize(hiddenFloats + static_cast<std::size_t>(tokens) * work_.carried.stride);
+    device_.download(std::as_writable_bytes(std::span(stream).first(hiddenFloats)), work_.hidden.data);
+    if (work_.carried.stride > 0) {
+        device_.download(std::as_writable_bytes(std::span(stream).subspan(hiddenFloats)), work_.carried.data);
     }
-    for (int index = layers_.first; index < layers_.end; ++index) {
+}
+
+void ForwardPass::writeStream(std::span<const float> stream) {
+    const std::size_t hiddenFloats = stream.size() / (spec_.hidden + work_.carried.stride) * spec_.hidden;
+    device_.upload(work_.hidden.data, std::as_bytes(stream.first(hiddenFloats)));
+    if (work_.carried.stride > 0) {
+        device_.upload(work_.carried.data, std::as_bytes(stream.subspan(hiddenFloats)));
+    }
+}
+
+void ForwardPass::embed(const Step& step) {
+    const StepProbe none;
+    const LayerStep at{device_, step, spec_, noValue, cache_, work_, none, nullptr};
+    device_.embed({step, weights_.embedding, spec_.embeddingScale, work_.hidden.data, weights_.positions,
+                   weights_.embeddingAdapter});
+    if (spec_.embeddingNorm) {
+        device_.combine(at.normalising(work_.hidden, work_.hidden, weights_.embeddingNorm, spec_.hidden));
+    }
+    if (const int width = spec_.layerInputWidth; width > 0) {
+        const Columns lookedUp = WorkingRows(work_.working).take(work_.carried.stride);
+        device_.embed({step, weights_.layerInputTable, std::sqrt(static_cast<float>(width)), lookedUp.data});
+        at.project(work_.hidden, {}, {weights_.layerInputProjection}, work_.carried);
+        CombineArguments sum =
+            at.normalising(work_.carried, work_.carried, weights_.layerInputNorm, width, step.layerCount);
+        sum.normConstant *= static_cast<float>(spec_.hidden);  // in place of dividing its input by sqrt(hidden)
+        sum.addend = lookedUp;
+        sum.scale = 1 / std::numbers::sqrt2_v<float>;
+        device_.combine(sum);
+    }
+}
+
+void ForwardPass::runRange(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe) {
+    if (first == 0 && &work == &work_) {
+        embed(step);
+    }
+    for (int index = first; index < end; ++index) {
         if (probe.beforeLayer) {
-            probe.beforeLayer(device_, index, work_.hidden);
+            probe.beforeLayer(device_, index, work.hidden.data);
         }
         const LayerWeights& layer = weights_.layers[index - layers_.first];
-        const LayerStep layerStep{device_, step, cache_.layer(index), work_, probe};
-        std::visit([&](const auto& mixer) { layerStep.run(mixer); }, layer.mixer);
-        std::visit([&](const auto& block) { layerStep.run(block); }, layer.feedForward);
+        HostExperts* host = layers_.keepsExpertsOnHost(spec_, index) ? hostExperts_ : nullptr;
+        const LayerStep at{device_, step, spec_, index, cache_, work, probe, host};
+        std::visit([&](const auto& mixer) { run(mixer, at); }, layer.mixer);
+        std::visit([&](const auto& block) { run(block, at); }, layer.feedForward);
+        if (spec_.layerInputWidth > 0) {
+            run(layer.layerInput, at);
+        }
+        if (layer.outputScale != 1) {
+            CombineArguments scaling = at.copying(work.hidden, work.hidden, spec_.hidden);
+            scaling.scale = layer.outputScale;
+            device_.combine(scaling);
+        }
         if (probe.afterLayer) {
-            probe.afterLayer(device_, index, work_.hidden);
+            probe.afterLayer(device_, index, work.output.data);
         }
     }
 }
 
-void ForwardPass::computeLastLogits(const Step& step) {
-    const float* lastRows = work_.hidden;
-    if (step.tokenCount != step.sequenceCount) {
-        device_.selectLast({step, work_.hidden, spec_.hidden, work_.scratch});
-        lastRows = work_.scratch;
+void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {
+    runRange(step, layers_.first, layers_.end, work_, probe);
+}
+
+void ForwardPass::runLayersForLastTokens(const Step& step, const Step& lastTokens, const StepProbe& probe) {
+    if (step.tokenCount == step.sequenceCount) {
+        runLayers(step, probe);
+        return;
     }
-    device_.project({lastRows, step.sequenceCount, weights_.finalNorm, {weights_.head}, logits_, spec_.logitSoftCap});
+    const int narrowed = probe.looksInside() ? layers_.end : firstForgetfulLayer_;
+    runRange(step, layers_.first, narrowed, work_, probe);
+    device_.selectLast({step, work_.output.data, spec_.hidden, lastWork_.hidden.data});
+    if (narrowed < layers_.end && work_.carried.stride > 0) {
+        device_.selectLast({step, work_.carried.data, work_.carried.stride, lastWork_.carried.data});
+    }
+    runRange(lastTokens, narrowed, layers_.end, lastWork_, probe);
+}
+
+void ForwardPass::projectLogits(const float* outputs, int rows) {
+    device_.project({outputs, rows, weights_.finalNorm, {weights_.head}, logits_, spec_.logitSoftCap});
+}
+
+void ForwardPass::computeLastLogits(const Step& step) {
+    projectLogits((step.tokenCount == step.sequenceCount ? work_ : lastWork_).output.data, step.sequenceCount);
 }
 
 void ForwardPass::sample(const Step& step) {
@@ -79,14 +170,14 @@ void ForwardPass::sample(const Step& step) {
 void ForwardPass::readLogits(int tokens, const LogitsCallback& onRows) {
     for (int first = 0; first < tokens; first += logitRows_) {
         const int count = std::min(logitRows_, tokens - first);
-        device_.project({work_.hidden + std::int64_t{first} * spec_.hidden,
-                         count,
-                         weights_.finalNorm,
-                         {weights_.head},
-                         logits_,
-                         spec_.logitSoftCap});
+        projectLogits(work_.output.of(first), count);
         readSampledLogits(count, onRows);
     }
+}
+
+void ForwardPass::readLogitsOf(std::span<const float> outputs, const LogitsCallback& onRows) {
+    device_.upload(work_.output.data, std::as_bytes(outputs));
+    readLogits(static_cast<int>(outputs.size()) / spec_.hidden, onRows);
 }
 
 void ForwardPass::readSampledLogits(int sequences, const LogitsCallback& onRows) {

@@ -1,30 +1,35 @@
 // The one forward pass, for every family and every device.
 #pragma once
 
-#include "layers/kv_cache.h"
 #include "layers/layer_step.h"
 
 namespace kvscope {
 
 class ForwardPass {
 public:
-    // The pass runs `layers`, whose weights are `weights`. The device, spec, weights and cache must outlive it.
+    // The pass runs `layers`, whose weights are `weights`. It needs `hostExperts` if some of those are in RAM. The
+    // device, spec, weights, cache and `hostExperts` must outlive it.
     ForwardPass(Device& device, const ModelSpec& spec, LayerRange layers, const Weights& weights, const KvCache& cache,
-                const WorkLimits& limits);
+                const WorkLimits& limits, HostExperts* hostExperts);
 
     // Returns the device memory that a pass needs for its activations.
     static std::uint64_t activationBytes(const Device& device, const ModelSpec& spec, LayerRange layers,
                                          const WorkLimits& limits);
 
-    // These two carry the residual stream, [tokens, hidden], from one device to the next.
-    void readHidden(std::span<float> rows) { device_.download(std::as_writable_bytes(rows), work_.hidden); }
-    void writeHidden(std::span<const float> rows) { device_.upload(work_.hidden, std::as_bytes(rows)); }
+    // These two take the residual stream, and whatever is carried beside it, from one device to the next.
+    void readStream(int tokens, std::vector<float>& stream);
+    void writeStream(std::span<const float> stream);
 
     // Runs this pass's layers, and leaves the last one's output for each of the step's tokens on the device.
     void runLayers(const Step& step, const StepProbe& probe);
 
-    // Only the pass with the model's last layer may call the functions from here on. After runLayers, this one computes
-    // the logits of each sequence's last token.
+    // Only the pass with the model's last layer may call the functions from here on.
+
+    // Runs the layers, and leaves the output of only each sequence's last token. `lastTokens` is the step with just
+    // those. The model's last layers skip the other tokens if they remember nothing of them, as Gemma 4's do.
+    void runLayersForLastTokens(const Step& step, const Step& lastTokens, const StepProbe& probe);
+
+    // Computes the logits after runLayersForLastTokens.
     void computeLastLogits(const Step& step);
 
     // Samples each sequence's next token. Call it after computeLastLogits.
@@ -33,18 +38,28 @@ public:
     // Passes the logits of the step's first `tokens` tokens to `onRows`, a few rows at a time. Call it after runLayers.
     void readLogits(int tokens, const LogitsCallback& onRows);
 
+    // Does the same for layers' outputs from elsewhere, [rows, hidden], which are at most a step's worth.
+    void readLogitsOf(std::span<const float> outputs, const LogitsCallback& onRows);
+
     // Passes the logits that `sample` used to `onRows`.
     void readSampledLogits(int sequences, const LogitsCallback& onRows);
 
 private:
+    void embed(const Step& step);
+    void runRange(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe);
+    void projectLogits(const float* outputs, int rows);
+
     Device& device_;
     const ModelSpec& spec_;
     LayerRange layers_;
     const Weights& weights_;
     const KvCache& cache_;
+    HostExperts* hostExperts_;
     int logitRows_;
+    int firstForgetfulLayer_;
     std::vector<Buffer> buffers_;
     Workspace work_;
+    Workspace lastWork_;       // with a row for each sequence, and the same working memory
     float* logits_ = nullptr;  // [logitRows_, vocabulary]
 };
 

@@ -22,6 +22,9 @@ public:
     std::span<CacheGroup> groups() { return groups_; }
     const LayerCache& layer(int index) const { return layers_[index]; }
 
+    // One part of a layer's recurrent state. The parts are those of LayerMemory::stateFloats.
+    LayerState state(int /*layer*/, int /*part*/) const { return {}; }  // TODO
+
     // Where a layer's part of a page lies. The page must have memory.
     std::pair<Device&, std::byte*> locate(int layer, int page) const;
 

@@ -3,50 +3,51 @@
 #include <algorithm>
 
 namespace kvscope {
-namespace {
 
-void widenFor(const AttentionSpec& spec, BlockWidths& widths) {
-    widths.projected = std::max(widths.projected, (spec.heads + 2 * spec.kvHeads) * spec.headDim);
-    widths.mixed = std::max(widths.mixed, spec.heads * spec.headDim);
-    widths.heads = std::max(widths.heads, spec.heads);
-    widths.headDim = std::max(widths.headDim, spec.headDim);
+CombineArguments LayerStep::copying(Columns input, Columns output, int groupColumns, int groups) const {
+    return {.step = step, .input = input, .groups = groups, .groupColumns = groupColumns, .output = output};
 }
 
-void widenFor(const DenseSpec& spec, BlockWidths& widths) {
-    widths.inner = std::max(widths.inner, spec.width);
+CombineArguments LayerStep::normalising(Columns input, Columns output, const Norm& norm, int groupColumns,
+                                        int groups) const {
+    CombineArguments arguments = copying(input, output, groupColumns, groups);
+    arguments.norm = norm.scale != nullptr || norm.epsilon > 0 ? GroupNorm::Rms : GroupNorm::None;
+    arguments.normConstant = norm.epsilon;
+    arguments.weights = norm.scale;
+    return arguments;
 }
 
-}  // namespace
-
-BlockWidths blockWidthsOf(const ModelSpec& spec) {
-    BlockWidths widths;
-    const auto widen = [&widths](const auto& block) { widenFor(block, widths); };
-    for (const LayerSpec& layer : spec.layers) {
-        std::visit(widen, layer.mixer);
-        std::visit(widen, layer.feedForward);
-    }
-    return widths;
+ConvolveArguments LayerStep::convolving(const Convolution& convolution, int statePart, int channels, int taps,
+                                        Columns input, Columns output) const {
+    return {.step = step,
+            .state = cache.state(layer, statePart),
+            .channels = channels,
+            .taps = taps,
+            .weights = convolution.weights,
+            .bias = convolution.bias,
+            .input = input,
+            .ownWeightScale = convolution.ownWeightScale,
+            .output = output};
 }
 
-void LayerStep::run(const AttentionWeights& block) const {
-    const AttentionSpec& spec = *block.spec;
-    const auto scale = static_cast<float>(spec.scale * spec.rope.attentionFactor * spec.rope.attentionFactor);
-    const AttendArguments attention{step, cache, work.projected, spec.heads, scale, work.mixed, spec.softCap};
-    device.project({work.hidden, step.tokenCount, block.norm, {block.query, block.key, block.value}, work.projected});
-    device.rotateAndStore({step, cache, work.projected, spec.heads, block.queryNorm, block.keyNorm,
-                           block.inverseFrequencies, block.longInverseFrequencies, spec.interleavedRope});
-    device.attend(attention);
-    device.addProjection({step, Operation::AttentionOutput, cache.layer, work.mixed, block.output, block.postNorm,
-                          work.scratch, work.hidden});
-    if (probe.afterAttention) {
-        probe.afterAttention(device, attention);
-    }
+void LayerStep::project(Columns input, const Norm& norm, std::initializer_list<Linear> linears, Columns output) const {
+    ProjectArguments arguments{.input = input.data, .rows = step.tokenCount, .norm = norm, .output = output.data};
+    std::ranges::copy(linears, arguments.linears);
+    device.project(arguments);
 }
 
-void LayerStep::run(const DenseWeights& block) const {
-    device.gate({work.hidden, step.tokenCount, block.norm, block.gate, block.up, block.spec->activation, work.inner});
+void LayerStep::addProjection(Operation operation, Columns input, const Linear& linear, const Norm& postNorm,
+                              WorkingRows rows) const {
     device.addProjection(
-        {step, Operation::FeedForward, cache.layer, work.inner, block.down, block.postNorm, work.scratch, work.hidden});
+        {step, operation, layer, input.data, linear, postNorm, rows.take(model.hidden).data, work.hidden.data});
+}
+
+void LayerStep::addResult(Operation operation, Columns result, const Norm& postNorm) const {
+    CombineArguments sum = normalising(result, work.hidden, postNorm, model.hidden);
+    sum.addend = work.hidden;
+    sum.checkedLayer = layer;
+    sum.operation = operation;
+    device.combine(sum);
 }
 
 }  // namespace kvscope

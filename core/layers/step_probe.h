@@ -24,14 +24,17 @@ struct StepProbe {
     // Runs once the layers and the logits have been sent to the device, and may set the sequences' masks.
     std::function<void()> beforeSampling;
 
-    // Gets the residual stream as `beforeLayer` does, with the layer's output in it.
+    // Gets the layer's output, [tokens, hidden], in the form in which the head would read it.
     std::function<void(Device&, int layer, const float* hidden)> afterLayer;
 
     // Gets the arguments of a layer's attention, while its rotated queries are still in place.
     std::function<void(Device&, const AttendArguments&)> afterAttention;
 
-    // A CUDA graph cannot stop between its kernels.
-    bool allowsGraph() const { return !beforeLayer && !afterLayer && !afterAttention; }
+    // Gets the device's address of the experts that a layer has chosen, [tokens, chosen], before they run.
+    std::function<void(Device&, int layer, RoutedExpert* routes)> afterRouting;
+
+    // If so, every layer runs every token, and not in a CUDA graph, which cannot stop between its kernels.
+    bool looksInside() const { return beforeLayer || afterLayer || afterAttention || afterRouting; }
 };
 
 }  // namespace kvscope

@@ -8,6 +8,7 @@ target_sources(kvscope_core PRIVATE
     gguf_config.cpp
     gguf_model.cpp
     gguf_tensors.cpp
+    layer_spec.cpp
     model.cpp
     model_places.cpp
     ollama_settings.cpp
@@ -18,5 +19,6 @@ target_sources(kvscope_core PRIVATE
     synthetic.cpp
     synthetic_gguf.cpp
     tensor_copies.cpp
+    tensor_placer.cpp
     turn_end.cpp
     weights.cpp)

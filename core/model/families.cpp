@@ -185,6 +185,8 @@ ModelSpec readPhi3(const JsonSection& config) {
     draft.model.hidden = 3072;
     draft.model.normEpsilon = 1e-5F;
     draft.model.layout = TensorLayout::Phi3;
+    draft.model.names.queryKeyValue = {"self_attn.qkv_proj"};
+    draft.model.names.dense.gateAndUp = {"mlp.gate_up_proj"};
     return readLlamaLike(config, std::move(draft), readWindow(config, 0), everyLayerSlides);
 }
 
@@ -243,6 +245,7 @@ FamilyDraft readLaterGemma(const JsonSection& config, std::string family, int vo
                                                   .postNorms = true},
                                                  {.heads = 8, .kvHeads = 4},
                                                  {.width = 9216}});
+    draft.model.names.feedForwardNorm = "pre_feedforward_layernorm";
     draft.dense.activation = readActivation(config, "hidden_activation", "gelu_pytorch_tanh");
     draft.attention.scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
     return draft;
@@ -310,7 +313,15 @@ ModelSpec readGpt2(const JsonSection& config) {
                     .tiedEmbeddings = config.flag("tie_word_embeddings", true),
                     .layerNorms = true,
                     .learnedPositions = true,
-                    .layout = TensorLayout::Gpt2};
+                    .layout = TensorLayout::Gpt2,
+                    .names = {.embedding = "wte",
+                              .layers = "h",
+                              .finalNorm = "ln_f",
+                              .mixerNorm = "ln_1",
+                              .queryKeyValue = {"attn.c_attn"},
+                              .output = "attn.c_proj",
+                              .feedForwardNorm = "ln_2",
+                              .dense = {{"mlp.c_fc"}, "mlp.c_proj"}}};
     model.layers.resize(config.whole(keyOf("n_layer", "num_hidden_layers"), 12, 1, maxLayers));
     const int heads = config.whole(headsKey, 12, 1, maxHeads);
     AttentionSpec attention{

@@ -38,14 +38,43 @@ std::vector<float> inverseFrequencies(const RopeSpec& rope, int headDim, RopeRan
     if (rope.kind == RopeSpec::Kind::None || (range == RopeRange::Long && divisors.empty())) {
         return {};
     }
+    const int rotatedDim = headDim - rope.unrotatedDim;
     std::vector<float> frequencies;
-    for (int pair = 0; pair < headDim / 2; ++pair) {
-        double frequency = std::pow(rope.theta, -2.0 * pair / headDim);
-        const double kept = keptShare(rope, headDim, pair, frequency);
+    for (int pair = 0; pair < rotatedDim / 2 - rope.stillPairs; ++pair) {
+        double frequency = std::pow(rope.theta, -2.0 * pair / rotatedDim);
+        const double kept = keptShare(rope, rotatedDim, pair, frequency);
         frequency *= kept + (1 - kept) / rope.factor;
         frequencies.push_back(static_cast<float>(divisors.empty() ? frequency : frequency / divisors[pair]));
     }
+    frequencies.resize(rotatedDim / 2);
     return frequencies;
+}
+
+int LoopSpec::passOf(int layer) const {
+    return layer >= first && layer < first + passes * length() ? (layer - first) / length() : 0;
+}
+
+int LoopSpec::storedLayerOf(int layer) const {
+    return layer - (layer >= first + passes * length() ? passes - 1 : passOf(layer)) * length();
+}
+
+bool canSplitBefore(const ModelSpec& spec, int layer) {
+    const LoopSpec& loop = spec.loop;
+    if (loop.passes > 1 && layer > loop.first && layer < loop.first + loop.passes * loop.length()) {
+        return false;
+    }
+    return std::none_of(spec.layers.begin() + layer, spec.layers.end(), [layer](const LayerSpec& later) {
+        const int source = later.memory().sourceLayer;
+        return source != noValue && source < layer;
+    });
+}
+
+int routesPerTokenOf(const ModelSpec& spec) {
+    int routes = 0;
+    for (const LayerSpec& layer : spec.layers) {
+        routes = std::max(routes, layer.experts() != nullptr ? layer.experts()->routing.chosen : 0);
+    }
+    return routes;
 }
 
 int longestShortRopeSequence(const ModelSpec& spec) {

@@ -15,6 +15,7 @@ using Shape = std::vector<std::int64_t>;
 struct Tensor {
     WeightType type = WeightType::F32;
     std::span<const std::byte> bytes;  // valid as long as the source
+    std::span<const float> rowScales;  // none, one for the whole matrix, or one for each row; valid as `bytes` is
 };
 
 // What a LoRA adapter adds to a module's weight: scale * up * down. Neither tensor is quantised.
@@ -27,6 +28,7 @@ struct LowRankUpdate {
 
 // Names are those of Transformers for the model's family, without the prefix of the text model:
 // "layers.0.mlp.up_proj.weight", Phi-3's "layers.0.self_attn.qkv_proj.weight", GPT-2's "h.0.attn.c_attn.weight".
+// Each expert's projections are asked for by themselves, as "layers.0.mlp.experts.3.up_proj.weight".
 // A projection's shape is always [outputs, inputs], though GPT-2's safetensors hold the transpose.
 class TensorSource {
 public:

@@ -2,45 +2,21 @@
 #pragma once
 
 #include "device.h"
+#include "model/layer_weights.h"
 #include "model/spec.h"
 #include "model/tensor_source.h"
 
 namespace kvscope {
-
-// Each block normalises its input. `postNorm` is for its result, in the models that have one.
-struct AttentionWeights {
-    const AttentionSpec* spec = nullptr;
-    Norm norm;
-    Linear query;
-    Linear key;
-    Linear value;
-    Norm queryNorm;
-    Norm keyNorm;
-    const float* inverseFrequencies = nullptr;
-    const float* longInverseFrequencies = nullptr;
-    Linear output;
-    Norm postNorm;
-};
-
-struct DenseWeights {
-    const DenseSpec* spec = nullptr;
-    Norm norm;
-    Linear gate;
-    Linear up;
-    Linear down;
-    Norm postNorm;
-};
-
-struct LayerWeights {
-    std::variant<AttentionWeights> mixer;
-    std::variant<DenseWeights> feedForward;
-};
 
 // The weights of a range of layers.
 struct Weights {
     Matrix embedding;
     Adapter embeddingAdapter;
     Matrix positions;
+    Norm embeddingNorm;
+    Matrix layerInputTable;  // [vocabulary, layers * layerInputWidth]
+    Linear layerInputProjection;
+    Norm layerInputNorm;
     std::vector<LayerWeights> layers;
     Norm finalNorm;
     Linear head;
@@ -53,9 +29,10 @@ struct WeightFacts {
     std::uint64_t bytesOf(LayerRange layers) const;
 
     std::uint64_t totalBytes = 0;
-    std::uint64_t bytesPerToken = 0;  // read for each decoded token: all but the tables that are only looked up
+    std::uint64_t bytesPerToken = 0;  // read for each decoded token: not whole tables, and only the routed experts
     std::vector<std::uint64_t> embeddingPieces;
     std::vector<std::vector<std::uint64_t>> layerPieces;
+    std::vector<std::vector<std::uint64_t>> expertPieces;  // for each layer, those of its routed experts
     std::vector<std::uint64_t> headPieces;
     std::uint64_t tiedBytes = 0;    // the table that the head shares, unless the two are on different devices
     std::vector<WeightType> types;  // the types of the matrices, the one with the most bytes first
@@ -69,8 +46,8 @@ struct WeightFacts {
 WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors);
 
 // The result must not outlive `spec`, `tensors` or `device`. Throws DeviceFailure.
-// `onBytes` is told of each piece that has arrived.
-Weights placeWeights(const ModelSpec& spec, TensorSource& tensors, LayerRange layers, Device& device,
+// `onBytes` is told of each piece that has arrived. `host` is the CPU, which takes the experts that stay in RAM.
+Weights placeWeights(const ModelSpec& spec, TensorSource& tensors, LayerRange layers, Device& device, Device* host,
                      const std::function<void(std::uint64_t)>& onBytes);
 
 }  // namespace kvscope

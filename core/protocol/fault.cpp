@@ -14,11 +14,12 @@ constexpr const char* engineBugRemedy =
     "Send the message again. If it happens again, it is a bug in KVScope: please report it with this text.";
 
 // Both lists are in the order of the enumerators.
-constexpr auto faultKindNames = std::to_array<std::string_view>(
-    {"none", "cache_overflow", "cache_not_filled", "stale_page", "position_mismatch", "token_out_of_range",
-     "mask_mismatch", "grammar_dead_end", "non_finite", "out_of_memory", "device_lost"});
-constexpr std::array operationNames{"embedding",    "cache_write", "attention", "attention_output",
-                                    "feed_forward", "logits",      "sample"};
+constexpr auto faultKindNames =
+    std::to_array<std::string_view>({"none", "cache_overflow", "cache_not_filled", "stale_page", "position_mismatch",
+                                     "token_out_of_range", "mask_mismatch", "grammar_dead_end", "non_finite",
+                                     "out_of_memory", "device_lost", "stale_state", "expert_out_of_range"});
+constexpr std::array operationNames{"embedding", "recurrence",   "cache_write", "attention", "attention_output",
+                                    "experts",   "feed_forward", "logits",      "sample"};
 
 const char* whatIsNotFinite(Operation operation) {
     switch (operation) {
