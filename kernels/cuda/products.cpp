@@ -188,7 +188,7 @@ void Products::multiplyManyRows(const gpu::FusedProductArguments& fused) {
     }
 
     float* linearSums = sums;
-    for (const auto& [weight, bias, adapter] : product.linears) {
+    for (const auto& [weight, bias, adapter, rowScales] : product.linears) {
         if (weight.rows > 0 && !onTensorCores) {
             multiplyInTiles({floats, rows, weight, linearSums, outputs});
         }

@@ -252,7 +252,7 @@ inline __device__ void attendTile128(const SplitAttentionArguments& arguments) {
 }
 
 inline __device__ void attendTile256(const SplitAttentionArguments& arguments) {
-    attendTile<maxHeadDim>(KernelId::attendTile256, arguments);
+    attendTile<256>(KernelId::attendTile256, arguments);
 }
 
 }  // namespace kvscope::gpu

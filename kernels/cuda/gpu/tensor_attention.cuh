@@ -320,7 +320,7 @@ inline __device__ void attendTensor128(const SplitAttentionArguments& arguments)
 }
 
 inline __device__ void attendTensor256(const SplitAttentionArguments& arguments) {
-    attendTensor<maxHeadDim>(KernelId::attendTensor256, arguments);
+    attendTensor<256>(KernelId::attendTensor256, arguments);
 }
 
 }  // namespace kvscope::gpu
