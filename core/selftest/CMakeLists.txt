@@ -1,9 +1,12 @@
 target_sources(kvscope_core PRIVATE
     attention_checks.cpp
+    expert_checks.cpp
     gpu_verdicts.cpp
     kernel_checks.cpp
     kernel_trial.cpp
     product_checks.cpp
+    recurrent_checks.cpp
+    row_checks.cpp
     token_checks.cpp)
 
 # The self-test and the kernels' own tests share these.

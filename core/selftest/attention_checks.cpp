@@ -24,7 +24,12 @@ struct AttentionCase {
     bool longRope = false;
     float queryGain = 1;  // the queries are this much larger, and the scores' scale this much smaller
     bool unsplit = false;
+    bool borrows = false;  // a second layer attends with queries of its own to what the first has stored
+    enum class Sinks { None, Shared, PerToken } sinks = Sinks::None;
+    int distanceExtent = 0;
 };
+
+constexpr int distanceRank = 3;
 
 using PlanSpoiler = std::function<void(StepPlan&)>;
 
@@ -37,10 +42,12 @@ public:
           rig_(rig), case_(trial), shape_(trial.shape), queryNorm_(rig.norm(shape_.headDim, trial.normed)),
           keyNorm_(rig.norm(shape_.headDim, trial.normed)),
           scale_(1.5F / std::sqrt(static_cast<float>(shape_.headDim)) / trial.queryGain) {
-        for (int element = 0; element < shape_.headDim; element += 2) {
+        for (int element = 0; element < shape_.headDim - shape_.unrotatedDim; element += 2) {
             frequencies_.push_back(std::pow(100.0F, -static_cast<float>(element) / static_cast<float>(shape_.headDim)));
         }
+        distanceKeys_ = rig.random(static_cast<std::size_t>(distanceRank) * trial.distanceExtent);
         for (const AttentionChunk& chunk : trial.chunks) {
+            extras_.push_back(rig.random(static_cast<std::size_t>(chunk.end()) * extrasWidth()));
             const auto sequence = static_cast<int>(qkv_.size());
             qkv_.push_back(rig.random(static_cast<std::size_t>(chunk.end()) * shape_.qkvWidth()));
             for (int index = 0; index < std::ssize(qkv_.back()); ++index) {
@@ -58,18 +65,39 @@ public:
     AttendArguments run(const PlanSpoiler& spoil = {}) {
         StepPlan plan;
         Floats rows;
+        Floats extras;
         for (int sequence = 0; const AttentionChunk& chunk : case_.chunks) {
             cache.addChunk(rig_, plan, sequence, chunk.cachedTokens, chunk.newTokens);
+            std::ranges::copy(rowsOf(extras_[sequence], extrasWidth(), chunk.cachedTokens, chunk.newTokens),
+                              std::back_inserter(extras));
             const Floats own = rowsOf(qkv_[sequence++], shape_.qkvWidth(), chunk.cachedTokens, chunk.newTokens);
             rows.insert(rows.end(), own.begin(), own.end());
         }
         if (spoil) {
             spoil(plan);
         }
-        const RotateAndStoreArguments stored = store(plan, rows);
-        const AttendArguments attention{stored.step,   stored.cache, stored.qkv,
-                                        shape_.heads,  scale_,       rig_.reserve<float>(plan.tokens.size() * width()),
-                                        shape_.softCap};
+        RotateAndStoreArguments stored = store(plan, rows);
+        if (case_.borrows) {
+            Floats queries;
+            for (auto row = rows.begin(); row != rows.end(); row += shape_.qkvWidth()) {
+                queries.insert(queries.end(), row, row + width());
+            }
+            stored.qkv = rig_.put(queries);
+            stored.cache.isBorrowed = true;
+            rig_.device().rotateAndStore(stored);
+        }
+        AttendArguments attention{stored.step,   stored.cache, stored.qkv,
+                                  shape_.heads,  scale_,       rig_.reserve<float>(plan.tokens.size() * width()),
+                                  shape_.softCap};
+        const Columns ownExtras{rig_.put(extras), extrasWidth()};
+        if (case_.sinks != AttentionCase::Sinks::None) {
+            attention.sinks =
+                case_.sinks == AttentionCase::Sinks::Shared ? Columns{rig_.put(extras_[0]), 0} : ownExtras;
+        }
+        if (case_.distanceExtent > 0) {
+            attention.distanceBias = {ownExtras.from(shape_.heads), rig_.put(distanceKeys_), distanceRank,
+                                      case_.distanceExtent};
+        }
         rig_.device().attend(attention);
         return attention;
     }
@@ -82,7 +110,8 @@ public:
         for (std::size_t sequence = 0; sequence < case_.chunks.size(); ++sequence) {
             const AttentionChunk& chunk = case_.chunks[sequence];
             const Floats rotated = referenceRotate(qkv_[sequence], shape_, queryNorm_, keyNorm_, frequencies_);
-            const Floats own = referenceAttend(rotated, shape_, scale_, {}, chunk.cachedTokens);
+            const Floats own =
+                referenceAttend(rotated, shape_, scale_, {}, chunk.cachedTokens, scoreExtrasOf(sequence));
             expected.insert(expected.end(), own.begin(), own.end());
 
             const int first = shape_.windowTokens > 0 ? std::max(chunk.end() - shape_.windowTokens, 0) : 0;
@@ -99,6 +128,24 @@ public:
 
 private:
     int width() const { return shape_.heads * shape_.headDim; }
+    int extrasWidth() const { return shape_.heads * (1 + distanceRank); }
+
+    ScoreExtras scoreExtrasOf(std::size_t sequence) const {
+        const float* rows = extras_[sequence].data();
+        const auto sink = [=, this](int position, int head) {
+            return case_.sinks == AttentionCase::Sinks::Shared ? extras_[0][head]
+                                                               : rows[position * extrasWidth() + head];
+        };
+        const auto bias = [=, this](int position, int head, int distance) {
+            double sum = 0;
+            for (int index = 0; index < distanceRank && distance < case_.distanceExtent; ++index) {
+                sum += rows[position * extrasWidth() + shape_.heads + head * distanceRank + index] *
+                       distanceKeys_[index * case_.distanceExtent + distance];
+            }
+            return sum;
+        };
+        return case_.sinks == AttentionCase::Sinks::None ? ScoreExtras{{}, bias} : ScoreExtras{sink, bias};
+    }
 
     RotateAndStoreArguments store(StepPlan plan, const Floats& rows) {
         for (StepSequence& sequence : plan.sequences) {
@@ -114,7 +161,9 @@ private:
                                                 keyNorm_.onDevice,
                                                 case_.longRope ? unwanted : wanted,
                                                 case_.longRope ? wanted : unwanted,
-                                                shape_.interleaved};
+                                                shape_.interleaved,
+                                                shape_.unrotatedDim,
+                                                shape_.rotatedScale};
         rig_.device().rotateAndStore(arguments);
         return arguments;
     }
@@ -126,7 +175,9 @@ private:
     TestNorm keyNorm_;
     float scale_;
     Floats frequencies_;
-    std::vector<Floats> qkv_;  // one entry for each whole sequence
+    std::vector<Floats> qkv_;     // one entry for each whole sequence
+    std::vector<Floats> extras_;  // the same for each token's sinks, and then its queries for the distance bias
+    Floats distanceKeys_;
 };
 
 KernelCheck attentionCheck(const char* name, const AttentionCase& trial, bool quick = false) {
@@ -182,6 +233,25 @@ std::vector<KernelCheck> attentionChecks() {
         attentionCheck("heads of 256, unsplit", {.shape = {2, 1, 256}, .chunks = {{270, 16}}, .unsplit = true}),
         attentionCheck("queries past fp16", {{2, 1, 32}, {{5, 17}, {20, 1}}, false, false, 1e9F}),
         attentionCheck("cap, interleaved, LongRoPE", {{2, 2, 96, 0, true, 2}, {{10, 17}, {20, 1}}, false, true}),
+        attentionCheck("heads of 512, decoding", {{2, 1, 512}, {{20, 1}}, true}, true),
+        attentionCheck("heads of 512, prompt", {{2, 1, 512}, {{3, 17}, {140, 1}}, true}, true),
+        attentionCheck("partial RoPE", {{2, 1, 96, 0, false, 0, 72, 1.2F}, {{5, 17}, {20, 1}}, true}),
+        attentionCheck("a borrowed cache, decoding",
+                       {.shape = {4, 2, 32, 9}, .chunks = {{20, 1}, {3, 1}}, .normed = true, .borrows = true}),
+        attentionCheck("a borrowed cache, prompt",
+                       {.shape = {4, 1, 64}, .chunks = {{5, 17}, {20, 1}}, .borrows = true}),
+        attentionCheck("sinks, decoding",
+                       {.shape = {4, 1, 64, 5}, .chunks = {{300, 1}, {1, 1}}, .sinks = AttentionCase::Sinks::Shared}),
+        attentionCheck("sinks, prompt",
+                       {.shape = {4, 2, 64}, .chunks = {{0, 19}}, .sinks = AttentionCase::Sinks::Shared}, true),
+        attentionCheck("distance bias, decoding", {.shape = {4, 2, 32},
+                                                   .chunks = {{300, 1}, {2, 1}},
+                                                   .sinks = AttentionCase::Sinks::PerToken,
+                                                   .distanceExtent = 150}),
+        attentionCheck("distance bias, prompt", {.shape = {3, 1, 32},
+                                                 .chunks = {{4, 19}, {9, 1}},
+                                                 .sinks = AttentionCase::Sinks::PerToken,
+                                                 .distanceExtent = 11}),
         cacheGuardCheck("cache_overflow", {CacheOverflow, Operation::CacheWrite, testLayer, 20, 20, 20},
                         [](TestCache&, StepPlan& plan) { plan.sequences[0].slotLimit = 20; }),
         cacheGuardCheck("stale_page, decoding", stale, freeFirstPage),

@@ -132,6 +132,13 @@ TestLinear DeviceRig::adapted(TestLinear base, int rank, WeightType type) {
     return base;
 }
 
+TestLinear DeviceRig::rowScaled(TestLinear base) {
+    const TestNorm nearOne = norm(base.onDevice.weight.rows);
+    base.rowScales = nearOne.scale;
+    base.onDevice.rowScales = nearOne.onDevice.scale;
+    return base;
+}
+
 TestNorm DeviceRig::norm(int columns, bool present) {
     if (!present) {
         return {};

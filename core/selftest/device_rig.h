@@ -17,6 +17,7 @@ struct TestLinear {
     Floats bias;  // empty if there is none
     Floats down;  // the adapter's, if there is one
     Floats up;
+    Floats rowScales;  // empty if there are none
 };
 
 struct TestNorm {
@@ -69,6 +70,7 @@ public:
     // `nextByte` supplies every byte of the weights except the blocks' scale factors.
     TestLinear quantisedLinear(int rows, int columns, WeightType type, const std::function<std::uint8_t()>& nextByte);
     TestLinear adapted(TestLinear base, int rank, WeightType type);
+    TestLinear rowScaled(TestLinear base);
     TestNorm norm(int columns, bool present = true);
     TestNorm layerNorm(int columns);
     Step step(const StepPlan& plan);

@@ -34,7 +34,11 @@ inline constexpr WorkLimits quickLimits{.tokens = 72,
                                         .headDim = maxHeadDim,
                                         .vocabulary = 2500,
                                         .contextTokens = 256,
-                                        .adapterRank = 0};
+                                        .adapterRank = 0,
+                                        .experts = 64,
+                                        .routesPerToken = 3,
+                                        .expertWidth = 32,
+                                        .expertColumns = 64};
 
 inline constexpr WorkLimits fullLimits{.tokens = 160,
                                        .sequences = 16,
@@ -43,7 +47,11 @@ inline constexpr WorkLimits fullLimits{.tokens = 160,
                                        .headDim = maxHeadDim,
                                        .vocabulary = 70001,
                                        .contextTokens = 1024,
-                                       .adapterRank = 16};
+                                       .adapterRank = 16,
+                                       .experts = maxExperts,
+                                       .routesPerToken = 4,
+                                       .expertWidth = 256,
+                                       .expertColumns = 256};
 
 // A large GPU splits small work so that each block runs its loop once. With these limits one block runs the whole loop.
 inline constexpr WorkLimits unsplitLimits{.tokens = 72,
@@ -57,6 +65,9 @@ inline constexpr WorkLimits unsplitLimits{.tokens = 72,
 
 std::vector<KernelCheck> productChecks(const DeviceDescription& device);
 std::vector<KernelCheck> attentionChecks();
+std::vector<KernelCheck> rowChecks();
+std::vector<KernelCheck> recurrentChecks();
+std::vector<KernelCheck> expertChecks(const DeviceDescription& device);
 std::vector<KernelCheck> tokenChecks();  // the embedding, the choice of rows, and sampling
 
 // Returns a step for one sequence of this many tokens, with no KV cache.

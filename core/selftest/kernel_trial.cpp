@@ -31,7 +31,8 @@ double memoryError(selftest::DeviceRig& rig) {
 
 std::vector<selftest::KernelCheck> everyKernelCheck(const DeviceDescription& device) {
     std::vector<selftest::KernelCheck> checks{{"memory and copies", selftest::exactTolerance, memoryError}};
-    for (const auto& more : {selftest::productChecks(device), selftest::attentionChecks(), selftest::tokenChecks()}) {
+    for (const auto& more : {selftest::productChecks(device), selftest::attentionChecks(), selftest::tokenChecks(),
+                             selftest::rowChecks(), selftest::recurrentChecks(), selftest::expertChecks(device)}) {
         checks.insert(checks.end(), more.begin(), more.end());
     }
     return checks;

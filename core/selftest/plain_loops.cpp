@@ -76,8 +76,9 @@ Floats referenceProject(const Floats& rows, const std::vector<TestLinear>& linea
                 const double bias = linear.bias.empty() ? 0 : linear.bias[row];
                 const double update =
                     linear.onDevice.adapter.scale * dot(low.data(), linear.up.data() + row * rank, rank);
-                results.push_back(
-                    static_cast<float>(dot(&rows[start], &linear.weights[row * columns], columns) + bias + update));
+                const double scale = linear.rowScales.empty() ? 1 : linear.rowScales[row];
+                results.push_back(static_cast<float>(
+                    scale * dot(&rows[start], &linear.weights[row * columns], columns) + bias + update));
             }
         }
     }
@@ -85,10 +86,15 @@ Floats referenceProject(const Floats& rows, const std::vector<TestLinear>& linea
 }
 
 float referenceActivation(Activation activation, double x) {
-    return static_cast<float>(
-        activation == Activation::Silu
-            ? x / (1 + std::exp(-x))
-            : x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * std::pow(x, 3)))));
+    switch (activation) {
+    case Activation::Silu: return static_cast<float>(x / (1 + std::exp(-x)));
+    case Activation::SquaredRelu: return static_cast<float>(x > 0 ? x * x : 0);
+    case Activation::Sigmoid: return static_cast<float>(1 / (1 + std::exp(-x)));
+    case Activation::Tanh: return static_cast<float>(std::tanh(x));
+    default:
+        return static_cast<float>(x / 2 *
+                                  (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * std::pow(x, 3)))));
+    }
 }
 
 float referenceSoftCap(double x, double cap) {
@@ -106,8 +112,9 @@ Floats referenceRotate(Floats qkv, const AttentionShape& shape, const TestNorm& 
             for (std::size_t i = 0; i < inverseFrequencies.size(); ++i) {
                 const double angle = static_cast<float>(position) * inverseFrequencies[i];
                 float& first = values[shape.interleaved ? 2 * i : i];
-                float& second = values[shape.interleaved ? 2 * i + 1 : i + headDim / 2];
-                const std::complex turned = std::complex<double>(first, second) * std::polar(1.0, angle);
+                float& second = values[shape.interleaved ? 2 * i + 1 : i + inverseFrequencies.size()];
+                const std::complex turned =
+                    std::complex<double>(first, second) * std::polar<double>(shape.rotatedScale, angle);
                 first = static_cast<float>(turned.real());
                 second = static_cast<float>(turned.imag());
             }
@@ -117,7 +124,7 @@ Floats referenceRotate(Floats qkv, const AttentionShape& shape, const TestNorm& 
 }
 
 Floats referenceAttend(const Floats& rotatedQkv, const AttentionShape& shape, float scale,
-                       const std::vector<int>& skippedPositions, int firstPosition) {
+                       const std::vector<int>& skippedPositions, int firstPosition, const ScoreExtras& extras) {
     const std::size_t width = shape.qkvWidth();
     const std::size_t headDim = shape.headDim;
     const auto headAt = [&](int position, int head) { return &rotatedQkv[position * width + head * headDim]; };
@@ -127,12 +134,13 @@ Floats referenceAttend(const Floats& rotatedQkv, const AttentionShape& shape, fl
             const int keyHead = shape.heads + head / (shape.heads / shape.kvHeads);
             std::vector<double> mixed(headDim);
             double* sums = mixed.data();
-            double total = 0;
+            double total = extras.sink ? std::exp(extras.sink(position, head)) : 0;
             for (int other = 0; other <= position; ++other) {
                 const bool inWindow = shape.windowTokens == 0 || position - other < shape.windowTokens;
                 if (inWindow && std::ranges::count(skippedPositions, other) == 0) {
                     const double score = scale * dot(headAt(position, head), headAt(other, keyHead), headDim);
-                    const double weight = std::exp(double{referenceSoftCap(score, shape.softCap)});
+                    const double bias = extras.bias ? extras.bias(position, head, position - other) : 0;
+                    const double weight = std::exp(referenceSoftCap(score, shape.softCap) + bias);
                     const float* value = headAt(other, keyHead + shape.kvHeads);
                     total += weight;
                     for (std::size_t i = 0; i < headDim; ++i) {

@@ -26,6 +26,8 @@ struct AttentionShape {
     int windowTokens = 0;
     bool interleaved = false;
     float softCap = 0;
+    int unrotatedDim = 0;
+    float rotatedScale = 1;
 
     int qkvWidth() const { return (heads + 2 * kvHeads) * headDim; }
 };
@@ -34,9 +36,16 @@ struct AttentionShape {
 Floats referenceRotate(Floats qkv, const AttentionShape& shape, const TestNorm& queryNorm, const TestNorm& keyNorm,
                        const Floats& inverseFrequencies);
 
+// Either may be empty.
+struct ScoreExtras {
+    std::function<double(int position, int head)> sink;
+    std::function<double(int position, int head, int distance)> bias;
+};
+
 // Returns the attention output for the positions from `firstPosition` on.
 Floats referenceAttend(const Floats& rotatedQkv, const AttentionShape& shape, float scale,
-                       const std::vector<int>& skippedPositions = {}, int firstPosition = 0);
+                       const std::vector<int>& skippedPositions = {}, int firstPosition = 0,
+                       const ScoreExtras& extras = {});
 
 // Returns the ids sorted by descending value. Ties go to the lower id.
 std::vector<int> sortedIds(const Floats& values);

@@ -29,6 +29,7 @@ struct ProductCase {
     bool inGraph = false;
     float inputDeviation = 1;
     bool unsplit = false;
+    bool rowScaled = false;
 };
 
 // A graph is replayed on new input, so the check fails if the graph does not run again or has kept its old input.
@@ -66,7 +67,8 @@ double productError(DeviceRig& rig, const ProductCase& shape) {
     for (std::size_t first = 0; first < shape.types.size(); first += maxFusedLinears) {
         std::vector<TestLinear> linears;
         for (std::size_t index = first; index < std::min(first + maxFusedLinears, shape.types.size()); ++index) {
-            const TestLinear linear = rig.linear(shape.rows, shape.columns, shape.types[index], shape.biased);
+            TestLinear linear = rig.linear(shape.rows, shape.columns, shape.types[index], shape.biased);
+            linear = shape.rowScaled ? rig.rowScaled(linear) : linear;
             linears.push_back(shape.adapterRank > 0 ? rig.adapted(linear, shape.adapterRank, BF16) : linear);
         }
         for (const int tokens : shape.tokenCounts) {
@@ -95,9 +97,9 @@ double gateError(DeviceRig& rig, int tokens, Activation activation, bool gated, 
 }
 
 double everyGateError(DeviceRig& rig, int tokens) {
-    return std::max({gateError(rig, tokens, Activation::GeluTanh, true),
-                     gateError(rig, tokens, Activation::GeluTanh, false),
-                     gateError(rig, tokens, Activation::Silu, false)});
+    return std::max(
+        {gateError(rig, tokens, Activation::GeluTanh, true), gateError(rig, tokens, Activation::GeluTanh, false),
+         gateError(rig, tokens, Activation::Silu, false), gateError(rig, tokens, Activation::SquaredRelu, false)});
 }
 
 // With `spoilt`, one element of the last token's residual is infinite, which the guard must find.
@@ -110,7 +112,7 @@ double residualError(DeviceRig& rig, int tokens, bool postNormed, bool spoilt = 
     if (spoilt) {
         before[before.size() - width + spoiltColumn] = INFINITY;
     }
-    const TestLinear linear = rig.linear(width, columns, BF16, false);
+    const TestLinear linear = rig.rowScaled(rig.linear(width, columns, BF16, false));
     const TestNorm postNorm = rig.norm(width, postNormed);
     const Step step = plainStep(rig, tokens);
     float* hidden = rig.put(before);
@@ -178,6 +180,9 @@ void addChecksAt(ProductCheckList& list, const char* use, int tokens) {
     list.add(named("tall matrix"), {{Q4_0}, {tokens}, prompt ? 4109 : 523, 32});
     list.add(named("layer norm, bias and cap"), {{F16, Q5_0}, {tokens}, 19, 96, Norm::Layer, true, 0, 2});
     list.add(named("adapters"), {.types = {BF16, Q4_0, F32}, .tokenCounts = {tokens}, .adapterRank = 12});
+    list.add(
+        named("row scales"),
+        {.types = {BF16, Q8_0, Q4_K}, .tokenCounts = {tokens}, .biased = true, .adapterRank = 4, .rowScaled = true});
     list.add(named("inputs past fp16"),
              {.types = {Q8_0, Q4_K, Q6_K, F16}, .tokenCounts = {tokens}, .norm = Norm::None, .inputDeviation = 1e9F});
 
@@ -231,6 +236,8 @@ std::vector<KernelCheck> productChecks(const DeviceDescription& device) {
     addChecksAt(list, "batch", 5);
     addChecksAt(list, "prompt", promptRows);
     list.add("many tokens", {{BF16, Q8_0}, {33, fullLimits.tokens - 3}, 70, 160});
+    list.add("many tokens, row scales",
+             {.types = {BF16}, .tokenCounts = {cublasRows}, .biased = true, .rowScaled = true});
     list.add("many tokens, in a graph", {.types = {BF16}, .tokenCounts = {cublasRows}, .inGraph = true});
     return std::move(list.checks);
 }

@@ -12,7 +12,25 @@ using namespace kvscope;
 
 namespace {
 
-enum class Slip { None, Epsilon, Scale, LastBlock, Window, AttentionScale, RopePairs, Activation, StaleGraph, Guard };
+enum class Slip {
+    None,
+    Epsilon,
+    Scale,
+    LastBlock,
+    Window,
+    AttentionScale,
+    RopePairs,
+    Activation,
+    StaleGraph,
+    Guard,
+    Sinks,
+    GateOrder,
+    BlendCount,
+    Taps,
+    StepLimit,
+    Renormalisation,
+    UpLimit
+};
 
 class SlippingDevice final : public Device {
 public:
@@ -71,6 +89,7 @@ public:
         AttendArguments arguments = given;
         arguments.cache.windowTokens += slip_ == Slip::Window && arguments.cache.windowTokens > 0 ? 1 : 0;
         arguments.scale *= slip_ == Slip::AttentionScale ? 1.01F : 1;
+        arguments.sinks = slip_ == Slip::Sinks ? Columns{} : arguments.sinks;
         cpu_->attend(arguments);
     }
 
@@ -78,6 +97,42 @@ public:
         GateArguments arguments = given;
         arguments.activation = slip_ == Slip::Activation ? Activation::GeluTanh : arguments.activation;
         cpu_->gate(arguments);
+    }
+
+    void combine(const CombineArguments& given) override {
+        CombineArguments arguments = given;
+        arguments.gateUse = slip_ == Slip::GateOrder ? GateUse::BeforeNorm : arguments.gateUse;
+        cpu_->combine(arguments);
+    }
+
+    void blend(const BlendArguments& given) override {
+        BlendArguments arguments = given;
+        arguments.earlierCount -= slip_ == Slip::BlendCount ? 1 : 0;
+        cpu_->blend(arguments);
+    }
+
+    void convolve(const ConvolveArguments& given) override {
+        ConvolveArguments arguments = given;
+        arguments.taps -= slip_ == Slip::Taps ? 1 : 0;
+        cpu_->convolve(arguments);
+    }
+
+    void recur(const RecurArguments& given) override {
+        RecurArguments arguments = given;
+        arguments.leastStep *= slip_ == Slip::StepLimit ? 1.01F : 1;
+        cpu_->recur(arguments);
+    }
+
+    void route(const RouteArguments& given) override {
+        RouteArguments arguments = given;
+        arguments.routing.epsilon += slip_ == Slip::Renormalisation ? 1e-4F : 0;
+        cpu_->route(arguments);
+    }
+
+    void runExperts(const ExpertsArguments& given) override {
+        ExpertsArguments arguments = given;
+        arguments.gating.upLimit *= slip_ == Slip::UpLimit ? 1.01F : 1;
+        cpu_->runExperts(arguments);
     }
 
 private:
@@ -109,6 +164,13 @@ private Q_SLOTS:
         QCOMPARE(firstFailure(Slip::Window), "attention, prompt");
         QCOMPARE(firstFailure(Slip::Scale), "guard: token_out_of_range");
         QCOMPARE(firstFailure(Slip::Guard), "guard: token_out_of_range");
+        QCOMPARE(firstFailure(Slip::Sinks), "attention, sinks, prompt");
+        QCOMPARE(firstFailure(Slip::GateOrder), "rows, norm, then gate");
+        QCOMPARE(firstFailure(Slip::BlendCount), "blend of states");
+        QCOMPARE(firstFailure(Slip::Taps), "convolution, SiLU");
+        QCOMPARE(firstFailure(Slip::StepLimit), "Mamba-2");
+        QCOMPARE(firstFailure(Slip::Renormalisation), "routing, softmax");
+        QCOMPARE(firstFailure(Slip::UpLimit), "quantised experts, clamped, decoding");
     }
 
     void theFullFormGoesOnAfterAFailureAndBlamesOnlyTheWrongType() {
