@@ -6,6 +6,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
+#include <span>
+
 namespace kvscope {
 namespace {
 
@@ -20,18 +24,34 @@ std::string codeBlock(std::string_view text) {
     return fmt::format("{0}text\n{1}{2}{0}\n", fence, text, text.ends_with('\n') ? "" : "\n");
 }
 
+// "18 recurrent, 6 full; 256 experts"
+std::string describeLayers(std::span<const LayerSummary> layers) {
+    std::map<CacheKind, int> counts;
+    int experts = 0;
+    for (const LayerSummary& layer : layers) {
+        ++counts[cacheKindOf(layer)];
+        experts = std::max(experts, layer.experts);
+    }
+    std::string text;
+    for (const auto& [kind, count] : counts) {
+        text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, nameOf(kind));
+    }
+    return experts > 0 ? fmt::format("{}; {} experts", text, experts) : text;
+}
+
 std::string describeSettings(const Capture& capture, const CapturedSequence& sequence) {
     const ModelSummary& model = capture.model;
     const SamplerSettings& sampler = sequence.sampler;
     return fmt::format("Device: {}, {} ({})\n"
                        "Model: {}{} ({}, {} layers, {}fingerprint {})\n"
+                       "Layers: {}\n"
                        "Settings: ctx {}, chunk {}, cache {}, on-full {}\n"
                        "Sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat-penalty {}, seed {}\n"
                        "Tokens: {} of prompt, {} in all\n",
                        model.deviceId, model.deviceName, model.deviceDetail, model.name,
-                       model.adapterName.empty() ? "" : " with " + model.adapterName, model.family,
-                       model.layerWindows.size(), model.weightTypes.empty() ? "" : model.weightTypes + ", ",
-                       model.fingerprint, model.contextTokens, capture.chunkTokens, nameOf(capture.cache),
+                       model.adapterName.empty() ? "" : " with " + model.adapterName, model.family, model.layers.size(),
+                       model.weightTypes.empty() ? "" : model.weightTypes + ", ", model.fingerprint,
+                       describeLayers(model.layers), model.contextTokens, capture.chunkTokens, nameOf(capture.cache),
                        nameOf(capture.onFull), sampler.temperature, sampler.topK, sampler.topP, sampler.minP,
                        sampler.repeatPenalty, sampler.seed, sequence.promptTokens, sequence.tokens.size());
 }

@@ -5,7 +5,7 @@
 
 namespace kvscope {
 
-inline constexpr int captureFormatVersion = 1;
+inline constexpr int captureFormatVersion = 2;
 
 // The file appears whole or not at all. Throws an Error.
 void writeCapture(const Capture& capture, const std::filesystem::path& path);

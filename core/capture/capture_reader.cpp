@@ -9,7 +9,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 namespace kvscope {
@@ -19,6 +21,11 @@ constexpr std::uint64_t maxCaptureBytes = 512 << 20;
 constexpr std::size_t maxCaptureLineBytes = 32 << 20;
 constexpr std::size_t maxExpandedEntries = 1 << 25;  // layer records and their ranges: a short line can stand for many
 constexpr int maxCount = 1 << 24;
+
+// With these two, the size of all layers' checkpoints cannot overflow.
+constexpr double largestStateBytes = 1e10;
+constexpr std::size_t mostCheckpoints = 1 << 16;
+
 constexpr int lowestInt = std::numeric_limits<int>::min();
 constexpr int highestInt = std::numeric_limits<int>::max();
 constexpr double highestFloat = std::numeric_limits<float>::max();
@@ -58,7 +65,7 @@ Fault readFault(const JsonSection& json, const Capture& capture) {
             .operation = json.optionalText("operation"),
             .device = json.text("device"),
             .sequence = json.whole("sequence", missing, 0, static_cast<int>(capture.sequences.size()) - 1),
-            .layer = json.optionalWhole("layer", 0, static_cast<int>(capture.model.layerWindows.size()) - 1),
+            .layer = json.optionalWhole("layer", 0, static_cast<int>(capture.model.layers.size()) - 1),
             .position = json.optionalWhole("position", 0, 2 * maxCount),
             .index = json.optionalWhole("index", lowestInt, highestInt),
             .limit = json.optionalWhole("limit", lowestInt, highestInt),
@@ -96,7 +103,88 @@ CapturedSequence readSequence(const JsonSection& json, const Capture& capture) {
     return sequence;
 }
 
-Capture readCaptureHeader(const JsonSection& header) {
+// `layers` ends with the layer to read, which has its window already.
+void readLayerSummary(const JsonSection& json, std::span<LayerSummary> layers) {
+    const auto kind = enumNamed<CacheKind>(cacheKindNames, json.text("kind"));
+    if (!kind) {
+        json.refuse("kind", "full, sliding, recurrent, shared or none");
+    }
+    const int previous = static_cast<int>(layers.size()) - 2;
+    LayerSummary& layer = layers.back();
+    layer.attends = attends(*kind);
+    layer.source = json.optionalWhole("source", 0, previous).value_or(noValue);
+    layer.stateBytes = static_cast<std::uint64_t>(json.number("state_bytes", 0, 0, largestStateBytes));
+    layer.experts = json.whole("experts", 0, 0, maxExperts);
+    layer.repeatOf = json.optionalWhole("repeat_of", 0, previous).value_or(noValue);
+    if (cacheKindOf(layer) != *kind || (!layer.attends && (layer.windowTokens > 0 || layer.source != noValue))) {
+        json.refuse("kind", "a kind that agrees with the layer's window, source and state");
+    }
+    if (layer.source != noValue && (!layers[layer.source].attends || layers[layer.source].source != noValue)) {
+        json.refuse("source", "an earlier layer that has pages of its own");
+    }
+}
+
+// Version 1 has only the windows, since all of its layers have pages of their own.
+std::vector<LayerSummary> readLayerSummaries(const JsonSection& model, int version) {
+    const std::vector<int> windows = model.wholes("windows", 0, maxCount);
+    if (windows.empty() || windows.size() > maxLayers) {
+        model.refuse("windows", fmt::format("a window for each of 1 to {} layers", maxLayers));
+    }
+    const auto described = version > 1 ? model.sections("layers", windows.size()) : std::vector<JsonSection>();
+    if (version > 1 && described.size() != windows.size()) {
+        model.refuse("layers", fmt::format("a description of each of the {} layers", windows.size()));
+    }
+    std::vector<LayerSummary> layers(windows.size());
+    for (std::size_t index = 0; index < layers.size(); ++index) {
+        layers[index].windowTokens = windows[index];
+        if (version > 1) {
+            readLayerSummary(described[index], std::span(layers).first(index + 1));
+        }
+    }
+    return layers;
+}
+
+std::vector<int> readCheckpoints(const JsonSection& record, int position) {
+    std::vector<int> lengths = record.wholes("checkpoints", 1, position + 1);
+    if (lengths.size() > mostCheckpoints ||
+        std::ranges::adjacent_find(lengths, std::greater_equal()) != lengths.end()) {
+        record.refuse("checkpoints", fmt::format("at most {} rising lengths", mostCheckpoints));
+    }
+    return lengths;
+}
+
+ExpertRoutes readExpertRoutes(const JsonSection& json, std::span<const LayerSummary> layers, int fedTokens) {
+    const std::vector<int> ids = json.wholes("ids", noValue, maxExperts - 1);
+    ExpertRoutes result{.experts = std::ranges::max(layers, {}, &LayerSummary::experts).experts,
+                        .chosen = static_cast<int>(ids.size() / layers.size()),
+                        .earlierCounts = json.wholes("earlier_counts", 0, fedTokens - 1)};
+    if (result.chosen < 1 || result.chosen > std::min(maxRoutesPerToken, result.experts) ||
+        ids.size() % layers.size() != 0) {
+        json.refuse("ids", "equally many ids for each layer, and no more than a token can be routed to");
+    }
+    const Json* weights = json.find("weights");
+    const auto isWeight = [](const Json& item) {
+        return item.is_number() && std::abs(item.get<double>()) <= highestFloat;
+    };
+    if (weights == nullptr || !weights->is_array() || weights->size() != ids.size() ||
+        !std::all_of(weights->begin(), weights->end(), isWeight)) {
+        json.refuse("weights", "a number for each id");
+    }
+    if (result.earlierCounts.size() != (fedTokens > 1 ? layers.size() * result.experts : 0)) {
+        json.refuse("earlier_counts", "a count for each expert of each layer, in a feed of several tokens");
+    }
+    result.routes.reserve(ids.size());
+    for (std::size_t index = 0; index < ids.size(); ++index) {
+        const int experts = layers[index / result.chosen].experts;
+        if (ids[index] >= experts || (ids[index] == noValue && experts > 0)) {
+            json.refuse("ids", "experts that their layer has, or -1 in a layer without any");
+        }
+        result.routes.push_back({ids[index], (*weights)[index].get<float>()});
+    }
+    return result;
+}
+
+Capture readCaptureHeader(const JsonSection& header, int version) {
     const JsonSection environment = header.requiredSection("environment");
     const JsonSection model = header.requiredSection("model");
     const JsonSection device = header.requiredSection("device");
@@ -109,7 +197,7 @@ Capture readCaptureHeader(const JsonSection& header) {
                               .family = model.text("family"),
                               .weightBytes = bytesOf(model, "weight_bytes"),
                               .contextTokens = settings.whole("ctx", missing, 2, maxCount),
-                              .layerWindows = model.wholes("windows", 0, maxCount),
+                              .layers = readLayerSummaries(model, version),
                               .deviceId = device.text("id"),
                               .deviceName = device.text("name"),
                               .deviceDetail = device.text("detail"),
@@ -122,11 +210,8 @@ Capture readCaptureHeader(const JsonSection& header) {
                     .cache = choiceOf(settings, "cache", {CacheMode::Hybrid, CacheMode::Full, CacheMode::Off}),
                     .onFull = choiceOf(settings, "on_full", {OnFull::Stop, OnFull::Shift}),
                     .chunkTokens = settings.whole("chunk", missing, 1, maxCount)};
-    if (capture.model.layerWindows.empty() || capture.model.layerWindows.size() > maxLayers) {
-        model.refuse("windows", fmt::format("a window for each of 1 to {} layers", maxLayers));
-    }
     if (const Json* layers = device.find("layers"); layers != nullptr && !layers->empty()) {
-        if (!isListOfStrings(layers, capture.model.layerWindows.size())) {
+        if (!isListOfStrings(layers, capture.model.layers.size())) {
             device.refuse("layers", "a device for each layer");
         }
         layers->get_to(capture.model.layerDevices);
@@ -182,6 +267,10 @@ private:
                           .seconds = json.number("seconds", NAN, 0, 1e9)};
         record.sequence = feed.sequence;
         record.layers = readLayers(json, record.position);
+        record.checkpoints = readCheckpoints(json, record.position);
+        if (const auto experts = json.section("experts")) {
+            record.experts = readExpertRoutes(*experts, capture_.model.layers, feed.count);
+        }
         if (draws) {
             const JsonSection token = json.requiredSection("generated");
             record.generated = {.step = token.whole("step", missing, 0, highestInt),
@@ -212,10 +301,10 @@ private:
     }
 
     std::vector<LayerRecord> readLayers(const JsonSection& record, int position) {
-        const std::vector<int>& windows = capture_.model.layerWindows;
-        std::vector<LayerRecord> layers(windows.size());
-        std::vector<bool> given(windows.size());
-        for (const JsonSection& json : record.sections("cache", windows.size())) {
+        const std::vector<LayerSummary>& summaries = capture_.model.layers;
+        std::vector<LayerRecord> layers(summaries.size());
+        std::vector<bool> given(summaries.size());
+        for (const JsonSection& json : record.sections("cache", summaries.size())) {
             LayerRecord layer{.first = json.whole("first", missing, 0, position),
                               .slots = json.whole("slots", missing, 0, 2 * maxCount),
                               .bytes = bytesOf(json, "bytes")};
@@ -227,7 +316,7 @@ private:
             for (std::size_t index = 0; index < held.size(); index += 2) {
                 layer.held.push_back({held[index], held[index + 1]});
             }
-            for (const int index : json.wholes("layers", 0, static_cast<int>(windows.size()) - 1)) {
+            for (const int index : json.wholes("layers", 0, static_cast<int>(summaries.size()) - 1)) {
                 expandedEntries_ += 1 + layer.held.size();
                 if (given[index] || expandedEntries_ > maxExpandedEntries) {
                     json.refuse("layers",
@@ -235,7 +324,10 @@ private:
                 }
                 given[index] = true;
                 layers[index] = layer;
-                layers[index].windowTokens = windows[index];
+                layers[index].windowTokens = summaries[index].windowTokens;
+                layers[index].stateBytes = summaries[index].stateBytes;
+                layers[index].source = summaries[index].source;
+                layers[index].attends = summaries[index].attends;
             }
         }
         if (std::find(given.begin(), given.end(), false) != given.end()) {
@@ -282,11 +374,12 @@ Capture parseCapture(std::string_view text, const std::string& source) {
     };
     const Json headerJson = parseLine(firstLine);
     const JsonSection header(headerJson, where(), damagedCaptureRemedy);
-    if (const int version = header.whole("version", missing, 1, highestInt); version > captureFormatVersion) {
+    const int version = header.whole("version", missing, 1, highestInt);
+    if (version > captureFormatVersion) {
         throw Error("{} has format version {}, and this KVScope reads up to {}. Open it with a newer KVScope.", source,
                     version, int{captureFormatVersion});
     }
-    Capture capture = readCaptureHeader(header);
+    Capture capture = readCaptureHeader(header, version);
     StepReader reader(capture);
     for (std::string_view line; !(line = takeLine(text, lineNumber)).empty();) {
         const Json step = parseLine(line);

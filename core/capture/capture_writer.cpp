@@ -26,6 +26,23 @@ OrderedJson sequenceJson(const CapturedSequence& sequence) {
             {"repeat_penalty", asPrinted(sampler.repeatPenalty)}};
 }
 
+OrderedJson layerSummaryJson(const LayerSummary& layer) {
+    OrderedJson json{{"kind", nameOf(cacheKindOf(layer))}};
+    if (layer.source != noValue) {
+        json["source"] = layer.source;
+    }
+    if (layer.stateBytes > 0) {
+        json["state_bytes"] = layer.stateBytes;
+    }
+    if (layer.experts > 0) {
+        json["experts"] = layer.experts;
+    }
+    if (layer.repeatOf != noValue) {
+        json["repeat_of"] = layer.repeatOf;
+    }
+    return json;
+}
+
 OrderedJson headerJson(const Capture& capture) {
     const Environment& environment = capture.environment;
     const ModelSummary& model = capture.model;
@@ -46,7 +63,8 @@ OrderedJson headerJson(const Capture& capture) {
                          {"family", model.family},
                          {"vocabulary", model.vocabulary},
                          {"weight_bytes", model.weightBytes},
-                         {"windows", model.layerWindows}}},
+                         {"windows", jsonListOf(model.layers, &LayerSummary::windowTokens)},
+                         {"layers", jsonListOf(model.layers, layerSummaryJson)}}},
                        {"device", {{"id", model.deviceId}, {"name", model.deviceName}, {"detail", model.deviceDetail}}},
                        {"settings",
                         {{"ctx", model.contextTokens},
@@ -98,6 +116,15 @@ OrderedJson layersJson(const std::vector<LayerRecord>& layers) {
 OrderedJson recordJson(const StepRecord& record) {
     OrderedJson json{
         {"cached_tokens", record.cachedTokens}, {"seconds", record.seconds}, {"cache", layersJson(record.layers)}};
+    if (!record.checkpoints.empty()) {
+        json["checkpoints"] = record.checkpoints;
+    }
+    if (!record.experts.routes.empty()) {
+        json["experts"] = routesJson(record.experts.routes);
+    }
+    if (!record.experts.earlierCounts.empty()) {
+        json["experts"]["earlier_counts"] = record.experts.earlierCounts;
+    }
     if (const auto& token = record.generated) {
         json["generated"] = {{"step", token->step},
                              {"chosen", tokenJson(token->chosen)},

@@ -9,6 +9,7 @@ target_sources(kvscope_core PRIVATE
     conversation_reader.cpp
     conversation_store.cpp
     conversation_writer.cpp
+    expert_load.cpp
     record_budget.cpp
     request_body.cpp
     request_fields.cpp

@@ -131,11 +131,12 @@ std::vector<Turn> Conversation::takeAnswers() {
     return answers;
 }
 
-void Conversation::assign(std::vector<Turn> turns) {
+void Conversation::assign(std::vector<Turn> turns, ExpertLoad expertLoad) {
     beginChange(RowChange::Reset, 0, rowCount() - 1);
     turns_.clear();
     setAside_.clear();
     tree_ = {};
+    expertLoad_ = std::move(expertLoad);
     for (Turn& turn : turns) {
         addToPath(std::move(turn));
     }
@@ -147,6 +148,7 @@ void Conversation::assign(BranchTree tree, std::vector<Turn> turns) {
     turns_.clear();
     setAside_.clear();
     tree_ = std::move(tree);
+    expertLoad_ = {};
     for (Turn& turn : turns) {
         setAside_[turn.id] = std::move(turn);
     }
@@ -270,6 +272,11 @@ void Conversation::addSteps(const std::vector<SharedStepRecord>& records) {
             turn.text += record->generated->text;
             turn.tokens.push_back({.begin = begin, .end = static_cast<int>(turn.text.size()), .record = record});
         }
+        if (turn.modelName != expertLoadModel_) {
+            expertLoadModel_ = turn.modelName;
+            expertLoad_ = {};
+        }
+        expertLoad_.add(*record);
         turn.firstStep = turn.firstStep ? turn.firstStep : record;
         turn.latestStep = record;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "chat/branch_tree.h"
+#include "chat/expert_load.h"
 #include "chat/thought_block.h"
 #include "protocol/answer.h"
 #include "protocol/prompt_layout.h"
@@ -38,7 +39,7 @@ struct AnswerToken {
 // How much of the memory budget an answer's step records use.
 struct RecordLedger {
     int countedTokens = 0;
-    int trimmedTokens = 0;  // the oldest tokens, whose records have lost their layers, pages and top tokens
+    int trimmedTokens = 0;  // the oldest tokens, whose records have lost their details
     std::int64_t bytes = 0;
 };
 
@@ -124,6 +125,9 @@ public:
 
     std::vector<Message> messages(const std::string& systemPrompt) const;
 
+    // Covers the steps of every branch since the conversation was opened, or since another model took it over.
+    const ExpertLoad& expertLoad() const { return expertLoad_; }
+
     const BranchTree& tree() const { return tree_; }
     const Turn& turnWithId(int id) const;  // searches every branch
     BranchPlace placeOf(int row) const;    // a candidate counts as having no siblings
@@ -134,7 +138,7 @@ public:
     // These two remove the turns from the tree as well as from the shown path.
     Turn takeLast();
     std::vector<Turn> takeAnswers();
-    void assign(std::vector<Turn> turns);
+    void assign(std::vector<Turn> turns, ExpertLoad expertLoad = {});
     void assign(BranchTree tree, std::vector<Turn> turns);  // the turns of all branches, sorted by id
     void clear() { assign({}); }
 
@@ -182,6 +186,8 @@ private:
     std::vector<Turn> turns_;
     BranchTree tree_;
     std::map<int, Turn> setAside_;  // the turns of other branches, by id
+    ExpertLoad expertLoad_;
+    std::string expertLoadModel_;  // the name of the model whose steps were last counted
 };
 
 }  // namespace kvscope

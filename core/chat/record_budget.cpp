@@ -17,6 +17,8 @@ std::int64_t heapBytesOf(const std::vector<Element>& elements) {
 // The bytes that trimming the record frees. Its page map counts unless the previous record shares it.
 std::int64_t detailBytesOf(const StepRecord& record, const StepRecord* previous) {
     std::int64_t bytes = heapBytesOf(record.layers) + (record.generated ? heapBytesOf(record.generated->top) : 0);
+    bytes += heapBytesOf(record.checkpoints) + heapBytesOf(record.experts.routes) +
+             heapBytesOf(record.experts.earlierCounts);
     for (const LayerRecord& layer : record.layers) {
         bytes += heapBytesOf(layer.held);
     }
@@ -42,6 +44,15 @@ std::int64_t captureBytesOf(const Turn& turn) {
     for (const CapturedSequence& sequence : turn.capture->sequences) {
         bytes += heapBytesOf(sequence.tokens) + heapBytesOf(sequence.pieces);
     }
+    // Only the capture keeps the records of the prefill chunks, which come first, and each counts every expert's
+    // tokens.
+    for (const CapturedStep& step : turn.capture->steps) {
+        const SharedStepRecord& record = step.feeds.empty() ? nullptr : step.feeds.front().record;
+        if (!record || record->generated || record->experts.routes.empty()) {
+            break;
+        }
+        bytes += heapBytesOf(record->experts.earlierCounts);
+    }
     return bytes;
 }
 
@@ -50,6 +61,8 @@ void trimRecord(SharedStepRecord& record) {
         StepRecord rest = *record;
         rest.layers = std::vector<LayerRecord>();
         rest.pages.reset();
+        rest.checkpoints = std::vector<int>();
+        rest.experts = {};
         if (rest.generated) {
             rest.generated->top = std::vector<ScoredToken>();
         }
@@ -93,6 +106,7 @@ std::int64_t trimOldestTokens(Turn& turn, std::int64_t excessBytes) {
 std::uint64_t cacheBytesAt(const AnswerToken& token) {
     std::uint64_t bytes = token.cacheBytes;
     if (bytes == 0 && token.record) {
+        bytes = checkpointBytesOf(*token.record);
         for (const LayerRecord& layer : token.record->layers) {
             bytes += layer.bytes;
         }

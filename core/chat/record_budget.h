@@ -1,6 +1,6 @@
 // Bounds the memory that a chat's step records take. Past the budget, the oldest tokens keep only what the tint and the
-// timeline need, and lose their layers, pages and top tokens. Their answer's capture, which holds the same records, is
-// released too.
+// timeline need, and lose their layers, pages, checkpoints, experts and top tokens. Their answer's capture, which holds
+// the same records, is released too.
 #pragma once
 
 #include "chat/conversation.h"
@@ -9,7 +9,8 @@ namespace kvscope {
 
 inline constexpr std::int64_t recordBudgetBytes = 128 << 20;
 
-// The size of the cache in all layers at the step that sampled the token, or 0 if that is unknown.
+// The size of the cache in all layers, checkpoints included, at the step that sampled the token, or 0 if that is
+// unknown.
 std::uint64_t cacheBytesAt(const AnswerToken& token);
 
 // Returns the captures that it removed from their turns. The turns of `shown` from `firstNewest` on keep their

@@ -151,7 +151,7 @@ CapturedStep Playback::runStep(int index, const std::vector<CapturedFeed>& plann
         }
         const auto& outcome = std::get<StepOutcome>(results[row]);
         CapturedSequence& captured = recording_.sequences[feed.sequence];
-        StepRecord record = recordOf(engine_.decoder().cache(), feeds[row], outcome);
+        StepRecord record = recordOf(engine_, feeds[row], outcome);
         record.promptTokens = captured.promptTokens;
         record.cachedTokens = lanes_[feed.sequence].cachedTokens;
         record.seconds = elapsed.count();

@@ -44,7 +44,7 @@ void describePlacement(const Placement& placement, ModelSummary& summary) {
     summary.placement = placement.note;
     summary.deviceId = summary.deviceName = summary.deviceDetail = summary.deviceAdvice = "";
     summary.layerDevices.clear();
-    for (const auto& [device, layers] : placement.parts) {
+    for (const auto& [device, layers, expertHost] : placement.parts) {
         const DeviceDescription& description = device->description();
         addToList(summary.deviceId, ",",
                   placement.parts.size() == 1 ? description.id
@@ -101,6 +101,7 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
     summary_ = {.name = model_.name,
                 .family = model_.spec.family,
                 .weightBytes = model_.weights.totalBytes,
+                .layers = layerSummariesOf(model_.spec),
                 .hasChatTemplate = model_.chatTemplate.has_value(),
                 .samplingDefaults = samplingDefaultsOf(model_.generation, options.interactive),
                 .source = model_.source,
@@ -109,9 +110,6 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
                 .adapterName = model_.adapterName,
                 .adapterSource = model_.adapterSource,
                 .notes = model_.notes};
-    for (const LayerSpec& layer : model_.spec.layers) {
-        summary_.layerWindows.push_back(layer.memory().windowTokens);
-    }
     for (const WeightType type : model_.weights.types) {
         addToList(summary_.weightTypes, ", ", factsOf(type).name);
     }

@@ -231,7 +231,7 @@ void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutco
         engine_.sequences().publish(*feed.sequence);
         feed.sequence->tables().dropCheckpoints();  // the prefix cache now holds their windows
     }
-    StepRecord record = recordOf(engine_.decoder().cache(), feed, outcome);
+    StepRecord record = recordOf(engine_, feed, outcome);
     record.seconds = seconds;
     record.pages = engine_.options().interactive ? mapPages() : nullptr;
     generation.absorb(steps_, outcome.sample, std::move(record));

@@ -8,6 +8,7 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -43,13 +44,83 @@ SamplerVerdict verdictOn(const Candidate& candidate, const Sample& sample, const
             .cutBy = cutBy};
 }
 
+std::vector<LayerRecord> layerRecordsOf(Engine& engine, const PageTables& tables, const StepOutcome& outcome) {
+    const KvCache& cache = engine.decoder().cache();
+    std::map<int, LayerRecord> byGroup;
+    std::vector<LayerRecord> records;
+    records.reserve(engine.summary().layers.size());
+    for (const LayerSummary& layer : engine.summary().layers) {
+        const auto index = static_cast<int>(records.size());
+        LayerRecord& record = records.emplace_back(emptyRecordOf(layer));
+        record.first = layer.attends ? outcome.attended[index].first : 0;
+        record.last = layer.attends ? outcome.attended[index].last : tables.length() - 1;
+        record.bytes = layer.stateBytes;
+        if (!layer.attends || layer.source != noValue) {
+            continue;
+        }
+        const LayerCache& pages = cache.layer(index);
+        const auto [group, isNew] = byGroup.try_emplace(pages.group);
+        if (isNew) {
+            group->second = {.slots = tables.heldPages(pages.group) * pageTokens,
+                             .held = tables.heldPositions(pages.group)};
+        }
+        record.slots = group->second.slots;
+        record.held = group->second.held;
+        // The size counts only keys and values, without the guards' tags, so that it matches what other engines report.
+        record.bytes += record.slots * LayerMemory{pages.kvHeads, pages.headDim}.tokenBytes();
+    }
+    return records;
+}
+
 }  // namespace
 
-StepRecord recordOf(const KvCache& cache, const Feed& feed, const StepOutcome& outcome) {
+std::vector<LayerSummary> layerSummariesOf(const ModelSpec& spec) {
+    std::vector<LayerSummary> layers;
+    layers.reserve(spec.layers.size());
+    for (const LayerSpec& layer : spec.layers) {
+        const auto index = static_cast<int>(layers.size());
+        const int pass = spec.loop.passOf(index);
+        const LayerMemory memory = layer.memory();
+        layers.push_back({.windowTokens = memory.windowTokens,
+                          .attends = memory.attends(),
+                          .source = memory.sourceLayer,
+                          .stateBytes = static_cast<std::uint64_t>(memory.stateBytes()),
+                          .experts = layer.experts() != nullptr ? layer.experts()->routing.experts : 0,
+                          .repeatOf = pass > 0 ? index - pass * spec.loop.length() : noValue});
+    }
+    return layers;
+}
+
+ExpertRoutes expertRoutesOf(std::span<const LayerSummary> layers, const StepOutcome& outcome, int fedTokens) {
+    if (outcome.routes.empty()) {
+        return {};
+    }
+    ExpertRoutes result{.experts = std::ranges::max(layers, {}, &LayerSummary::experts).experts,
+                        .chosen = static_cast<int>(outcome.routes.front().size()) / fedTokens};
+    result.routes.resize(layers.size() * result.chosen);
+    result.earlierCounts.resize(fedTokens > 1 ? layers.size() * result.experts : 0);
+    for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+        if (layers[layer].experts == 0) {
+            continue;
+        }
+        // The step had no fault, so the guard has found every id in range.
+        const std::span routes(outcome.routes[layer]);
+        std::ranges::copy(routes.last(result.chosen), &result.routes[layer * result.chosen]);
+        for (const RoutedExpert& route : routes.first(routes.size() - result.chosen)) {
+            ++result.earlierCounts[layer * result.experts + route.id];
+        }
+    }
+    return result;
+}
+
+StepRecord recordOf(Engine& engine, const Feed& feed, const StepOutcome& outcome) {
+    const PageTables& tables = feed.sequence->tables();
+    const auto fedTokens = static_cast<int>(feed.tokens.size());
     return {.position = static_cast<int>(feed.sequence->tokens().size()) - 1,
-            .fedTokens = static_cast<int>(feed.tokens.size()),
-            .layers = cache.describe(feed.sequence->tables(), outcome.attended),
-            .sequence = feed.sequenceNumber};
+            .fedTokens = fedTokens,
+            .layers = layerRecordsOf(engine, tables, outcome),
+            .sequence = feed.sequenceNumber,
+            .experts = expertRoutesOf(engine.summary().layers, outcome, fedTokens)};
 }
 
 GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const SamplerSettings& sampler) {

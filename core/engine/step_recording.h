@@ -5,8 +5,13 @@
 
 namespace kvscope {
 
+std::vector<LayerSummary> layerSummariesOf(const ModelSpec& spec);
+
+// Keeps the routes of the last token that the step fed in, and counts those of the others.
+ExpertRoutes expertRoutesOf(std::span<const LayerSummary> layers, const StepOutcome& outcome, int fedTokens);
+
 // Records a step that had no fault. The caller adds the prompt's length, the time and the generated token.
-StepRecord recordOf(const KvCache& cache, const Feed& feed, const StepOutcome& outcome);
+StepRecord recordOf(Engine& engine, const Feed& feed, const StepOutcome& outcome);
 
 // The caller fills in the token's `step` and `text`.
 GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const SamplerSettings& sampler);

@@ -3,19 +3,12 @@
 #include "cpu/rows.h"
 #include "text/tokenizer/tokenizer.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 #include <limits>
 #include <numeric>
 
 namespace kvscope {
 namespace {
-
-// A GPU's prefill and decode paths round differently. The worst of thousands of slots differs by more than the residual
-// stream does, while a slot that holds another token's data differs by about 1.
-constexpr double roundedOutputDifference = 0.05;
-constexpr double roundedSlotDifference = 0.25;
 
 // ‖ours − fresh‖ / ‖fresh‖
 double relativeDifference(std::span<const float> ours, std::span<const float> fresh) {
@@ -30,10 +23,6 @@ double relativeDifference(std::span<const float> ours, std::span<const float> fr
         return std::numeric_limits<double>::infinity();
     }
     return difference == 0 ? 0 : std::sqrt(difference / size);
-}
-
-bool exceedsRounding(double difference, double rounding, const CacheCheck& check) {
-    return difference > (check.isExact ? 0 : rounding);
 }
 
 // Returns the top ids, the most likely first. Ties go to the lowest id, as in the samplers.
@@ -100,37 +89,6 @@ LayerDifference differenceOf(const LayerTrace& trace, CachedSlots slots, const L
         }
     }
     return result;
-}
-
-std::optional<int> firstBadLayerOf(const CacheCheck& check) {
-    for (int layer = 0; layer < std::ssize(check.layers); ++layer) {
-        if (exceedsRounding(check.layers[layer].output, roundedOutputDifference, check) ||
-            exceedsRounding(check.layers[layer].slot, roundedSlotDifference, check)) {
-            return layer;
-        }
-    }
-    return std::nullopt;
-}
-
-std::string verdictOf(const CacheCheck& check) {
-    if (check.cachedTokens == 0) {
-        return "There is nothing to check: the cache holds nothing that this token can go on from.";
-    }
-    if (check.firstBadLayer) {
-        const LayerDifference& bad = check.layers[*check.firstBadLayer];
-        return exceedsRounding(bad.slot, roundedSlotDifference, check)
-                   ? fmt::format("The cache is wrong in layer {}: what it holds for position {} differs from a "
-                                 "recomputation. Reload the model to empty it.",
-                                 *check.firstBadLayer, bad.position)
-                   : fmt::format("From layer {} on, this token comes out differently through the cache than with "
-                                 "none, though no single slot stands out.",
-                                 *check.firstBadLayer);
-    }
-    const std::string sound = fmt::format("The cache is sound: every layer matches a recomputation {}.",
-                                          check.isExact ? "bit for bit" : "to within the GPU's rounding");
-    return check.cachedTokens == check.position
-               ? sound
-               : fmt::format("{} Only positions below {} were still cached.", sound, check.cachedTokens);
 }
 
 float euclideanNormOf(std::span<const float> vector) {

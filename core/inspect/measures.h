@@ -22,9 +22,6 @@ LayerNorms normsOf(CachedSlots slots, PositionRange view);
 LayerDifference differenceOf(const LayerTrace& trace, CachedSlots slots, const LayerTrace& freshTrace,
                              CachedSlots freshSlots, PositionRange view);
 
-// The first layer whose difference is more than rounding explains.
-std::optional<int> firstBadLayerOf(const CacheCheck& check);
-
 float euclideanNormOf(std::span<const float> vector);
 
 // The logits must be finite. `tokenizer` may be null.

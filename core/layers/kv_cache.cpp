@@ -159,25 +159,6 @@ void KvCache::releaseSlabs() {
     }
 }
 
-std::vector<LayerRecord> KvCache::describe(const PageTables& tables, std::span<const AttendedRange> attended) const {
-    std::vector<LayerRecord> byGroup;
-    byGroup.reserve(groups_.size());
-    for (int group = 0; group < std::ssize(groups_); ++group) {
-        byGroup.push_back({.slots = tables.heldPages(group) * pageTokens, .held = tables.heldPositions(group)});
-    }
-    std::vector<LayerRecord> records;
-    records.reserve(layers_.size());
-    for (const LayerCache& layer : layers_) {
-        LayerRecord& record = records.emplace_back(byGroup[layer.group]);
-        record.windowTokens = layer.windowTokens;
-        record.first = attended[layer.layer].first;
-        record.last = attended[layer.layer].last;
-        // The size counts only keys and values, without the guards' tags, so that it matches what other engines report.
-        record.bytes = record.slots * LayerMemory{layer.kvHeads, layer.headDim}.tokenBytes();
-    }
-    return records;
-}
-
 std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens) {
     std::uint64_t bytes = 0;
     for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, allLayersOf(spec), shape)) {

@@ -44,9 +44,6 @@ public:
     // Frees the memory of all pages. No page may be in use.
     void releaseSlabs();
 
-    // Reports what each layer holds for a sequence, and what it attended to in the last step.
-    std::vector<LayerRecord> describe(const PageTables& tables, std::span<const AttendedRange> attended) const;
-
 private:
     // One group's pages on one device.
     struct Storage {

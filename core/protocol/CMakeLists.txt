@@ -3,8 +3,10 @@ target_sources(kvscope_core PRIVATE
     command.cpp
     diagnoses.cpp
     fault.cpp
+    findings.cpp
     json_lines.cpp
     json_values.cpp
     option_table.cpp
     options.cpp
-    prompt_layout.cpp)
+    prompt_layout.cpp
+    step_record.cpp)

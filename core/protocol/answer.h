@@ -3,6 +3,7 @@
 
 #include "protocol/cache_miss.h"
 #include "protocol/fault.h"
+#include "protocol/layer_summary.h"
 #include "protocol/options.h"
 #include "protocol/prompt_layout.h"
 #include "protocol/token_id.h"
@@ -19,7 +20,7 @@ struct ModelSummary {
     std::string family;  // "Llama", "Gemma 3"
     std::uint64_t weightBytes = 0;
     int contextTokens = 0;
-    std::vector<int> layerWindows;     // per layer; 0 for a full one
+    std::vector<LayerSummary> layers;
     bool hasChatTemplate = false;      // without one, messages are continued as plain text
     SamplingOptions samplingDefaults;  // all set but the seed
     std::string deviceId;              // "cpu", "cuda:0", or under a split "cpu=2,cuda:0=24"

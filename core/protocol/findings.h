@@ -9,6 +9,7 @@
 
 namespace kvscope {
 
+// A layer that does not attend has neither attention nor norms, and is left out of those findings.
 struct InspectionWants {
     std::set<int> attention;         // the layers whose every head is wanted
     bool attentionMeans = false;     // the mean over the heads, for every layer
@@ -17,6 +18,7 @@ struct InspectionWants {
     bool prediction = false;         // what the whole model predicts
     bool promptPredictions = false;  // a prediction for each prompt token after the first, computed afresh
     bool cacheCheck = false;
+    bool experts = false;  // those that the token is routed to
 
     bool operator==(const InspectionWants&) const = default;
 };
@@ -32,7 +34,11 @@ struct InspectionRequest {
 struct LayerAttention {
     int first = 0;
     std::vector<float> mean;                // over the heads
-    std::vector<std::vector<float>> heads;  // each sums to 1; empty if only the mean was wanted
+    std::vector<std::vector<float>> heads;  // each sums to 1 with its sink; empty if only the mean was wanted
+
+    // The share of the softmax that goes to the sink, and so to no position. These are empty without sinks.
+    std::optional<float> meanSink;
+    std::vector<float> sinks;  // by head
 };
 
 // The Euclidean norms of each position's cached keys and values, over all KV heads. Indexed like LayerAttention.
@@ -61,6 +67,7 @@ struct LayerDifference {
     double output = 0;  // of the token's residual stream after this layer
     double slot = 0;    // of the keys and values at `position`, the attended position where it is largest
     int position = 0;
+    std::optional<double> state;  // of the recurrent state after the cached tokens, in the part where it is largest
 };
 
 struct CacheCheck {
@@ -79,10 +86,14 @@ struct Findings {
     std::optional<Prediction> prediction;
     std::vector<Prediction> promptPredictions;  // element p is made at position p, and is about the token at p + 1
     std::optional<CacheCheck> cacheCheck;
+    ExpertRoutes experts;
     std::optional<Fault> fault;  // if this is set, every other field is empty
 };
 
-// Sums up the check for the user in one or two sentences.
+// The first layer whose difference is more than rounding explains.
+std::optional<int> firstBadLayerOf(const CacheCheck& check);
+
+// Sums up the check for the user in a few sentences.
 std::string verdictOf(const CacheCheck& check);
 
 }  // namespace kvscope

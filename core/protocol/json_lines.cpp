@@ -5,12 +5,28 @@
 namespace kvscope {
 namespace {
 
-OrderedJson tracedLayerJson(const LayerRecord& layer) {
-    return {{"kind", layer.kind()},
-            {"first", layer.first},
-            {"last", layer.last},
-            {"slots", layer.slots},
-            {"bytes", layer.bytes}};
+OrderedJson tracedLayersJson(const StepRecord& record) {
+    OrderedJson layers = OrderedJson::array();
+    for (const LayerRecord& layer : record.layers) {
+        const bool hasRange = layer.kind() != CacheKind::None;
+        OrderedJson json{{"kind", nameOf(layer.kind())},
+                         {"first", hasRange ? OrderedJson(layer.first) : OrderedJson()},
+                         {"last", hasRange ? OrderedJson(layer.last) : OrderedJson()},
+                         {"slots", layer.slots},
+                         {"bytes", layer.bytes}};
+        if (layer.source != noValue) {
+            json["source"] = layer.source;
+        }
+        if (layer.stateBytes > 0) {
+            json["state_bytes"] = layer.stateBytes;
+            json["checkpoints"] = record.checkpoints;
+        }
+        if (const auto routes = record.experts.of(static_cast<int>(layers.size())); !routes.empty()) {
+            json["experts"] = routesJson(routes);
+        }
+        layers.push_back(std::move(json));
+    }
+    return layers;
 }
 
 OrderedJson traceJson(const StepRecord& record) {
@@ -20,7 +36,7 @@ OrderedJson traceJson(const StepRecord& record) {
                      {"token", token.chosen.id},
                      {"entropy", asPrinted(token.entropy)},
                      {"top", jsonListOf(token.top, tokenJson)},
-                     {"layers", jsonListOf(record.layers, tracedLayerJson)}};
+                     {"layers", tracedLayersJson(record)}};
     if (token.blockedProbability) {
         line["blocked_prob"] = asPrinted(*token.blockedProbability);
     }

@@ -53,6 +53,11 @@ OrderedJson tokenJson(const ScoredToken& token) {
     return json;
 }
 
+OrderedJson routesJson(std::span<const RoutedExpert> routes) {
+    return {{"ids", jsonListOf(routes, &RoutedExpert::id)},
+            {"weights", jsonListOf(routes, [](const RoutedExpert& route) { return asPrinted(route.weight); })}};
+}
+
 std::string toLine(const OrderedJson& value) {
     // File names in messages need not be valid UTF-8.
     return value.dump(-1, ' ', false, OrderedJson::error_handler_t::replace) + '\n';

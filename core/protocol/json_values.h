@@ -32,6 +32,9 @@ double asPrinted(float value);
 OrderedJson toJson(const std::optional<Fault>& fault);
 OrderedJson tokenJson(const ScoredToken& token);
 
+// {"ids": [...], "weights": [...]}
+OrderedJson routesJson(std::span<const RoutedExpert> routes);
+
 // Serialises the value as one line, with a final line break.
 std::string toLine(const OrderedJson& value);
 

@@ -1,12 +1,14 @@
 // What one step did: everything that the inspector shows and `--trace` writes. A record never changes once it is made.
 #pragma once
 
+#include "protocol/layer_summary.h"
 #include "protocol/token_id.h"
 
 #include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,16 +23,42 @@ struct PositionRange {
     bool operator==(const PositionRange&) const = default;
 };
 
+// What one layer holds for a sequence after a step. A layer that does not attend has the range from 0 to the step's
+// position, and only one that owns pages has slots.
 struct LayerRecord {
-    int windowTokens = 0;  // 0 for a full layer
+    int windowTokens = 0;  // 0 unless it attends to a window
     int first = 0;         // the positions that the last token attended to, as the device saw them
     int last = 0;
-    int slots = 0;  // in the pages that the layer holds after the step
-    std::uint64_t bytes = 0;
+    int slots = 0;                    // in the pages that the layer holds after the step
+    std::uint64_t bytes = 0;          // of those pages and of the current state, without the state's checkpoints
     std::vector<PositionRange> held;  // the positions in those pages; before the window, they are checkpoints
 
-    const char* kind() const { return windowTokens > 0 ? "sliding" : "full"; }
+    // These are as in LayerSummary. A record repeats them because it may outlive its model.
+    std::uint64_t stateBytes = 0;
+    int source = noValue;
+    bool attends = true;
+
+    CacheKind kind() const { return cacheKindOf(*this); }
     bool operator==(const LayerRecord&) const = default;
+};
+
+// The layer before its first token.
+LayerRecord emptyRecordOf(const LayerSummary& layer);
+
+// The experts that a step's tokens were routed to. It is empty for a model without experts.
+struct ExpertRoutes {
+    int experts = 0;  // in a layer that has any
+    int chosen = 0;   // for each token
+
+    // [layers, chosen], for the last token, in the router's order. The ids are noValue in a layer without experts.
+    std::vector<RoutedExpert> routes;
+
+    // [layers, experts]: how many of the step's other tokens went to each. It is empty if there were no others.
+    std::vector<int> earlierCounts;
+
+    int layerCount() const { return chosen > 0 ? static_cast<int>(routes.size()) / chosen : 0; }
+    std::span<const RoutedExpert> of(int layer) const;  // empty for a layer without experts
+    bool operator==(const ExpertRoutes&) const = default;
 };
 
 // The first sampler, in their order, that ruled a token out. `Mask` is a constraint, or an id that has no token.
@@ -80,6 +108,7 @@ struct PageMap {
     struct Group {
         int windowTokens = 0;        // 0 where every position is kept
         std::vector<PageUse> pages;  // every page that has been allocated so far
+        bool isRecurrent = false;    // each page is a slot with the state of every recurrent layer
 
         bool operator==(const Group&) const = default;
     };
@@ -108,7 +137,14 @@ struct StepRecord {
     std::optional<GeneratedToken> generated;  // empty for a prefill chunk that is not the last
     int sequence = 0;
     std::shared_ptr<const PageMap> pages;  // only on an interactive engine; records share an unchanged map
+
+    // The lengths, in rising order, after which the recurrent state is kept for a rewind. The current state is not one.
+    std::vector<int> checkpoints;
+    ExpertRoutes experts;
 };
+
+// The memory of the recurrent state's checkpoints, in all layers.
+std::uint64_t checkpointBytesOf(const StepRecord& record);
 
 using SharedStepRecord = std::shared_ptr<const StepRecord>;
 

@@ -75,7 +75,7 @@ inline QString dotted(QStringList parts) {
 
 // "llama · 30 layers · 256.6 MiB of weights · BF16"
 inline QString factsOf(const ModelSummary& model) {
-    return dotted({QString::fromStdString(model.family), countText(std::ssize(model.layerWindows), "layer"),
+    return dotted({QString::fromStdString(model.family), countText(std::ssize(model.layers), "layer"),
                    bytesText(model.weightBytes) + " of weights", QString::fromStdString(model.weightTypes)});
 }
 

@@ -104,7 +104,7 @@ std::optional<int> AttentionPanel::chosenHead() const {
 
 void AttentionPanel::listLayers() {
     const std::optional<ModelSummary>& model = model_.summary();
-    listNumbered(*layers_, "Layer", model ? static_cast<int>(model->layerWindows.size()) : 0);
+    listNumbered(*layers_, "Layer", model ? static_cast<int>(model->layers.size()) : 0);
     layers_->setEnabled(model.has_value());
     askForAttention();
 }

@@ -56,12 +56,12 @@ CacheMap::CacheMap() {
     setAccessibleName("KV cache by layer and position");
 }
 
-void CacheMap::setStep(SharedStepRecord record, int contextTokens, const std::vector<int>& emptyWindows) {
+void CacheMap::setStep(SharedStepRecord record, int contextTokens, const std::vector<LayerSummary>& model) {
     record_ = std::move(record);
     contextTokens_ = contextTokens;
     emptyLayers_.clear();
-    for (const int window : emptyWindows) {
-        emptyLayers_.push_back({.windowTokens = window, .last = -1});
+    for (const LayerSummary& layer : model) {
+        emptyLayers_.push_back(emptyRecordOf(layer));
     }
     arrange();
 }

@@ -25,8 +25,8 @@ public:
     // Sets the text that is shown instead of the rows while there are no layers.
     void setPlaceholder(const QString& text) { placeholder_ = text; }
 
-    // Without a record, the rows are those of an empty cache with `emptyWindows`.
-    void setStep(SharedStepRecord record, int contextTokens, const std::vector<int>& emptyWindows);
+    // Without a record, the rows are those of an empty cache with the layers of `model`.
+    void setStep(SharedStepRecord record, int contextTokens, const std::vector<LayerSummary>& model);
 
     // The devices are shown in a column if there is one device name for each layer.
     void setDevices(std::vector<std::string> layerDevices);

@@ -143,7 +143,7 @@ void CachePanel::refresh() {
     map_->setPlaceholder(
         wasLetGo ? letGo
                  : "Once a model is open, each of its layers has a row here that fills as it reads and writes.");
-    map_->setStep(step.record, step.contextTokens, step.layerWindows);
+    map_->setStep(step.record, step.contextTokens, step.layers);
     map_->setDevices(step.layerDevices);
     map_->markFault(step.fault);
     const auto sequences = selection_.inspectedCandidate() ? std::ssize(selection_.conversation().candidates()) : 0;

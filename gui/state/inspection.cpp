@@ -151,7 +151,7 @@ void Inspection::refresh() {
         return;
     }
 
-    const auto isNoLayer = [layers = std::ssize(model_.summary()->layerWindows)](int layer) {
+    const auto isNoLayer = [layers = std::ssize(model_.summary()->layers)](int layer) {
         return layer < 0 || layer >= layers;
     };
     std::erase_if(wants.attention, isNoLayer);

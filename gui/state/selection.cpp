@@ -167,9 +167,7 @@ InspectedStep Selection::inspectedStep() const {
     const SharedCapture& capture = inspectedFault_ ? inspectedFault_ : shownCapture_;
     if (capture || model_.summary()) {
         const ModelSummary& model = capture ? capture->model : *model_.summary();
-        step = {.contextTokens = model.contextTokens,
-                .layerWindows = model.layerWindows,
-                .layerDevices = model.layerDevices};
+        step = {.contextTokens = model.contextTokens, .layers = model.layers, .layerDevices = model.layerDevices};
     }
     if (inspectedFault_) {
         step.record = lastRecordBeforeFault(*inspectedFault_);

@@ -13,7 +13,7 @@ namespace kvscope {
 struct InspectedStep {
     SharedStepRecord record;                // null when there is none
     int contextTokens = 0;                  // the context size of the model that ran the step
-    std::vector<int> layerWindows;          // gives the cache its rows when there is no record
+    std::vector<LayerSummary> layers;       // gives the cache its rows when there is no record
     std::vector<std::string> layerDevices;  // empty when unknown
     std::optional<CacheMark> fault;         // where the next step faulted
 };

@@ -213,7 +213,8 @@ private:
     void showResult(const Comparison& comparison) {
         verdict->setText(
             QString::fromStdString(comparison.summary + (comparison.fault ? '\n' + explain(*comparison.fault) : "")));
-        plot_->setComparison(comparison, std::ranges::max(model.summary()->layerWindows));
+        plot_->setComparison(comparison,
+                             std::ranges::max(model.summary()->layers, {}, &LayerSummary::windowTokens).windowTokens);
     }
 
     QLineEdit* file_ = makeLineEdit("logitsFile", "Their logits’ file", "A .npy file with a row for each token");

@@ -477,9 +477,10 @@ private Q_SLOTS:
 
     void aBatchsCaptureOpensAtItsFault() {
         constexpr int length = 2000;
-        Capture capture{.model = {.name = "batch", .contextTokens = 4096, .layerWindows = {0}, .vocabulary = 9},
-                        .chunkTokens = 64,
-                        .fault = Fault{.kind = FaultKind::NonFinite, .sequence = 20, .position = length - 1}};
+        Capture capture{
+            .model = {.name = "batch", .contextTokens = 4096, .layers = std::vector<LayerSummary>(1), .vocabulary = 9},
+            .chunkTokens = 64,
+            .fault = Fault{.kind = FaultKind::NonFinite, .sequence = 20, .position = length - 1}};
         capture.sequences.assign(40,
                                  {std::vector<TokenId>(length), std::vector<std::string>(length, "a "), length - 2});
         capture.sequences[20].pieces.back() = "here";

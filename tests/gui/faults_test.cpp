@@ -62,7 +62,7 @@ bool has(const std::string& text, std::string_view part) {
 
 // A fault in the first of three tokens, with no step recorded.
 Capture bareCapture() {
-    return {.model = {.name = "<b>far", .contextTokens = 8, .layerWindows = {0, 4}, .vocabulary = 9},
+    return {.model = {.name = "<b>far", .contextTokens = 8, .layers = {{}, {.windowTokens = 4}}, .vocabulary = 9},
             .chunkTokens = 8,
             .sequences = {{.tokens = {1, 2, 3}, .pieces = {"é😀\n", "<img src=x>", "**a**"}, .promptTokens = 2}},
             .fault = Fault{.kind = FaultKind::CacheOverflow, .layer = 1, .position = 1, .index = -7, .message = "<i>"}};

@@ -30,7 +30,7 @@ public:
                   .fingerprint = "made-up",
                   .layerDevices = std::vector<std::string>(layers, "cpu")};
         for (int layer = 0; layer < layers; ++layer) {
-            model_.layerWindows.push_back(layer % 6 == 5 ? 0 : windowTokens);
+            model_.layers.push_back({.windowTokens = layer % 6 == 5 ? 0 : windowTokens});
         }
         backend_.give(ModelLoaded{model_});
         deliver();
@@ -128,8 +128,9 @@ private:
 
     std::vector<LayerRecord> layersAt(int position) const {
         std::vector<LayerRecord> layers;
-        layers.reserve(model_.layerWindows.size());
-        for (const int window : model_.layerWindows) {
+        layers.reserve(model_.layers.size());
+        for (const LayerSummary& layer : model_.layers) {
+            const int window = layer.windowTokens;
             const int first = window > 0 ? std::max(0, position + 1 - window) : 0;
             const int count = (position / pageTokens + 1 - first / pageTokens) * pageTokens;
             layers.push_back({window,

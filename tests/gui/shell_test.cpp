@@ -550,7 +550,7 @@ private Q_SLOTS:
         press("Space");
         QVERIFY(isInView(user, "KV cache") && pointsAt(user.find<QDockWidget>("KV cache")));
         VERIFY_CONTAINS(user.label("tourText"), "top 12 see only the last 32");
-        QCOMPARE(std::ranges::count(capture.model.layerWindows, 32), 12);
+        QCOMPARE(std::ranges::count(capture.model.layers, 32, &LayerSummary::windowTokens), 12);
         const LayerRecord sliding = user.find<CacheMap>()->layers().front();
         QVERIFY(sliding.first > 16 && sliding.last - sliding.first == 31);
 

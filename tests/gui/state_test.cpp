@@ -17,7 +17,7 @@ namespace {
 using Controls = std::vector<Control>;
 
 ModelSummary summaryOf(const std::string& source) {
-    return {.name = source, .contextTokens = 64, .layerWindows = {0, 0}, .source = source, .fingerprint = source};
+    return {.name = source, .contextTokens = 64, .layers = {{}, {}}, .source = source, .fingerprint = source};
 }
 
 SharedStepRecord stepThatSamples(int position, const std::string& text, int sequence = 0) {

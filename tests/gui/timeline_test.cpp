@@ -325,7 +325,7 @@ private Q_SLOTS:
 
         bringForward(app, "Attention");
         QVERIFY(eventually(isReady));
-        QCOMPARE(map->rows().size(), app.state.model.summary()->layerWindows.size() + 1);
+        QCOMPARE(map->rows().size(), app.state.model.summary()->layers.size() + 1);
         QVERIFY(std::abs(std::accumulate(onText.weights.begin(), onText.weights.end(), 0.0) - 1) < 1e-4);
 
         QTest::mouseClick(map->viewport(), Qt::LeftButton, {}, map->pointOf(1, 0));

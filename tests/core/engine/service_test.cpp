@@ -109,7 +109,7 @@ private Q_SLOTS:
         Client client;
         const RequestId load = client.backend->submitAll({Client::loadOf(modelPath("gemma3")), chatOf(5)});
         QCOMPARE(client.await<ModelOpened>(load).layers, 4);
-        QCOMPARE(client.await<ModelLoaded>(load).model.layerWindows, (std::vector{16, 16, 0, 16}));
+        QCOMPARE(client.await<ModelLoaded>(load).model.layers, (std::vector<LayerSummary>{{16}, {16}, {0}, {16}}));
         const auto first = client.await<SharedStepRecord>(load + 1);
         QCOMPARE(client.await<Answer>(load + 1).tokens.front(), first->generated->chosen.id);
         QVERIFY(!client.await<RequestEnded>(load + 1).failure);
