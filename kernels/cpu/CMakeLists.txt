@@ -1,7 +1,8 @@
 add_library(kvscope_cpu STATIC
     attention.cpp attention_block.cpp
-    blocks.cpp cache_write.cpp cpu_device.cpp matrix_product.cpp projector.cpp quantised_product.cpp
-    rounding.cpp rows.cpp sampler.cpp thread_pool.cpp)
+    blocks.cpp cache_write.cpp cpu_device.cpp expert_runner.cpp matrix_product.cpp panels.cpp projector.cpp
+    quantised_product.cpp recurrent_rows.cpp recurrent_runner.cpp rounding.cpp rows.cpp sampler.cpp thread_pool.cpp
+    token_rows.cpp)
 target_link_libraries(kvscope_cpu PUBLIC kvscope_device PRIVATE PkgConfig::Highway)
 set_target_properties(kvscope_cpu PROPERTIES UNITY_BUILD OFF)  # each source includes itself once per SIMD target
 # SSE4 adds nothing to SSSE3 for these kernels, and each target costs a compilation.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace kvscope {
 namespace {
@@ -61,11 +62,15 @@ AttendedRange reportFailedGuards(const AttendArguments& arguments, int tokenInde
 class GroupQueries {
 public:
     GroupQueries(const AttendArguments& arguments, const QueryGroup& group) : arguments_(arguments), group_(group) {
-        const std::int64_t qkvHeads = arguments.heads + 2 * arguments.cache.kvHeads;
+        const std::int64_t qkvHeads = projectedHeads(arguments.cache, arguments.heads);
         for (int index = 0; index < group.queryCount; ++index) {
             AttentionQuery& query = queries_[index];
             query = viewOf(arguments, tokenOf(index));
             query.elements = arguments.qkv + (tokenOf(index) * qkvHeads + headOf(index)) * arguments.cache.headDim;
+            if (const DistanceBias& bias = arguments.distanceBias; bias.queries.data != nullptr) {
+                query.biasElements = rowOf(bias.queries.of(tokenOf(index)), headOf(index), bias.rank).data();
+                query.ownSlot = arguments.step.tokens[tokenOf(index)].slot;
+            }
             view_ = unitedView(view_, query);
         }
     }
@@ -243,7 +248,8 @@ void Attention::finishGroup(const AttendArguments& arguments, const QueryGroup& 
             std::ranges::fill(output, 0.0F);
         } else {
             std::copy_n(sum.mixed, headDim, output.begin());
-            scaleRow(output, 1 / sum.total);
+            const bool hasSink = arguments.sinks.data != nullptr;
+            scaleRow(output, 1 / (sum.total + (hasSink ? std::exp(arguments.sinks.of(token)[head] - sum.largest) : 0)));
         }
         if (head == 0) {  // every head meets the same guards
             const AttentionQuery& query = queries[index];

@@ -65,6 +65,27 @@ HWY_NOINLINE void scorePages(const Half* const* pages, const Half* const* ahead,
     }
 }
 
+void addDistanceBias(const DistanceBias& bias, const AttentionQuery& query, std::span<const VisiblePage> pages,
+                     float* scores) {
+    const int nearest = std::max(query.ownSlot - (pages.back().firstSlot + pageTokens - 1), 0);
+    const int end = std::min(query.ownSlot - pages.front().firstSlot + 1, bias.extent);
+    if (nearest >= end) {
+        return;
+    }
+    BlockWeights biases = {};  // by distance, from the nearest on
+    for (int row = 0; row < bias.rank; ++row) {
+        kvscope::addScaledRow(rowOf(bias.keys, row, bias.extent).subspan(nearest, end - nearest),
+                              query.biasElements[row], biases);
+    }
+    for (const VisiblePage& page : pages) {
+        for (int slot = page.firstSlot; slot < page.firstSlot + pageTokens; ++slot, ++scores) {
+            if (const int distance = query.ownSlot - slot; distance >= nearest && distance < end) {
+                *scores += biases[distance - nearest];
+            }
+        }
+    }
+}
+
 // Turns whole pages of scores into weights. A position always meets the same lane, and a NaN reaches the total.
 HWY_INLINE void weighScores(std::span<float> scores, PartialAttention& result) {
     Vector left = hn::Set(Floats(), std::numeric_limits<float>::lowest());
@@ -185,6 +206,9 @@ void attendBlock(const AttendArguments& arguments, std::span<const VisiblePage> 
         const std::span scores(weights[query], pageCount * pageTokens);
         if (arguments.softCap != 0) {
             kvscope::softCapRow(scores, arguments.softCap);
+        }
+        if (queries[query].biasElements != nullptr) {
+            addDistanceBias(arguments.distanceBias, queries[query], pages, scores.data());
         }
         int slots = static_cast<int>(scores.size());
         for (std::size_t page = 0; page < pageCount; ++page) {

@@ -25,6 +25,8 @@ struct AttentionQuery {
     const float* elements = nullptr;  // [headDim]
     int firstSlot = 0;                // it sees these and those between
     int lastSlot = -1;
+    const float* biasElements = nullptr;  // [rank], if there is a DistanceBias
+    int ownSlot = 0;                      // from which that measures distances
 };
 
 // A query's attention to some of its slots, before the division by `total`. With no slots, the rest means nothing.

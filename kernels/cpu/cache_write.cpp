@@ -14,16 +14,20 @@ void normaliseAndRotate(const RotateAndStoreArguments& arguments, const StepToke
     const bool isLong =
         arguments.longInverseFrequencies != nullptr && arguments.step.sequences[token.sequence].longRope;
     const float* frequencies = isLong ? arguments.longInverseFrequencies : arguments.inverseFrequencies;
+    const std::size_t pairs = (headDim - arguments.unrotatedDim) / 2;
     std::array<float, maxHeadDim / 2> cosines;
     std::array<float, maxHeadDim / 2> sines;
     if (frequencies != nullptr) {
-        cosinesAndSines(static_cast<float>(token.position), {frequencies, headDim / 2}, cosines.data(), sines.data());
+        cosinesAndSines(static_cast<float>(token.position), {frequencies, pairs}, cosines.data(), sines.data());
+        scaleRow(std::span(cosines).first(pairs), arguments.rotatedScale);
+        scaleRow(std::span(sines).first(pairs), arguments.rotatedScale);
     }
-    for (int head = 0; head < arguments.heads + arguments.cache.kvHeads; ++head) {
+    const int keyHeads = arguments.cache.isBorrowed ? 0 : arguments.cache.kvHeads;
+    for (int head = 0; head < arguments.heads + keyHeads; ++head) {
         const std::span values(row + head * headDim, headDim);
         normaliseRow(values, head < arguments.heads ? arguments.queryNorm : arguments.keyNorm, values.data());
         if (frequencies != nullptr) {
-            rotatePairs(values, arguments.interleaved, cosines.data(), sines.data());
+            rotatePairs(values.first(2 * pairs), arguments.interleaved, cosines.data(), sines.data());
         }
     }
 }
@@ -37,8 +41,11 @@ void rotateAndStoreToken(const RotateAndStoreArguments& arguments, int tokenInde
     const std::size_t headDim = cache.headDim;
     const std::size_t queryWidth = arguments.heads * headDim;
     const std::size_t keyWidth = cache.kvHeads * headDim;
-    float* row = arguments.qkv + tokenIndex * (queryWidth + 2 * keyWidth);
+    float* row = arguments.qkv + headDim * tokenIndex * projectedHeads(cache, arguments.heads);
     normaliseAndRotate(arguments, token, row);
+    if (cache.isBorrowed) {
+        return;
+    }
 
     FaultSite fault{.operation = Operation::CacheWrite, .layer = cache.layer, .position = token.position};
     const LayerPage page = findPage(cache, step.sequences[token.sequence], token.slot, fault);

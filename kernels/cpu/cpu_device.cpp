@@ -2,10 +2,13 @@
 
 #include "cpu/attention.h"
 #include "cpu/cache_write.h"
+#include "cpu/expert_runner.h"
 #include "cpu/projector.h"
+#include "cpu/recurrent_runner.h"
 #include "cpu/rows.h"
 #include "cpu/sampler.h"
 #include "cpu/thread_pool.h"
+#include "cpu/token_rows.h"
 #include "platform/system.h"
 #include "units.h"
 
@@ -39,6 +42,11 @@ public:
     void prepare(const WorkLimits& limits) override {
         projector_.emplace(*this, pool_, limits);
         attention_.emplace(*this, pool_, faults_, limits);
+        recurrent_.emplace(*this, pool_, faults_, limits);
+        experts_.reset();
+        if (limits.experts > 0) {
+            experts_.emplace(*this, pool_, faults_, limits);
+        }
         sampler_ = SamplerScratch(limits.vocabulary);
         rowFloats_ = rowFloatsFor(limits);
         rows_ = allocate(sizeof(float) * rowFloats_ * pool_.size());
@@ -46,6 +54,8 @@ public:
 
     std::uint64_t scratchBytes(const WorkLimits& limits) const override {
         return Projector::scratchBytes(pool_.size(), limits) + Attention::scratchBytes(pool_.size(), limits) +
+               RecurrentRunner::scratchBytes(pool_.size(), limits) +
+               (limits.experts > 0 ? ExpertRunner::scratchBytes(pool_.size(), limits) : 0) +
                SamplerScratch::bytesFor(limits.vocabulary) + sizeof(float) * rowFloatsFor(limits) * pool_.size();
     }
 
@@ -83,7 +93,7 @@ public:
     void project(const ProjectArguments& arguments) override { projector_->project(arguments); }
 
     void rotateAndStore(const RotateAndStoreArguments& arguments) override {
-        forEachToken(arguments.step, [&](int token) { rotateAndStoreToken(arguments, token, faults_); });
+        forEachToken(arguments.step.tokenCount, [&](int token) { rotateAndStoreToken(arguments, token, faults_); });
     }
 
     void attend(const AttendArguments& arguments) override { attention_->attend(arguments); }
@@ -92,7 +102,7 @@ public:
         const Step& step = arguments.step;
         const int width = arguments.linear.weight.rows;
         project({arguments.input, step.tokenCount, {}, {arguments.linear}, arguments.scratch});
-        forEachToken(step, [&](int index) {
+        forEachToken(step.tokenCount, [&](int index) {
             const std::span addend = rowOf(arguments.scratch, index, width);
             const std::span hidden = rowOf(arguments.hidden, index, width);
             normaliseRow(addend, arguments.postNorm, addend.data());
@@ -106,6 +116,24 @@ public:
     }
 
     void gate(const GateArguments& arguments) override { projector_->gate(arguments); }
+
+    void combine(const CombineArguments& arguments) override {
+        forEachToken(arguments.step.tokenCount, [&](int token) { combineToken(arguments, token, faults_); });
+    }
+
+    void blend(const BlendArguments& arguments) override {
+        forEachToken(arguments.rows, [&](int token) { blendToken(arguments, token); });
+    }
+
+    void convolve(const ConvolveArguments& arguments) override { recurrent_->convolve(arguments); }
+
+    void recur(const RecurArguments& arguments) override { recurrent_->recur(arguments); }
+
+    void route(const RouteArguments& arguments) override {
+        forEachToken(arguments.rows, [&](int token) { routeToken(arguments, token); });
+    }
+
+    void runExperts(const ExpertsArguments& arguments) override { experts_.value().run(arguments); }
 
     void selectLast(const SelectLastArguments& arguments) override {
         for (int index = 0; index < arguments.step.sequenceCount; ++index) {
@@ -147,9 +175,9 @@ private:
 
     // A page's worth at a time: a token is little work, and the keys of a page's tokens share their cache lines.
     template <typename Action>
-    void forEachToken(const Step& step, const Action& action) {
-        pool_.run(divideUp(step.tokenCount, pageTokens), [&](int task, int) {
-            for (int token = task * pageTokens; token < std::min(step.tokenCount, (task + 1) * pageTokens); ++token) {
+    void forEachToken(int tokens, const Action& action) {
+        pool_.run(divideUp(tokens, pageTokens), [&](int task, int) {
+            for (int token = task * pageTokens; token < std::min(tokens, (task + 1) * pageTokens); ++token) {
                 action(token);
             }
         });
@@ -199,6 +227,8 @@ private:
     FaultSink faults_;
     std::optional<Projector> projector_;
     std::optional<Attention> attention_;
+    std::optional<RecurrentRunner> recurrent_;
+    std::optional<ExpertRunner> experts_;  // only for a model that has experts
     SamplerScratch sampler_;
     Buffer rows_;  // [threads, rowFloats_]
     int rowFloats_ = 0;

@@ -1,5 +1,6 @@
 #include "cpu/projector.h"
 
+#include "cpu/panels.h"
 #include "cpu/quantised_product.h"
 #include "cpu/rows.h"
 
@@ -10,15 +11,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int promptPanelRows = 48;  // few enough to stay in a core's cache while every token passes by
-constexpr int mostPanelRows = 1024;
 constexpr int adapterPanelRows = 4;
-constexpr int tokensPerStagingTask = 8;  // neighbouring tokens' rounded blocks lie together
-
-// An odd number of cache lines, so that a tile's rows do not all compete for the same cache sets.
-int stagedStride(int columns) {
-    return (divideUp(columns, widestVector) | 1) * widestVector;
-}
 
 std::uint64_t stagedBytes(const WorkLimits& limits) {
     return sizeof(float) * limits.tokens * stagedStride(limits.columns);
@@ -32,22 +25,18 @@ std::uint64_t lowRankBytes(const WorkLimits& limits) {
     return sizeof(float) * maxFusedLinears * limits.tokens * limits.adapterRank;
 }
 
-std::uint64_t upPanelBytes(const WorkLimits& limits) {
-    return sizeof(float) * std::max(mostPanelRows, promptPanelRows * limits.tokens);
-}
-
 }  // namespace
 
 Projector::Projector(Device& device, ThreadPool& pool, const WorkLimits& limits)
     : pool_(pool), limits_(limits), stagedInput_(device.allocate(stagedBytes(limits))),
       roundedInput_(device.allocate(roundedBytes(limits))), lowRank_(device.allocate(lowRankBytes(limits))) {
     for (int thread = 0; thread < pool.size(); ++thread) {
-        upPanels_.push_back(device.allocate(upPanelBytes(limits)));
+        upPanels_.push_back(device.allocate(panelBytes(limits.tokens)));
     }
 }
 
 std::uint64_t Projector::scratchBytes(int threads, const WorkLimits& limits) {
-    return stagedBytes(limits) + roundedBytes(limits) + lowRankBytes(limits) + threads * upPanelBytes(limits);
+    return stagedBytes(limits) + roundedBytes(limits) + lowRankBytes(limits) + threads * panelBytes(limits.tokens);
 }
 
 float* Projector::lowRank(int slot) const {
@@ -102,13 +91,7 @@ Panel Projector::stage(const float* input, int tokens, const Norm& norm, std::sp
 
 // `slot` is the linear's place among those that were staged.
 void Projector::applyLinear(const Linear& linear, int slot, Panel panel) const {
-    panel.weight = &linear.weight;
-    panel.bias = linear.bias;
-    if (isQuantised(linear.weight.type)) {
-        multiplyQuantisedPanel(panel);
-    } else {
-        multiplyPanel(panel);
-    }
+    multiplyByLinear(linear, panel);
     if (const int rank = linear.adapter.down.rows; rank > 0) {
         panel.weight = &linear.adapter.up;
         panel.input = lowRank(slot);
@@ -118,24 +101,16 @@ void Projector::applyLinear(const Linear& linear, int slot, Panel panel) const {
     }
 }
 
-// A few tokens are bound by memory, which likes long panels; a prompt reuses short ones. They are of nearly one size,
-// and as many for each thread, so that none is left to finish alone.
 template <typename Action>
 void Projector::forEachPanel(Panel staged, int rows, const Action& action) {
     const int unitRows = staged.tokens == 1          ? widestVector
                          : staged.rounded != nullptr ? quantisedTileRows
                                                      : denseTileRows;
-    const int units = divideUp(rows, unitRows);
-    const int panelUnits = std::max(mostPanelRows / staged.tokens, promptPanelRows) / unitRows;
-    const int panels = std::min(units, std::max(divideUp(units, panelUnits * pool_.size()), 2) * pool_.size());
-    const auto firstRowOf = [&](std::int64_t index) {
-        return std::min(rows, static_cast<int>(index * units / panels) * unitRows);
-    };
+    // Each thread gets as many panels as the others, so that none is left to finish alone.
+    const PanelCut cut(rows, unitRows, staged.tokens, 2 * pool_.size(), pool_.size());
     staged.outputStride = rows;
-    pool_.run(panels, [&](int index, int thread) {
-        Panel panel = staged;
-        panel.firstRow = firstRowOf(index);
-        panel.rowCount = firstRowOf(index + 1) - panel.firstRow;
+    pool_.run(cut.count(), [&](int index, int thread) {
+        Panel panel = cut.panel(staged, index);
         panel.rowsToNext = panel.rowCount * pool_.size();
         action(panel, thread);
     });

@@ -20,18 +20,6 @@ namespace kvscope::HWY_NAMESPACE {
 constexpr Floats floats;
 constexpr float minusInfinity = -std::numeric_limits<float>::infinity();
 
-// Calls `action(index, available)` for each vector of a row. The whole ones get a loop with no test for the row's end.
-template <typename Action>
-HWY_INLINE void forEachVector(std::size_t size, const Action& action) {
-    std::size_t i = 0;
-    for (; i + lanes <= size; i += lanes) {
-        action(i, lanes);
-    }
-    if (i < size) {
-        action(i, static_cast<int>(size - i));
-    }
-}
-
 // Folds a row with `add(sum, index, available)` in four chains, which hide each other's latency, and then joins them.
 template <typename Add, typename Join>
 HWY_INLINE Vector foldVectors(std::size_t size, Vector start, const Add& add, const Join& join) {
@@ -50,10 +38,6 @@ HWY_INLINE Vector foldVectors(std::size_t size, Vector start, const Add& add, co
     }
     return sum;
 }
-
-// For a lambda that is a loop's body: it takes the target's instructions, and is never left as a call.
-#undef KVSCOPE_LOOP_BODY
-#define KVSCOPE_LOOP_BODY HWY_ATTR __attribute__((always_inline))
 
 template <typename Add>
 HWY_INLINE float sumVectors(std::size_t size, const Add& add) {
@@ -130,7 +114,66 @@ void addRow(std::span<const float> addend, float* sum) {
     });
 }
 
+void multiplyRow(std::span<const float> factors, float* product) {
+    forEachVector(factors.size(), [=](std::size_t i, int available) KVSCOPE_LOOP_BODY {
+        storeUpTo(hn::Mul(loadUpTo(product + i, available), loadUpTo(&factors[i], available)), product + i, available);
+    });
+}
+
+void addScaledRow(std::span<const float> addend, float factor, float* sum) {
+    forEachVector(addend.size(), [=](std::size_t i, int available) KVSCOPE_LOOP_BODY {
+        storeUpTo(hn::MulAdd(loadUpTo(&addend[i], available), hn::Set(floats, factor), loadUpTo(sum + i, available)),
+                  sum + i, available);
+    });
+}
+
+float dotOfRows(std::span<const float> left, const float* right) {
+    return sumVectors(left.size(), [=](Vector sum, std::size_t i, int available) KVSCOPE_LOOP_BODY {
+        return hn::MulAdd(loadUpTo(&left[i], available), loadUpTo(right + i, available), sum);
+    });
+}
+
+// Unlike hn::Clamp, this keeps a NaN.
+HWY_INLINE Vector heldWithin(Vector x, float least, float most) {
+    const Vector low = hn::Set(floats, least);
+    const Vector high = hn::Set(floats, most);
+    return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+}
+
+HWY_INLINE Vector sigmoidOf(Vector x) {
+    const Vector one = hn::Set(floats, 1.0F);
+    return hn::Div(one, hn::Add(one, expWithinReach(heldWithin(hn::Neg(x), -exponentReach, exponentReach))));
+}
+
+// cap * tanh(x / cap), and NaN for NaN.
+HWY_INLINE Vector cappedAt(Vector x, float cap) {
+    const Vector caps = hn::Set(floats, cap);
+    const Vector flatFrom = hn::Set(floats, 10.0F);  // from here on, tanh rounds to 1
+    const Vector capped = hn::Mul(caps, hn::Tanh(floats, hn::Clamp(hn::Div(x, caps), hn::Neg(flatFrom), flatFrom)));
+    return hn::IfThenElse(hn::Eq(x, x), capped, x);  // NOLINT(misc-redundant-expression)
+}
+
+// Replaces each vector of `gate` by `function(gate, up)`. A null `up` counts as ones.
+template <typename Function>
+HWY_INLINE void mapGates(std::span<float> gate, const float* up, const Function& function) {
+    const int size = static_cast<int>(gate.size());
+    for (int i = 0; i < size; i += lanes) {
+        const Vector factor = up != nullptr ? loadUpTo(up + i, size - i) : hn::Set(floats, 1.0F);
+        storeUpTo(function(loadUpTo(&gate[i], size - i), factor), &gate[i], size - i);
+    }
+}
+
 void gateRow(Activation activation, std::span<float> gate, const float* up) {
+    if (activation != Activation::Silu && activation != Activation::GeluTanh) {
+        mapGates(gate, up, [=](Vector x, Vector factor) KVSCOPE_LOOP_BODY {
+            const Vector positive = hn::IfThenZeroElse(hn::Lt(x, hn::Zero(floats)), x);
+            return hn::Mul(activation == Activation::SquaredRelu ? hn::Mul(positive, positive)
+                           : activation == Activation::Sigmoid   ? sigmoidOf(x)
+                                                                 : cappedAt(x, 1),
+                           factor);
+        });
+        return;
+    }
     // Both are x / (1 + exp(z)): SiLU with z = -x, and GELU's tanh form with z = -2 √(2/π) (x + 0.044715 x³).
     const bool gelu = activation == Activation::GeluTanh;
     const Vector linear = hn::Set(floats, gelu ? -1.5957691F : -1.0F);
@@ -159,14 +202,27 @@ void gateRow(Activation activation, std::span<float> gate, const float* up) {
     }
 }
 
+void gateExpertRow(const Gating& gating, std::span<float> gate, const float* up) {
+    if (gating.kind == Gating::Kind::Plain) {
+        HWY_NAMESPACE::gateRow(gating.activation, gate, up);
+    } else if (gating.kind == Gating::Kind::Clamped) {
+        mapGates(gate, up, [gating](Vector x, Vector factor) KVSCOPE_LOOP_BODY {
+            const Vector held = heldWithin(x, minusInfinity, gating.gateLimit);
+            return hn::Mul(hn::Mul(held, sigmoidOf(hn::Mul(held, hn::Set(floats, gating.sharpness)))),
+                           hn::Add(heldWithin(factor, -gating.upLimit, gating.upLimit), hn::Set(floats, 1.0F)));
+        });
+    } else {
+        mapGates(gate, up, [gating](Vector x, Vector factor) KVSCOPE_LOOP_BODY {
+            return hn::Mul(hn::Mul(cappedAt(x, gating.gateLimit), sigmoidOf(x)), cappedAt(factor, gating.upLimit));
+        });
+    }
+}
+
 void softCapRow(std::span<float> row, float cap) {
-    const Vector caps = hn::Set(floats, cap);
-    const Vector flatFrom = hn::Set(floats, 10.0F);  // from here on, tanh rounds to 1
-    const int size = cap == 0 ? 0 : static_cast<int>(row.size());
-    for (int i = 0; i < size; i += lanes) {
-        const Vector x = loadUpTo(&row[i], size - i);
-        const Vector capped = hn::Mul(caps, hn::Tanh(floats, hn::Clamp(hn::Div(x, caps), hn::Neg(flatFrom), flatFrom)));
-        storeUpTo(hn::IfThenElse(hn::IsFinite(x), capped, x), &row[i], size - i);
+    if (cap != 0) {
+        mapGates(row, nullptr, [=](Vector x, Vector /*factor*/) KVSCOPE_LOOP_BODY {
+            return hn::IfThenElse(hn::IsFinite(x), cappedAt(x, cap), x);
+        });
     }
 }
 
@@ -311,7 +367,11 @@ HWY_EXPORT(narrowRowToHalf);
 HWY_EXPORT(normaliseRow);
 HWY_EXPORT(scaleRow);
 HWY_EXPORT(addRow);
+HWY_EXPORT(multiplyRow);
+HWY_EXPORT(addScaledRow);
+HWY_EXPORT(dotOfRows);
 HWY_EXPORT(gateRow);
+HWY_EXPORT(gateExpertRow);
 HWY_EXPORT(softCapRow);
 HWY_EXPORT(findBeyond);
 HWY_EXPORT(largestOf);
@@ -351,8 +411,24 @@ void addRow(std::span<const float> addend, float* sum) {
     HWY_DYNAMIC_DISPATCH(addRow)(addend, sum);
 }
 
+void multiplyRow(std::span<const float> factors, float* product) {
+    HWY_DYNAMIC_DISPATCH(multiplyRow)(factors, product);
+}
+
+void addScaledRow(std::span<const float> addend, float factor, float* sum) {
+    HWY_DYNAMIC_DISPATCH(addScaledRow)(addend, factor, sum);
+}
+
+float dotOfRows(std::span<const float> left, const float* right) {
+    return HWY_DYNAMIC_DISPATCH(dotOfRows)(left, right);
+}
+
 void gateRow(Activation activation, std::span<float> gate, const float* up) {
     HWY_DYNAMIC_DISPATCH(gateRow)(activation, gate, up);
+}
+
+void gateExpertRow(const Gating& gating, std::span<float> gate, const float* up) {
+    HWY_DYNAMIC_DISPATCH(gateExpertRow)(gating, gate, up);
 }
 
 void softCapRow(std::span<float> row, float cap) {

@@ -1,7 +1,7 @@
 // SIMD operations on one row of numbers, dispatched at run time to the best target that the processor has.
 #pragma once
 
-#include "arguments.h"
+#include "expert_arguments.h"
 
 #include <optional>
 #include <span>
@@ -33,8 +33,17 @@ void scaleRow(std::span<float> row, float factor);
 
 void addRow(std::span<const float> addend, float* sum);
 
+void multiplyRow(std::span<const float> factors, float* product);
+
+void addScaledRow(std::span<const float> addend, float factor, float* sum);
+
+float dotOfRows(std::span<const float> left, const float* right);
+
 // gate = activation(gate) * up, or the first factor alone if `up` is null.
 void gateRow(Activation activation, std::span<float> gate, const float* up);
+
+// As gateRow, by any of the experts' rules.
+void gateExpertRow(const Gating& gating, std::span<float> gate, const float* up);
 
 // Each finite x becomes cap * tanh(x / cap). A cap of 0 changes nothing.
 void softCapRow(std::span<float> row, float cap);

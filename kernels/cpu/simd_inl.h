@@ -90,10 +90,30 @@ HWY_INLINE void storeUpTo(Vector values, float* destination, int available) {
         hn::StoreU(values, Floats(), destination);
         return;
     }
+#if HWY_TARGET <= HWY_AVX3
+    hn::BlendedStore(values, hn::FirstN(Floats(), available), Floats(), destination);
+#else
     float padded[lanes];
     hn::StoreU(values, Floats(), padded);
     std::memcpy(destination, padded, available * sizeof(float));
+#endif
 }
+
+// Calls `action(index, available)` for each vector of a row. The whole ones get a loop with no test for the row's end.
+template <typename Action>
+HWY_INLINE void forEachVector(std::size_t size, const Action& action) {
+    std::size_t i = 0;
+    for (; i + lanes <= size; i += lanes) {
+        action(i, lanes);
+    }
+    if (i < size) {
+        action(i, static_cast<int>(size - i));
+    }
+}
+
+// For a lambda that is a loop's body: it takes the target's instructions, and is never left as a call.
+#undef KVSCOPE_LOOP_BODY
+#define KVSCOPE_LOOP_BODY HWY_ATTR __attribute__((always_inline))
 
 HWY_INLINE float sumOfLanes(Vector values) {
     return hn::GetLane(hn::SumOfLanes(Floats(), values));
