@@ -19,8 +19,8 @@ add_library(kvscope_cuda_headers INTERFACE)
 target_include_directories(kvscope_cuda_headers SYSTEM INTERFACE ${KVSCOPE_CUDA_INCLUDE_DIR})
 
 add_library(kvscope_cuda STATIC
-    attention_plan.cpp context.cpp cublas.cpp cuda_device.cpp driver.cpp kernel_file.cpp kernel_timer.cpp products.cpp
-    upload_planes.cpp fatbin.cpp)
+    attention_plan.cpp context.cpp cublas.cpp cuda_device.cpp driver.cpp expert_plan.cpp kernel_file.cpp
+    kernel_timer.cpp products.cpp tiled_products.cpp upload_planes.cpp fatbin.cpp)
 set_source_files_properties(fatbin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(kvscope_cuda PUBLIC kvscope_device PRIVATE kvscope_cuda_headers PkgConfig::Nettle)
 target_compile_definitions(kvscope_cuda PRIVATE

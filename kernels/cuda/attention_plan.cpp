@@ -86,14 +86,17 @@ void Attention::attend(const AttendArguments& arguments) {
     const Step& step = arguments.step;
     const GpuProperties& properties = context_.properties();
     assert(cache.headDim <= limits_.headDim);
-    const bool tiled = step.tokenCount - step.sequenceCount >= leastTiledTokens;
+    const bool suitsTiles =
+        cache.headDim <= tileKernels.back().headDim && arguments.distanceBias.queries.data == nullptr;
+    const bool tiled = suitsTiles && step.tokenCount - step.sequenceCount >= leastTiledTokens;
     const AttentionKernel chosen =
         tiled ? tileKernelFor(cache.headDim, usesTensorCores_) : splitKernelFor(cache.headDim);
     const int groupHeads = arguments.heads / cache.kvHeads;
+    const int slices = divideRoundingUp(cache.headDim, gpu::attentionSliceElements);
     const auto gridFor = [&](int tokens) {
         return tiled
                    ? Grid{tokens * groupHeads / chosen.blockRows + std::min(tokens, step.sequenceCount), cache.kvHeads}
-                   : Grid{tokens, cache.kvHeads * divideRoundingUp(groupHeads, chosen.blockRows)};
+                   : Grid{tokens, cache.kvHeads * divideRoundingUp(groupHeads, chosen.blockRows) * slices};
     };
     const auto blocksOf = [&](int tokens) { return std::int64_t{gridFor(tokens).x} * gridFor(tokens).y; };
 

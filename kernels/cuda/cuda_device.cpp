@@ -1,6 +1,7 @@
 #include "cuda/cuda_device.h"
 
 #include "cuda/attention_plan.h"
+#include "cuda/expert_plan.h"
 #include "cuda/products.h"
 #include "cuda/upload_planes.h"
 #include "error.h"
@@ -27,6 +28,7 @@ struct Scratch {
     WorkLimits limits;
     cuda::Products products;
     cuda::Attention attention;
+    cuda::Experts experts;
     Buffer sliceSummaries;
     Buffer samplerStates;
 };
@@ -95,13 +97,15 @@ public:
         scratch_.emplace(Scratch{limits,
                                  {context_, cublas_.get(), fast, limits},
                                  {context_, fast[TensorAttention], limits},
+                                 {context_, fast, limits},
                                  allocate(summaries),
                                  allocate(states)});
     }
 
     std::uint64_t scratchBytes(const WorkLimits& limits) const override {
-        std::uint64_t total =
-            cuda::Products::scratchBytes(limits) + cuda::Attention::scratchBytes(context_.properties(), limits);
+        std::uint64_t total = cuda::Products::scratchBytes(limits) +
+                              cuda::Attention::scratchBytes(context_.properties(), limits) +
+                              cuda::Experts::scratchBytes(limits);
         for (const std::uint64_t bytes : bufferSizes(limits)) {
             total += cuda::takenBytes(bytes);
         }
@@ -138,7 +142,7 @@ public:
 
     void rotateAndStore(const RotateAndStoreArguments& arguments) override {
         assert(arguments.cache.headDim <= maxHeadDim);
-        const int allHeads = arguments.heads + 2 * arguments.cache.kvHeads;
+        const int allHeads = projectedHeads(arguments.cache, arguments.heads);
         context_.launch(kernel::rotateAndStoreHeads,
                         {arguments.step.tokenCount, divideRoundingUp(allHeads, gpu::blockWarps)}, arguments);
     }
@@ -150,6 +154,34 @@ public:
     }
 
     void gate(const GateArguments& arguments) override { scratch().products.gate(arguments); }
+
+    void combine(const CombineArguments& arguments) override {
+        context_.launch(kernel::combineRows, {arguments.step.tokenCount, arguments.groups}, arguments);
+    }
+
+    void blend(const BlendArguments& arguments) override {
+        assert(arguments.earlierCount < maxBlendedStates);
+        context_.launch(kernel::blendStates, {arguments.rows}, arguments);
+    }
+
+    void convolve(const ConvolveArguments& arguments) override {
+        assert(arguments.taps <= maxConvolutionTaps);
+        context_.launch(kernel::convolveTokens, {arguments.step.tokenCount, blocksFor(arguments.channels)}, arguments);
+    }
+
+    void recur(const RecurArguments& arguments) override {
+        assert(arguments.keyDim <= maxRecurrentDim);
+        const int rowBlocks = divideRoundingUp(arguments.valueDim, gpu::recurrenceBlockRows);
+        context_.launch(arguments.keyDim <= 128 ? kernel::recur128 : kernel::recur256,
+                        {arguments.step.sequenceCount, arguments.heads, rowBlocks}, arguments);
+    }
+
+    void route(const RouteArguments& arguments) override {
+        assert(arguments.routing.experts <= maxExperts && arguments.routing.chosen <= maxRoutesPerToken);
+        context_.launch(kernel::routeTokens, {divideRoundingUp(arguments.rows, gpu::blockWarps)}, arguments);
+    }
+
+    void runExperts(const ExpertsArguments& arguments) override { scratch().experts.run(arguments); }
 
     void selectLast(const SelectLastArguments& arguments) override {
         context_.launch(kernel::selectLastRows, {arguments.step.sequenceCount, blocksFor(arguments.width)}, arguments);

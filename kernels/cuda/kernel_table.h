@@ -1,7 +1,9 @@
 // What the host and the kernels agree on: each kernel's name, its one argument, and how its grid divides the work.
 #pragma once
 
-#include "arguments.h"
+#include "expert_arguments.h"
+#include "recurrent_arguments.h"
+#include "row_arguments.h"
 
 namespace kvscope::gpu {
 
@@ -36,9 +38,13 @@ inline constexpr int maxQuantisedMatvecRows = 4;
 inline constexpr int matvecBlockRows = 8;  // of the weights
 inline constexpr int gateBlockRows = matvecBlockRows / 2;
 
+KVSCOPE_PORTABLE bool isVectorAligned(const void* address) {
+    return reinterpret_cast<std::uintptr_t>(address) % 16 == 0;
+}
+
 // Whether a matrix can be read 16 bytes at a time. A quantised one always can.
 KVSCOPE_PORTABLE bool hasAlignedRows(const Matrix& matrix) {
-    return matrix.columns % 8 == 0 && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+    return matrix.columns % 8 == 0 && isVectorAligned(matrix.data);
 }
 
 // The quantised types that have loops of their own. Nearly every weight of the usual GGUF files is in one of them.
@@ -74,8 +80,8 @@ struct FusedProductArguments {
     std::int32_t layer = 0;
 };
 
-// Adds up the splits of a product of many rows, and applies the biases and the epilogue. A row in x, a thread per
-// output column in y.
+// Adds up the splits of a product of many rows, and applies the row scales, the biases and the epilogue. A row in x, a
+// thread per output column in y. The first split of a linear with an adapter has been scaled already.
 struct FinishProductArguments {
     FusedProductArguments fused;
     const float* sums = nullptr;  // [splits, rows, sumStride]: the linears' results side by side, adapters included
@@ -87,6 +93,30 @@ inline constexpr int tensorTileRows = 64;       // of the input
 inline constexpr int tensorTileOutputs = 128;   // weight rows
 inline constexpr int tensorStageColumns = 128;  // multiplied between two barriers
 
+// The input rows that one block of a tiled product multiplies.
+struct RowTile {
+    std::int32_t firstRow = 0;
+    std::int32_t rows = 0;  // the block takes no more than a tile holds
+    std::int32_t expert = 0;
+};
+
+// Turns a tiled product into one of experts. Each tile of the input then has weights of its own, and the product's
+// matrices give only their shapes. The number of tiles is that of the worst routing, so the last ones have no rows.
+struct ExpertTiles {
+    KVSCOPE_PORTABLE RowTile tileAt(int index, int inputRows) const {
+        return tiles != nullptr ? tiles[index] : RowTile{index * tensorTileRows, inputRows - index * tensorTileRows};
+    }
+
+    KVSCOPE_PORTABLE Matrix weightOf(const RowTile& tile, Matrix weight, int matrix) const {
+        weight.data = tiles != nullptr ? matrices[matrix][tile.expert] : weight.data;
+        return weight;
+    }
+
+    const RowTile* tiles = nullptr;  // [count]; null for a plain product
+    std::int32_t count = 0;
+    const void* const* matrices[2] = {};  // [experts], for each matrix of the product
+};
+
 // A block per tile of the input's rows in x, per tensorTileOutputs rows of one matrix in y, from firstTile on, and per
 // split of the columns in z. A split needs at least one stage, and every matrix needs hasAlignedRows.
 struct TensorProductArguments {
@@ -96,9 +126,10 @@ struct TensorProductArguments {
     float* sums = nullptr;            // [splits, rows, sumStride]: the matrices' results side by side
     std::int32_t sumStride = 0;
     std::int32_t firstTile = 0;
+    ExpertTiles experts;
 };
 
-inline constexpr int matmulTile = 64;
+inline constexpr int matmulTile = tensorTileRows;  // so that the same RowTiles serve both
 
 // A block per tile of the output: weight rows in x, from firstOutput on, and input rows in y.
 struct MatmulArguments {
@@ -108,11 +139,47 @@ struct MatmulArguments {
     float* output = nullptr;
     std::int32_t outputStride = 0;
     float scale = 1;
-    bool adds = false;  // to what the output holds
+    bool adds = false;                  // to what the output holds
+    const float* heldScales = nullptr;  // [weight.rows], or null: they first multiply what it holds
     std::int32_t firstOutput = 0;
+    ExpertTiles experts;
 };
 
+// A route is one pair of a token and an expert, and route r is of token r / chosen.
+//
+// The expert matrix-vector kernels multiply each route by itself: a route in y, and in x a warp per matvecBlockRows
+// weight rows, or per gateBlockRows rows of both the gate and the up projection. Their names say what they take, as
+// those of the other matrix-vector kernels do.
+struct ExpertMatvecArguments {
+    ExpertsArguments experts;
+    bool isDown = false;
+    const float* input = nullptr;  // a row for each token, or with `isDown` for each route
+    float* output = nullptr;       // a row for each route: gated, or with `isDown` not yet scaled and biased
+};
+
+// For the kernels around the experts' tiled products, whose rows are the routes in the order of their experts.
+//   groupRoutes, in one block, fills `places` and `tiles`.
+//   stageRoutes, a route in x, copies the input of the route's token to its staged row.
+//   gateRoutes, a route in x, turns the sums of the gate and the up projection into its staged row.
+//   sumRoutes, a token in x and a thread per column in y, writes the output from the sums of the down projection.
+struct GroupedRoutesArguments {
+    ExpertsArguments experts;
+    std::int32_t* places = nullptr;  // [routes]: each one's row. For sumRoutes, null means that route r has row r.
+    RowTile* tiles = nullptr;
+    std::int32_t tileCount = 0;
+    const float* sums = nullptr;
+    float* floats = nullptr;  // the staged rows go to whichever is not null
+    std::uint16_t* bfloats = nullptr;
+};
+
+// The recurrence kernels take keys up to the size in their name. They have a sequence in x, a head in y, and this many
+// rows of the head's state in z.
+inline constexpr int recurrenceBlockRows = 16;
+
 inline constexpr int attentionBlockHeads = 4;  // query heads that share one reading of a KV head
+
+// The elements of a head whose values one block mixes. A wider head takes several blocks, which each score all of it.
+inline constexpr int attentionSliceElements = 256;
 
 // What one split of the context gave one query head.
 struct AttentionPart {
@@ -126,7 +193,7 @@ inline constexpr int attentionTileRows = 32;
 inline constexpr int tensorAttentionRows = 64;
 
 // Attention for some of a step's tokens, with a split of the context in z.
-//   attendSplit: a token in x, up to attentionBlockHeads heads in y.
+//   attendSplit: a token in x, and in y one slice of up to attentionBlockHeads heads. Only it adds a distance bias.
 //   attendTile, for heads up to the size in its name: a KV head in y. In x, a tile for each attentionTileRows rows of
 //     a KV head and one more for each sequence, which must be numbered in the order of their tokens.
 //   attendTensor: the same with tiles of tensorAttentionRows, for heads whose size is a multiple of 8.
@@ -217,6 +284,19 @@ struct ReadMemoryArguments {
     KERNEL(matvecQuantised4, gpu::FusedProductArguments)                                                               \
     KERNEL(matmul, gpu::MatmulArguments)                                                                               \
     KERNEL(tensorProduct, gpu::TensorProductArguments)                                                                 \
+    KERNEL(routeTokens, RouteArguments)                                                                                \
+    KERNEL(expertMatvec, gpu::ExpertMatvecArguments)                                                                   \
+    KERNEL(expertMatvecBfloat, gpu::ExpertMatvecArguments)                                                             \
+    KERNEL(expertMatvecQuantised, gpu::ExpertMatvecArguments)                                                          \
+    KERNEL(groupRoutes, gpu::GroupedRoutesArguments)                                                                   \
+    KERNEL(stageRoutes, gpu::GroupedRoutesArguments)                                                                   \
+    KERNEL(gateRoutes, gpu::GroupedRoutesArguments)                                                                    \
+    KERNEL(sumRoutes, gpu::GroupedRoutesArguments)                                                                     \
+    KERNEL(combineRows, CombineArguments)                                                                              \
+    KERNEL(blendStates, BlendArguments)                                                                                \
+    KERNEL(convolveTokens, ConvolveArguments)                                                                          \
+    KERNEL(recur128, RecurArguments)                                                                                   \
+    KERNEL(recur256, RecurArguments)                                                                                   \
     KERNEL(rotateAndStoreHeads, RotateAndStoreArguments)                                                               \
     KERNEL(attendSplit, gpu::SplitAttentionArguments)                                                                  \
     KERNEL(attendTile64, gpu::SplitAttentionArguments)                                                                 \
@@ -243,6 +323,8 @@ enum class KernelId : std::int32_t { KVSCOPE_FOR_EACH_KERNEL(KVSCOPE_ENUMERATOR)
 // The blocks that a multiprocessor has registers for. Asking for few keeps ptxas from spilling to fit more.
 KVSCOPE_PORTABLE constexpr int residentBlocks(KernelId kernel) {
     switch (kernel) {
+    case KernelId::expertMatvecBfloat:
+    case KernelId::expertMatvecQuantised:
     case KernelId::matvecBfloat:
     case KernelId::matvecQuantised1:
     case KernelId::matvec1: return 4;  // they wait for memory, so they need the most loads in flight

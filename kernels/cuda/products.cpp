@@ -1,5 +1,7 @@
 #include "cuda/products.h"
 
+#include "cuda/tiled_products.h"
+
 #include <algorithm>
 #include <cassert>
 
@@ -25,12 +27,6 @@ int blocksOf(const gpu::FusedProductArguments& arguments) {
     return blocks;
 }
 
-// The size of the fewest equal shares of `count` that have at most `most` each, or else 1.
-int evenShare(int count, std::int64_t most) {
-    return gpu::divideRoundingUp(
-        count, gpu::divideRoundingUp(count, static_cast<int>(std::clamp<std::int64_t>(most, 1, count))));
-}
-
 // Whether every linear that is in use passes the test.
 template <typename Test>
 bool allLinears(const ProjectArguments& product, Test test) {
@@ -44,11 +40,10 @@ bool isAlignedBfloat(const Linear& linear) {
 
 bool suitsQuantisedMatvec(const gpu::FusedProductArguments& fused) {
     const ProjectArguments& product = fused.product;
-    const auto isAligned = [](const float* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; };
     const bool mixesTypesInAWarp =
         fused.epilogue == gpu::Epilogue::Gate && product.linears[0].weight.type != product.linears[1].weight.type;
     return product.rows <= gpu::maxQuantisedMatvecRows && product.norm.bias == nullptr && !mixesTypesInAWarp &&
-           isAligned(product.input) && isAligned(product.norm.scale) &&
+           gpu::isVectorAligned(product.input) && gpu::isVectorAligned(product.norm.scale) &&
            allLinears(product, [](const Linear& linear) { return gpu::isCommonQuantisation(linear.weight.type); });
 }
 
@@ -57,14 +52,6 @@ gpu::TensorProductArguments tensorProductOf(const ProjectArguments& product, con
         .input = input, .rows = product.rows, .sums = sums, .sumStride = outputsOf(product)};
     std::ranges::transform(product.linears, tensor.weights, &Linear::weight);
     return tensor;
-}
-
-int outputTilesOf(const gpu::TensorProductArguments& product) {
-    int tiles = 0;
-    for (const Matrix& weight : product.weights) {
-        tiles += gpu::divideRoundingUp(weight.rows, gpu::tensorTileOutputs);
-    }
-    return tiles;
 }
 
 std::uint64_t activationBytes(const WorkLimits& limits) {
@@ -180,7 +167,7 @@ void Products::multiplyManyRows(const gpu::FusedProductArguments& fused) {
         context_.launch(kernel::stageRows, {rows}, {product.input, columns, product.norm, nullptr, bfloats});
         const gpu::TensorProductArguments tensor = tensorProductOf(product, bfloats, sums);
         if (!triesCublas || !multiplyWithCublas(tensor)) {
-            multiplyOnTensorCores(tensor, splits);
+            multiplyOnTensorCores(context_, tensor, splits);
         }
     } else if (product.norm.scale != nullptr) {
         context_.launch(kernel::stageRows, {rows}, {floats, columns, product.norm, addressOf<float>(stagedInput_)});
@@ -190,20 +177,21 @@ void Products::multiplyManyRows(const gpu::FusedProductArguments& fused) {
     float* linearSums = sums;
     for (const auto& [weight, bias, adapter, rowScales] : product.linears) {
         if (weight.rows > 0 && !onTensorCores) {
-            multiplyInTiles({floats, rows, weight, linearSums, outputs});
+            multiplyInTiles(context_, {floats, rows, weight, linearSums, outputs});
         }
         if (const int rank = adapter.down.rows; rank > 0) {
             auto* const lowRank = addressOf<float>(lowRank_);
             assert(sizeof(float) * rows * rank <= lowRankBytes(limits_));
-            onTensorCores ? multiplyOnTensorCores({bfloats, rows, {adapter.down}, lowRank, rank}, 1)
-                          : multiplyInTiles({floats, rows, adapter.down, lowRank, rank});
-            multiplyInTiles({lowRank, rows, adapter.up, linearSums, outputs, adapter.scale, true});
+            onTensorCores ? multiplyOnTensorCores(context_, {bfloats, rows, {adapter.down}, lowRank, rank}, 1)
+                          : multiplyInTiles(context_, {floats, rows, adapter.down, lowRank, rank});
+            multiplyInTiles(context_, {lowRank, rows, adapter.up, linearSums, outputs, adapter.scale, true, rowScales});
         }
         linearSums += weight.rows;
     }
 
-    if (!inPlace || product.softCap != 0 ||
-        !allLinears(product, [](const Linear& linear) { return linear.bias == nullptr; })) {
+    if (!inPlace || product.softCap != 0 || !allLinears(product, [](const Linear& linear) {
+            return linear.bias == nullptr && linear.rowScales == nullptr;
+        })) {
         context_.launch(kernel::finishProduct, {rows, blocksFor(fused.outputStride)}, {fused, sums, outputs, splits});
     }
 }
@@ -217,40 +205,6 @@ int Products::splitsFor(const ProjectArguments& product) const {
     const std::uint64_t fitting = sumBytes(limits_) / (sizeof(float) * product.rows * tensor.sumStride);
     return std::max(
         static_cast<int>(std::min<std::uint64_t>(fitting, std::min({wave / tiles, stages, limits_.splits}))), 1);
-}
-
-void Products::multiplyInTiles(const gpu::MatmulArguments& product) {
-    constexpr int tile = gpu::matmulTile;
-    const int columns = product.weight.columns;
-    const int outputTiles = gpu::divideRoundingUp(product.weight.rows, tile);
-    const int rowTiles = gpu::divideRoundingUp(product.rows, tile);
-    const std::int64_t mostTiles = mostLaunchWork(context_.properties()) / (std::int64_t{tile} * tile * columns);
-    const int down = evenShare(rowTiles, mostTiles);
-    const int across = evenShare(outputTiles, mostTiles / down);
-    for (int rowTile = 0; rowTile < rowTiles; rowTile += down) {
-        gpu::MatmulArguments part = product;
-        part.input += std::int64_t{rowTile} * tile * columns;
-        part.output += std::int64_t{rowTile} * tile * product.outputStride;
-        part.rows -= rowTile * tile;
-        for (int outputTile = 0; outputTile < outputTiles; outputTile += across) {
-            part.firstOutput = outputTile * tile;
-            context_.launch(kernel::matmul,
-                            {std::min(across, outputTiles - outputTile), std::min(down, rowTiles - rowTile)}, part);
-        }
-    }
-}
-
-void Products::multiplyOnTensorCores(gpu::TensorProductArguments product, int splits) {
-    const int rowTiles = gpu::divideRoundingUp(product.rows, gpu::tensorTileRows);
-    const int outputTiles = outputTilesOf(product);
-    const std::int64_t outputTileWork =
-        std::int64_t{rowTiles} * gpu::tensorTileRows * gpu::tensorTileOutputs * product.weights[0].columns;
-    const int across =
-        evenShare(outputTiles, gpu::tensorCoreGain * mostLaunchWork(context_.properties()) / outputTileWork);
-    for (; product.firstTile < outputTiles; product.firstTile += across) {
-        context_.launch(kernel::tensorProduct, {rowTiles, std::min(across, outputTiles - product.firstTile), splits},
-                        product);
-    }
 }
 
 // False if cuBLAS declined some part of the product.

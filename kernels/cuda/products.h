@@ -28,8 +28,6 @@ private:
 
     void multiplyManyRows(const gpu::FusedProductArguments& fused);
     int splitsFor(const ProjectArguments& product) const;
-    void multiplyInTiles(const gpu::MatmulArguments& product);
-    void multiplyOnTensorCores(gpu::TensorProductArguments product, int splits);
     bool multiplyWithCublas(const gpu::TensorProductArguments& product);
 
     Context& context_;

@@ -1,7 +1,8 @@
 // The attention of decoding, with an online softmax, so that no row of scores is ever held whole.
 //
 // A block serves one token, up to four query heads of one KV head, and one split of the context. Its warps take the
-// split's pages in turn, each with a running softmax of its own, and merge them at the end.
+// split's pages in turn, each with a running softmax of its own, and merge them at the end. A warp's registers
+// hold the mixed values of 256 elements, so a wider head has a block for each slice of that size.
 #pragma once
 
 #include "attention_parts.cuh"
@@ -27,10 +28,29 @@ struct RunningSoftmax {
     float mixed[attentionBlockHeads][runElements] = {};
 };
 
-// The lanes that share one slot's values: the runs of a head, rounded up to a power of two.
+// The query heads that a block serves, and its slice of them.
+struct BlockHeads {
+    int kvHead = 0;
+    int first = 0;
+    int count = 0;
+    int firstElement = 0;
+};
+
+inline __device__ BlockHeads findBlockHeads(const AttendArguments& attend) {
+    const int slices = divideRoundingUp(attend.cache.headDim, attentionSliceElements);
+    const int groupHeads = attend.heads / attend.cache.kvHeads;
+    const int groupBlocks = divideRoundingUp(groupHeads, attentionBlockHeads);
+    const int kvHead = blockY() / slices / groupBlocks;
+    const int firstInGroup = blockY() / slices % groupBlocks * attentionBlockHeads;
+    return {kvHead, kvHead * groupHeads + firstInGroup, lesser(groupHeads - firstInGroup, attentionBlockHeads),
+            blockY() % slices * attentionSliceElements};
+}
+
+// The lanes that share one slot's values: the runs of a slice, rounded up to a power of two.
 inline __device__ int lanesPerValue(int headDim) {
+    static_assert(attentionSliceElements == warpLanes * runElements);
     int lanes = 1;
-    while (lanes * runElements < headDim) {
+    while (lanes * runElements < lesser(headDim, attentionSliceElements)) {
         lanes *= 2;
     }
     return lanes;
@@ -67,6 +87,20 @@ inline __device__ void scoreKey(const AttentionShared& shared, const std::uint16
     }
 }
 
+// The two lanes of a slot take the ranks in turn, as they do the key's runs.
+inline __device__ void addDistanceBias(const DistanceBias& bias, int token, const BlockHeads& heads, int distance,
+                                       float (&scores)[attentionBlockHeads]) {
+    const float* queries = rowOf(bias.queries.of(token), heads.first, bias.rank);
+    KVSCOPE_DO_NOT_UNROLL
+    for (int rank = laneInWarp() / pageTokens; rank < bias.rank && distance < bias.extent; rank += 2) {
+        const float key = rowOf(bias.keys, rank, bias.extent)[distance];
+        KVSCOPE_UNROLL
+        for (int head = 0; head < attentionBlockHeads; ++head) {
+            scores[head] += head < heads.count ? rowOf(queries, head, bias.rank)[rank] * key : 0;
+        }
+    }
+}
+
 // Turns a page's scores into weights in shared memory, and rescales the running sums to the new maximum.
 inline __device__ void weighScores(AttentionShared& shared, const float (&scores)[attentionBlockHeads], bool usable,
                                    float softCap, RunningSoftmax& softmax) {
@@ -87,9 +121,10 @@ inline __device__ void weighScores(AttentionShared& shared, const float (&scores
     }
 }
 
-inline __device__ void mixValues(const AttentionShared& shared, int headDim, RunningSoftmax& softmax) {
+inline __device__ void mixValues(const AttentionShared& shared, int headDim, int firstElement,
+                                 RunningSoftmax& softmax) {
     const int lanes = lanesPerValue(headDim);
-    const int run = laneInWarp() % lanes;
+    const int run = firstElement / runElements + laneInWarp() % lanes;
     const auto& sources = shared.values[warpInBlock()];
     const auto sourceOf = [&](int slot) { return sources[slot] + runOffset(CacheSide::Values, headDim, slot, run); };
     float value[runElements];
@@ -127,7 +162,7 @@ inline __device__ void mixValues(const AttentionShared& shared, int headDim, Run
 
 // Runs this warp's pages of the block's split, and leaves its running softmax in shared memory.
 inline __device__ void attendToPages(AttentionShared& shared, const AttendArguments& attend, int token,
-                                     SlotRange visible, const DealtPages& pages, int kvHead) {
+                                     SlotRange visible, const DealtPages& pages, const BlockHeads& heads) {
     const LayerCache& cache = attend.cache;
     const StepSequence& sequence = attend.step.sequences[attend.step.tokens[token].sequence];
     const int endPage = pages.endOf(blockZ());
@@ -141,8 +176,11 @@ inline __device__ void attendToPages(AttentionShared& shared, const AttendArgume
         if (includes(visible, slot)) {
             FaultSite refusal{FaultKind::None, Operation::Attention};
             if (const LayerPage page = findFilledPage(cache, sequence, slot, refusal); page.tags != nullptr) {
-                scoreKey(shared, headOf(page, CacheSide::Keys, kvHead, cache.headDim), cache.headDim, scores);
-                values = headOf(page, CacheSide::Values, kvHead, cache.headDim);
+                scoreKey(shared, headOf(page, CacheSide::Keys, heads.kvHead, cache.headDim), cache.headDim, scores);
+                if (attend.distanceBias.queries.data != nullptr) {
+                    addDistanceBias(attend.distanceBias, token, heads, attend.step.tokens[token].slot - slot, scores);
+                }
+                values = headOf(page, CacheSide::Values, heads.kvHead, cache.headDim);
                 range = {range.first == noValue ? slot : range.first, slot};
             } else if (blockY() == 0 && laneInWarp() < pageTokens) {  // every head meets the same guards
                 faults.note(refusal.kind, refusal.index, refusal.limit);
@@ -153,7 +191,7 @@ inline __device__ void attendToPages(AttentionShared& shared, const AttendArgume
             shared.values[warpInBlock()][laneInWarp()] = values;
         }
         __syncwarp();
-        mixValues(shared, cache.headDim, softmax);
+        mixValues(shared, cache.headDim, heads.firstElement, softmax);
         __syncwarp();
     }
 
@@ -175,6 +213,7 @@ inline __device__ void attendToPages(AttentionShared& shared, const AttendArgume
     faults.report(KernelId::attendSplit, attend.step, token, Operation::Attention, cache.layer);
 }
 
+// `element` counts from the start of the slice.
 inline __device__ MergedElement mergeWarps(const AttentionShared& shared, int headDim, int head, int element) {
     MergedElement merged{{-FLT_MAX, 0, shared.range}};
     for (const float maximum : shared.maxima[head]) {
@@ -200,20 +239,15 @@ inline __device__ void attendSplit(const SplitAttentionArguments& arguments) {
         return;
     }
     const int headDim = attend.cache.headDim;
-    const int groupHeads = attend.heads / attend.cache.kvHeads;
-    const int groupBlocks = divideRoundingUp(groupHeads, attentionBlockHeads);
-    const int kvHead = blockY() / groupBlocks;
-    const int firstHead = kvHead * groupHeads + blockY() % groupBlocks * attentionBlockHeads;
-    const int heads = lesser((kvHead + 1) * groupHeads - firstHead, attentionBlockHeads);
+    const BlockHeads heads = findBlockHeads(attend);
 
     auto& shared = sharedMemory<AttentionShared>();
-    const std::int64_t firstQuery = std::int64_t{token} * (attend.heads + 2 * attend.cache.kvHeads) + firstHead;
     const int paddedDim = divideRoundingUp(headDim, runElements) * runElements;
     for (int element = threadInBlock(); element < paddedDim; element += blockThreads) {
         KVSCOPE_UNROLL
         for (int head = 0; head < attentionBlockHeads; ++head) {
-            shared.queries[head][element] = head < heads && element < headDim
-                                                ? rowOf(attend.qkv, firstQuery + head, headDim)[element] * attend.scale
+            shared.queries[head][element] = head < heads.count && element < headDim
+                                                ? queryOf(attend, token, heads.first + head)[element] * attend.scale
                                                 : 0;
         }
     }
@@ -221,13 +255,14 @@ inline __device__ void attendSplit(const SplitAttentionArguments& arguments) {
         shared.range = emptyPart().range;
     }
     __syncthreads();
-    attendToPages(shared, attend, token, visible, pages, kvHead);
+    attendToPages(shared, attend, token, visible, pages, heads);
     __syncthreads();
 
-    for (int index = threadInBlock(); index < heads * headDim; index += blockThreads) {
-        const int head = firstHead + index / headDim;
-        const int element = index % headDim;
-        const MergedElement merged = mergeWarps(shared, headDim, index / headDim, element);
+    const int elements = lesser(headDim - heads.firstElement, attentionSliceElements);
+    for (int index = threadInBlock(); index < heads.count * elements; index += blockThreads) {
+        const int head = heads.first + index / elements;
+        const int element = heads.firstElement + index % elements;
+        const MergedElement merged = mergeWarps(shared, headDim, index / elements, index % elements);
         const HeadTarget target = finishSplit(arguments, token, head, merged.part, element == 0);
         target.values[element] = merged.value * target.factor;
     }

@@ -24,6 +24,11 @@ inline __device__ SlotRange findVisibleSlots(const AttendArguments& attend, cons
             lesser(token.slot, attend.step.sequences[token.sequence].slotLimit - 1)};
 }
 
+inline __device__ const float* queryOf(const AttendArguments& attend, int token, int head) {
+    const std::int64_t firstHead = std::int64_t{token} * projectedHeads(attend.cache, attend.heads);
+    return rowOf(attend.qkv, firstHead + head, attend.cache.headDim);
+}
+
 // The page of `slot`, with no tags if a guard fails.
 inline __device__ LayerPage findFilledPage(const LayerCache& cache, const StepSequence& sequence, int slot,
                                            FaultSite& refusal) {
@@ -72,9 +77,11 @@ inline __device__ HeadTarget finishHead(const AttendArguments& attend, int token
                 whole.range.last == noValue ? AttendedRange{} : whole.range;
         }
     }
+    // A sink far above every score makes this infinite, and the result zero.
+    const float sink = attend.sinks.data != nullptr ? expf(attend.sinks.of(token)[head] - whole.maximum) : 0;
     // Testing for equality lets a NaN through to the guard after the next projection.
     return {rowOf(attend.output, std::int64_t{token} * attend.heads + head, attend.cache.headDim),
-            whole.sum == 0 ? 0 : 1 / whole.sum};
+            whole.sum == 0 ? 0 : 1 / (whole.sum + sink)};
 }
 
 // The same for the split in z, which may be the only one.

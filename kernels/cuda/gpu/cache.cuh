@@ -41,9 +41,11 @@ inline __device__ void loadShortRun(const std::uint16_t* run, int headDim, float
 
 inline constexpr int lanePairs = maxHeadDim / 2 / warpLanes;
 
-// Lane l holds the pairs l + 32 j of a head, so both ends of a rotation are its own.
+// Lane l holds the pairs l + 32 j of a head, so both ends of a rotation are its own. The elements that are not
+// rotated follow as pairs of neighbours.
 struct LaneHead {
     int headDim = 0;
+    int rotatedPairs = 0;
     bool interleaved = false;
     float pairs[lanePairs][2] = {};
 };
@@ -54,8 +56,9 @@ __device__ void forEachElement(LaneHead& head, Visit visit) {
     for (int held = 0; held < lanePairs; ++held) {
         const int pair = held * warpLanes + laneInWarp();
         if (pair < head.headDim / 2) {
-            visit(head.interleaved ? 2 * pair : pair, head.pairs[held][0]);
-            visit(head.interleaved ? 2 * pair + 1 : pair + head.headDim / 2, head.pairs[held][1]);
+            const bool areNeighbours = head.interleaved || pair >= head.rotatedPairs;
+            visit(areNeighbours ? 2 * pair : pair, head.pairs[held][0]);
+            visit(areNeighbours ? 2 * pair + 1 : pair + head.rotatedPairs, head.pairs[held][1]);
         }
     }
 }
@@ -76,10 +79,10 @@ inline __device__ void rotateHead(LaneHead& head, const RotateAndStoreArguments&
     KVSCOPE_UNROLL
     for (int held = 0; held < lanePairs; ++held) {
         const int pair = held * warpLanes + laneInWarp();
-        if (inverseFrequencies != nullptr && pair < head.headDim / 2) {
+        if (inverseFrequencies != nullptr && pair < head.rotatedPairs) {
             const float angle = static_cast<float>(token.position) * inverseFrequencies[pair];
-            const float cosine = cosf(angle);
-            const float sine = sinf(angle);
+            const float cosine = cosf(angle) * arguments.rotatedScale;
+            const float sine = sinf(angle) * arguments.rotatedScale;
             const float first = head.pairs[held][0];
             const float second = head.pairs[held][1];
             head.pairs[held][0] = first * cosine - second * sine;
@@ -92,7 +95,7 @@ inline __device__ void rotateHead(LaneHead& head, const RotateAndStoreArguments&
 inline __device__ void rotateAndStoreHeads(const RotateAndStoreArguments& arguments) {
     const LayerCache& cache = arguments.cache;
     const int headDim = cache.headDim;
-    const int allHeads = arguments.heads + 2 * cache.kvHeads;
+    const int allHeads = projectedHeads(cache, arguments.heads);
     const int index = blockY() * blockWarps + warpInBlock();
     if (index >= allHeads) {
         return;
@@ -102,7 +105,7 @@ inline __device__ void rotateAndStoreHeads(const RotateAndStoreArguments& argume
     const bool isValue = index >= arguments.heads + cache.kvHeads;
     float* source = rowOf(arguments.qkv, std::int64_t{blockX()} * allHeads + index, headDim);
 
-    LaneHead head{headDim, arguments.interleaved};
+    LaneHead head{headDim, (headDim - arguments.unrotatedDim) / 2, arguments.interleaved};
     forEachElement(head, [&](int element, float& value) { value = source[element]; });
     if (!isValue) {
         normHead(head, isQuery ? arguments.queryNorm : arguments.keyNorm);

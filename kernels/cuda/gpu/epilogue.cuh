@@ -27,12 +27,12 @@ __device__ void writeResult(KernelId kernel, const FusedProductArguments& argume
     }
 }
 
-// The bias of a column of the linears' results, which lie side by side.
-inline __device__ float biasAt(const Linear* linear, int column) {
-    for (; column >= linear->weight.rows; ++linear) {
-        column -= linear->weight.rows;
-    }
-    return linear->bias != nullptr ? linear->bias[column] : 0;
+inline __device__ float biasOf(const Linear& linear, int row) {
+    return linear.bias != nullptr ? linear.bias[row] : 0;
+}
+
+inline __device__ float rowScaleOf(const Linear& linear, int row) {
+    return linear.rowScales != nullptr ? linear.rowScales[row] : 1;
 }
 
 // The splits are added in their order, so a result does not depend on which block finished first.
@@ -46,10 +46,17 @@ inline __device__ void finishProduct(const FinishProductArguments& arguments) {
         const int sumColumn = linear * fused.outputStride + column;
         const float* first = rowOf(arguments.sums, blockX(), arguments.sumStride) + sumColumn;
         const std::int64_t splitStride = std::int64_t{fused.product.rows} * arguments.sumStride;
-        float sum = biasAt(fused.product.linears, sumColumn);
+        const Linear* owner = fused.product.linears;
+        int row = sumColumn;
+        for (; row >= owner->weight.rows; ++owner) {
+            row -= owner->weight.rows;
+        }
+        const float scale = rowScaleOf(*owner, row);
+        const int scaledSplits = owner->adapter.down.rows > 0 ? 1 : 0;
+        float sum = biasOf(*owner, row);
         forEachLoaded<8>(
             0, arguments.splits, 1, [&](int split) { return *rowOf(first, split, splitStride); },
-            [&](int, float part) { sum += part; });
+            [&](int split, float part) { sum += split < scaledSplits ? part : part * scale; });
         return sum;
     });
 }

@@ -1,9 +1,13 @@
 // The entry points of the fatbin, one for each row of the kernel table.
 #include "attention.cuh"
+#include "combine.cuh"
+#include "experts.cuh"
 #include "matmul.cuh"
 #include "matvec.cuh"
 #include "prompt_attention.cuh"
 #include "quantised_matvec.cuh"
+#include "recurrent.cuh"
+#include "routing.cuh"
 #include "sampling.cuh"
 #include "tensor_attention.cuh"
 #include "tensor_product.cuh"

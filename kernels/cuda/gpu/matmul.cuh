@@ -44,18 +44,22 @@ inline __device__ void matmul(const MatmulArguments& arguments) {
     static_assert(threadsAcross * (matmulTile / threadRows) == blockThreads && 2 * matmulTile == blockThreads);
 
     auto& tiles = sharedMemory<MatmulTiles>();
-    const Matrix& weight = arguments.weight;
-    const Matrix input{arguments.input, WeightType::F32, arguments.rows, weight.columns};
+    const RowTile rowTile = arguments.experts.tileAt(blockY(), arguments.rows);
+    if (rowTile.rows == 0) {
+        return;
+    }
+    const Matrix weight = arguments.experts.weightOf(rowTile, arguments.weight, 0);
+    const Matrix input{arguments.input, WeightType::F32, rowTile.firstRow + rowTile.rows, weight.columns};
     const int tileRow = threadInBlock() / threadsAcross * threadRows;
     const int tileOutput = threadInBlock() % threadsAcross * threadOutputs;
-    const int firstRow = blockY() * matmulTile + tileRow;
+    const int firstRow = rowTile.firstRow + tileRow;
     const int blockOutput = arguments.firstOutput + blockX() * matmulTile;
     const int firstOutput = blockOutput + tileOutput;
     const bool hasWork = firstRow < input.rows && firstOutput < weight.rows;
 
     const bool bringsInputs = threadInBlock() < matmulTile;
     const Matrix brought = bringsInputs ? input : weight;
-    const int broughtRow = (bringsInputs ? blockY() * matmulTile : blockOutput) + threadInBlock() % matmulTile;
+    const int broughtRow = (bringsInputs ? rowTile.firstRow : blockOutput) + threadInBlock() % matmulTile;
     const MatrixReader reader(brought);
 
     float sums[threadRows][threadOutputs] = {};
@@ -89,7 +93,9 @@ inline __device__ void matmul(const MatmulArguments& arguments) {
         for (int output = 0; output < threadOutputs; ++output) {
             if (firstRow + row < input.rows && firstOutput + output < weight.rows) {
                 float& result = rowOf(arguments.output, firstRow + row, arguments.outputStride)[firstOutput + output];
-                result = arguments.scale * sums[row][output] + (arguments.adds ? result : 0);
+                const float heldScale =
+                    arguments.heldScales != nullptr ? arguments.heldScales[firstOutput + output] : 1;
+                result = arguments.scale * sums[row][output] + (arguments.adds ? result * heldScale : 0);
             }
         }
     }

@@ -141,13 +141,13 @@ inline __device__ void addSpan(const LaneSpan& span, const float* staged, float 
 }
 
 // For any mix of types. A span's weights are fp32 by the time that the teams, which may differ in type, meet again.
-template <int Rows>
+template <int Warps, int Rows>
 __device__ void sumAnySpans(const ProjectArguments& product, const Matrix& weight,
                             const std::int64_t (&rowStarts)[teamRows], MatvecShared<Rows>& shared,
                             LaneSums<Rows>& sums) {
     const int columns = product.linears[0].weight.columns;
     const MatrixReader reader(weight);
-    for (int firstColumn = warpInBlock() * spanColumns; firstColumn < columns; firstColumn += roundColumns) {
+    for (int firstColumn = firstColumnOfWarp<Warps>(); firstColumn < columns; firstColumn += Warps * spanColumns) {
         stageSpan(product, columns, firstColumn, loadSpanInputs<Rows>(product, columns, firstColumn), shared,
                   sums.squares);
         LaneSpan span;
@@ -166,10 +166,11 @@ __device__ void sumAnySpans(const ProjectArguments& product, const Matrix& weigh
 
 // With one type, weights can stay packed until they are used. The same registers then hold two spans, and the inputs
 // arrive while those do: one wait for memory does the work of four.
-inline __device__ void sumBfloatSpans(const ProjectArguments& product, const Matrix& weight,
-                                      const std::int64_t (&rowStarts)[teamRows], MatvecShared<1>& shared,
-                                      LaneSums<1>& sums) {
+template <int Warps>
+__device__ void sumBfloatSpans(const ProjectArguments& product, const Matrix& weight,
+                               const std::int64_t (&rowStarts)[teamRows], MatvecShared<1>& shared, LaneSums<1>& sums) {
     using Format = VectorFormat<WeightType::BF16>;
+    constexpr int roundColumns = Warps * spanColumns;
     const Format format{weight.data};
     const int columns = product.linears[0].weight.columns;
     const auto add = [&](const PackedSpan<Format>& packed) {
@@ -179,7 +180,7 @@ inline __device__ void sumBfloatSpans(const ProjectArguments& product, const Mat
         addSpan(span, shared.inputs[warpInBlock()][0], sums.dots[0]);
         __syncwarp();
     };
-    for (int firstColumn = warpInBlock() * spanColumns; firstColumn < columns; firstColumn += 2 * roundColumns) {
+    for (int firstColumn = firstColumnOfWarp<Warps>(); firstColumn < columns; firstColumn += 2 * roundColumns) {
         const int secondColumn = firstColumn + roundColumns;
         SpanInputs<1> inputs = loadSpanInputs<1>(product, columns, firstColumn);
         const PackedSpan first(format, rowStarts, columns, firstColumn);
@@ -198,11 +199,11 @@ inline __device__ void sumBfloatSpans(const ProjectArguments& product, const Mat
 
 template <int Rows>
 __device__ void matvecAny(KernelId kernel, const FusedProductArguments& arguments) {
-    matvec<Rows>(kernel, arguments, [](auto&... operands) { sumAnySpans(operands...); });
+    matvec<Rows>(kernel, arguments, [](auto&... operands) { sumAnySpans<blockWarps>(operands...); });
 }
 
 inline __device__ void matvecBfloat(const FusedProductArguments& arguments) {
-    matvec<1>(KernelId::matvecBfloat, arguments, [](auto&... operands) { sumBfloatSpans(operands...); });
+    matvec<1>(KernelId::matvecBfloat, arguments, [](auto&... operands) { sumBfloatSpans<blockWarps>(operands...); });
 }
 
 inline __device__ void matvec1(const FusedProductArguments& arguments) {

@@ -57,7 +57,11 @@ inline __device__ bool hasRow(const ProjectArguments& product, int row) {
     return row == 0 || row < product.rows;
 }
 
-inline constexpr int roundColumns = blockWarps * spanColumns;
+// `Warps` warps share some weight rows, and take a span of each round.
+template <int Warps>
+__device__ int firstColumnOfWarp() {
+    return warpInBlock() % Warps * spanColumns;
+}
 
 template <int Rows>
 struct LaneSums {
@@ -115,7 +119,8 @@ __device__ float resultOf(const FusedProductArguments& arguments, const MatvecSh
                           int inputRow) {
     const WeightRow found = findWeightRow(arguments, rowInBlock);
     const Linear& linear = *found.linear;
-    float result = sumOfShared<blockWarps * teamLanes>(shared.dots[inputRow][rowInBlock]);
+    float result =
+        sumOfShared<blockWarps * teamLanes>(shared.dots[inputRow][rowInBlock]) * rowScaleOf(linear, found.row);
     if (const Norm& norm = arguments.product.norm; isRmsNorm(norm)) {
         result *= inverseRms(sumOfShared<blockWarps>(shared.squares[inputRow]), linear.weight.columns, norm);
     }
@@ -123,7 +128,7 @@ __device__ float resultOf(const FusedProductArguments& arguments, const MatvecSh
         const float* lowRank = rowOf(arguments.lowRank, inputRow, arguments.lowRankStride) + found.firstRank;
         result += adapterUpdate(linear.adapter, found.row, [lowRank](int rank) { return lowRank[rank]; });
     }
-    return linear.bias != nullptr ? result + linear.bias[found.row] : result;
+    return result + biasOf(linear, found.row);
 }
 
 // A thread per weight row and input row.

@@ -73,9 +73,7 @@ public:
         KVSCOPE_UNROLL
         for (int query = 0; query < teamQueries; ++query) {
             const int row = lesser(tileRowOf(query), tile.rows() - 1);
-            const std::int64_t token = tile.tokenOf(row);
-            const float* source =
-                rowOf(attend.qkv, token * (attend.heads + 2 * cache.kvHeads) + tile.headOf(row), cache.headDim);
+            const float* source = queryOf(attend, tile.tokenOf(row), tile.headOf(row));
             KVSCOPE_UNROLL
             for (int held = 0; held < laneElements; ++held) {
                 queries_[query][held] = elementOf(held) < cache.headDim ? source[elementOf(held)] * attend.scale : 0;

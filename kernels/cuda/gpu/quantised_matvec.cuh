@@ -32,7 +32,7 @@ public:
     }
 
     // Loads the runs if they are `present`, and moves on by a round.
-    __device__ void loadNext(const ProjectArguments& product, bool present) {
+    __device__ void loadNext(const ProjectArguments& product, bool present, int roundColumns) {
         KVSCOPE_UNROLL
         for (int row = 0; row < Rows; ++row) {
             if constexpr (Rows > 1) {  // so that the earlier inputs give up their registers once they are staged
@@ -130,13 +130,14 @@ __device__ void addGroups(const Format& format, const ProjectArguments& product,
 // A warp loads the weights of several spans, waits for them once, and multiplies them while the other warps wait.
 // Loading the next spans during that arithmetic would gain nothing: ptxas tracks all the loads that cross a loop's end
 // with one counter, so the wait for the oldest is a wait for the newest too.
-template <typename Format, int Rows>
+template <int Warps, typename Format, int Rows>
 __device__ void sumCommonSpans(const Format& format, const ProjectArguments& product,
                                const std::int64_t (&rowStarts)[teamRows], MatvecShared<Rows>& shared,
                                LaneSums<Rows>& sums) {
     constexpr int heldSpans = Rows > 1 ? 1 : Format::codeBits == 4 ? 4 : 2;
+    constexpr int roundColumns = Warps * spanColumns;
     constexpr int roundGroups = roundColumns / groupWeights;
-    const int warpColumn = warpInBlock() * spanColumns;
+    const int warpColumn = firstColumnOfWarp<Warps>();
     QuantisedFormat::Place places[teamRows] = {
         format.placeOf(groupOfElement(rowStarts[0] + warpColumn + multipliedColumn())),
         format.placeOf(groupOfElement(rowStarts[1] + warpColumn + multipliedColumn()))};
@@ -160,7 +161,7 @@ __device__ void sumCommonSpans(const Format& format, const ProjectArguments& pro
                     places[row].subScaleShift;  // which then needs no register of its own
             }
         }
-        inputs.loadNext(product, stagedLeft > 0);
+        inputs.loadNext(product, stagedLeft > 0, roundColumns);
         KVSCOPE_UNROLL
         for (int held = 0; held < heldSpans; ++held) {
             const int passed = held * roundColumns;
@@ -169,7 +170,7 @@ __device__ void sumCommonSpans(const Format& format, const ProjectArguments& pro
             }
             inputs.stage(product, stagedLeft > passed, shared, sums.squares);
             if (held + 1 < heldSpans) {
-                inputs.loadNext(product, stagedLeft > passed + roundColumns);
+                inputs.loadNext(product, stagedLeft > passed + roundColumns, roundColumns);
             }
             __syncwarp();
             addGroups(format, product, weights[held], shared, multipliedLeft > passed, sums.dots);
@@ -183,11 +184,14 @@ __device__ void sumCommonSpans(const Format& format, const ProjectArguments& pro
     }
 }
 
+template <int Warps, typename... Operands>
+__device__ void sumQuantisedSpans(const ProjectArguments& product, const Matrix& weight, Operands&... operands) {
+    withCommonFormat(weight, [&](const auto& format) { sumCommonSpans<Warps>(format, product, operands...); });
+}
+
 template <int Rows>
 __device__ void matvecQuantised(KernelId kernel, const FusedProductArguments& arguments) {
-    matvec<Rows>(kernel, arguments, [](const ProjectArguments& product, const Matrix& weight, auto&... operands) {
-        withCommonFormat(weight, [&](const auto& format) { sumCommonSpans(format, product, operands...); });
-    });
+    matvec<Rows>(kernel, arguments, [](auto&... operands) { sumQuantisedSpans<blockWarps>(operands...); });
 }
 
 inline __device__ void matvecQuantised1(const FusedProductArguments& arguments) {

@@ -8,12 +8,25 @@
 
 namespace kvscope::gpu {
 
+inline __device__ float sigmoid(float x) {
+    return 1 / (1 + expf(-x));
+}
+
+// Each keeps a NaN, so that the next guard sees it.
 inline __device__ float activate(Activation activation, float x) {
-    if (activation == Activation::Silu) {
-        return x / (1 + expf(-x));
-    }
     constexpr float sqrtTwoOverPi = 0.7978845608F;
-    return 0.5F * x * (1 + tanhf(sqrtTwoOverPi * (x + 0.044715F * x * x * x)));
+    switch (activation) {
+    case Activation::Silu: return x / (1 + expf(-x));
+    case Activation::GeluTanh: return 0.5F * x * (1 + tanhf(sqrtTwoOverPi * (x + 0.044715F * x * x * x)));
+    case Activation::SquaredRelu: return x < 0 ? 0 : x * x;
+    case Activation::Sigmoid: return sigmoid(x);
+    default: return tanhf(x);
+    }
+}
+
+// Unlike fminf and fmaxf, this keeps a NaN.
+inline __device__ float clamped(float x, float least, float most) {
+    return lesser(greater(x, least), most);
 }
 
 inline __device__ float softCapped(float x, float softCap) {

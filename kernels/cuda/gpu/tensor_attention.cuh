@@ -91,9 +91,7 @@ public:
         KVSCOPE_UNROLL
         for (int half = 0; half < 2; ++half) {
             const int row = lesser(tileRowOf(half), tile.rows() - 1);
-            const std::int64_t token = tile.tokenOf(row);
-            const float* source =
-                rowOf(attend.qkv, token * (attend.heads + 2 * cache.kvHeads) + tile.headOf(row), cache.headDim);
+            const float* source = queryOf(attend, tile.tokenOf(row), tile.headOf(row));
             float2 pairs[runs] = {};
             float largest = 1e-30F;
             KVSCOPE_UNROLL

@@ -89,8 +89,8 @@ private:
 // One lane's share of a block's work.
 class TensorTile {
 public:
-    explicit __device__ TensorTile(const TensorProductArguments& arguments)
-        : arguments_(arguments), weight_(arguments.weights), rows_(arguments.rows - blockX() * tensorTileRows) {
+    __device__ TensorTile(const TensorProductArguments& arguments, const RowTile& rowTile)
+        : arguments_(arguments), weight_(arguments.weights), firstRow_(rowTile.firstRow), rows_(rowTile.rows) {
         int tile = arguments.firstTile + blockY();
         for (; tile * tensorTileOutputs >= weight_->rows; ++weight_) {
             tile -= divideRoundingUp(weight_->rows, tensorTileOutputs);
@@ -99,7 +99,7 @@ public:
         firstOutput_ = tile * tensorTileOutputs + warpInBlock() * warpOutputs + quadInWarp();
     }
 
-    __device__ const Matrix& weight() const { return *weight_; }
+    __device__ int matrixIndex() const { return static_cast<int>(weight_ - arguments_.weights); }
 
     // With `Ahead`, the weights of the next stage are in flight while this one is multiplied. F32 and the format that
     // serves every quantised type have no registers to spare for that.
@@ -149,9 +149,7 @@ public:
     }
 
     __device__ void store() const {
-        const std::int64_t splitRow = std::int64_t{blockZ()} * arguments_.rows;
-        const int tileRow = blockX() * tensorTileRows;
-        const std::int64_t firstRow = splitRow + tileRow;
+        const std::int64_t firstRow = std::int64_t{blockZ()} * arguments_.rows + firstRow_;
         KVSCOPE_UNROLL
         for (int held = 0; held < 2 * inputFragments; ++held) {
             const int row = held / 2 * fragmentRows + 2 * laneInQuad() + held % 2;
@@ -174,7 +172,7 @@ private:
         const int columns = arguments_.weights[0].columns;
         const int firstRow = threadInBlock() / stageRuns;
         const int place = bankedPlace(firstRow, threadInBlock() % stageRuns);
-        const std::uint16_t* source = rowOf(arguments_.input, blockX() * tensorTileRows + firstRow, columns) + column;
+        const std::uint16_t* source = rowOf(arguments_.input, firstRow_ + firstRow, columns) + column;
         const int presentRows = column < endColumn ? rows_ - firstRow : 0;
         KVSCOPE_UNROLL
         for (int ahead = 0; ahead < tensorTileRows; ahead += turnRows) {
@@ -213,7 +211,8 @@ private:
 
     const TensorProductArguments& arguments_;
     const Matrix* weight_;
-    int rows_;                // of the input, from this tile's first on
+    int firstRow_;            // of the input
+    int rows_;                // from that one on
     int firstSumColumn_ = 0;  // of the matrix's results
     int firstOutput_;         // the first of this lane's weight rows
     float sums_[laneOutputs / 2][inputFragments][4] = {};
@@ -221,8 +220,13 @@ private:
 
 inline __device__ void tensorProduct(const TensorProductArguments& arguments) {
     if constexpr (hasTensorCores) {
-        TensorTile tile(arguments);
-        const Matrix& weight = tile.weight();
+        const RowTile rowTile = arguments.experts.tileAt(blockX(), arguments.rows);
+        if (rowTile.rows == 0) {
+            return;
+        }
+        TensorTile tile(arguments, rowTile);
+        const int matrix = tile.matrixIndex();
+        const Matrix weight = arguments.experts.weightOf(rowTile, arguments.weights[matrix], matrix);
         if (isCommonQuantisation(weight.type)) {
             withCommonFormat(weight, [&](const auto& format) { tile.multiply<true>(format); });
         } else if (isQuantised(weight.type)) {
