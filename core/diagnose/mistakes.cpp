@@ -1,9 +1,31 @@
 #include "diagnose/mistakes.h"
 
+#include "error.h"
+
+#include <algorithm>
 #include <array>
 #include <limits>
 
 namespace kvscope {
+
+bool canRunOn(const LabScenario& scenario, const ModelSpec& spec) {
+    return std::ranges::any_of(spec.layers, [&](const LayerSpec& layer) {
+        switch (scenario.needs) {
+        case LabScenario::Needs::Attention: return layer.memory().attends();
+        case LabScenario::Needs::RecurrentState: return !layer.memory().stateFloats.empty();
+        case LabScenario::Needs::Experts: return layer.experts() != nullptr;
+        default: return true;
+        }
+    });
+}
+
+void requireRunnable(const LabScenario& scenario, const Model& model) {
+    constexpr std::array features{"layers", "attention layers", "recurrent layers", "experts"};
+    if (!canRunOn(scenario, model.spec)) {
+        throw Error("The scenario {} needs a model with {}, and {} has none. Choose another scenario or model.",
+                    scenario.name, features.at(static_cast<std::size_t>(scenario.needs)), model.name);
+    }
+}
 
 Mistake::Mistake(const LabScenario& scenario, const ModelSpec& spec, Decoder& decoder, std::span<const Feed> feeds,
                  std::size_t victim)
@@ -13,11 +35,18 @@ Mistake::Mistake(const LabScenario& scenario, const ModelSpec& spec, Decoder& de
     }
     if (kind_ == FaultKind::CacheNotFilled) {
         neverFilled_ = decoder.makeSequence();
+        neverFilled_->tables().becomeGuest();
         neverFilled_->tables().reserve(static_cast<int>(sequence_.tokens().size() + feeds[victim].tokens.size()));
     }
 }
 
 void Mistake::addTo(StepProbe& probe) {
+    if (kind_ == FaultKind::ExpertOutOfRange) {
+        probe.afterRouting = [this](Device& device, int layer, RoutedExpert* routes) {
+            misroute(device, layer, routes);
+        };
+        return;
+    }
     if (kind_ != FaultKind::NonFinite) {
         probe.editDescriptor = [this](Device& device, auto sequences, auto tokens) {
             editDescriptor(device, sequences, tokens);
@@ -42,20 +71,37 @@ void Mistake::editDescriptor(Device& device, std::span<StepSequence> sequences, 
         sequence.allowedBits = static_cast<std::int32_t>(sequences.size());
         break;  // the size of the wrong axis
     case FaultKind::StalePage: sequence.tables = upload(device, tablesWithAFreedPage()); break;
-    case FaultKind::CacheNotFilled: sequence.tables = upload(device, neverFilled_->tables().entries()); break;
+    case FaultKind::StaleState: sequence.state = freedPageOf(decoder_.cache().groups().back()); break;
+    case FaultKind::CacheNotFilled:
+        sequence.tables = upload(device, neverFilled_->tables().entries());
+        sequence.state = neverFilled_->tables().state();
+        break;
     default: token.position = tokens.front().position; break;
     }
+}
+
+// In the first layer with experts, the victim's best expert becomes the one after the last.
+void Mistake::misroute(Device& device, int layer, RoutedExpert* routes) const {
+    if (std::ranges::none_of(std::span(spec_.layers).first(layer), &LayerSpec::experts)) {
+        const Routing& routing = spec_.layers[layer].experts()->routing;
+        const std::array wrong{RoutedExpert{routing.experts, 1}};
+        device.upload(routes + victimRow_ * routing.chosen, std::as_bytes(std::span(wrong)));
+    }
+}
+
+PageReference Mistake::freedPageOf(CacheGroup& group) {
+    const PageReference freed = group.pool.allocate();
+    group.pool.release(freed);
+    decoder_.cache().synchronise();
+    return freed;
 }
 
 // The first group's entry for the last page before the one being written is swapped for a page that has just been
 // freed.
 std::vector<PageReference> Mistake::tablesWithAFreedPage() {
     std::vector<PageReference> entries(sequence_.tables().entries().begin(), sequence_.tables().entries().end());
-    PagePool& pool = decoder_.cache().groups().front().pool;
-    const PageReference freed = pool.allocate();
-    pool.release(freed);
-    decoder_.cache().synchronise();
-    entries[std::max<std::size_t>(sequence_.tokens().size() / pageTokens, 1) - 1] = freed;
+    entries[std::max<std::size_t>(sequence_.tokens().size() / pageTokens, 1) - 1] =
+        freedPageOf(decoder_.cache().groups().front());
     return entries;
 }
 

@@ -6,10 +6,16 @@
 
 namespace kvscope {
 
+// Whether the model has the kind of layer in which the scenario makes its mistake.
+bool canRunOn(const LabScenario& scenario, const ModelSpec& spec);
+
+// Throws an Error that says what the model lacks.
+void requireRunnable(const LabScenario& scenario, const Model& model);
+
 // A Mistake must stay alive until its step has run.
 class Mistake {
 public:
-    // `victim` is an index into `feeds`.
+    // `victim` is an index into `feeds`. The scenario must be one that can run on the model.
     Mistake(const LabScenario& scenario, const ModelSpec& spec, Decoder& decoder, std::span<const Feed> feeds,
             std::size_t victim);
 
@@ -17,6 +23,8 @@ public:
 
 private:
     void editDescriptor(Device& device, std::span<StepSequence> sequences, std::span<StepToken> tokens);
+    void misroute(Device& device, int layer, RoutedExpert* routes) const;
+    PageReference freedPageOf(CacheGroup& group);
     std::vector<PageReference> tablesWithAFreedPage();
     const PageReference* upload(Device& device, std::span<const PageReference> entries);
 

@@ -33,6 +33,9 @@ Playback::Playback(Engine& engine, const Capture& script, double tolerance, std:
       lanes_(script.sequences.size()) {
     recording_.sequences = script.sequences;
     recording_.lab = script.lab;
+    if (script.lab) {
+        requireRunnable(labScenarioNamed(*script.lab), engine.model());
+    }
     for (const CapturedStep& step : script.steps) {
         int tokens = 0;
         for (const CapturedFeed& feed : step.feeds) {

@@ -16,10 +16,16 @@ constexpr std::array scenarios{
     LabScenario{"cache-overflow", "A cache sized to the prompt", FaultKind::CacheOverflow},
     LabScenario{"bad-token", "An id past the embedding table", FaultKind::TokenOutOfRange},
     LabScenario{"mask-mismatch", "A token mask of another shape than the logits", FaultKind::MaskMismatch},
-    LabScenario{"stale-page", "One of four sequences that share a prefix points at a freed page", FaultKind::StalePage},
+    LabScenario{"stale-page", "One of four sequences that share a prefix points at a freed page", FaultKind::StalePage,
+                LabScenario::Needs::Attention},
     LabScenario{"empty-cache", "A decode step on a cache that was never filled", FaultKind::CacheNotFilled},
-    LabScenario{"wrong-position", "Two rows share one position, as under left padding", FaultKind::PositionMismatch},
+    LabScenario{"wrong-position", "Two rows share one position, as under left padding", FaultKind::PositionMismatch,
+                LabScenario::Needs::Attention},
     LabScenario{"nan", "A NaN in a middle layer", FaultKind::NonFinite},
+    LabScenario{"stale-state", "A recurrent state read from a freed slot", FaultKind::StaleState,
+                LabScenario::Needs::RecurrentState},
+    LabScenario{"bad-expert", "A token routed to an expert past the last", FaultKind::ExpertOutOfRange,
+                LabScenario::Needs::Experts},
 };
 
 }  // namespace

@@ -10,9 +10,12 @@
 namespace kvscope {
 
 struct LabScenario {
+    enum class Needs { Nothing, Attention, RecurrentState, Experts };
+
     std::string_view name;     // "cache-overflow"
     std::string_view mistake;  // "A cache sized to the prompt"
     FaultKind expected;
+    Needs needs = Needs::Nothing;  // what some layer of the model must have
 };
 
 std::span<const LabScenario> labScenarios();
@@ -120,7 +123,7 @@ struct BenchmarkPlan {
 struct BenchmarkResult {
     std::optional<double> prefillTokensPerSecond;
     std::optional<double> decodeTokensPerSecond;     // of all sequences together
-    std::optional<double> decodeGigabytesPerSecond;  // weights, keys and values read
+    std::optional<double> decodeGigabytesPerSecond;  // weights, keys, values and state read
     double memoryGigabytesPerSecond = 0;
     std::int64_t computedTokens = 0;  // includes the tokens that were not timed
     std::optional<Fault> fault;       // if this is set, the speeds are missing

@@ -24,7 +24,9 @@ constexpr std::array operationNames{"embedding", "recurrence",   "cache_write", 
 const char* whatIsNotFinite(Operation operation) {
     switch (operation) {
     case Operation::CacheWrite: return "the new queries, keys and values is NaN or too large for the cache's fp16";
-    case Operation::AttentionOutput: return "the residual stream is NaN or infinite after attention";
+    case Operation::Recurrence: return "a recurrent layer's result is NaN or infinite";
+    case Operation::AttentionOutput: return "the residual stream is NaN or infinite after attention or recurrence";
+    case Operation::Experts: return "the experts' result is NaN or infinite";
     case Operation::FeedForward: return "the residual stream is NaN or infinite after the feed-forward part";
     default: return "the logits is NaN or infinite";
     }
@@ -34,14 +36,33 @@ std::string messageFor(const FaultSite& site) {
     const std::string where = site.layer == noValue
                                   ? fmt::format("At position {}", site.position)
                                   : fmt::format("In layer {} at position {}", site.layer, site.position);
+    const bool isOfState = site.operation == Operation::Recurrence;
     switch (site.kind) {
     case FaultKind::CacheOverflow:
+        if (isOfState) {
+            return fmt::format("{}, the recurrent state has nowhere to go, since the cache ends after {} tokens.",
+                               where, site.limit);
+        }
         return fmt::format("{}, slot {} lies past a cache of {} slots.", where, site.index, site.limit);
     case FaultKind::CacheNotFilled:
+        if (isOfState) {
+            return fmt::format("{}, the recurrent state after position {} is needed, but was never written.", where,
+                               site.index);
+        }
         return fmt::format("{}, attention needs slot {}, which was never written.", where, site.index);
     case FaultKind::StalePage:
         return fmt::format("{}, the page table points at page {}, which is no longer its own.", where, site.index);
+    case FaultKind::StaleState:
+        return fmt::format("{}, the sequence's recurrent state is in slot {}, which is no longer its own.", where,
+                           site.index);
+    case FaultKind::ExpertOutOfRange:
+        return fmt::format("{}, the token is routed to expert {}, but the layer has only {} experts.", where,
+                           site.index, site.limit);
     case FaultKind::PositionMismatch:
+        if (isOfState) {
+            return fmt::format("{}, the recurrent state is that after position {}, not {}.", where, site.index,
+                               site.limit);
+        }
         if (site.operation == Operation::Embed) {
             return fmt::format("{}, the model's table of {} learned positions has ended.", where, site.limit);
         }
@@ -65,6 +86,9 @@ const char* remedyFor(FaultKind kind) {
     case FaultKind::NonFinite: return "The weights are probably damaged: download or export them again.";
     case FaultKind::OutOfMemory: return "Close other programs, lower the context (--ctx), or use a smaller model.";
     case FaultKind::DeviceLost: return "Restart KVScope, as the driver needs a new process, or use --device cpu.";
+    case FaultKind::ExpertOutOfRange:
+        return "A sound router never chooses such an id. Test the device with kvscope-cli selftest. If it passes, this "
+               "is a bug in KVScope: please report it with this text.";
     default: return engineBugRemedy;
     }
 }
@@ -86,14 +110,18 @@ std::optional<FaultKind> faultKindNamed(std::string_view name) {
 
 bool isSameFault(const Fault& left, const Fault& right) {
     const auto placeOf = [](const Fault& fault) {
-        // Which page a sequence got depends on all that ran before it.
-        const auto index = fault.kind == FaultKind::StalePage ? std::nullopt : fault.index;
+        // Which page or state slot a sequence got depends on all that ran before it.
+        const bool isStale = fault.kind == FaultKind::StalePage || fault.kind == FaultKind::StaleState;
+        const auto index = isStale ? std::nullopt : fault.index;
         return std::tuple(fault.kind, fault.operation, fault.sequence, fault.layer, fault.position, index, fault.limit);
     };
     return placeOf(left) == placeOf(right);
 }
 
 std::optional<int> slotOf(const Fault& fault) {
+    if (fault.operation == operationNames[static_cast<std::size_t>(Operation::Recurrence)]) {
+        return std::nullopt;
+    }
     switch (fault.kind) {
     case FaultKind::CacheOverflow:
     case FaultKind::CacheNotFilled: return fault.index;

@@ -145,6 +145,9 @@ private Q_SLOTS:
         QVERIFY(user.open(fixtureModel("gemma3")) && user.ask("Hello"));
         int row = 0;
         for (const LabScenario& scenario : labScenarios()) {
+            if (scenario.needs > LabScenario::Needs::Attention) {
+                continue;  // this model has neither recurrent layers nor experts
+            }
             user.choose("lab", QString::fromStdString(std::string(scenario.name)));
             QVERIFY(user.settle());
             QCOMPARE(user.state.faults.rowCount(), row + 1);

@@ -1,6 +1,7 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
 #include "diagnose/diagnostics.h"
+#include "diagnose/mistakes.h"
 #include "diagnose/npy.h"
 #include "support/model_support.h"
 
@@ -94,6 +95,10 @@ private Q_SLOTS:
             for (const CacheMode mode : {CacheMode::Hybrid, CacheMode::Off}) {
                 const auto engine = loadEngine(modelPath(fixture), {.chunkTokens = 1, .cache = mode});
                 for (const LabScenario& scenario : labScenarios()) {
+                    if (!canRunOn(scenario, engine->model().spec)) {
+                        VERIFY_CONTAINS(errorOf([&] { runLab(*engine, scenario.name); }), "needs a model with");
+                        continue;
+                    }
                     const LabResult result = runLab(*engine, scenario.name);
                     QVERIFY2(result.caught && result.recovered, fmt::format("{} {}", fixture, scenario.name).c_str());
                 }

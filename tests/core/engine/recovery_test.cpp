@@ -5,6 +5,8 @@
 #include "files.h"
 #include "support/model_support.h"
 
+#include <algorithm>
+#include <iterator>
 #include <random>
 
 using namespace kvscope;
@@ -23,6 +25,8 @@ public:
         for (auto& sequence : sequences_) {
             sequence = engine.decoder().makeSequence();
         }
+        std::ranges::copy_if(labScenarios(), std::back_inserter(scenarios_),
+                             [&](const LabScenario& scenario) { return canRunOn(scenario, engine.model().spec); });
     }
 
     // The worst error of this action's logits against an uncached run.
@@ -37,7 +41,7 @@ public:
             }
             return 0;
         case 3: return chat();
-        case 4: return step(&labScenarios()[below(static_cast<int>(labScenarios().size()))]);
+        case 4: return step(&scenarios_[below(static_cast<int>(scenarios_.size()))]);
         default: return step(nullptr);
         }
     }
@@ -120,6 +124,7 @@ private:
     Engine& uncached_;
     std::mt19937 random_;
     std::array<std::unique_ptr<Sequence>, 3> sequences_;
+    std::vector<LabScenario> scenarios_;
     std::vector<TokenId> prompt_;
 };
 
