@@ -12,7 +12,11 @@ bool isHeld(const PageReference& entry) {
 }  // namespace
 
 PageTables::PageTables(std::span<CacheGroup> groups, int contextTokens)
-    : groups_(groups), blockCount_(pagesFor(contextTokens)), entries_(groups.size() * blockCount_) {}
+    : groups_(groups), blockCount_(pagesFor(contextTokens)), entries_(groups.size() * blockCount_) {
+    if (CacheGroup* recurrent = recurrentGroupOf(groups)) {
+        state_.emplace(*recurrent, editTable(groupCount() - 1));
+    }
+}
 
 PageTables::~PageTables() {
     rewind(0);
@@ -26,6 +30,10 @@ std::span<const PageReference> PageTables::tableOf(int group) const {
     return entries().subspan(static_cast<std::size_t>(group) * blockCount_, blockCount_);
 }
 
+PageReference PageTables::pageAt(int group, int block) const {
+    return groups_[group].isRecurrent ? state_->stateIn(block) : tableOf(group)[block];
+}
+
 void PageTables::releaseBlock(int group, int block) {
     if (PageReference& entry = editTable(group)[block]; isHeld(entry)) {
         groups_[group].pool.release(entry);
@@ -34,7 +42,10 @@ void PageTables::releaseBlock(int group, int block) {
 }
 
 void PageTables::reserve(int newLength) {
-    for (int group = 0; group < groupCount(); ++group) {
+    if (state_) {
+        state_->reserve(newLength);
+    }
+    for (int group = 0; group < pageGroupCount(); ++group) {
         for (int block = length_ / pageTokens; block < std::min(pagesFor(newLength), blockCount_); ++block) {
             if (PageReference& entry = editTable(group)[block]; !isHeld(entry)) {
                 entry = groups_[group].pool.allocate();
@@ -44,6 +55,9 @@ void PageTables::reserve(int newLength) {
 }
 
 void PageTables::commit(int newLength) {
+    if (state_) {
+        state_->commit(newLength);
+    }
     length_ = newLength;
     releaseOutsideWindows();
 }
@@ -51,12 +65,24 @@ void PageTables::commit(int newLength) {
 void PageTables::releaseOutsideWindows() {
     for (int group = 0; group < groupCount(); ++group) {
         const int window = keepsEverything_ ? 0 : groups_[group].keptTokens;
+        const auto precedesState = [&](int block) {
+            for (int last = block; last < length_ / pageTokens; ++last) {
+                if (groups_[group].firstBlockInView((last + 1) * pageTokens) > block) {
+                    break;
+                }
+                if (isHeld(tableOf(groupCount() - 1)[last])) {
+                    return true;
+                }
+            }
+            return false;
+        };
         // The window before the end of the last full page is kept, so that the prefix cache can resume from there.
         for (int block = 0; window > 0 && block < (length_ - length_ % pageTokens - window) / pageTokens; ++block) {
             const auto keepsBlock = [&](int checkpoint) {
                 return block >= (checkpoint - window - pageTokens) / pageTokens && block < pagesFor(checkpoint);
             };
-            if (isHeld(tableOf(group)[block]) && std::none_of(checkpoints_.begin(), checkpoints_.end(), keepsBlock)) {
+            if (isHeld(tableOf(group)[block]) &&
+                !(state_ ? precedesState(block) : std::ranges::any_of(checkpoints_, keepsBlock))) {
                 releaseBlock(group, block);
             }
         }
@@ -67,10 +93,10 @@ int PageTables::resumableLength(int target) const {
     int length = std::min(target, length_);
     for (int before = -1; length != before;) {
         before = length;
-        for (int group = 0; group < groupCount(); ++group) {
+        length = state_ ? state_->restorableLength(length) : length;
+        for (int group = 0; group < pageGroupCount(); ++group) {
             const auto table = tableOf(group);
-            const int window = groups_[group].keptTokens;
-            const int firstBlock = window > 0 ? std::max(0, length - window + 1) / pageTokens : 0;
+            const int firstBlock = groups_[group].firstBlockInView(length);
             for (int block = pagesFor(length) - 1; block >= firstBlock; --block) {
                 const bool wouldBeWritten = block == length / pageTokens;
                 if (!isHeld(table[block]) || (wouldBeWritten && groups_[group].pool.isShared(table[block]))) {
@@ -85,23 +111,56 @@ int PageTables::resumableLength(int target) const {
 int PageTables::rewind(int target) {
     length_ = resumableLength(target);
     rollBack();
+    if (state_) {
+        state_->rewind(length_);
+    }
     std::erase_if(checkpoints_, [this](int checkpoint) { return checkpoint > length_; });
     return length_;
 }
 
 void PageTables::rollBack() {
-    for (int group = 0; group < groupCount(); ++group) {
+    if (state_) {
+        state_->rollBack();
+    }
+    for (int group = 0; group < pageGroupCount(); ++group) {
         for (int block = pagesFor(length_); block < blockCount_; ++block) {
             releaseBlock(group, block);
         }
     }
 }
 
-void PageTables::addCheckpoint(int position) {
+void PageTables::addCheckpoint(int position, CheckpointReason reason) {
+    if (state_) {
+        state_->keep(position, reason);
+        return;
+    }
     std::erase(checkpoints_, position);
     checkpoints_.push_back(position);
     if (checkpoints_.size() > maxCheckpoints) {
         checkpoints_.erase(checkpoints_.begin());
+    }
+}
+
+std::vector<int> PageTables::checkpointPositions() const {
+    std::vector<int> positions;
+    for (int blocks = 1; state_ && blocks <= length_ / pageTokens; ++blocks) {
+        // The prefix cache may have evicted the window of a checkpoint that came from there.
+        bool isWhole = isHeld(tableOf(groupCount() - 1)[blocks - 1]);
+        for (int group = 0; isWhole && group < pageGroupCount(); ++group) {
+            const auto view =
+                tableOf(group).first(blocks).subspan(groups_[group].firstBlockInView(blocks * pageTokens));
+            isWhole = groups_[group].keptTokens == 0 || std::ranges::all_of(view, isHeld);
+        }
+        if (isWhole) {
+            positions.push_back(blocks * pageTokens);
+        }
+    }
+    return positions;
+}
+
+void PageTables::becomeGuest() {
+    if (state_) {
+        state_->becomeGuest();
     }
 }
 
@@ -117,7 +176,7 @@ int PageTables::sharePrefix(const PageTables& other, int length) {
     std::vector<PageReference> pages;
     for (int block = 0; block < blocks; ++block) {
         for (int group = 0; group < groupCount(); ++group) {
-            pages.push_back(other.tableOf(group)[block]);
+            pages.push_back(other.pageAt(group, block));
         }
     }
     adopt(pages);
@@ -126,11 +185,17 @@ int PageTables::sharePrefix(const PageTables& other, int length) {
 
 void PageTables::adopt(std::span<const PageReference> pages) {
     rewind(0);
+    std::vector<PageReference> slots;
     for (int index = 0; index < std::ssize(pages); ++index) {
-        if (isHeld(pages[index])) {
+        if (groups_[index % groupCount()].isRecurrent) {
+            slots.push_back(pages[index]);
+        } else if (isHeld(pages[index])) {
             groups_[index % groupCount()].pool.retain(pages[index]);
             editTable(index % groupCount())[index / groupCount()] = pages[index];
         }
+    }
+    if (state_) {
+        state_->adopt(slots);
     }
     commit(static_cast<int>(pages.size()) / groupCount() * pageTokens);
 }

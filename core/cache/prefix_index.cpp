@@ -20,12 +20,6 @@ PrefixIndex::Key PrefixIndex::keyOf(std::uint64_t parent, std::span<const TokenI
     return key;
 }
 
-// Returns the first block that the token after `blocks` full pages attends to.
-int PrefixIndex::firstBlockInView(int group, int blocks) const {
-    const int window = groups_[group].keptTokens;
-    return window > 0 ? std::max(0, blocks * pageTokens - window + 1) / pageTokens : 0;
-}
-
 PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
     const auto groupCount = static_cast<int>(groups_.size());
     ++clock_;
@@ -43,7 +37,7 @@ PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
         match.evicted = false;
         for (int group = 0; group < groupCount; ++group) {
             lastGaps[group] = path.back()->slots[group].page.page == noValue ? block : lastGaps[group];
-            if (lastGaps[group] >= firstBlockInView(group, block + 1)) {
+            if (lastGaps[group] >= groups_[group].firstBlockInView((block + 1) * pageTokens)) {
                 isWhole = false;
                 match.evicted = match.evicted || path[lastGaps[group]]->slots[group].evicted;
             }
@@ -52,13 +46,15 @@ PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
         match.usableTokens = isWhole ? match.knownTokens : match.usableTokens;
     }
 
+    // With recurrent state, the earlier checkpoints and their windows go along, so that the sequence can renew them.
+    const bool givesAll = recurrentGroupOf(groups_) != nullptr;
     const int blocks = match.usableTokens / pageTokens;
     for (int block = 0; block < blocks; ++block) {
         for (int group = 0; group < groupCount; ++group) {
             Slot& slot = path[block]->slots[group];
-            const bool inView = block >= firstBlockInView(group, blocks);
+            const bool inView = block >= groups_[group].firstBlockInView(match.usableTokens);
             slot.lastUse = inView ? clock_ : slot.lastUse;
-            match.pages.push_back(inView ? slot.page : PageReference{});
+            match.pages.push_back(inView || givesAll ? slot.page : PageReference{});
         }
     }
     return match;
@@ -93,7 +89,9 @@ void PrefixIndex::insert(std::span<const TokenId> tokens, bool longRope, const P
         for (int group = 0; group < std::ssize(groups_); ++group) {
             const PageReference page = tables.tableOf(group)[block];
             if (Slot& slot = node.slots[group]; page.page != noValue) {
-                if (slot.page.page == noValue) {
+                if (slot.page.page == noValue && groups_[group].isRecurrent) {
+                    groups_[group].checkpoints.share(groups_[group].pool, slot.page, page);
+                } else if (slot.page.page == noValue) {
                     groups_[group].pool.retain(page);
                     slot = {page};
                 }
@@ -118,7 +116,9 @@ std::vector<PrefixIndex::Node*> PrefixIndex::idleNodesOf(int group) {
 }
 
 void PrefixIndex::release(int group, Slot& slot) {
-    if (slot.page.page != noValue) {
+    if (groups_[group].isRecurrent) {
+        groups_[group].checkpoints.release(groups_[group].pool, slot.page);
+    } else if (slot.page.page != noValue) {
         groups_[group].pool.release(slot.page);
         slot = {.evicted = true};
     }
@@ -134,10 +134,12 @@ int PrefixIndex::evict(int group, int count) {
 }
 
 void PrefixIndex::trim() {
-    for (int group = 0; group < std::ssize(groups_); ++group) {
+    const int windows = std::max(keptWindows, groups_.back().checkpoints.most());
+    for (int group = 0; group < std::ssize(groups_) && !groups_[group].isRecurrent; ++group) {
         // A sliding layer's memory must not grow with the context.
         const int window = groups_[group].keptTokens;
-        const int slidingPages = std::max(keptWindows * (window / pageTokens + 3), leastKeptPages);
+        const int slidingPages =
+            std::max(windows * (std::min(window / pageTokens, contextBlocks_) + 3), leastKeptPages);
         const int mostPages = window > 0 ? slidingPages : std::max(contextBlocks_, leastKeptPages);
         if (const int excess = static_cast<int>(idleNodesOf(group).size()) - mostPages; excess > 0) {
             evict(group, excess);

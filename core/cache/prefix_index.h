@@ -30,10 +30,12 @@ public:
     // Returns the cached pages for a prefix of `tokens`, as [blocks, groups] with gaps, without marking them as used.
     std::vector<PageReference> peek(std::span<const TokenId> tokens, bool longRope) const;
 
-    // Retains the full pages that `tables` has for `tokens`. From then on they are never written.
+    // Retains the full pages that `tables` has for `tokens`. From then on they are never written. It shares the
+    // checkpoints of recurrent state too, and has those until their budget drops them.
     void insert(std::span<const TokenId> tokens, bool longRope, const PageTables& tables);
 
-    // Frees up to `count` pages that no sequence uses, the least recently used first. Returns how many.
+    // Frees up to `count` pages that no sequence uses, the least recently used first. Returns how many. The group must
+    // not be recurrent.
     int evict(int group, int count);
 
     // Evicts pages and nodes until the index is within its limits.
@@ -62,7 +64,6 @@ private:
     using Key = std::pair<std::uint64_t, std::array<TokenId, pageTokens>>;  // the parent's id, and the tokens
 
     static Key keyOf(std::uint64_t parent, std::span<const TokenId> tokens, int block);
-    int firstBlockInView(int group, int blocks) const;
     std::vector<Node*> idleNodesOf(int group);  // the least recently used first
     void release(int group, Slot& slot);
 

@@ -42,7 +42,7 @@ double measureReadBandwidth(Engine& engine) {
     try {
         double bytes = 0;
         double seconds = 0;
-        for (const auto& [device, layers] : engine.decoder().parts()) {
+        for (const auto& [device, layers, expertHost] : engine.decoder().parts()) {
             const auto share = static_cast<double>(engine.model().weights.bytesOf(layers));
             bytes += share;
             seconds += share / device->measureReadBandwidth();
@@ -118,6 +118,8 @@ private:
             generate(withNewIds(depth, 1), 1);
         }
         const Model& model = engine_.model();
+        std::vector<LayerMemory> memories(model.spec.layers.size());
+        std::ranges::transform(model.spec.layers, memories.begin(), &LayerSpec::memory);
         int startedSequences = 0;
         std::int64_t tokens = 0;
         std::int64_t cacheBytesRead = 0;
@@ -129,7 +131,9 @@ private:
             ++tokens;
             for (std::size_t index = 0; index < record.layers.size(); ++index) {
                 const LayerRecord& layer = record.layers[index];
-                cacheBytesRead += (layer.last - layer.first + 1) * model.spec.layers[index].memory().tokenBytes();
+                const LayerMemory& memory = memories[index];
+                cacheBytesRead += memory.stateBytes();
+                cacheBytesRead += memory.attends() ? (layer.last - layer.first + 1) * memory.tokenBytes() : 0;
             }
         };
         for (int sequence = 0; sequence < plan_.sequences; ++sequence) {
@@ -228,7 +232,7 @@ BenchmarkResult runBenchmark(Engine& engine, const BenchmarkPlan& plan, const st
                     plan.sequences);
     }
     // Under `auto` the CPU takes over from a lost GPU, which would destroy the device that is timing its kernels.
-    if (plan.timesKernels && engine.options().device == "auto" && engine.options().split.empty()) {
+    if (plan.timesKernels && engine.options().isAutomatic()) {
         throw Error("--kernel-times needs a device that is named, such as --device cuda.");
     }
     return Benchmark(engine, plan, stop).run();

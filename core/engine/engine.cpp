@@ -31,10 +31,6 @@ SamplingOptions samplingDefaultsOf(const GenerationConfig& config, bool interact
             .repeatPenalty = sampler.repeatPenalty};
 }
 
-bool isAutomatic(const EngineOptions& options) {
-    return options.device == "auto" && options.split.empty();
-}
-
 void addToList(std::string& list, std::string_view separator, std::string_view item) {
     list.append(list.empty() ? "" : separator).append(item);
 }
@@ -126,7 +122,7 @@ Engine::~Engine() = default;
 
 // `options` are as the user gave them, because `auto` may shrink the context only if the user did not set one.
 void Engine::place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop) {
-    if (isAutomatic(options) && !hasNvidiaGpu()) {
+    if (options.isAutomatic() && !hasNvidiaGpu()) {
         startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
         return;
     }
@@ -141,7 +137,7 @@ void Engine::place(const EngineOptions& options, const ProgressCallback& onProgr
         if (options.device == "cpu") {
             throw;
         }
-        if (!isAutomatic(options)) {
+        if (!options.isAutomatic()) {
             const bool splits = !options.split.empty();
             throw Error("--{} {} cannot be used. {}", splits ? "split" : "device",
                         splits ? options.split : options.device, error.what());
@@ -157,7 +153,8 @@ CacheShape Engine::cacheShape() const {
     return {.contextTokens = options_.contextTokens,
             .sequences = std::max(options_.parallel, labSequences) + 2,
             .keepsEverything = options_.cache != CacheMode::Hybrid,
-            .poolTokens = options_.cacheTokens};
+            .poolTokens = options_.cacheTokens,
+            .checkpointMebibytes = options_.cache == CacheMode::Off ? 0 : options_.checkpointMebibytes};
 }
 
 void Engine::startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop) {
@@ -206,6 +203,7 @@ std::shared_ptr<Sequence> Engine::makeGuestSequence() {
         std::erase(guestSequences_, ended);
         std::default_delete<Sequence>()(ended);
     });
+    sequence->tables().becomeGuest();
     guestSequences_.push_back(sequence.get());
     return sequence;
 }
@@ -354,7 +352,7 @@ Fault Engine::reportOf(const StepOutcome& outcome, const Feed& feed, int firstPo
 }
 
 bool Engine::recoverOnCpu(const Fault& fault) {
-    if (fault.kind != FaultKind::DeviceLost || !isAutomatic(options_)) {
+    if (fault.kind != FaultKind::DeviceLost || !options_.isAutomatic()) {
         return false;
     }
     try {

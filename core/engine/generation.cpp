@@ -42,6 +42,28 @@ bool hasThinkingTokens(const Tokenizer& tokenizer) {
     });
 }
 
+// Returns, in ascending order, where the first message after the system prompt starts, and where each of the latest
+// messages starts and ends.
+std::vector<int> messageBoundsOf(const PromptLayout& layout) {
+    constexpr std::size_t recentMessages = 8;
+    std::vector<int> bounds;
+    int message = PromptToken::fromTemplate;
+    for (int position = 0; position < layout.size(); ++position) {
+        const int source = layout.at(position).message;
+        if (source < 0) {
+            continue;
+        }
+        if (std::exchange(message, source) != source) {
+            bounds.insert(bounds.end(), 2, position);
+        }
+        bounds.back() = position + 1;
+    }
+    if (bounds.size() > 2 * recentMessages) {
+        bounds.erase(bounds.begin() + 1, bounds.end() - 2 * recentMessages);
+    }
+    return bounds;
+}
+
 }  // namespace
 
 Generation::Generation(Engine& engine, Request request)
@@ -97,7 +119,7 @@ void Generation::open() {
     if (!finish_ && context_.isFull() && !shift()) {
         finish_ = Finish::ContextFull;
     }
-    announceLayout(std::move(pieces));
+    layOut(std::move(pieces));
 }
 
 void Generation::force(TokenId id) {
@@ -122,9 +144,17 @@ void Generation::force(TokenId id) {
     context_.append(id);
 }
 
-void Generation::announceLayout(std::optional<std::vector<std::string>> openingPieces) const {
+void Generation::layOut(std::optional<std::vector<std::string>> openingPieces) {
+    const bool needsBounds = std::holds_alternative<std::vector<Message>>(request_.prompt) &&
+                             std::ranges::any_of(engine_.model().spec.layers, [](const LayerSpec& layer) {
+                                 return !layer.memory().stateFloats.empty();
+                             });
+    if (!needsBounds && !request_.listener.onLayout) {
+        return;
+    }
+    PromptLayout layout = context_.layout(openingTextTokens_, request_.options.opening.text);
+    messageBounds_ = messageBoundsOf(layout);
     if (request_.listener.onLayout) {
-        PromptLayout layout = context_.layout(openingTextTokens_, request_.options.opening.text);
         layout.model = engine_.summary().fingerprint;
         layout.hasThinkingTokens = engine_.model().tokenizer && hasThinkingTokens(*engine_.model().tokenizer);
         layout.firstAnswerToken = static_cast<int>(answer_.tokens.size());
@@ -167,11 +197,28 @@ std::optional<CacheMiss> Generation::resume() {
     // Pages that an answer finds again after being preempted are its own work, and do not count as reused.
     const auto held = static_cast<int>(sequence_->tokens().size());
     reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
-    if (isInteractiveChat_) {
-        sequence_->tables().addCheckpoint(reusedTokens_);  // for when the user edits the question
-    }
-    sequence_->tables().addCheckpoint(context_.promptTokens());  // for when the user regenerates the answer
+    askForCheckpoints();
     return miss;
+}
+
+// Marks the places to which an edit, a retry or a template that rewrites the history would go back.
+void Generation::askForCheckpoints() {
+    PageTables& tables = sequence_->tables();
+    if (!tables.hasState()) {
+        if (isInteractiveChat_) {
+            tables.addCheckpoint(reusedTokens_);
+        }
+        tables.addCheckpoint(context_.promptTokens());
+        return;
+    }
+    for (const int bound : messageBounds_) {
+        // Other conversations share what comes before the first message, and the next turn all up to the last one's
+        // end.
+        const bool isOuter = bound == messageBounds_.front() || bound == messageBounds_.back();
+        tables.addCheckpoint(bound, isOuter ? CheckpointReason::Turn : CheckpointReason::Message);
+    }
+    tables.addCheckpoint(tables.length());
+    tables.addCheckpoint(context_.promptTokens() - 1);  // a retry needs the logits of the prompt's last token
 }
 
 Feed Generation::nextFeed(int mostTokens) const {
@@ -275,7 +322,7 @@ std::optional<Finish> Generation::afterToken() {
             answer_.error = error.what();
             return Finish::Error;
         }
-        announceLayout();
+        layOut();
         events_.clear();
         resume();
     } else if (engine_.options().cache == CacheMode::Off) {

@@ -82,6 +82,7 @@ public:
 
 private:
     std::optional<CacheMiss> resume();
+    void askForCheckpoints();
     GeneratedToken accept(const Sample& sample);
     void open();
     void force(TokenId id);
@@ -89,7 +90,7 @@ private:
     std::optional<Finish> afterToken();
     std::optional<Finish> endOfText() const;
     bool shift();
-    void announceLayout(std::optional<std::vector<std::string>> openingPieces = {}) const;
+    void layOut(std::optional<std::vector<std::string>> openingPieces = {});
     bool reachedLimit() const;
     bool isEndToken(TokenId id) const;
     std::string pushToText(TokenId id);
@@ -104,6 +105,7 @@ private:
     Sequence* sequence_ = nullptr;
     std::vector<Event> events_;
     std::vector<TokenId> openingTextTokens_;
+    std::vector<int> messageBounds_;  // positions in the text
     Answer answer_;
     std::optional<Finish> finish_;
     int reusedTokens_ = 0;

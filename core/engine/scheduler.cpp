@@ -165,7 +165,7 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
         const int shared = commonLength(other->text(), wanted) / pageTokens * pageTokens;
         if (!other->isPaused() && other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
             if (shared > std::ssize(other->sequence()->tokens())) {
-                other->sequence()->tables().addCheckpoint(shared);
+                other->sequence()->tables().addCheckpoint(shared, CheckpointReason::Fork);
                 other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // keeps it the newest
             }
             return true;
@@ -303,7 +303,8 @@ void Scheduler::afterFault(Generation& generation) {
     std::erase_if(live, [&](Generation* other) { return other != &generation && other->answer().fault; });
     generation.answer().capture = captureOf(engine_, live, &generation);
     const FaultKind kind = generation.answer().fault->kind;
-    if (kind == FaultKind::StalePage || kind == FaultKind::CacheNotFilled || kind == FaultKind::PositionMismatch) {
+    if (kind == FaultKind::StalePage || kind == FaultKind::StaleState || kind == FaultKind::CacheNotFilled ||
+        kind == FaultKind::PositionMismatch) {
         engine_.sequences().forgetPrefixes();  // the bad page may be in the prefix cache
     }
 }
@@ -331,9 +332,8 @@ std::shared_ptr<const PageMap> Scheduler::mapPages() {
         holder.pages.resize(map.groups.size());
         for (int group = 0; generation->sequence() != nullptr && group < std::ssize(map.groups); ++group) {
             const PageTables& tables = generation->sequence()->tables();
-            for (const PageReference& entry :
-                 tables.tableOf(group).first((tables.length() + pageTokens - 1) / pageTokens)) {
-                holder.pages[group].push_back(entry.page);
+            for (int block = 0; block < pagesFor(tables.length()); ++block) {
+                holder.pages[group].push_back(tables.pageAt(group, block).page);
             }
         }
     }

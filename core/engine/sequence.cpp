@@ -108,7 +108,8 @@ StepSequence Sequence::begin(std::span<const TokenId> fed) {
             .allowedBits = seen_.size(),
             .sampler = sampler_,
             .longRope = longRope_,
-            .measuresBlocked = isConstrained_};
+            .measuresBlocked = isConstrained_,
+            .state = tables_.state()};
 }
 
 void Sequence::commit(std::span<const TokenId> fed) {

@@ -28,6 +28,9 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     if (&sequence == &resident() && ownTokens + 1 < std::exchange(residentPromptTokens_, promptTokens)) {
         publish(sequence);
     }
+    if (CacheGroup* recurrent = recurrentGroupOf(decoder_.cache().groups())) {
+        recurrent->checkpoints.startText();
+    }
     const bool changedRange = sequence.expectLength(static_cast<int>(text.size()));
     const PrefixMatch match = index_.find(wanted, sequence.hasLongRope());
     if (match.usableTokens > sequence.keepPrefixOf(text)) {
@@ -39,34 +42,34 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     if (known <= reused) {
         return std::nullopt;
     }
-    sequence.tables().addCheckpoint(known);  // where two texts diverge, a third is likely to diverge too
+    // Where two texts diverge, a third is likely to diverge too.
+    sequence.tables().addCheckpoint(known, CheckpointReason::Fork);
     using Cause = CacheMiss::Cause;
-    return CacheMiss{match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : Cause::WindowMovedOn, reused};
+    const Cause notKept = sequence.tables().hasState() ? Cause::NoCheckpoint : Cause::WindowMovedOn;
+    return CacheMiss{match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : notKept, reused};
 }
 
 HeldPrefix SequenceStore::peek(std::span<const TokenId> text, int length, bool longRope) const {
     const std::span<const CacheGroup> groups = decoder_.cache().groups();
     const auto groupCount = static_cast<int>(groups.size());
-    const auto blocksFor = [](int tokens) { return (tokens + pageTokens - 1) / pageTokens; };
+    length -= groups.back().isRecurrent ? length % pageTokens : 0;
     HeldPrefix held{length, index_.peek(text, longRope)};
-    held.pages.resize(blocksFor(length) * groups.size());
+    held.pages.resize(pagesFor(length) * groups.size());
     // The resident sequence is visited last, so its pages take precedence. They are the ones that the chat continues.
     for (auto next = sequences_.rbegin(); next != sequences_.rend(); ++next) {
         Sequence& sequence = **next;
         const int common = sequence.hasLongRope() == longRope ? commonLength(sequence.tokens(), text.first(length)) : 0;
-        for (int block = 0; block < (common == length ? blocksFor(length) : common / pageTokens); ++block) {
+        for (int block = 0; block < (common == length ? pagesFor(length) : common / pageTokens); ++block) {
             for (int group = 0; group < groupCount; ++group) {
-                if (const PageReference page = sequence.tables().tableOf(group)[block]; page.page != noValue) {
+                if (const PageReference page = sequence.tables().pageAt(group, block); page.page != noValue) {
                     held.pages[block * groupCount + group] = page;
                 }
             }
         }
     }
     const auto hasGapInView = [&](int tokens) {
-        for (int group = 0; group < groupCount; ++group) {
-            const int window = groups[group].keptTokens;
-            const int firstBlock = window > 0 ? std::max(0, tokens - window + 1) / pageTokens : 0;
-            for (int block = blocksFor(tokens) - 1; block >= firstBlock; --block) {
+        for (int group = groupCount - 1; group >= 0; --group) {  // the recurrent group's gaps are the quickest to find
+            for (int block = pagesFor(tokens) - 1; block >= groups[group].firstBlockInView(tokens); --block) {
                 if (held.pages[block * groupCount + group].page == noValue) {
                     return true;
                 }
@@ -77,18 +80,43 @@ HeldPrefix SequenceStore::peek(std::span<const TokenId> text, int length, bool l
     while (hasGapInView(held.tokens)) {
         held.tokens = (held.tokens - 1) / pageTokens * pageTokens;
     }
-    held.pages.resize(blocksFor(held.tokens) * groups.size());
+    held.pages.resize(pagesFor(held.tokens) * groups.size());
     return held;
 }
 
+void SequenceStore::insert(Sequence& sequence) {
+    PageTables& tables = sequence.tables();
+    if (tables.hasState()) {
+        tables.addCheckpoint(tables.length());
+    }
+    index_.insert(sequence.tokens(), sequence.hasLongRope(), tables);
+}
+
 void SequenceStore::publish(Sequence& sequence) {
-    index_.insert(sequence.tokens(), sequence.hasLongRope(), sequence.tables());
+    insert(sequence);
     index_.trim();
 }
 
 void SequenceStore::retire(Sequence& sequence) {
-    index_.insert(sequence.tokens(), sequence.hasLongRope(), sequence.tables());
+    insert(sequence);
     sequence.rewind(0);
+}
+
+// At the limit of --cache-tokens, a checkpoint is in the way only by the windows that it keeps.
+bool SequenceStore::shrinkStateCheckpoints() {
+    KvCache& cache = decoder_.cache();
+    bool wouldHelp = cache.lackedMemory();
+    for (int group = 0; group < std::ssize(cache.shortages()); ++group) {
+        wouldHelp = wouldHelp || (cache.shortages()[group] > 0 && cache.groups()[group].keptTokens > 0);
+    }
+    CacheGroup* recurrent = recurrentGroupOf(cache.groups());
+    if (!wouldHelp || recurrent == nullptr || !recurrent->checkpoints.shrink(recurrent->pool)) {
+        return false;
+    }
+    for (const auto& sequence : sequences_) {
+        sequence->tables().dropCheckpoints();
+    }
+    return true;
 }
 
 bool SequenceStore::makeRoom() {
@@ -98,7 +126,8 @@ bool SequenceStore::makeRoom() {
         freed += shortages[group] > 0 ? index_.evict(group, shortages[group]) : 0;
     }
     if (freed > 0 ||
-        std::ranges::any_of(sequences_, [](auto& sequence) { return sequence->tables().dropCheckpoints(); })) {
+        std::ranges::any_of(sequences_, [](auto& sequence) { return sequence->tables().dropCheckpoints(); }) ||
+        shrinkStateCheckpoints()) {
         return true;
     }
     if (!isIdle() || resident().tokens().empty()) {
@@ -116,15 +145,23 @@ PageMap SequenceStore::mapPages() const {
         for (int page = 0; page < group.pool.size(); ++page) {
             users.push_back(group.pool.holdersOf(page));
         }
+        const auto index = static_cast<int>(map.groups.size());
+        for (const auto& sequence : sequences_) {
+            const PageTables& tables = sequence->tables();
+            if (group.isRecurrent && tables.length() > 0 &&
+                tables.tableOf(index)[pagesFor(tables.length()) - 1] == tables.state()) {
+                --users[tables.state().page];  // the sequence holds it twice: as its state, and as a checkpoint
+            }
+        }
         std::vector<PageUse> uses(users.size(), PageUse::Free);
-        for (const int page : index_.pagesOf(static_cast<int>(map.groups.size()))) {
+        for (const int page : index_.pagesOf(index)) {
             --users[page];
             uses[page] = PageUse::Cached;
         }
         for (std::size_t page = 0; page < uses.size(); ++page) {
             uses[page] = users[page] > 1 ? PageUse::Shared : users[page] == 1 ? PageUse::Own : uses[page];
         }
-        map.groups.push_back({group.keptTokens, std::move(uses)});
+        map.groups.push_back({group.keptTokens, std::move(uses), group.isRecurrent});
     }
     return map;
 }

@@ -31,7 +31,7 @@ public:
     std::optional<CacheMiss> resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens);
 
     // Finds as much of the first `length` tokens of `text` as the sequences and the prefix cache hold together. It
-    // changes nothing, not even the order of eviction.
+    // changes nothing, not even the order of eviction. With recurrent state, the prefix ends at a checkpoint.
     HeldPrefix peek(std::span<const TokenId> text, int length, bool longRope) const;
 
     // Adds the sequence's full pages to the prefix cache.
@@ -40,8 +40,9 @@ public:
     // Adds the sequence's full pages to the prefix cache, and then empties the sequence.
     void retire(Sequence& sequence);
 
-    // Frees pages after a step ran out of them. It evicts cached prefixes, or else drops checkpoints, or else empties
-    // the resident sequence if that is idle. Returns false if there was nothing to free.
+    // Frees pages after a step ran out of them. It evicts cached prefixes, or else drops checkpoints of windows, then
+    // those of recurrent state, or else empties the resident sequence if that is idle. Returns false if there was
+    // nothing to free.
     bool makeRoom();
 
     void forgetPrefixes() { index_.clear(); }
@@ -50,6 +51,9 @@ public:
     PageMap mapPages() const;
 
 private:
+    void insert(Sequence& sequence);
+    bool shrinkStateCheckpoints();
+
     Decoder& decoder_;
     PrefixIndex index_;
     std::vector<std::unique_ptr<Sequence>> sequences_;

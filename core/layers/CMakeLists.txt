@@ -6,4 +6,5 @@ target_sources(kvscope_core PRIVATE
     kv_cache.cpp
     layer_step.cpp
     mixers.cpp
+    state_memory.cpp
     workspace.cpp)

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 namespace kvscope {
@@ -11,9 +12,28 @@ namespace {
 
 constexpr std::int64_t slabBytesWanted = 8 << 20;
 constexpr std::int64_t mostPagesWanted = 16;
+constexpr int stateSlotsPerSequence = 2;  // the state that a step starts from, and the one that it writes
+constexpr int mostStateCheckpoints = 1024;
+constexpr int leastDefaultCheckpoints = 16;
+constexpr double defaultCheckpointMebibytes = 256;
+constexpr int checkpointIntervalTokens = 512;
+constexpr int checkpointIntervalWindows = 4;
 
-int keptTokensOf(const LayerSpec& layer, const CacheShape& shape) {
-    return shape.keepsEverything ? 0 : layer.memory().windowTokens;
+int keptTokensOf(const LayerMemory& memory, const CacheShape& shape) {
+    return shape.keepsEverything ? 0 : memory.windowTokens;
+}
+
+int stateSlotLimitOf(const CacheShape& shape) {
+    return mostStateCheckpoints + stateSlotsPerSequence * shape.sequences;
+}
+
+// Returns how many bytes these layers take in a state slot.
+std::uint64_t stateSlotBytesOf(const ModelSpec& spec, LayerRange layers) {
+    std::uint64_t bytes = 0;
+    for (int layer = layers.first; layer < layers.end; ++layer) {
+        bytes += spec.layers[layer].memory().stateSlotBytes();
+    }
+    return bytes;
 }
 
 int pageLimitOf(const CacheShape& shape) {
@@ -30,7 +50,9 @@ int mostHeldPages(int keptTokens, int chunkTokens, int tokens) {
 std::map<int, std::int64_t> pageBytesByGroup(const ModelSpec& spec, LayerRange layers, const CacheShape& shape) {
     std::map<int, std::int64_t> pageBytes;
     for (const LayerSpec& layer : std::span(spec.layers).subspan(layers.first, layers.end - layers.first)) {
-        pageBytes[keptTokensOf(layer, shape)] += layer.memory().pageBytes();
+        if (const LayerMemory memory = layer.memory(); memory.ownsPages()) {
+            pageBytes[keptTokensOf(memory, shape)] += memory.pageBytes();
+        }
     }
     return pageBytes;
 }
@@ -49,38 +71,73 @@ std::int64_t pagesPerSlab(const Device& device, std::int64_t pageBytes) {
 
 KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape,
                  int chunkTokens) {
-    const int pageLimit = pageLimitOf(shape);
     for (const LayerSpec& layer : spec.layers) {
-        const LayerMemory memory = layer.memory();
-        const int keptTokens = keptTokensOf(layer, shape);
-        const std::size_t group = std::ranges::find(groups_, keptTokens, &CacheGroup::keptTokens) - groups_.begin();
-        if (group == groups_.size()) {
-            groups_.push_back({keptTokens});
-        }
-        Device& device = *layerDevices[layers_.size()];
-        auto found = std::ranges::find_if(
-            storage_, [&](const Storage& other) { return &other.device == &device && other.group == group; });
-        if (found == storage_.end()) {
-            DeviceArray<PageEntry> directory(device, pageLimit);
-            storage_.push_back({.device = device,
-                                .group = group,
-                                .pageLimit = pageLimit,
-                                .budgetedPages = mostHeldPages(keptTokens, chunkTokens, shape.contextTokens),
-                                .directory = std::move(directory)});
-            found = std::prev(storage_.end());
-        }
-        Storage& storage = *found;
-        layerStorage_.push_back(found - storage_.begin());
-        layers_.push_back({.pages = storage.directory.address(),
-                           .pageCount = pageLimit,
-                           .group = static_cast<std::int32_t>(group),
-                           .offsetBytes = storage.pageBytes,
-                           .layer = static_cast<std::int32_t>(layers_.size()),
-                           .windowTokens = memory.windowTokens,
-                           .kvHeads = memory.kvHeads,
-                           .headDim = memory.headDim});
-        storage.pageBytes += memory.pageBytes();
+        addLayer(*layerDevices[layers_.size()], layer.memory(), shape, chunkTokens);
     }
+    for (std::size_t layer = 0; layer < spec.layers.size(); ++layer) {
+        states_.addLayer(*layerDevices[layer], spec.layers[layer].memory(), static_cast<int>(groups_.size()),
+                         stateSlotLimitOf(shape));
+    }
+    if (states_.slotBytes() > 0) {
+        groups_.push_back({.isRecurrent = true, .checkpoints = checkpointBudgetFor(shape)});
+    } else if (groups_.empty()) {
+        groups_.emplace_back();  // no layer remembers anything, so its pages need no memory
+    }
+}
+
+void KvCache::addLayer(Device& device, const LayerMemory& memory, const CacheShape& shape, int chunkTokens) {
+    const auto index = static_cast<std::int32_t>(layers_.size());
+    if (!memory.ownsPages()) {
+        LayerCache cache = memory.attends() ? layers_[memory.sourceLayer] : LayerCache{};
+        cache.layer = index;
+        cache.isBorrowed = memory.attends();
+        layerStorage_.push_back(memory.attends() ? layerStorage_[memory.sourceLayer] : noValue);
+        layers_.push_back(cache);
+        return;
+    }
+    const int pageLimit = pageLimitOf(shape);
+    const int keptTokens = keptTokensOf(memory, shape);
+    const std::size_t group = std::ranges::find(groups_, keptTokens, &CacheGroup::keptTokens) - groups_.begin();
+    if (group == groups_.size()) {
+        groups_.push_back({keptTokens});
+    }
+    auto found = std::ranges::find_if(
+        storage_, [&](const Storage& other) { return &other.device == &device && other.group == group; });
+    if (found == storage_.end()) {
+        DeviceArray<PageEntry> directory(device, pageLimit);
+        storage_.push_back({.device = device,
+                            .group = group,
+                            .pageLimit = pageLimit,
+                            .budgetedPages = mostHeldPages(keptTokens, chunkTokens, shape.contextTokens),
+                            .directory = std::move(directory)});
+        found = std::prev(storage_.end());
+    }
+    Storage& storage = *found;
+    layerStorage_.push_back(found - storage_.begin());
+    layers_.push_back({.pages = storage.directory.address(),
+                       .pageCount = pageLimit,
+                       .group = static_cast<std::int32_t>(group),
+                       .offsetBytes = storage.pageBytes,
+                       .layer = index,
+                       .windowTokens = memory.windowTokens,
+                       .kvHeads = memory.kvHeads,
+                       .headDim = memory.headDim});
+    storage.pageBytes += memory.pageBytes();
+}
+
+// A state is of no use without the sliding layers' windows at the same position, so a checkpoint costs those too.
+CheckpointBudget KvCache::checkpointBudgetFor(const CacheShape& shape) const {
+    auto checkpointBytes = static_cast<double>(states_.slotBytes());
+    int intervalBlocks = pagesFor(checkpointIntervalTokens);
+    for (const Storage& storage : storage_) {
+        if (const int window = groups_[storage.group].keptTokens; window < shape.contextTokens) {
+            checkpointBytes += static_cast<double>(pagesFor(window) * storage.pageBytes);
+            intervalBlocks = std::max(intervalBlocks, checkpointIntervalWindows * pagesFor(window));
+        }
+    }
+    const double fitting = shape.checkpointMebibytes.value_or(defaultCheckpointMebibytes) * (1 << 20) / checkpointBytes;
+    const double least = shape.checkpointMebibytes ? 0 : leastDefaultCheckpoints;
+    return {static_cast<int>(std::clamp<double>(fitting, least, mostStateCheckpoints)), intervalBlocks};
 }
 
 std::pair<Device&, std::byte*> KvCache::locate(int layer, int page) const {
@@ -93,6 +150,7 @@ std::pair<Device&, std::byte*> KvCache::locate(int layer, int page) const {
 void KvCache::addSlab(Storage& storage) {
     const std::int64_t pagesLeft = storage.pageLimit - std::ssize(storage.pages);
     if (pagesLeft == 0) {
+        lackedMemory_ = false;
         throw DeviceFailure(
             FaultKind::OutOfMemory,
             fmt::format("The cache is at its limit of {} tokens (--cache-tokens).", storage.pageLimit * pageTokens));
@@ -121,6 +179,19 @@ void KvCache::addSlab(Storage& storage) {
 }
 
 void KvCache::synchronise() {
+    try {
+        provideMemory();
+    } catch (const DeviceFailure& failure) {
+        if (failure.kind != FaultKind::OutOfMemory || !lackedMemory_ ||
+            !states_.releaseIdleSlots(groups_.back().pool)) {
+            throw;
+        }
+        provideMemory();
+    }
+}
+
+void KvCache::provideMemory() {
+    lackedMemory_ = true;
     for (Storage& storage : storage_) {
         const PagePool& pool = groups_[storage.group].pool;
         onDevice(storage.device, [&] {
@@ -133,6 +204,8 @@ void KvCache::synchronise() {
             storage.directory.assign(storage.pages);
         });
     }
+    states_.synchronise(groups_.back().pool);
+    lackedMemory_ = false;
 }
 
 void KvCache::forgetPagesWithoutMemory() {
@@ -146,11 +219,12 @@ void KvCache::forgetPagesWithoutMemory() {
 
 bool KvCache::hasSpareSlabs(int chunkTokens) const {
     return groups_.size() > 1 && std::ranges::any_of(groups_, [&](const CacheGroup& group) {
-               return group.pool.size() - group.pool.usedCount() > pagesFor(chunkTokens) + 1;
+               return !group.isRecurrent && group.pool.size() - group.pool.usedCount() > pagesFor(chunkTokens) + 1;
            });
 }
 
 void KvCache::releaseSlabs() {
+    states_.releaseIdleSlots(groups_.back().pool);
     for (Storage& storage : storage_) {
         groups_[storage.group].pool.shrinkTo(0);
         storage.directory.assign(std::vector<PageEntry>(storage.pages.size()));
@@ -160,7 +234,7 @@ void KvCache::releaseSlabs() {
 }
 
 std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens) {
-    std::uint64_t bytes = 0;
+    std::uint64_t bytes = stateSlotsPerSequence * stateSlotBytesOf(spec, allLayersOf(spec));
     for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, allLayersOf(spec), shape)) {
         bytes += mostHeldPages(keptTokens, chunkTokens, tokens) * pageBytes;
     }
@@ -169,7 +243,8 @@ std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int 
 
 std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
                            int chunkTokens, int tokens) {
-    std::uint64_t bytes = 0;
+    const std::uint64_t slotBytes = stateSlotBytesOf(spec, layers);
+    std::uint64_t bytes = slotBytes > 0 ? stateSlotsPerSequence * device.takenBytes(slotBytes) : 0;
     for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, layers, shape)) {
         const std::int64_t pages = mostHeldPages(keptTokens, chunkTokens, tokens);
         const std::int64_t slabPages = pagesPerSlab(device, pageBytes);
@@ -181,10 +256,13 @@ std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRan
 
 std::uint64_t cacheTableBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
                                  const CacheShape& shape) {
-    const std::size_t tableEntries =
-        pageBytesByGroup(spec, allLayersOf(spec), shape).size() * pagesFor(shape.contextTokens);
+    const std::size_t groups = pageBytesByGroup(spec, allLayersOf(spec), shape).size() +
+                               (stateSlotBytesOf(spec, allLayersOf(spec)) > 0 ? 1 : 0);
+    const std::size_t tableEntries = groups * pagesFor(shape.contextTokens);
+    const std::uint64_t stateDirectoryBytes =
+        stateSlotBytesOf(spec, layers) > 0 ? device.takenBytes(stateSlotLimitOf(shape) * sizeof(PageEntry)) : 0;
     return pageBytesByGroup(spec, layers, shape).size() * device.takenBytes(pageLimitOf(shape) * sizeof(PageEntry)) +
-           shape.sequences * device.takenBytes(tableEntries * sizeof(PageReference));
+           stateDirectoryBytes + shape.sequences * device.takenBytes(tableEntries * sizeof(PageReference));
 }
 
 }  // namespace kvscope

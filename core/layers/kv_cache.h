@@ -3,7 +3,10 @@
 
 #include "cache/page_tables.h"
 #include "layers/device_array.h"
+#include "layers/state_memory.h"
 #include "model/spec.h"
+
+#include <optional>
 
 namespace kvscope {
 
@@ -12,6 +15,7 @@ struct CacheShape {
     int sequences = 1;
     bool keepsEverything = false;  // sliding layers also keep the positions outside their window
     int poolTokens = 0;            // the most that all sequences and cached prefixes hold together; 0 for no such limit
+    std::optional<double> checkpointMebibytes;  // for all checkpoints of recurrent state; unset for the default
 };
 
 class KvCache {
@@ -19,17 +23,21 @@ public:
     // No memory is allocated for pages yet. A page has a part on every device that runs layers of its group.
     KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens);
 
+    // There is always at least one.
     std::span<CacheGroup> groups() { return groups_; }
+
+    // A layer that shares its cache gets its source's, and one that does not attend gets a cache without heads.
     const LayerCache& layer(int index) const { return layers_[index]; }
 
     // One part of a layer's recurrent state. The parts are those of LayerMemory::stateFloats.
-    LayerState state(int /*layer*/, int /*part*/) const { return {}; }  // TODO
+    const LayerState& state(int layer, int part) const { return states_.state(layer, part); }
 
-    // Where a layer's part of a page lies. The page must have memory.
+    // Where a layer's part of a page lies. The layer must attend, and the page must have memory.
     std::pair<Device&, std::byte*> locate(int layer, int page) const;
 
     // Allocates memory for the pages that have been handed out, and uploads the new pages and generations to the
-    // devices. Slabs never move, since graphs and directories point into them. Throws DeviceFailure.
+    // devices. Slabs never move, since graphs and directories point into them. If memory is short, it first takes
+    // back that of the state slots which are not in use. Throws DeviceFailure.
     void synchronise();
 
     // Call this after `synchronise` has run out of memory, once the step's pages have been released.
@@ -37,6 +45,9 @@ public:
 
     // For each group, how many pages the last forgetPagesWithoutMemory found without memory.
     std::span<const int> shortages() const { return shortages_; }
+
+    // Whether `synchronise` last failed for want of memory, rather than at the limit of CacheShape::poolTokens.
+    bool lackedMemory() const { return lackedMemory_; }
 
     // Whether some group has more free pages than a prefill chunk leaves behind. No other group can use their memory.
     bool hasSpareSlabs(int chunkTokens) const;
@@ -57,19 +68,24 @@ private:
         DeviceArray<PageEntry> directory;
     };
 
-    static void addSlab(Storage& storage);
+    void addLayer(Device& device, const LayerMemory& memory, const CacheShape& shape, int chunkTokens);
+    CheckpointBudget checkpointBudgetFor(const CacheShape& shape) const;
+    void addSlab(Storage& storage);
+    void provideMemory();
 
     std::vector<CacheGroup> groups_;
     std::vector<Storage> storage_;
     std::vector<LayerCache> layers_;
     std::vector<std::ptrdiff_t> layerStorage_;  // indices into storage_
+    StateMemory states_;
     std::vector<int> shortages_;
+    bool lackedMemory_ = false;
 };
 
-// The peak memory of one sequence's pages while it grows to `tokens` tokens, not counting checkpoints.
+// The peak memory of one sequence's pages and state while it grows to `tokens` tokens, not counting checkpoints.
 std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens);
 
-// The device memory that the slabs behind those pages take, for the layers that this device runs.
+// The device memory that the slabs and slots behind those take, for the layers that this device runs.
 std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
                            int chunkTokens, int tokens);
 

@@ -15,6 +15,8 @@ std::pair<const char*, const char*> nameAndReasonOf(CacheMiss::Cause cause) {
     case Cause::DroppedTurns: return {"dropped_turns", "old turns were dropped to fit the context"};
     case Cause::WindowMovedOn: return {"window_moved_on", "the sliding layers' window had moved on"};
     case Cause::Eviction: return {"eviction", "its pages had been evicted"};
+    case Cause::NoCheckpoint:
+        return {"no_checkpoint", "a recurrent state cannot be rewound, and it had no later checkpoint"};
     default: return {"rope_range", "the text's length calls for other position frequencies"};
     }
 }

@@ -6,7 +6,16 @@
 namespace kvscope {
 
 struct CacheMiss {
-    enum class Cause { Edit, SystemPrompt, TemplateRewrite, DroppedTurns, WindowMovedOn, Eviction, RopeRange };
+    enum class Cause {
+        Edit,
+        SystemPrompt,
+        TemplateRewrite,
+        DroppedTurns,
+        WindowMovedOn,
+        Eviction,
+        RopeRange,
+        NoCheckpoint
+    };
 
     Cause cause = Cause::Edit;
     int token = 0;  // the position from which the cause applies

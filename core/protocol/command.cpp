@@ -7,7 +7,7 @@
 namespace kvscope {
 
 LoadModel loadForReplay(const Capture& capture, const std::string& model, EngineOptions chosen) {
-    if (chosen.device == "auto" && chosen.split.empty() && capture.model.deviceId == "cpu") {
+    if (chosen.isAutomatic() && capture.model.deviceId == "cpu") {
         chosen.device = "cpu";
     }
     if (model.empty() && chosen.adapter.empty()) {

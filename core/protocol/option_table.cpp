@@ -118,6 +118,9 @@ const std::vector<Option> optionRows{
               {.group = OptionGroup::Batching}),
     optionRow(&EngineOptions::cacheTokens, "cache-tokens", "N", "Cache tokens", "all that fit",
               "The most tokens that the cache holds, for all sequences and cached prefixes together."),
+    optionRow(&EngineOptions::checkpointMebibytes, "checkpoint-mib", "X", "Checkpoint MiB", "automatic",
+              "The memory for checkpoints of recurrent layers' state, for all sequences and cached prefixes together. "
+              "Without it, they get 256 MiB, or room for 16 if that is more."),
     optionRow(&EngineOptions::cache, "cache", "hybrid|full|off", "Cache", "hybrid",
               "hybrid: sliding layers keep only their window. full: every layer keeps everything. off: every step "
               "recomputes the whole sequence.",
@@ -141,8 +144,10 @@ const std::vector<Option> optionRows{
               "Above 1, tokens that are already in the context become less likely."),
     optionRow(&SamplingOptions::seed, "seed", "N", "Seed", "random",
               "The same seed and settings give the same answer."),
-    optionRow(&AnswerOptions::maxTokens, "max-tokens", "N", "Max tokens", "the room left",
-              "The most tokens in an answer.", {.shortFlag = "n"}),
+    optionRow(
+        &AnswerOptions::maxTokens, "max-tokens", "N", "Max tokens", "automatic",
+        "The most tokens in an answer. Without it, the model's own limit holds, or else the room left in the context.",
+        {.shortFlag = "n"}),
     optionRow(&AnswerOptions::stopStrings, "stop", "TEXT", "", "", "Ends the answer before this text."),
     optionRow(&AnswerOptions::ignoreEos, "ignore-eos", "", "", "", "Keeps generating past the end of the turn.")};
 

@@ -79,6 +79,7 @@ void validate(const EngineOptions& options) {
     require<int>("--ctx", options.contextTokens, isContext, "2 or more, or 0 for the default");
     require<int>("--parallel", options.parallel, within(1, maxParallel), "from 1 to 256");
     require<int>("--cache-tokens", options.cacheTokens, notNegative, "1 or more, or 0 for as many as memory allows");
+    require("--checkpoint-mib", options.checkpointMebibytes, notNegative, "a number from 0 (no checkpoints) up");
     require<int>("--chunk", options.chunkTokens, notNegative, "1 or more, or 0 for the default");
 }
 

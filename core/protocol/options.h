@@ -26,6 +26,9 @@ enum class OnFull {
 inline constexpr int maxParallel = 256;
 
 struct EngineOptions {
+    // Whether the engine chooses the devices.
+    bool isAutomatic() const { return device == "auto" && split.empty(); }
+
     std::string device = "auto";  // "auto", "cpu", "cuda" or "cuda:N"
     int threads = 0;              // 0: one per core
     int contextTokens = 0;        // 0: the model's limit, at most 8,192
@@ -40,6 +43,9 @@ struct EngineOptions {
     int parallel = 8;                     // the most sequences that run in parallel
     int cacheTokens = 0;                  // the most that the cache holds for all of them together; 0: as memory allows
     std::filesystem::path cublasFolder;   // where to look for cuBLAS first
+
+    // The memory for all checkpoints of recurrent state. Unset: 256, or room for 16 checkpoints if that is more.
+    std::optional<double> checkpointMebibytes;
 };
 
 // As the command line writes them: "hybrid", "shift".
@@ -64,7 +70,7 @@ struct AnswerOpening {
 
 struct AnswerOptions {
     SamplingOptions sampling;
-    std::optional<int> maxTokens;  // the most tokens to sample; unset: the room left in the context
+    std::optional<int> maxTokens;  // the most tokens to sample; unset: the model's own limit, or the room left
     std::vector<std::string> stopStrings;
     bool ignoreEos = false;  // an EOS that completes a constraint still ends the answer
     std::optional<Constraint> constraint;

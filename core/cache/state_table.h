@@ -1,0 +1,66 @@
+// Which slots hold one sequence's recurrent state and its checkpoints. kernels/state_layout.h says how a step uses
+// them.
+//
+// A slot is written by one step and never again, so any number of sequences may start from it.
+#pragma once
+
+#include "cache/cache_group.h"
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace kvscope {
+
+// The functions that change the length are those of PageTables, which says more about them.
+class StateTable {
+public:
+    // `entries` has one for each block. Between steps, those that are set are checkpoints. Both must outlive this.
+    StateTable(CacheGroup& group, std::span<PageReference> entries) : group_(group), entries_(entries) {}
+
+    // The state after all of the sequence's tokens; unset while there are none.
+    PageReference current() const { return current_; }
+
+    // The state after the sequence's latest token in `block`, if it is still held.
+    PageReference stateIn(int block) const;
+
+    // Returns the greatest length up to `target` after which the state is held, or 0.
+    int restorableLength(int target) const;
+
+    // Asks for a checkpoint at the end of the last whole block up to `position`. One that lies ahead is made when a
+    // step gets there, and one that was passed without being kept cannot be made any more.
+    void keep(int position, CheckpointReason reason);
+
+    // From now on it makes only the weakest checkpoints, and gives no other one more worth.
+    void becomeGuest() { isGuest_ = true; }
+
+    void reserve(int newLength);
+    void commit(int newLength);
+    void rollBack();
+    void rewind(int length);  // to a result of restorableLength
+
+    // Takes over, into an empty table, a slot or none for each whole block. The last one is the current state.
+    void adopt(std::span<const PageReference> slots);
+
+private:
+    std::optional<CheckpointReason> reasonFor(int block, int newLength) const;
+    bool claim(int block, CheckpointReason reason) { return group_.checkpoints.claim(group_.pool, block, reason); }
+    void release(int block) { group_.checkpoints.release(group_.pool, entries_[block]); }
+    void keepCurrent(CheckpointReason reason);
+    void setCurrent(PageReference slot, int length);
+
+    CacheGroup& group_;
+    std::span<PageReference> entries_;
+    int length_ = 0;
+    PageReference current_;
+    bool isGuest_ = false;
+    std::map<int, CheckpointReason> wanted_;  // by block, for the blocks that are not whole yet
+    int passingBlock_ = noValue;              // its checkpoint is kept only until a later block is whole
+
+    // The step under way writes a slot for its last token, and one for each checkpoint before that.
+    int lastBlock_ = noValue;
+    std::map<int, CheckpointReason> claimed_;  // by block
+};
+
+}  // namespace kvscope
