@@ -5,9 +5,12 @@ target_sources(kvscope_core PRIVATE
     bitsandbytes.cpp
     config.cpp
     families.cpp
+    gguf_architectures.cpp
     gguf_config.cpp
     gguf_model.cpp
+    gguf_names.cpp
     gguf_tensors.cpp
+    gguf_translator.cpp
     layer_spec.cpp
     model.cpp
     model_places.cpp

@@ -3,6 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "model/adapter_config.h"
+#include "model/gguf_names.h"
 #include "model/safetensors_file.h"
 
 #include <fmt/format.h>
@@ -64,6 +65,13 @@ public:
         if (unused_.empty()) {
             throw Error("{} holds no tensor of a text model, so it would change nothing. Save the adapter again.",
                         toUtf8(weightsFileIn(folder)));
+        }
+        for (const auto& [module, update] : updates_) {
+            if (format == BaseFormat::Gguf && ggufReordersModule(spec, module)) {
+                throw Error("{} changes {}, whose weights a GGUF file holds in another order. Use the base's "
+                            "safetensors, or merge the adapter into the base before converting it.",
+                            toUtf8(folder), module);
+            }
         }
         for (const std::string& name : tableNames()) {
             if (config_.trainsCopyOf(moduleOf(name)) && replacementOf(name).trained == nullptr) {

@@ -2,12 +2,11 @@
 
 #include "gguf/gguf_file.h"
 #include "gguf/gguf_tokens.h"
+#include "model/gguf_architectures.h"
 #include "model/gguf_tensors.h"
-#include "model/rope_config.h"
-#include "support/json_section.h"
+#include "model/gguf_translator.h"
 
-#include <fmt/format.h>
-#include <nlohmann/json.hpp>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <limits>
@@ -15,10 +14,10 @@
 namespace kvscope {
 namespace {
 
-constexpr std::array<std::string_view, 8> architectures = {"llama", "gemma", "gemma2", "gemma3",
-                                                           "phi3",  "qwen2", "qwen3",  "gpt2"};
-
-std::string architectureOf(const GgufHeader& header) {
+void requireModelFile(const GgufHeader& header) {
+    if (header.whole("split.no", 0, 0, maxConfigCount) > 0) {
+        throw Error("{} is a later part of a split model. Choose the first part.", header.source());
+    }
     const std::string_view name = header.text("general.architecture");
     const std::string_view type = header.text("general.type");
     if (name == "clip" || type == "mmproj") {
@@ -35,263 +34,175 @@ std::string architectureOf(const GgufHeader& header) {
         throw Error("{} is an importance matrix for a quantiser, not a model. Choose the model's own GGUF file.",
                     header.source());
     }
-    if (std::ranges::count(architectures, name) == 0) {
-        header.refuse("general.architecture",
-                      fmt::format("an architecture that it runs: {}", fmt::join(architectures, ", ")));
-    }
-    return std::string(name);
 }
 
-// Writes the config.json that the metadata stands for, so that each family is defined in one place. Where GGUF has no
-// key, the value is the one that llama.cpp or Ollama has built in.
-class Translator {
-public:
-    Translator(const GgufHeader& header, const GgufTensors& tensors)
-        : header_(header), tensors_(tensors), architecture_(architectureOf(header)) {}
-
-    ModelSpec translate() {
-        requirePlainDecoder();
-        config_["model_type"] = architecture_ == "gemma3" ? "gemma3_text" : architecture_;
-        config_["tie_word_embeddings"] = !tensors_.contains("output.weight");
-        translateVocabulary();
-        if (architecture_ == "gpt2") {
-            translateGpt2();
-            return parse();
-        }
-        translateShapes();
-        translateRope();
-        if (architecture_ == "gemma2" || architecture_ == "gemma3") {
-            translateLaterGemma();
-        } else if (const int window = whole("attention.sliding_window", 0, 0); window > 0) {
-            translateWindow(window);
-        }
-        ModelSpec spec = parse();
-        spec.normOffset = 0;  // Gemma's 1 was added to the weights when they were converted
-        for (LayerSpec& layer : spec.layers) {
-            auto& attention = std::get<AttentionSpec>(layer.mixer);
-            requireWholeHeads(attention.headDim);
-            attention.interleavedRope = architecture_ == "llama";
-            attention.inputBias = attention.inputBias || tensors_.contains("blk.0.attn_q.bias");
-            attention.outputBias = tensors_.contains("blk.0.attn_output.bias");
-            attention.rope.attentionFactor *= attentionFactor("rope.scaling.attn_factor");
-            std::get<DenseSpec>(layer.feedForward).bias = tensors_.contains("blk.0.ffn_down.bias");
-        }
-        return spec;
-    }
-
-private:
-    std::string key(const char* name) const { return architecture_ + "." + name; }
-    bool has(const char* name) const { return header_.contains(key(name)); }
-
-    int whole(const char* name, int fallback, int least = 1, int most = maxConfigCount) const {
-        return static_cast<int>(header_.whole(key(name), fallback, least, most));
-    }
-
-    double positive(const char* name, double fallback) const { return header_.number(key(name), fallback, 1e-9, 1e15); }
-
-    double ropeBase(const char* name, double fallback) const { return header_.number(key(name), fallback, 2, 1e15); }
-    double attentionFactor(const char* name) const { return header_.number(key(name), 1, 1e-3, 1e3); }
-
-    int copyWhole(const char* configKey, const char* name, int fallback = 0, int most = maxConfigCount) {
-        const int value = whole(name, fallback, 1, most);
-        config_[configKey] = value;
-        origins_[configKey] = key(name);
-        return value;
-    }
-
-    // The family's checks name config.json's keys, so their errors are reworded with the GGUF keys that the user knows.
-    ModelSpec parse() const {
-        try {
-            return parseModelSpec(config_, header_.source());
-        } catch (const Error& error) {
-            std::string message = error.what();
-            for (const auto& [configKey, origin] : origins_) {
-                const std::string start = fmt::format("{}: {} is ", header_.source(), configKey);
-                if (message.starts_with(start)) {
-                    message.replace(header_.source().size() + 2, configKey.size(), origin);
-                }
-            }
-            throw Error("{}", message);
-        }
-    }
-
-    void requirePlainDecoder() const {
-        if (whole("expert_count", 0, 0) > 0) {
-            header_.refuse(key("expert_count"), "0: it does not run mixtures of experts");
-        }
-        if (!header_.flag(key("attention.causal"), true)) {
-            header_.refuse(key("attention.causal"), "true: this is an embedding model, which writes no text");
-        }
-        if (whole("pooling_type", 0, -1) > 0) {
-            header_.refuse(key("pooling_type"), "0: this is an embedding or ranking model, which writes no text");
-        }
-        if (header_.contains("prism.hadamard.version")) {
-            header_.refuse("prism.hadamard.version", "weights that have not been rotated");
-        }
-        const std::vector<double> rotates = header_.numbers(key("attention.rope_pattern"), maxLayers);
-        if (std::ranges::count(rotates, 0) > 0) {
-            header_.refuse(key("attention.rope_pattern"), "RoPE in every layer");
-        }
-    }
-
-    void requireWholeHeads(int headDim) const {
-        for (const char* name : {"attention.value_length", "rope.dimension_count"}) {
-            if (whole(name, headDim) != headDim) {
-                header_.refuse(key(name), fmt::format("the size of a head, {}", headDim));
-            }
-        }
-    }
-
-    // The table may have more rows than there are tokens, or fewer.
-    void translateVocabulary() {
-        const auto table = tensors_.find("token_embd.weight");
-        if (table != tensors_.end()) {
-            config_["vocab_size"] = table->second.shape.front();
-            origins_["vocab_size"] = "the number of rows in token_embd.weight";
-        } else {
-            copyWhole("vocab_size", "vocab_size", static_cast<int>(header_.listSize(ggufTokensKey)));
-        }
-    }
-
-    void translateGpt2() {
-        copyWhole("n_embd", "embedding_length");
-        copyWhole("n_inner", "feed_forward_length");
-        copyWhole("n_head", "attention.head_count");
-        copyWhole("n_layer", "block_count");
-        copyWhole("n_positions", "context_length");
-        config_["layer_norm_epsilon"] = header_.number(key("attention.layer_norm_epsilon"), requiredNumber, 0, 1);
-    }
-
-    void translateShapes() {
-        hidden_ = copyWhole("hidden_size", "embedding_length");
-        heads_ = copyWhole("num_attention_heads", "attention.head_count");
-        layers_ = copyWhole("num_hidden_layers", "block_count", 0, maxLayers);
-        headDim_ = copyWhole("head_dim", "attention.key_length", hidden_ / heads_, maxHeadDim);
-        copyWhole("num_key_value_heads", "attention.head_count_kv", heads_);
-        copyWhole("intermediate_size", "feed_forward_length");
-        contextTokens_ = copyWhole("max_position_embeddings", "context_length", isOllamaGemma3() ? 131072 : 0);
-        config_["rms_norm_eps"] =
-            header_.number(key("attention.layer_norm_rms_epsilon"), isOllamaGemma3() ? 1e-6 : requiredNumber, 0, 1);
-    }
-
-    // Ollama's files of Gemma 3 4B, 12B and 27B hold the vision tower too, and leave out several keys.
-    bool isOllamaGemma3() const { return architecture_ == "gemma3" && has("vision.block_count"); }
-
-    void translateRope() {
-        const double theta = ropeBase("rope.global.freq_base", architecture_ == "gemma3" ? 1e6 : 1e4);
-        config_["rope_theta"] = ropeBase("rope.freq_base", theta);
-
-        const std::string_view type = header_.text(key("rope.scaling.type"), "linear");
-        const char* factorName = has("rope.scaling.factor") ? "rope.scaling.factor" : "rope.scale_linear";
-        const double factor = header_.number(key(factorName), isOllamaGemma3() ? 8 : 0, 0, 1e9);
-        const int originalTokens = whole("rope.scaling.original_context_length", 0, 0);
-        Json scaling = {{"original_max_position_embeddings", originalTokens > 1 ? originalTokens : contextTokens_}};
-        if (type != "none" && type != "linear" && type != "yarn" && type != "longrope") {
-            header_.refuse(key("rope.scaling.type"), "none, linear, yarn or longrope");
-        }
-        if (type == "longrope" || tensors_.contains(longRopeDivisorsTensor)) {
-            const std::vector<double> ones(headDim_ / 2, 1);
-            scaling.update(
-                {{"rope_type", "longrope"}, {"short_factor", ones}, {"long_factor", ones}, {"attention_factor", 1}});
-        } else if (type == "none" || factor == 0 || factor == 1) {
-            return;
-        } else {
-            scaling.update({{"rope_type", type}, {"factor", positive(factorName, factor)}});
-        }
-        if (scaling["rope_type"] == "yarn") {
-            translateYarn(scaling);
-        }
-        config_["rope_scaling"] = scaling;
-    }
-
-    void translateYarn(Json& scaling) const {
-        scaling["beta_fast"] = positive("rope.scaling.yarn_beta_fast", positive("rope.scaling.beta_fast", 32));
-        scaling["beta_slow"] = positive("rope.scaling.yarn_beta_slow", positive("rope.scaling.beta_slow", 1));
-        scaling["truncate"] = header_.flag(key("rope.scaling.yarn_truncate"), true);
-        if (has("rope.scaling.yarn_attn_factor")) {
-            scaling["attention_factor"] = attentionFactor("rope.scaling.yarn_attn_factor");
-        }
-    }
-
-    void translateWindow(int windowTokens) {
-        if (has("attention.sliding_window_pattern")) {
-            translateLayerTypes(windowTokens, 1);
-            config_["use_sliding_window"] = true;
-        } else if (architecture_ != "llama" && architecture_ != "phi3") {
-            return;  // the file does not say which layers slide, and no engine slides them
-        }
-        if (architecture_ == "llama") {
-            config_["model_type"] = "mistral";
-        }
-        config_["sliding_window"] = windowTokens;
-    }
-
-    void translateLaterGemma() {
-        const bool isGemma2 = architecture_ == "gemma2";
-        const bool is27B = layers_ == (isGemma2 ? 46 : 62);
-        config_["query_pre_attn_scalar"] = is27B ? std::max(1, hidden_ / heads_) : headDim_;
-        config_["rope_local_base_freq"] = ropeBase("rope.freq_base_swa", ropeBase("rope.local.freq_base", 1e4));
-        for (const auto& [name, gemma2Cap] :
-             {std::pair{"attn_logit_softcapping", 50}, {"final_logit_softcapping", 30}}) {
-            const double cap = header_.number(key(name), isGemma2 ? gemma2Cap : 0, 0, 1e9);
-            // Ollama's first converter, known by this key, gave Gemma 3 1B a cap that the model does not have.
-            config_[name] = cap > 1e-9 && !has("rope.global.freq_base") ? Json(cap) : Json();
-        }
-
-        const int windowTokens = whole("attention.sliding_window", isGemma2 ? 4096 : 0, 0);
-        config_["sliding_window"] = std::max(windowTokens, 1);
-        translateLayerTypes(windowTokens, isGemma2 ? 2 : 6);
-    }
-
-    void translateLayerTypes(int windowTokens, int usualPeriod) {
-        for (const double slides : slidingPattern(usualPeriod)) {
-            config_["layer_types"].push_back(slides != 0 && windowTokens > 0 ? "sliding_attention" : "full_attention");
-        }
-    }
-
-    // The key holds either a sliding flag for each layer, or the period of the full-attention layers.
-    std::vector<double> slidingPattern(int usualPeriod) const {
-        const char* name = "attention.sliding_window_pattern";
-        std::vector<double> slides;
-        if (header_.listSize(key(name)) > 0) {
-            slides = header_.numbers(key(name), maxLayers);
-            if (std::ssize(slides) != layers_) {
-                header_.refuse(key(name), fmt::format("a flag for each of the {} layers", layers_));
-            }
-            return slides;
-        }
-        const int period = whole(name, usualPeriod, 0);  // with 0, no layer is full
-        for (int layer = 1; layer <= layers_; ++layer) {
-            slides.push_back(period > 0 ? layer % period : 1);
-        }
-        return slides;
-    }
-
-    const GgufHeader& header_;
-    const GgufTensors& tensors_;
-    std::string architecture_;
-    Json config_ = Json::object();
-    std::map<std::string, std::string> origins_;  // for each config key, the GGUF key that it came from
-    int hidden_ = 0;
-    int heads_ = 0;
-    int headDim_ = 0;
-    int layers_ = 0;
-    int contextTokens_ = 0;
-};
-
-}  // namespace
-
-ModelSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors) {
-    if (header.whole("split.no", 0, 0, maxConfigCount) > 0) {
-        throw Error("{} is a later part of a split model. Choose the first part.", header.source());
-    }
-    Translator translator(header, tensors);
+void requireOwnWeights(const GgufHeader& header, const GgufTensors& tensors) {
     if (tensors.empty() && ggufPartCount(header) == 1) {
         throw Error("{} holds a vocabulary and no weights, so it serves only `kvscope-cli tokenize` and `template`. "
                     "Choose a whole model.",
                     header.source());
     }
-    return translator.translate();
+    for (const std::string& key : header.keysStartingWith("prism.hadamard.")) {
+        header.refuse(key, "weights that have not been rotated");
+    }
+}
+
+void requireDecoder(const GgufTranslator& file) {
+    if (!file.flag("attention.causal", true)) {
+        file.refuse("attention.causal", "true: this is an embedding model, which writes no text");
+    }
+    if (file.whole("pooling_type", 0, -1) > 0) {
+        file.refuse("pooling_type", "0: this is an embedding or ranking model, which writes no text");
+    }
+    if (file.number("rope.scaling.alpha", 0, 0) > 0) {
+        file.refuse("rope.scaling.alpha", "0: it does not have that kind of RoPE scaling");
+    }
+}
+
+// Applies what no config.json can say: how the converter changed the weights, and the biases that the file has.
+void adaptToStoredWeights(ModelSpec& spec, const GgufTranslator& file, GgufArchitecture::Rope storedRope) {
+    spec.normOffset = 0;  // the converter has added Gemma's and Qwen3.5's 1 to the weights
+    const bool inputBias = file.layerTensor("attn_q.bias") != nullptr || file.layerTensor("attn_qkv.bias") != nullptr;
+    const bool outputBias = file.layerTensor("attn_output.bias") != nullptr;
+    const bool denseBias = file.layerTensor("ffn_down.bias") != nullptr;
+    for (LayerSpec& layer : spec.layers) {
+        if (auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
+            attention->interleavedRope = storedRope == GgufArchitecture::Rope::Interleaved;
+            attention->inputBias = attention->inputBias || inputBias;
+            attention->outputBias = attention->outputBias || outputBias;
+            RopeSpec& rope = attention->rope;
+            const bool hasDivisors = storedRope == GgufArchitecture::Rope::Proportional
+                                         ? attention->windowTokens == 0
+                                         : file.hasTensor(ropeDivisorsTensor);
+            if (rope.kind != RopeSpec::Kind::None) {
+                rope.attentionFactor *= file.number("rope.scaling.attn_factor", 1, 1e-3, 1e3);
+                if (hasDivisors) {
+                    rope.divisors.assign((attention->headDim - rope.unrotatedDim) / 2, 1);
+                }
+            }
+        } else if (auto* deltaNet = std::get_if<DeltaNetSpec>(&layer.mixer)) {
+            // The two orders differ only if several key heads have several value heads each. The key is Ollama's.
+            deltaNet->keyHeadsAlternate = deltaNet->keyHeads > 1 && deltaNet->valueHeads > deltaNet->keyHeads &&
+                                          file.flag("ssm.v_head_reordered", true);
+        }
+        if (auto* dense = std::get_if<DenseSpec>(&layer.feedForward)) {
+            dense->bias = dense->bias || denseBias;
+        }
+    }
+}
+
+// GGUF can describe models that no config.json of the family can, mostly with a number for each layer. This refuses
+// a key that the translation has not carried over.
+class GgufAgreement {
+public:
+    explicit GgufAgreement(const GgufTranslator& file) : file_(file) {}
+
+    void require(const ModelSpec& spec) {
+        for (int index = 0; index < std::ssize(spec.layers); ++index) {
+            const LayerSpec& layer = spec.layers[index];
+            layer_ = spec.loop.storedLayerOf(index);
+            if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
+                requireHeads(*attention);
+                requireRope(*attention);
+            } else if (const auto* blended = std::get_if<BlendedAttentionSpec>(&layer.mixer)) {
+                requireHeads(*blended);
+            }
+            if (const ExpertsSpec* experts = layer.experts()) {
+                requireExperts(*experts);
+            }
+            const auto* dense = std::get_if<DenseSpec>(&layer.feedForward);
+            if (dense != nullptr && file_.isList("feed_forward_length")) {
+                requireValue("feed_forward_length", dense->width);
+            }
+        }
+        if (routesPerTokenOf(spec) == 0 && file_.whole("expert_count", 0, 0) > 0) {
+            file_.refuse("expert_count", "0: it does not run mixtures of experts in this architecture");
+        }
+    }
+
+private:
+    void requireValue(const char* name, int value) {
+        if (!file_.has(name)) {
+            return;
+        }
+        std::vector<int>& values = lists_[name];
+        if (values.empty()) {
+            values = file_.perLayer(name);
+        }
+        if (values[layer_] != value) {
+            file_.refuse(name, fmt::format("{} in layer {}, as the rest of the model calls for", value, layer_));
+        }
+    }
+
+    // Sliding layers may have a key of their own.
+    void requireSize(const char* name, const char* slidingName, int windowTokens, int value) {
+        requireValue(windowTokens > 0 && file_.has(slidingName) ? slidingName : name, value);
+    }
+
+    template <typename Attention>
+    void requireHeads(const Attention& spec) {
+        requireValue("attention.head_count", spec.heads);
+        requireValue("attention.head_count_kv", spec.kvHeads);
+        requireSize("attention.key_length", "attention.key_length_swa", spec.windowTokens, spec.headDim);
+        requireSize("attention.value_length", "attention.value_length_swa", spec.windowTokens, spec.headDim);
+        if (file_.isList("attention.sliding_window_pattern") && file_.whole("attention.sliding_window", 0, 0) > 0) {
+            requireValue("attention.sliding_window_pattern", spec.windowTokens > 0 ? 1 : 0);
+        }
+    }
+
+    void requireRope(const AttentionSpec& spec) {
+        const bool rotates = spec.rope.kind != RopeSpec::Kind::None;
+        requireValue("attention.rope_pattern", rotates ? 1 : 0);
+        if (!rotates) {
+            return;
+        }
+        requireSize("rope.dimension_count", "rope.dimension_count_swa", spec.windowTokens,
+                    spec.headDim - spec.rope.unrotatedDim);
+        if (spec.windowTokens > 0 && file_.number("rope.freq_base_swa", spec.rope.theta) != spec.rope.theta) {
+            file_.refuse("rope.freq_base_swa", fmt::format("the base of the other layers, {}", spec.rope.theta));
+        }
+    }
+
+    void requireExperts(const ExpertsSpec& spec) {
+        requireValue("expert_used_count", spec.routing.chosen);
+        requireValue("expert_feed_forward_length", spec.width);
+        requireValue("expert_gating_func", spec.routing.scoring == ExpertScoring::Sigmoid ? 2 : 1);
+        const int groups = file_.whole("expert_group_count", 0, 0);
+        if (groups > 1 && file_.whole("expert_group_used_count", 0, 0) != groups) {
+            file_.refuse("expert_group_count", "1: it does not choose experts by their groups");
+        }
+        const auto scale = static_cast<float>(file_.number("expert_weights_scale", 0, 0));
+        if (scale > 0 && scale != spec.routing.scale) {
+            file_.refuse("expert_weights_scale", fmt::format("{} in this architecture", spec.routing.scale));
+        }
+    }
+
+    const GgufTranslator& file_;
+    int layer_ = 0;
+    std::map<std::string_view, std::vector<int>> lists_;
+};
+
+}  // namespace
+
+GgufSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors) {
+    requireModelFile(header);
+    const GgufArchitecture& architecture = ggufArchitectureOf(header);
+    requireOwnWeights(header, tensors);
+    GgufTranslator file(header, tensors);
+    requireDecoder(file);
+    if (file.hasTensor(fmt::format("blk.{}.attn_norm.weight", file.layers())) && file.predictionLayers() > 0 &&
+        file.layerTensor("attn_norm.weight") == nullptr && ggufPartCount(header) == 1) {
+        throw Error("{} holds only a model's multi-token prediction layers, which go with that model. Choose the "
+                    "model's own GGUF file.",
+                    header.source());
+    }
+    file["model_type"] = architecture.modelType;
+    file.copyVocabulary();
+    architecture.translate(file);
+    ModelSpec spec = file.parse();
+    adaptToStoredWeights(spec, file, architecture.rope);
+    GgufAgreement(file).require(spec);
+    return {std::move(spec), file.predictionLayers()};
 }
 
 GenerationConfig readGgufGeneration(const GgufHeader& header) {

@@ -6,9 +6,13 @@
 
 namespace kvscope {
 
-// `tensors` holds the tensors of all parts. The caller reads RoPE's divisors, since they are tensor data. Throws an
-// Error that says why the model cannot be run.
-ModelSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors);
+struct GgufSpec {
+    ModelSpec model;           // RoPE's divisors are tensor data, so they are all 1 here in the layers that have any
+    int predictionLayers = 0;  // the blocks after the model's last, which predict further tokens and are not run
+};
+
+// `tensors` holds the tensors of all parts. Throws an Error that says why the model cannot be run.
+GgufSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors);
 
 GenerationConfig readGgufGeneration(const GgufHeader& header);
 

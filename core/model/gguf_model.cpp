@@ -3,50 +3,103 @@
 #include "cpu/rows.h"
 #include "gguf/gguf_file.h"
 #include "model/gguf_config.h"
+#include "model/gguf_names.h"
 #include "model/gguf_tensors.h"
+#include "model/tensor_placer.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 namespace kvscope {
 namespace {
 
+using GgufParts = std::vector<std::unique_ptr<GgufFile>>;
+
+GgufParts openAllParts(const std::filesystem::path& anyPart) {
+    GgufParts parts;
+    parts.push_back(openFirstGgufPart(anyPart));
+    for (int number = 1; number < ggufPartCount(parts.front()->header); ++number) {
+        parts.push_back(openGgufPart(*parts.front(), number));
+    }
+    return parts;
+}
+
+GgufTensors tensorsOfAll(const GgufParts& parts) {
+    GgufTensors tensors;
+    for (const auto& part : parts) {
+        tensors.insert(part->header.tensors().begin(), part->header.tensors().end());
+    }
+    return tensors;
+}
+
+std::int64_t elementsIn(const Shape& shape) {
+    return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+Shape squeezed(Shape shape) {
+    std::erase(shape, 1);
+    return shape;
+}
+
+// The shape of the file's tensor that holds one of ours.
+Shape storedShapeOf(const GgufPlace& place, Shape shape) {
+    if (place.form == GgufPlace::Form::Transposed || place.form == GgufPlace::Form::ReversedAndTransposed) {
+        std::ranges::reverse(shape);
+    }
+    if (place.storedRows > 0) {
+        shape.front() = place.storedRows;
+    }
+    if (place.experts > 0) {
+        shape.insert(shape.begin(), place.experts);
+    }
+    return shape;
+}
+
 class GgufSource final : public TensorSource {
 public:
-    explicit GgufSource(const std::filesystem::path& anyPart) {
-        parts_.push_back(openFirstGgufPart(anyPart));
-        for (int number = 1; number < ggufPartCount(header()); ++number) {
-            parts_.push_back(openGgufPart(*parts_.front(), number));
-        }
-        GgufTensors tensors;
+    GgufSource(GgufParts parts, const GgufTensors& tensors, GgufSpec spec)
+        : parts_(std::move(parts)), spec_(std::move(spec.model)), names_(spec_, tensors, spec.predictionLayers) {
         for (const auto& part : parts_) {
-            tensors.insert(part->header.tensors().begin(), part->header.tensors().end());
-        }
-        spec_ = readGgufSpec(header(), tensors);
-        for (const auto& part : parts_) {
-            requireKnownTensors(part->header, spec_);
+            names_.requireKnownTensors(part->header);
             addTensors(*part);
         }
-        readRopeDivisors();
+        for (LayerSpec& layer : spec_.layers) {
+            if (auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
+                readDivisors(attention->rope);
+            }
+        }
     }
 
     const GgufHeader& header() const { return parts_.front()->header; }
     const ModelSpec& spec() const { return spec_; }
 
-    bool contains(const std::string& name) const override { return entries_.contains(ggufNameOf(name, spec_)); }
+    bool contains(const std::string& name) const override {
+        const std::optional<GgufPlace> place = names_.placeOf(name);
+        return place && entries_.contains(place->name);
+    }
 
+    // Matrices are always slices of the mapping. Only small tensors come in a form that has to be undone in a copy.
     Tensor get(const std::string& name, const Shape& shape) override {
-        const std::string ggufName = ggufNameOf(name, spec_);
-        return take(ggufName.empty() ? name : ggufName, shape);
+        const GgufPlace place = names_.placeOf(name).value_or(GgufPlace{name});
+        if (place.form == GgufPlace::Form::Same || place.form == GgufPlace::Form::Reshaped) {
+            return take(place, shape);
+        }
+        std::vector<float>& values = restored_[name];
+        if (std::ssize(values) != elementsIn(shape)) {
+            values = restore(place, shape);
+        }
+        return {WeightType::F32, std::as_bytes(std::span(values))};
     }
 
     // An adapter may replace the embedding table and the head, so those two may be unused.
     void requireNoneLeftOver() const override {
         for (const auto& [name, entry] : entries_) {
             if (!entry.taken && name != "token_embd.weight" && name != "output.weight") {
-                refuseLeftOverTensor(name, spec_, entry.part->header.source());
+                names_.refuseLeftOver(name, entry.part->header.source());
             }
         }
     }
@@ -70,7 +123,7 @@ private:
         const std::span<const std::byte> bytes = part.mapping.bytes();
         std::uint64_t expectedBytes = 0;
         for (const auto& [name, tensor] : part.header.tensors()) {
-            if (isGgufVisionTensor(name)) {
+            if (names_.isUnread(name)) {
                 continue;
             }
             const WeightType type = weightTypeOf(name, tensor, file);
@@ -89,25 +142,68 @@ private:
         }
     }
 
-    Tensor take(const std::string& ggufName, const Shape& shape) {
-        const auto found = entries_.find(ggufName);
+    Tensor take(const GgufPlace& place, const Shape& shape) {
+        const auto found = entries_.find(place.name);
         if (found == entries_.end()) {
             throw Error("{} has no tensor {}, which its metadata calls for. Get another conversion of the model.",
-                        header().source(), ggufName);
+                        header().source(), place.name);
         }
         Entry& entry = found->second;
-        if (entry.shape != shape) {
-            throw Error("{}: {} has the shape [{}], but the model calls for [{}]. Get another conversion of it.",
-                        entry.part->header.source(), ggufName, fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
+        const WeightType type = entry.tensor.type;
+        const Shape stored = storedShapeOf(place, shape);
+        const int block = factsOf(type).blockWeights;
+        const bool isAlike = place.form == GgufPlace::Form::Reshaped ? elementsIn(entry.shape) == elementsIn(stored)
+                                                                     : squeezed(entry.shape) == squeezed(stored);
+        // A slice must lie within the tensor, and must not cut through a quantised block.
+        const bool isWithin = place.storedRows == 0 || place.firstRow + shape.front() <= place.storedRows;
+        const bool hasWholeBlocks = shape.back() % block == 0 && (shape.size() > 1 || place.firstRow % block == 0);
+        if (!isAlike || !isWithin || !hasWholeBlocks) {
+            throw Error("{}: {} has the shape [{}], but the model calls for [{}]{}. Get another conversion of it.",
+                        entry.part->header.source(), place.name, fmt::join(entry.shape, ", "), fmt::join(stored, ", "),
+                        isAlike && isWithin ? " in a type without blocks" : "");
         }
         entry.taken = true;
-        return entry.tensor;
+        const std::int64_t firstRow = place.expert * std::max(place.storedRows, shape.front()) + place.firstRow;
+        const std::int64_t elements = elementsIn(shape);
+        return {type, entry.tensor.bytes.subspan(weightBytes(type, elements / shape.front() * firstRow),
+                                                 weightBytes(type, elements))};
     }
 
-    std::vector<double> takeDivisors(const char* ggufName, int headDim) {
-        std::vector<float> divisors(headDim / 2);
-        const Tensor tensor = take(ggufName, {std::ssize(divisors)});
-        widenRow(tensor.bytes.data(), tensor.type, 0, divisors);
+    std::vector<float> takeFloats(const std::string& ggufName, const Shape& shape) {
+        const Tensor tensor = take({ggufName}, shape);
+        std::vector<float> values(elementsIn(shape));
+        widenRow(tensor.bytes.data(), tensor.type, 0, values);
+        return values;
+    }
+
+    std::vector<float> restore(const GgufPlace& place, const Shape& shape) {
+        if (place.form == GgufPlace::Form::SplitByLayer) {
+            const Shape each(shape.begin() + 1, shape.end());
+            std::vector<float> values = takeFloats(place.name, each);
+            for (const std::string& name : place.laterNames) {
+                std::ranges::copy(takeFloats(name, each), std::back_inserter(values));
+            }
+            return values;
+        }
+        std::vector<float> values = takeFloats(place.name, storedShapeOf(place, shape));
+        if (place.form == GgufPlace::Form::NegativeExponential) {
+            if (!std::ranges::all_of(values, [](float value) { return value <= 0; })) {
+                throw Error("{}: {} holds a decay rate that is not negative. Get another conversion of the model.",
+                            header().source(), place.name);
+            }
+            std::ranges::transform(values, values.begin(), [](float value) { return std::log(-value); });
+            return values;
+        }
+        if (place.form == GgufPlace::Form::ReversedAndTransposed) {
+            for (auto row = values.begin(); row != values.end(); row += shape.front()) {
+                std::reverse(row, row + shape.front());
+            }
+        }
+        return transposed(values, static_cast<int>(shape.back()));
+    }
+
+    std::vector<double> takeDivisors(const char* ggufName, std::int64_t pairs) {
+        const std::vector<float> divisors = takeFloats(ggufName, {pairs});
         if (!std::ranges::all_of(divisors, [](float divisor) { return divisor > 1e-9F; })) {
             throw Error("{}: {} holds a factor that is not positive. Download the file again.", header().source(),
                         ggufName);
@@ -115,36 +211,43 @@ private:
         return {divisors.begin(), divisors.end()};
     }
 
-    void readRopeDivisors() {
-        for (LayerSpec& layer : spec_.layers) {
-            auto& attention = std::get<AttentionSpec>(layer.mixer);
-            if (attention.rope.kind == RopeSpec::Kind::LongRope) {
-                attention.rope.divisors = takeDivisors(shortRopeDivisorsTensor, attention.headDim);
-                attention.rope.longDivisors = takeDivisors(longRopeDivisorsTensor, attention.headDim);
-            } else if (attention.rope.kind != RopeSpec::Kind::None && entries_.contains(ropeDivisorsTensor)) {
-                attention.rope.divisors = takeDivisors(ropeDivisorsTensor, attention.headDim);
-            }
+    void readDivisors(RopeSpec& rope) {
+        const std::int64_t pairs = std::ssize(rope.divisors);
+        if (rope.kind == RopeSpec::Kind::LongRope) {
+            rope.divisors = takeDivisors(shortRopeDivisorsTensor, pairs);
+            rope.longDivisors = takeDivisors(longRopeDivisorsTensor, pairs);
+        } else if (pairs > 0) {
+            rope.divisors = takeDivisors(ropeDivisorsTensor, pairs);
+            // Proportional RoPE marks the pairs that it leaves still with 1e30.
+            const auto lastTurning = std::find_if(rope.divisors.rbegin(), rope.divisors.rend(),
+                                                  [](double divisor) { return divisor < 1e29; });
+            rope.stillPairs = static_cast<int>(lastTurning - rope.divisors.rbegin());
         }
     }
 
-    std::vector<std::unique_ptr<GgufFile>> parts_;
+    GgufParts parts_;
     ModelSpec spec_;
-    std::map<std::string, Entry> entries_;  // by GGUF's names
+    GgufNames names_;
+    std::map<std::string, Entry> entries_;                // by GGUF's names
+    std::map<std::string, std::vector<float>> restored_;  // by Transformers' names
 };
 
 }  // namespace
 
 GgufSummary summariseGguf(const GgufHeader& header) {
-    ModelSpec spec = readGgufSpec(header, header.tensors());
-    requireKnownTensors(header, spec);
+    GgufSpec spec = readGgufSpec(header, header.tensors());
+    GgufNames(spec.model, header.tensors(), spec.predictionLayers).requireKnownTensors(header);
     if (hasGgufTokenizer(header)) {
         requireKnownGgufTokenizer(header);
     }
-    return {std::move(spec), weightTypeNameOf(header)};
+    return {std::move(spec.model), weightTypeNameOf(header)};
 }
 
 GgufModel openGguf(const std::filesystem::path& file) {
-    auto source = std::make_unique<GgufSource>(file);
+    GgufParts parts = openAllParts(file);
+    const GgufTensors tensors = tensorsOfAll(parts);
+    GgufSpec spec = readGgufSpec(parts.front()->header, tensors);
+    auto source = std::make_unique<GgufSource>(std::move(parts), tensors, std::move(spec));
     ModelConfig config{source->spec(), readGgufGeneration(source->header())};
     return {std::move(config), std::move(source)};
 }

@@ -22,69 +22,6 @@ constexpr std::pair<int, const char*> mixNames[] = {
 
 constexpr int ggufTypeCount = static_cast<int>(WeightType::IQ4_XS) + 1;
 
-// A module's name in Transformers and in GGUF, with # for the number of the layer.
-struct ModuleName {
-    std::string_view transformers;
-    std::string_view gguf;
-};
-
-std::vector<ModuleName> moduleNamesOf(const ModelSpec& spec) {
-    if (spec.layout == TensorLayout::Gpt2) {
-        return {{"wte", "token_embd"},
-                {"wpe", "position_embd"},
-                {"ln_f", "output_norm"},
-                {"lm_head", "output"},
-                {"h.#.ln_1", "blk.#.attn_norm"},
-                {"h.#.attn.c_attn", "blk.#.attn_qkv"},
-                {"h.#.attn.c_proj", "blk.#.attn_output"},
-                {"h.#.ln_2", "blk.#.ffn_norm"},
-                {"h.#.mlp.c_fc", "blk.#.ffn_up"},
-                {"h.#.mlp.c_proj", "blk.#.ffn_down"}};
-    }
-    std::vector<ModuleName> names = {
-        {"embed_tokens", "token_embd"},
-        {"norm", "output_norm"},
-        {"lm_head", "output"},
-        {"layers.#.input_layernorm", "blk.#.attn_norm"},
-        {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
-        {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
-        {"layers.#.self_attn.o_proj", "blk.#.attn_output"},
-        {"layers.#.post_attention_layernorm", spec.postNorms ? "blk.#.post_attention_norm" : "blk.#.ffn_norm"},
-        {"layers.#.mlp.down_proj", "blk.#.ffn_down"}};
-    if (spec.postNorms) {
-        names.insert(names.end(), {{"layers.#.pre_feedforward_layernorm", "blk.#.ffn_norm"},
-                                   {"layers.#.post_feedforward_layernorm", "blk.#.post_ffw_norm"}});
-    }
-    if (spec.layout == TensorLayout::Phi3) {
-        names.insert(names.end(), {{"layers.#.self_attn.qkv_proj", "blk.#.attn_qkv"},
-                                   {"layers.#.mlp.gate_up_proj", "blk.#.ffn_up"}});
-    } else {
-        names.insert(names.end(), {{"layers.#.self_attn.q_proj", "blk.#.attn_q"},
-                                   {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
-                                   {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
-                                   {"layers.#.mlp.gate_proj", "blk.#.ffn_gate"},
-                                   {"layers.#.mlp.up_proj", "blk.#.ffn_up"}});
-    }
-    return names;
-}
-
-// "blk.12.attn_q.weight" is "blk.#.attn_q", "12" and ".weight".
-struct NameParts {
-    std::string module;
-    std::string layer;
-    std::string ending;
-};
-
-NameParts partsOf(std::string_view name) {
-    const std::size_t lastDot = std::min(name.rfind('.'), name.size());
-    NameParts parts{.module = std::string(name.substr(0, lastDot)), .ending = std::string(name.substr(lastDot))};
-    if (const std::size_t dot = parts.module.find('.'); dot != std::string::npos) {
-        parts.layer = parts.module.substr(dot + 1, parts.module.find('.', dot + 1) - dot - 1);
-        parts.module.replace(dot + 1, parts.layer.size(), "#");
-    }
-    return parts;
-}
-
 }  // namespace
 
 WeightType weightTypeOf(const std::string& name, const GgufTensor& tensor, const std::string& source) {
@@ -124,7 +61,7 @@ std::string weightTypeNameOf(const GgufHeader& header) {
     }
     std::array<double, ggufTypeCount> weights{};
     for (const auto& [name, tensor] : header.tensors()) {
-        if (!isGgufVisionTensor(name)) {
+        if (!isBundledGgufTensor(name)) {
             weights[static_cast<int>(weightTypeOf(name, tensor, header.source()))] +=
                 static_cast<double>(tensor.elements);
         }
@@ -132,45 +69,9 @@ std::string weightTypeNameOf(const GgufHeader& header) {
     return factsOf(static_cast<WeightType>(std::max_element(weights.begin(), weights.end()) - weights.begin())).name;
 }
 
-std::string ggufNameOf(std::string_view name, const ModelSpec& spec) {
-    const NameParts parts = partsOf(name);
-    for (const ModuleName& module : moduleNamesOf(spec)) {
-        if (module.transformers == parts.module) {
-            std::string result(module.gguf);
-            if (const std::size_t place = result.find('#'); place != std::string::npos) {
-                result.replace(place, 1, parts.layer);
-            }
-            return result + parts.ending;
-        }
-    }
-    return {};
-}
-
-bool isGgufVisionTensor(std::string_view ggufName) {
-    return ggufName.starts_with("v.") || ggufName.starts_with("mm.");
-}
-
-void requireKnownTensors(const GgufHeader& header, const ModelSpec& spec) {
-    const std::vector<ModuleName> modules = moduleNamesOf(spec);
-    for (const auto& [name, tensor] : header.tensors()) {
-        if (isGgufVisionTensor(name)) {
-            continue;
-        }
-        const NameParts parts = partsOf(name);
-        const bool isRope =
-            name == ropeDivisorsTensor || name == shortRopeDivisorsTensor || name == longRopeDivisorsTensor;
-        const bool isParameter = parts.ending == ".weight" || (parts.ending == ".bias" && parts.module != "output");
-        if (!isRope && !(isParameter && std::ranges::count(modules, parts.module, &ModuleName::gguf) > 0)) {
-            refuseLeftOverTensor(name, spec, header.source());
-        }
-        weightTypeOf(name, tensor, header.source());
-    }
-}
-
-void refuseLeftOverTensor(std::string_view ggufName, const ModelSpec& spec, const std::string& source) {
-    throw Error("{} has the tensor {}, for which KVScope's {} has no place, and the results would be wrong without "
-                "it. Choose another model.",
-                source, printableName(ggufName), spec.family);
+bool isBundledGgufTensor(std::string_view ggufName) {
+    return std::ranges::any_of(std::array{"v.", "a.", "mm.", "model.vision_tower.", "mtp."},
+                               [ggufName](const char* prefix) { return ggufName.starts_with(prefix); });
 }
 
 }  // namespace kvscope

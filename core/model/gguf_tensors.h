@@ -1,4 +1,4 @@
-// GGUF's types and names of tensors, in KVScope's terms.
+// GGUF's types of tensors, in KVScope's terms.
 #pragma once
 
 #include "gguf/gguf_header.h"
@@ -15,16 +15,9 @@ std::uint32_t ggmlNumberOf(WeightType type);
 // What the file's maker calls its mix of types ("Q4_K_M"), or else the type of most of its weights.
 std::string weightTypeNameOf(const GgufHeader& header);
 
-// GGUF's name for what TensorSource calls `name`. Empty if it has none.
-std::string ggufNameOf(std::string_view name, const ModelSpec& spec);
-
-// Whether the tensor is part of a vision tower, which text never uses. Ollama keeps the tower in the model's file.
-bool isGgufVisionTensor(std::string_view ggufName);
-
-// Throws an Error that names a tensor for which this family has no use, or whose type cannot be run.
-void requireKnownTensors(const GgufHeader& header, const ModelSpec& spec);
-
-[[noreturn]] void refuseLeftOverTensor(std::string_view ggufName, const ModelSpec& spec, const std::string& source);
+// Whether the tensor is of a part that Ollama keeps in the model's file, and that text never uses: a vision or audio
+// tower, or multi-token prediction.
+bool isBundledGgufTensor(std::string_view ggufName);
 
 // Tensors that hold RopeSpec's divisors.
 inline constexpr const char* ropeDivisorsTensor = "rope_freqs.weight";

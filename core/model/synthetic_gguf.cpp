@@ -4,6 +4,7 @@
 #include "cpu/rows.h"
 #include "error.h"
 #include "files.h"
+#include "model/gguf_names.h"
 #include "model/gguf_tensors.h"
 #include "plain_text.h"
 
@@ -105,6 +106,7 @@ void writeSyntheticGguf(const Model& model, const std::filesystem::path& path, c
     TensorLister lister(*model.tensors);
     checkWeights(model.spec, lister);
 
+    const GgufNames names(model.spec, {});
     GgufRecords tensors;
     std::vector<std::span<const std::byte>> contents;
     std::vector<std::vector<float>> norms;
@@ -117,7 +119,7 @@ void writeSyntheticGguf(const Model& model, const std::filesystem::path& path, c
             std::ranges::for_each(norm, [&](float& value) { value += model.spec.normOffset; });
             tensor = {WeightType::F32, std::as_bytes(std::span(norm))};
         }
-        tensors.start(ggufNameOf(name, model.spec));
+        tensors.start(names.placeOf(name).value().name);
         tensors.append(static_cast<std::uint32_t>(shape.size()));
         for (const std::int64_t length : shape | std::views::reverse) {
             tensors.append(length);

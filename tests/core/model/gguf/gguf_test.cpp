@@ -162,7 +162,7 @@ private Q_SLOTS:
 
     void whatCannotRunIsRefusedByGgufsName() {
         VERIFY_CONTAINS(refusalOf(model("mamba")), "general.architecture is \"mamba\", but KVScope needs an "
-                                                   "architecture that it runs: llama, gemma, gemma2, gemma3, phi3,");
+                                                   "architecture that it runs: llama, gemma, gemma2, gemma3, gemma4,");
         VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 256}, 16)),
                         "output.weight is of type IQ2_XXS");
         VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 32}, 39)), "of type MXFP4");
@@ -170,8 +170,8 @@ private Q_SLOTS:
         VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {8, 32}, 12)), "not whole Q4_K blocks");
         VERIFY_CONTAINS(refusalOf(model("llama").whole("llama.expert_count", 8)), "mixtures of experts");
         VERIFY_CONTAINS(refusalOf(model("qwen3").whole("qwen3.pooling_type", 3)), "embedding");
-        VERIFY_CONTAINS(refusalOf(model("phi3").whole("phi3.rope.dimension_count", 6)),
-                        "phi3.rope.dimension_count is 6");
+        VERIFY_CONTAINS(refusalOf(model("llama").whole("llama.rope.dimension_count", 6)),
+                        "llama.rope.dimension_count is 6");
         VERIFY_CONTAINS(refusalOf(model("llama").text("llama.rope.scaling.type", "ntk")), "\"ntk\"");
         VERIFY_CONTAINS(refusalOf(model("llama").remove("llama.block_count")), "llama.block_count is missing");
         VERIFY_CONTAINS(refusalOf(model("llama").whole("llama.attention.head_count_kv", 3)),
