@@ -165,7 +165,7 @@ KernelCheck expertsCheck(const DeviceDescription& device, const std::string& nam
     KernelCheck check{name, floatTolerance, [trial](DeviceRig& rig) { return expertsError(rig, trial); }, quick};
     if (device.id == "cpu") {
         check.allowed = isQuantised(trial.type) ? 2 * roundedInputTolerance : floatTolerance;
-    } else if (device.fastKernels[TensorProducts] && trial.tokens > 1) {
+    } else if (device.fastKernels[TensorProducts] && trial.tokens > 8) {  // fewer are multiplied one by one, in fp32
         check.allowed = 2 * bfloatProductTolerance;
         check.suspects.set(TensorProducts);
     } else {

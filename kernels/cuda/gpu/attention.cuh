@@ -87,12 +87,19 @@ inline __device__ void scoreKey(const AttentionShared& shared, const std::uint16
     }
 }
 
-// The two lanes of a slot take the ranks in turn, as they do the key's runs.
+// Adds up the parts that a slot's two lanes hold, and caps the sums.
+inline __device__ void finishScores(float softCap, float (&scores)[attentionBlockHeads]) {
+    KVSCOPE_UNROLL
+    for (float& score : scores) {
+        score = softCapped(score + __shfl_xor_sync(allLanes, score, pageTokens), softCap);
+    }
+}
+
 inline __device__ void addDistanceBias(const DistanceBias& bias, int token, const BlockHeads& heads, int distance,
                                        float (&scores)[attentionBlockHeads]) {
     const float* queries = rowOf(bias.queries.of(token), heads.first, bias.rank);
-    KVSCOPE_DO_NOT_UNROLL
-    for (int rank = laneInWarp() / pageTokens; rank < bias.rank && distance < bias.extent; rank += 2) {
+    KVSCOPE_UNROLL_BY_4
+    for (int rank = 0; rank < (distance < bias.extent ? bias.rank : 0); ++rank) {
         const float key = rowOf(bias.keys, rank, bias.extent)[distance];
         KVSCOPE_UNROLL
         for (int head = 0; head < attentionBlockHeads; ++head) {
@@ -103,10 +110,10 @@ inline __device__ void addDistanceBias(const DistanceBias& bias, int token, cons
 
 // Turns a page's scores into weights in shared memory, and rescales the running sums to the new maximum.
 inline __device__ void weighScores(AttentionShared& shared, const float (&scores)[attentionBlockHeads], bool usable,
-                                   float softCap, RunningSoftmax& softmax) {
+                                   RunningSoftmax& softmax) {
     KVSCOPE_UNROLL
     for (int head = 0; head < attentionBlockHeads; ++head) {
-        const float score = softCapped(scores[head] + __shfl_xor_sync(allLanes, scores[head], pageTokens), softCap);
+        const float score = scores[head];
         const float maximum = fmaxf(softmax.maxima[head], warpMax(usable ? score : -FLT_MAX, pageTokens));
         const float rescale = expf(softmax.maxima[head] - maximum);
         softmax.maxima[head] = maximum;
@@ -177,16 +184,17 @@ inline __device__ void attendToPages(AttentionShared& shared, const AttendArgume
             FaultSite refusal{FaultKind::None, Operation::Attention};
             if (const LayerPage page = findFilledPage(cache, sequence, slot, refusal); page.tags != nullptr) {
                 scoreKey(shared, headOf(page, CacheSide::Keys, heads.kvHead, cache.headDim), cache.headDim, scores);
-                if (attend.distanceBias.queries.data != nullptr) {
-                    addDistanceBias(attend.distanceBias, token, heads, attend.step.tokens[token].slot - slot, scores);
-                }
                 values = headOf(page, CacheSide::Values, heads.kvHead, cache.headDim);
                 range = {range.first == noValue ? slot : range.first, slot};
             } else if (blockY() == 0 && laneInWarp() < pageTokens) {  // every head meets the same guards
                 faults.note(refusal.kind, refusal.index, refusal.limit);
             }
         }
-        weighScores(shared, scores, values != nullptr, attend.softCap, softmax);
+        finishScores(attend.softCap, scores);
+        if (attend.distanceBias.queries.data != nullptr && values != nullptr) {
+            addDistanceBias(attend.distanceBias, token, heads, attend.step.tokens[token].slot - slot, scores);
+        }
+        weighScores(shared, scores, values != nullptr, softmax);
         if (laneInWarp() < pageTokens) {
             shared.values[warpInBlock()][laneInWarp()] = values;
         }
