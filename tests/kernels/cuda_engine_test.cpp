@@ -154,6 +154,25 @@ private Q_SLOTS:
         Engine engine(openModel(modelPath("gemma3").string(), ModelParts::Tokenizer), {.device = "cuda"});
         verifyAnswer(engine, 10, 9);
     }
+
+    // A recurrent state changes its slot with every token, and the experts change too. Neither needs a new graph.
+    void aTokenWithStateOrExpertsIsOneGraphLaunch_data() {
+        QTest::addColumn<int>("layerKernels");
+        QTest::newRow("qwen3_5_moe") << 18;
+        QTest::newRow("gemma4_moe") << 20;
+        QTest::newRow("gpt_oss") << 12;
+        QTest::newRow("nemotron_h_moe") << 10;
+        QTest::newRow("inkling2_loop") << 80;
+    }
+    void aTokenWithStateOrExpertsIsOneGraphLaunch() {
+        QFETCH(int, layerKernels);
+        const std::string fixture = QTest::currentDataTag();
+        if (fixture != "qwen3_5_moe") {  // computing one of them is enough, and the others take seconds
+            qputenv("KVSCOPE_EMU_LAUNCH_ONLY", "1");
+        }
+        Engine engine(openModel(modelPath(fixture).string(), ModelParts::Tokenizer), {.device = "cuda"});
+        verifyAnswer(engine, 10, layerKernels);
+    }
 };
 
 QTEST_APPLESS_MAIN(CudaEngineTest)

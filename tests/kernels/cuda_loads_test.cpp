@@ -48,6 +48,12 @@ struct Reads {
     std::size_t fetchedBytes = 0;  // in the sectors that each request touches
 };
 
+Reads weightReadsOf(const emulator::Trace& trace, const TestLinear& linear) {
+    const Matrix& weight = linear.onDevice.weight;
+    return {trace, weight.data,
+            static_cast<std::size_t>(weightBytes(weight.type, std::int64_t{weight.rows} * weight.columns))};
+}
+
 emulator::Trace traceOf(Rig& rig, const std::function<void()>& operations) {
     const float* anything = rig.put(Floats{0});
     return emulator::trace([&] {
@@ -163,6 +169,105 @@ private Q_SLOTS:
             QCOMPARE(static_cast<std::size_t>(std::ranges::count(reads.timesRead, 1)), 256 * (rowBytes - 16));
             QCOMPARE(std::ranges::count(reads.timesRead, 0), 0);
         }
+    }
+
+    void aDecodedTokenReadsOnlyItsExpertsAndEachOnce_data() { eachWeightIsReadOnceInCoalescedLoads_data(); }
+    void aDecodedTokenReadsOnlyItsExpertsAndEachOnce() {
+        QFETCH(int, type);
+        constexpr int width = 256;
+        Rig rig(Backend::Cuda);
+        rig.device().prepare(expertLimits);
+        const RandomExperts inner(rig, 3, width, width, static_cast<WeightType>(type));
+        const RandomExperts down(rig, 3, 8, width, static_cast<WeightType>(type));
+        const ExpertsArguments experts{.step = stepOf(rig, 1),
+                                       .experts = 3,
+                                       .chosen = 1,
+                                       .routes = rig.put(std::vector<RoutedExpert>{{1, 1}}),
+                                       .input = rig.put(rig.random(width)),
+                                       .gate = inner.onDevice,
+                                       .down = down.onDevice,
+                                       .output = rig.reserve<float>(8)};
+        const emulator::Trace trace = traceOf(rig, [&] { rig.device().runExperts(experts); });
+        for (const RandomExperts* projection : {&inner, &down}) {
+            QCOMPARE(weightReadsOf(trace, projection->each[0]).fetchedBytes, 0U);
+            verifyStreamed(trace, projection->each[1].onDevice.weight);
+            QCOMPARE(weightReadsOf(trace, projection->each[2]).fetchedBytes, 0U);
+        }
+    }
+
+    // Expert 3 has 70 tokens, which is two tiles. Experts 0 and 2 have 35 each, and expert 1 has none.
+    void aPromptReadsEachRoutedExpertOncePerTileOfItsTokens() {
+        constexpr int tokens = 70;
+        constexpr int width = 128;
+        std::vector<RoutedExpert> routes;
+        for (int token = 0; token < tokens; ++token) {
+            routes.insert(routes.end(), {{token % 2 * 2, 1}, {3, 1}});
+        }
+        for (const Backend backend : {Backend::Cuda, Backend::CudaFp32}) {
+            Rig rig(backend);
+            rig.device().prepare(expertLimits);
+            const RandomExperts gate(rig, 4, width, width, WeightType::F32);
+            const RandomExperts up(rig, 4, width, width, WeightType::F32);
+            const RandomExperts down(rig, 4, width, width, WeightType::F32);
+            const ExpertsArguments experts{.step = stepOf(rig, tokens),
+                                           .experts = 4,
+                                           .chosen = 2,
+                                           .routes = rig.put(routes),
+                                           .input = rig.put(rig.random(tokens * width)),
+                                           .gate = gate.onDevice,
+                                           .up = up.onDevice,
+                                           .down = down.onDevice,
+                                           .output = rig.reserve<float>(tokens * width)};
+            const emulator::Trace trace = traceOf(rig, [&] { rig.device().runExperts(experts); });
+            for (const RandomExperts* projection : {&gate, &up, &down}) {
+                for (int expert = 0; const int times : {1, 0, 1, 2}) {
+                    QVERIFY(weightReadsOf(trace, projection->each[expert++]).timesRead ==
+                            std::vector(sizeof(float) * width * width, times));
+                }
+            }
+        }
+    }
+
+    // The chunk is longer than two of the kernel's stages, and it leaves a checkpoint on its way.
+    void aRecurrenceReadsItsStateOnceForAWholeChunk() {
+        constexpr int dim = 32;
+        constexpr int tokens = 40;
+        constexpr std::int64_t partBytes = statePartBytes(dim * dim);
+        Rig rig(Backend::Cuda);
+        std::vector<PageEntry> slots;
+        while (slots.size() < 3) {
+            slots.push_back({rig.put(std::vector<std::byte>(partBytes)), 1});
+        }
+        const Columns rows{rig.put(rig.random(tokens * dim)), dim};
+        const auto recur = [&](int first, int count, PageReference from, const std::vector<PageReference>& table) {
+            StepPlan plan;
+            StepSequence& sequence = plan.add(first, count);
+            sequence.slotLimit = 3 * pageTokens;
+            sequence.tableBlocks = 3;
+            sequence.tables = rig.put(table);
+            sequence.state = from;
+            const RecurArguments arguments{.step = rig.step(plan),
+                                           .state = {rig.put(slots), 3},
+                                           .heads = 1,
+                                           .keyHeads = 1,
+                                           .keyDim = dim,
+                                           .valueDim = dim,
+                                           .queries = rows,
+                                           .keys = rows,
+                                           .values = rows,
+                                           .stepSizes = rows,
+                                           .strengths = rows,
+                                           .stepBias = rows.data,
+                                           .decayRates = rig.put(Floats{-1}),
+                                           .output = rig.reserve<float>(tokens * dim)};
+            return traceOf(rig, [&] { rig.device().recur(arguments); });
+        };
+        recur(0, 1, {}, {{0, 1}, {}, {}});
+        const emulator::Trace trace = recur(1, tokens, {0, 1}, {{}, {1, 1}, {2, 1}});
+        QCOMPARE(trace.launches.size(), 1U);
+        verifyStreamed(trace, slots[0].address + stateTagBytes, partBytes - stateTagBytes, sizeof(float));
+        QCOMPARE(Reads(trace, slots[1].address, partBytes).fetchedBytes, 0U);
+        QCOMPARE(rig.get(reinterpret_cast<const SlotTag*>(slots[1].address), 1).front().position, 31);
     }
 
     // The counts above can tell: rows of an odd width are read 2 bytes at a time, and a second product reads again.

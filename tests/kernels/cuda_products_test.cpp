@@ -43,6 +43,60 @@ QString namesOf(const std::vector<emulator::TracedLaunch>& launches) {
     return names.join(' ');
 }
 
+struct ExpertsShape {
+    int tokens = 1;
+    int experts = 3;
+    int columns = 0;
+    int width = 0;
+    WeightType gateType = WeightType::BF16;
+    WeightType otherType = gateType;
+};
+
+// Checks random experts against plain loops, and gives their launches. Every token has the last expert. Its other one
+// changes from token to token, and is `firstId` for the first token.
+std::vector<emulator::TracedLaunch> verifyExperts(Rig& rig, const ExpertsShape& shape, double tolerance,
+                                                  int firstId = 0, const QString& fault = "none") {
+    rig.device().prepare(expertLimits);
+    const RandomExperts gate(rig, shape.experts, shape.width, shape.columns, shape.gateType);
+    const RandomExperts up(rig, shape.experts, shape.width, shape.columns, shape.otherType);
+    const RandomExperts down(rig, shape.experts, shape.columns, shape.width, shape.otherType);
+    const Floats input = rig.random(std::int64_t{shape.tokens} * shape.columns);
+    std::vector<RoutedExpert> routes;
+    Floats expected(input.size());
+    for (int token = 0; token < shape.tokens; ++token) {
+        const Floats row = rowsOf(input, shape.columns, token, 1);
+        for (const int id : {token == 0 ? firstId : token * 37 % (shape.experts - 1), shape.experts - 1}) {
+            routes.push_back({id, routes.size() % 2 == 0 ? 0.75F : 0.25F});
+            if (id < 0 || id >= shape.experts) {
+                continue;
+            }
+            Floats inner = referenceProject(row, {gate.each[id]});
+            for (int at = 0; const float factor : referenceProject(row, {up.each[id]})) {
+                inner[at] = referenceActivation(Activation::Silu, inner[at]) * factor;
+                ++at;
+            }
+            for (int at = token * shape.columns; const float value : referenceProject(inner, {down.each[id]})) {
+                expected[at++] += routes.back().weight * value;
+            }
+        }
+    }
+    const ExpertsArguments experts{.step = stepOf(rig, shape.tokens),
+                                   .experts = shape.experts,
+                                   .chosen = 2,
+                                   .routes = rig.put(routes),
+                                   .input = rig.put(input),
+                                   .gate = gate.onDevice,
+                                   .up = up.onDevice,
+                                   .down = down.onDevice,
+                                   .output = rig.reserve<float>(expected.size())};
+    const auto run = [&] {
+        rig.device().runExperts(experts);
+        VERIFY_CLOSE(rig.get(experts.output, expected.size()), expected, shape.columns, tolerance);
+        QCOMPARE(faultsOf(rig, experts.step), fault);
+    };
+    return emulator::trace(run).launches;
+}
+
 }  // namespace
 
 class CudaProductsTest : public QObject {
@@ -202,6 +256,54 @@ private Q_SLOTS:
         rig.device().project({rig.put(Floats(std::size_t{rows} * columns, 1)), rows, {}, {{matrix}}, output});
         QCOMPARE(rig.get(output + std::ptrdiff_t{rows - 1} * outputs, outputs), expected);
         QCOMPARE(Rig::gemms(), 2U);
+    }
+
+    // A warp of the matrix-vector kernels holds up to four spans of 256 columns, so 1,280 take it round its loop again.
+    void aFewTokensMultiplyEachRouteByItself() {
+        using enum WeightType;
+        Rig rig(Backend::Cuda);
+        QCOMPARE(namesOf(verifyExperts(rig, {1, 2, 1272, 24}, 2e-5)),
+                 "expertMatvecBfloat expertMatvecBfloat sumRoutes");
+        QCOMPARE(namesOf(verifyExperts(rig, {2, 2, 1280, 32, Q4_0}, 2e-5)),
+                 "expertMatvecQuantised expertMatvecQuantised sumRoutes");
+        QCOMPARE(namesOf(verifyExperts(rig, {1, 2, 768, 32, Q6_K, Q8_0}, 2e-5)),
+                 "expertMatvec expertMatvecQuantised sumRoutes");
+        QCOMPARE(namesOf(verifyExperts(rig, {9, 36, 9, 5}, 2e-5)), "expertMatvec expertMatvec sumRoutes");
+    }
+
+    // The last expert's tokens fill more than one tile, and each thread that sorts them counts several experts.
+    void manyTokensAreGroupedByExpert() {
+        const ExpertsShape shape{70, 260, 32, 32, WeightType::Q8_0, WeightType::BF16};
+        for (const Backend backend : {Backend::Cuda, Backend::CudaFp32}) {
+            Rig rig(backend);
+            const bool isFast = backend == Backend::Cuda;
+            QCOMPARE(namesOf(verifyExperts(rig, shape, isFast ? 2 * bfloatTolerance : 2e-5)),
+                     isFast ? "groupRoutes stageRoutes tensorProduct gateRoutes tensorProduct sumRoutes"
+                            : "groupRoutes stageRoutes matmul matmul gateRoutes matmul sumRoutes");
+        }
+    }
+
+    void aWildExpertIsReportedAndAddsNothing() {
+        Rig rig(Backend::Cuda);
+        for (const int tokens : {2, 9}) {
+            for (const int id : {-1, 3, INT32_MAX, INT32_MIN}) {
+                verifyExperts(
+                    rig, {tokens, 3, 9, 5}, 2e-5, id,
+                    QString("expert_out_of_range in experts, layer 0, position 0, index %1, limit 3").arg(id));
+            }
+        }
+    }
+
+    void onlyExpertsTakeScratchForRoutes() {
+        Rig rig(Backend::Cuda);
+        Device& device = rig.device();
+        WorkLimits dense = expertLimits;
+        dense.experts = 0;
+        device.prepare(dense);
+        const std::uint64_t freeWithout = device.freeBytes();
+        device.prepare(expertLimits);
+        QCOMPARE_LT(device.freeBytes(), freeWithout);
+        QCOMPARE(freeWithout - device.freeBytes(), device.scratchBytes(expertLimits) - device.scratchBytes(dense));
     }
 
     // Its warps take two spans of 256 columns at a time, of which the second may be missing or short.

@@ -3,6 +3,7 @@
 
 #include "control.h"
 #include "cuda/cuda_device.h"
+#include "selftest/device_rig.h"
 #include "support/test_support.h"
 
 #include <algorithm>
@@ -43,6 +44,33 @@ Arguments argumentOf(const emulator::TracedLaunch& launch) {
     std::memcpy(&arguments, launch.argument.data(), std::min(sizeof(arguments), launch.argument.size()));
     return arguments;
 }
+
+// One projection of some random experts.
+struct RandomExperts {
+    RandomExperts(selftest::DeviceRig& rig, int experts, int rows, int columns, WeightType type) {
+        std::vector<const void*> matrices;
+        while (std::ssize(each) < experts) {
+            matrices.push_back(each.emplace_back(rig.linear(rows, columns, type, false)).onDevice.weight.data);
+        }
+        onDevice = {{nullptr, type, rows, columns}, rig.put(matrices)};
+    }
+
+    std::vector<selftest::TestLinear> each;
+    ExpertLinears onDevice;
+};
+
+// Limits for up to 160 tokens of one sequence, with two routes each.
+inline constexpr WorkLimits expertLimits{.tokens = 160,
+                                         .sequences = 1,
+                                         .columns = 8,
+                                         .heads = 1,
+                                         .headDim = 2,
+                                         .vocabulary = 1,
+                                         .contextTokens = 1,
+                                         .experts = maxExperts,
+                                         .routesPerToken = 2,
+                                         .expertWidth = 256,
+                                         .expertColumns = 1280};
 
 // A product of zeros in 128 bytes, as some work for a device.
 inline void multiply(Device& device, const Buffer& memory) {

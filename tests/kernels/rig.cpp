@@ -70,11 +70,21 @@ Rig::Rig(Backend backend, int cpuThreads) : OwnedDevice{makeDevice(backend, cpuT
 }
 
 std::vector<std::string> Rig::faults(const Step& step) {
-    constexpr std::array kinds{"none",          "cache_overflow",    "cache_not_filled",
-                               "stale_page",    "position_mismatch", "token_out_of_range",
-                               "mask_mismatch", "grammar_dead_end",  "non_finite"};
-    constexpr std::array operations{"embed",        "cache_write", "attention", "attention_output",
-                                    "feed_forward", "logits",      "sample"};
+    constexpr std::array kinds{"none",
+                               "cache_overflow",
+                               "cache_not_filled",
+                               "stale_page",
+                               "position_mismatch",
+                               "token_out_of_range",
+                               "mask_mismatch",
+                               "grammar_dead_end",
+                               "non_finite",
+                               "out_of_memory",
+                               "device_lost",
+                               "stale_state",
+                               "expert_out_of_range"};
+    constexpr std::array operations{"embed",   "recurrence",   "cache_write", "attention", "attention_output",
+                                    "experts", "feed_forward", "logits",      "sample"};
     std::vector<std::string> texts;
     for (const FaultRecord& record : get(step.faults, step.sequenceCount)) {
         const FaultSite& site = record.site;
