@@ -140,7 +140,7 @@ std::optional<LibraryEntry> describeFolder(const fs::path& folder, const hub::Li
     }
     bool namesAFamily = true;  // an image model's components also have these files, but name no family
     judge(entry, [&] {
-        const Json config = readJsonFile(folder / "config.json");
+        const Json config = readConfigJson(folder / "config.json");
         namesAFamily = config.contains("model_type");
         readConfig(entry, config, toUtf8(folder / "config.json"));
         openSafetensors(folder);

@@ -1,6 +1,7 @@
 // Searches the hub cache, Ollama's folders and plain ones for models.
 #include "files.h"
 #include "library/describe.h"
+#include "model/config.h"
 #include "model/model_places.h"
 #include "model/ollama_settings.h"
 #include "plain_text.h"
@@ -73,7 +74,7 @@ std::optional<LibraryEntry> describeOtherSnapshots(const std::string& hubId, con
         }
         LibraryEntry partial{.source = hubId, .presence = Presence::Partial};
         partial.downloadedBytes = (entry ? entry->sizeBytes : 0) + (cache.ggufVariants().empty() ? unfinishedBytes : 0);
-        judge(partial, [&] { readConfig(partial, readJsonFile(folder / "config.json"), hubId); });
+        judge(partial, [&] { readConfig(partial, readConfigJson(folder / "config.json"), hubId); });
         if (partial.downloadedBytes > 0 && partial.support == Support::Yes) {
             return partial;
         }

@@ -1,5 +1,6 @@
 // Finds out what a repository on the hub contains, without downloading its weights.
 #include "library/describe.h"
+#include "model/config.h"
 #include "plain_text.h"
 #include "weight_types.h"
 
@@ -152,7 +153,7 @@ private:
         const auto lacking = askForFolder([&](const std::string& name) { return files_.contains(name); });
         judge(entry, [&] {
             if (const std::string source = configName + " of " + name_.id; files_.contains(configName)) {
-                (isAdapter ? readAdapterConfig : readConfig)(entry, parseJson(config, source), source);
+                (isAdapter ? readAdapterConfig : readConfig)(entry, parseConfigJson(config, source), source);
             }
             if (lacking) {
                 throw hub::lackOf(name_.id, *lacking);

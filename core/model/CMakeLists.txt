@@ -4,7 +4,18 @@ target_sources(kvscope_core PRIVATE
     assembler.cpp
     bitsandbytes.cpp
     config.cpp
-    families.cpp
+    families/family_draft.cpp
+    families/family_table.cpp
+    families/gemma.cpp
+    families/gemma4.cpp
+    families/gpt2.cpp
+    families/gpt_oss.cpp
+    families/granite.cpp
+    families/inkling.cpp
+    families/lfm.cpp
+    families/llama.cpp
+    families/nemotron.cpp
+    families/qwen.cpp
     gguf_architectures.cpp
     gguf_config.cpp
     gguf_model.cpp
@@ -19,6 +30,8 @@ target_sources(kvscope_core PRIVATE
     safetensors.cpp
     safetensors_file.cpp
     spec.cpp
+    stored_layouts.cpp
+    stored_names.cpp
     synthetic.cpp
     synthetic_gguf.cpp
     tensor_copies.cpp

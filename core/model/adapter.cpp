@@ -5,9 +5,11 @@
 #include "model/adapter_config.h"
 #include "model/gguf_names.h"
 #include "model/safetensors_file.h"
+#include "model/stored_names.h"
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 namespace kvscope {
@@ -40,6 +42,11 @@ std::string moduleOf(const std::string& tensorName) {
     return tensorName.substr(0, tensorName.rfind('.'));
 }
 
+bool hasReorderedValueHeads(const LayerSpec& layer) {
+    const auto* deltaNet = std::get_if<DeltaNetSpec>(&layer.mixer);
+    return deltaNet != nullptr && deltaNet->keyHeadsAlternate && deltaNet->keyHeads != deltaNet->valueHeads;
+}
+
 // One module's pair of low-rank matrices.
 struct StoredUpdate {
     std::string wholeModuleName;
@@ -57,8 +64,9 @@ class AdaptedTensors final : public TensorSource {
 public:
     AdaptedTensors(const fs::path& folder, std::unique_ptr<TensorSource> base, BaseFormat format, const ModelSpec& spec)
         : config_(folder), file_(weightsFileIn(folder)), base_(std::move(base)), format_(format),
-          tableName_(spec.layout == TensorLayout::Gpt2 ? "wte.weight" : "embed_tokens.weight"),
-          baseTableShape_{spec.vocabulary, spec.hidden}, tied_(spec.tiedEmbeddings && !base_->contains(headName)) {
+          tableName_(std::string(spec.names.embedding) + ".weight"), baseTableShape_{spec.vocabulary, spec.hidden},
+          paddingRows_(spec.paddingRows), tied_(spec.tiedEmbeddings && !base_->contains(headName)),
+          reordersValueHeads_(std::ranges::any_of(spec.layers, hasReorderedValueHeads)) {
         for (const StoredTensor& tensor : file_.tensors()) {
             add(tensor);
         }
@@ -85,7 +93,7 @@ public:
     int vocabulary() const {
         for (const std::string& name : tableNames()) {
             if (const StoredTensor* table = savedFor(name)) {
-                const std::int64_t rows = table->shape.size() == 2 ? table->shape[0] : 0;
+                const std::int64_t rows = table->shape.size() == 2 ? table->shape[0] - paddingOf(name) : 0;
                 if (rows >= 1 && rows <= maxVocabulary && table->shape[1] == baseTableShape_[1]) {
                     table->asFloats();
                     return static_cast<int>(rows);
@@ -163,12 +171,26 @@ public:
 private:
     std::array<std::string, 2> tableNames() const { return {tableName_, headName}; }
 
+    int paddingOf(const std::string& table) const { return table == tableName_ ? paddingRows_ : 0; }
+
+    void requireAdaptable(const StoredTensor& tensor) const {
+        const bool isOfExpert = tensor.name.find(".experts.") != std::string::npos;
+        if (isOfExpert || (reordersValueHeads_ && tensor.name.find(".linear_attn.") != std::string::npos)) {
+            throw Error(
+                "{}: {} changes {}, which an adapter cannot do here. Merge the adapter into its base with PEFT's "
+                "merge_and_unload(), and open the merged model.",
+                tensor.file, tensor.name,
+                isOfExpert ? "routed experts" : "a recurrent layer whose heads this GGUF file has reordered");
+        }
+    }
+
     void add(const StoredTensor& tensor) {
         constexpr std::string_view wrapper = "base_model.model.";
         std::string name = tensor.name.substr(tensor.name.starts_with(wrapper) ? wrapper.size() : 0);
         if (belongsToVisionTower(withoutTextPrefix(name))) {
             return;
         }
+        requireAdaptable(tensor);
         if (removeSuffix(name, ".lora_A.weight") || removeSuffix(name, ".lora_embedding_A")) {
             addHalfOfUpdate(name, &StoredUpdate::down, tensor);
         } else if (removeSuffix(name, ".lora_B.weight") || removeSuffix(name, ".lora_embedding_B")) {
@@ -219,13 +241,14 @@ private:
 
     // Transformers shrinks a table by dropping its last rows, but grows one with random rows.
     Tensor baseTable(const std::string& name, std::int64_t rows) {
-        if (rows > baseTableShape_[0]) {
+        const std::int64_t baseRows = baseTableShape_[0] + paddingOf(name);
+        if (rows > baseRows) {
             throw Error("{} has {} tokens and its base has {}, but it lacks a resized {}. Save the adapter with both "
                         "tables in modules_to_save, or give the resized base.",
-                        file_.tensors().front().file, rows, baseTableShape_[0], name);
+                        file_.tensors().front().file, rows, baseRows, name);
         }
-        const Tensor table = base_->get(name, baseTableShape_);
-        return {table.type, table.bytes.first(weightBytes(table.type, rows * baseTableShape_[1]))};
+        const Tensor table = base_->get(name, {baseRows, baseTableShape_[1]});
+        return {table.type, table.bytes.first(weightBytes(table.type, rows * baseTableShape_[1])), table.rowScales};
     }
 
     static Tensor floatsOf(const StoredTensor& tensor, const Shape& shape) {
@@ -243,7 +266,9 @@ private:
     BaseFormat format_;
     std::string tableName_;
     Shape baseTableShape_;
+    int paddingRows_;
     bool tied_;
+    bool reordersValueHeads_;
     std::map<std::string, StoredUpdate> updates_;        // by module
     std::map<std::string, Replacement> replacements_;    // by tensor
     std::map<std::string, const StoredTensor*> unused_;  // the updates and replacements not yet requested

@@ -2,7 +2,7 @@
 
 #include "error.h"
 #include "files.h"
-#include "model/safetensors_file.h"
+#include "model/stored_names.h"
 #include "plain_text.h"
 #include "support/json_section.h"
 

@@ -3,6 +3,7 @@
 #include "error.h"
 #include "files.h"
 #include "model/rope_config.h"
+#include "support/json_nesting.h"
 #include "support/json_section.h"
 
 #include <nlohmann/json.hpp>
@@ -143,6 +144,21 @@ GenerationConfig readGenerationConfig(const std::filesystem::path& folder, const
 
 }  // namespace
 
+Json parseConfigJson(std::string text, std::string_view source) {
+    constexpr std::string_view infinity = "Infinity";
+    JsonNesting nesting;
+    for (std::size_t index = 0; index < text.size(); ++index) {
+        if (nesting.pass(text[index]) && std::string_view(text).substr(index).starts_with(infinity)) {
+            text.replace(index, infinity.size(), "1.79e308");  // of the same length, so that errors keep their columns
+        }
+    }
+    return parseJson(text, source);
+}
+
+Json readConfigJson(const std::filesystem::path& path) {
+    return parseConfigJson(readTextFile(regularFile(path), maxJsonFileBytes), toUtf8(path));
+}
+
 ModelConfig readModelConfig(const std::filesystem::path& folder) {
     const auto modelPath = folder / "config.json";
     if (!isPresent(modelPath)) {
@@ -150,7 +166,7 @@ ModelConfig readModelConfig(const std::filesystem::path& folder) {
                     ".safetensors files.",
                     toUtf8(folder));
     }
-    const Json model = readJsonFile(modelPath);
+    const Json model = readConfigJson(modelPath);
     ModelConfig config{.spec = parseModelSpec(model, toUtf8(modelPath))};
     config.generation = readGenerationConfig(folder, JsonSection(model, toUtf8(modelPath)), config.spec.vocabulary);
     return config;

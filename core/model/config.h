@@ -25,6 +25,10 @@ struct ModelConfig {
     GenerationConfig generation;
 };
 
+// These accept the bare Infinity that Python writes into some configs, which is not JSON, as the largest number.
+Json parseConfigJson(std::string text, std::string_view source);
+Json readConfigJson(const std::filesystem::path& path);
+
 // Throws an Error that names a setting which changes Transformers' answers and cannot be applied.
 ModelConfig readModelConfig(const std::filesystem::path& folder);
 

@@ -8,25 +8,39 @@
 namespace kvscope {
 namespace {
 
-void requireWholeRotation(const JsonSection& section) {
-    if (section.positive("partial_rotary_factor", 1) != 1) {
-        section.refuse("partial_rotary_factor", "1: it rotates whole heads only");
+const char* ropeTypeKeyOf(const JsonSection& parameters) {
+    return parameters.find("rope_type") != nullptr ? "rope_type" : "type";
+}
+
+void readRotatedPart(const JsonSection& section, PartialRope partial, double usualShare, int headDim, RopeSpec& rope) {
+    const char* key = "partial_rotary_factor";
+    const double share = section.number(key, usualShare, 0, 1);
+    const auto rotatedDim = static_cast<int>(headDim * share);
+    if (partial == PartialRope::Proportional) {
+        rope.stillPairs = headDim / 2 - rotatedDim / 2;
+    } else if (partial == PartialRope::Refused && share != 1) {
+        section.refuse(key, "1: this family rotates whole heads");
+    } else if (rotatedDim == 0 || rotatedDim % 2 != 0) {
+        section.refuse(key, fmt::format("a share that is a whole number of pairs in a head of {}", headDim));
+    } else {
+        rope.unrotatedDim = headDim - rotatedDim;
     }
 }
 
 RopeSpec::Kind readKind(const JsonSection& parameters, TensorLayout layout) {
     using Kind = RopeSpec::Kind;
-    const char* key = parameters.find("rope_type") != nullptr ? "rope_type" : "type";
+    const char* key = ropeTypeKeyOf(parameters);
     const std::string type = parameters.text(key, "default");
     const Kind yarn = layout == TensorLayout::Phi3 ? Kind::LongRope : Kind::Yarn;  // Phi-3's old name for LongRoPE
     for (const auto& [name, kind] :
-         {std::pair("default", Kind::Default), std::pair("linear", Kind::Linear), std::pair("llama3", Kind::Llama3),
-          std::pair("yarn", yarn), std::pair("longrope", Kind::LongRope), std::pair("su", Kind::LongRope)}) {
+         {std::pair("default", Kind::Default), std::pair("proportional", Kind::Default),
+          std::pair("linear", Kind::Linear), std::pair("llama3", Kind::Llama3), std::pair("yarn", yarn),
+          std::pair("longrope", Kind::LongRope), std::pair("su", Kind::LongRope)}) {
         if (type == name) {
             return kind;
         }
     }
-    parameters.refuse(key, "one of the RoPE types default, linear, llama3, yarn and longrope");
+    parameters.refuse(key, "one of the RoPE types default, proportional, linear, llama3, yarn and longrope");
 }
 
 std::vector<double> readDivisors(const JsonSection& parameters, const char* key, int headDim) {
@@ -62,14 +76,19 @@ void readLongRope(const JsonSection& parameters, int headDim, RopeSpec& rope) {
 
 }  // namespace
 
-RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& parameters, double theta,
+RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& parameters, const RopeDefaults& defaults,
                   const ModelSpec& spec, int headDim) {
-    requireWholeRotation(config);
+    RopeSpec rope{.theta = defaults.theta};
+    const bool isProportional = parameters && parameters->text(ropeTypeKeyOf(*parameters)) == "proportional";
+    readRotatedPart(parameters && parameters->find("partial_rotary_factor") != nullptr ? *parameters : config,
+                    isProportional ? PartialRope::Proportional : defaults.partial, defaults.rotatedShare, headDim,
+                    rope);
     if (!parameters) {
-        return {.theta = theta};
+        return rope;
     }
-    requireWholeRotation(*parameters);
-    RopeSpec rope{.kind = readKind(*parameters, spec.layout), .theta = parameters->positive("rope_theta", theta)};
+    const bool isStretched = isProportional && parameters->find("factor") != nullptr;
+    rope.kind = isStretched ? RopeSpec::Kind::Linear : readKind(*parameters, spec.layout);
+    rope.theta = parameters->positive("rope_theta", defaults.theta);
     if (rope.kind == RopeSpec::Kind::Default) {
         return rope;
     }
@@ -91,7 +110,7 @@ RopeSpec readRope(const JsonSection& config, const std::optional<JsonSection>& p
     } else if (rope.kind == RopeSpec::Kind::Yarn) {
         readYarn(*parameters, rope);
     } else {
-        readLongRope(*parameters, headDim, rope);
+        readLongRope(*parameters, headDim - rope.unrotatedDim, rope);
     }
     return rope;
 }

@@ -5,6 +5,8 @@
 #include "hub/model_files.h"
 #include "model/bitsandbytes.h"
 #include "model/safetensors_file.h"
+#include "model/stored_layouts.h"
+#include "model/stored_names.h"
 #include "model/tensor_copies.h"
 #include "support/json.h"
 
@@ -12,7 +14,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <deque>
 #include <map>
 
@@ -109,7 +110,7 @@ bool isHarmlessLeftover(std::string_view name) {
     const auto starts = [name](std::string_view start) { return name.starts_with(start); };
     const auto ends = [name](std::string_view end) { return name.ends_with(end); };
     return belongsToVisionTower(name) || name.find("rotary_emb") != std::string_view::npos ||
-           std::ranges::any_of(std::array{"v_head.", "multiple_choice_head.", "mtp."}, starts) ||
+           std::ranges::any_of(std::array{"v_head.", "multiple_choice_head.", "mtp.", "markov_head."}, starts) ||
            std::ranges::any_of(std::array{".attn.bias", ".attn.masked_bias", "position_ids", "._extra_state"}, ends);
 }
 
@@ -124,8 +125,9 @@ std::string_view commonPrefixOf(const std::deque<SafetensorsFile>& files) {
             }
             const std::string_view known = common.value_or(tensor.name);
             common = known.substr(0, std::ranges::mismatch(known, tensor.name).in1 - known.begin());
-            isWholeModel =
-                isWholeModel || tensor.name.ends_with(".norm.weight") || tensor.name.ends_with(".ln_f.weight");
+            for (const char* finalNorm : {".norm.weight", ".ln_f.weight", ".embedding_norm.weight"}) {
+                isWholeModel = isWholeModel || tensor.name.ends_with(finalNorm);
+            }
         }
     }
     return common && isWholeModel ? common->substr(0, common->rfind('.') + 1) : std::string_view();
@@ -135,20 +137,6 @@ std::string_view commonPrefixOf(const std::deque<SafetensorsFile>& files) {
 bool isStoredTransposed(std::string_view name) {
     return name.starts_with("h.") &&
            (name.ends_with(".c_attn.weight") || name.ends_with(".c_proj.weight") || name.ends_with(".c_fc.weight"));
-}
-
-// `stored` is [columns, rows]. Rows are copied a band at a time, so that each cache line is fetched only once.
-template <std::size_t elementBytes>
-void transposeRows(const std::byte* stored, std::int64_t rows, std::int64_t columns, RowRange range, std::byte* copy) {
-    constexpr std::int64_t bandRows = 16;
-    for (std::int64_t band = range.first; band < range.end; band += bandRows) {
-        for (std::int64_t column = 0; column < columns; ++column) {
-            for (std::int64_t row = band; row < std::min(band + bandRows, range.end); ++row) {
-                std::memcpy(copy + (row * columns + column) * elementBytes,
-                            stored + (column * rows + row) * elementBytes, elementBytes);
-            }
-        }
-    }
 }
 
 class Safetensors final : public TensorSource {
@@ -167,9 +155,17 @@ public:
         copies_.requireRoomFor(bytesToCopy());
     }
 
-    bool contains(const std::string& name) const override { return tensors_.contains(name); }
+    bool contains(const std::string& name) const override {
+        return tensors_.contains(name) || !storedPartsOf(tensors_, name).empty();
+    }
 
     Tensor get(const std::string& name, const Shape& shape) override {
+        if (const std::vector<std::string> parts = storedPartsOf(tensors_, name); !parts.empty()) {
+            for (const std::string& part : parts) {
+                unused_.erase(part);
+            }
+            return takeFromParts(tensors_, name, shape, copies_);
+        }
         const auto found = tensors_.find(name);
         if (found == tensors_.end()) {
             throw Error("The weights in {} have no tensor {}, which config.json calls for. Check that both belong to "
@@ -188,15 +184,14 @@ public:
             return tensor;
         }
         stored.requireShape(stored.shape, {shape[1], shape[0]});
-        const auto transpose = tensor.type == WeightType::F32 ? transposeRows<4> : transposeRows<2>;
-        return copies_.makeOnce(name, tensor.type, shape, [&](RowRange range, std::byte* copy) {
-            transpose(tensor.bytes.data(), shape[0], shape[1], range, copy);
-        });
+        return copies_.gather(name, tensor, shape, {.row = 1, .column = shape[0]});
     }
 
     void requireNoneLeftOver() const override {
-        if (!unused_.empty()) {
-            const StoredTensor& tensor = tensors_.at(*unused_.begin());
+        const auto unused =
+            std::ranges::find_if_not(unused_, [this](const auto& name) { return isOfSharedCache(name); });
+        if (unused != unused_.end()) {
+            const StoredTensor& tensor = tensors_.at(*unused);
             throw Error("{} has the tensor {}, for which the model in config.json has no place, and the results would "
                         "be wrong without it. Check that both belong to the same model, and that it writes text.",
                         tensor.file, tensor.name);
@@ -229,6 +224,17 @@ private:
         unused_.insert(name);
     }
 
+    // Gemma 4's files keep key and value projections in the layers that read another layer's cache. Those are the
+    // layers whose queries were asked for, and whose keys were not.
+    bool isOfSharedCache(const std::string& name) const {
+        const std::size_t module = std::min(name.find(".self_attn.k_"), name.find(".self_attn.v_"));
+        const auto wasTaken = [&](const char* projection) {
+            const std::string weight = fmt::format("{}.self_attn.{}.weight", name.substr(0, module), projection);
+            return tensors_.contains(weight) && !unused_.contains(weight);
+        };
+        return module != std::string::npos && wasTaken("q_proj") && !wasTaken("k_proj");
+    }
+
     // A model whose table and head are tied saves just one of them, which may be the head. If they are not tied, the
     // head is asked for too, and the error then names the table.
     void findTable() {
@@ -247,7 +253,7 @@ private:
         for (const auto& [name, tensor] : tensors_) {
             if (isPacked4Bit(tensors_, name)) {
                 bytes += belongsToVisionTower(name) ? 0 : repackedBytesOf(tensor);
-            } else if (isStoredTransposed(name)) {
+            } else if (isStoredTransposed(name) || (isStackToCopy(tensors_, name) && !isHarmlessLeftover(name))) {
                 bytes += tensor.bytes.size();
             }
         }

@@ -97,27 +97,4 @@ SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : mapping_(p
     }
 }
 
-std::string withoutTextPrefix(const std::string& name) {
-    // PyTorch's wrappers for compiling, sharding and checkpointing may be around any module.
-    std::string plain = name;
-    for (const std::string_view wrapper : {"_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."}) {
-        if (const std::size_t place = plain.find(wrapper); place != std::string::npos) {
-            plain.erase(place, wrapper.size());
-        }
-    }
-    for (const std::string_view prefix :
-         {"model.language_model.", "language_model.model.", "language_model.", "model.", "transformer."}) {
-        if (plain.starts_with(prefix)) {
-            return plain.substr(prefix.size());
-        }
-    }
-    return plain;
-}
-
-bool belongsToVisionTower(std::string_view name) {
-    return std::ranges::any_of(
-        std::array{"vision_", "visual.", "multi_modal_projector.", "mm_projector.", "image_newline"},
-        [name](std::string_view start) { return name.starts_with(start); });
-}
-
 }  // namespace kvscope

@@ -37,10 +37,4 @@ private:
     std::vector<StoredTensor> tensors_;
 };
 
-// Converts a stored name to the form that TensorSource uses, by removing the text model's and wrappers' prefixes.
-std::string withoutTextPrefix(const std::string& name);
-
-// Whether a name, without its text prefix, belongs to the vision tower, which text never passes through.
-bool belongsToVisionTower(std::string_view name);
-
 }  // namespace kvscope

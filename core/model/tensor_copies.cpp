@@ -6,8 +6,27 @@
 #include "units.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace kvscope {
+namespace {
+
+// Rows are copied a band at a time, so that each cache line of a transposed matrix is fetched only once.
+template <std::size_t elementBytes>
+void gatherElements(const std::byte* stored, ElementStrides strides, std::int64_t columns, RowRange range,
+                    std::byte* copy) {
+    const std::int64_t bandRows = strides.column == 1 ? 1 : 16;
+    for (std::int64_t band = range.first; band < range.end; band += bandRows) {
+        for (std::int64_t column = 0; column < columns; ++column) {
+            for (std::int64_t row = band; row < std::min(band + bandRows, range.end); ++row) {
+                std::memcpy(copy + (row * columns + column) * elementBytes,
+                            stored + (row * strides.row + column * strides.column) * elementBytes, elementBytes);
+            }
+        }
+    }
+}
+
+}  // namespace
 
 TensorCopies::TensorCopies(std::string source, std::stop_token stop)
     : source_(std::move(source)), stop_(std::move(stop)) {}
@@ -39,6 +58,13 @@ Tensor TensorCopies::makeOnce(const std::string& name, WeightType type, const Sh
         totalBytes_ += bytes;
     }
     return {type, {copy.get(), bytes}};
+}
+
+Tensor TensorCopies::gather(const std::string& name, const Tensor& stored, const Shape& shape, ElementStrides strides) {
+    const auto gatherRows = stored.type == WeightType::F32 ? gatherElements<4> : gatherElements<2>;
+    return makeOnce(name, stored.type, shape, [&](RowRange range, std::byte* copy) {
+        gatherRows(stored.bytes.data(), strides, shape[1], range, copy);
+    });
 }
 
 }  // namespace kvscope

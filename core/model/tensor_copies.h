@@ -15,6 +15,12 @@ struct RowRange {
     std::int64_t end = 0;
 };
 
+// How many elements lie between the starts of two rows, and of two columns, of a stored matrix.
+struct ElementStrides {
+    std::int64_t row = 0;
+    std::int64_t column = 0;
+};
+
 class TensorCopies {
 public:
     // `copy` is the start of the whole matrix. Called on several threads at once, and must not throw.
@@ -28,6 +34,9 @@ public:
 
     // Returns the copy with this name, and writes it first if it does not exist yet. Throws an Error or Cancelled.
     Tensor makeOnce(const std::string& name, WeightType type, const Shape& shape, const WriteRows& writeRows);
+
+    // The same for a matrix of floats whose elements lie in `stored` at these strides, such as a transposed one.
+    Tensor gather(const std::string& name, const Tensor& stored, const Shape& shape, ElementStrides strides);
 
     std::uint64_t totalBytes() const { return totalBytes_; }
 
