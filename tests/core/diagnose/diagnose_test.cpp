@@ -8,6 +8,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <tuple>
+#include <utility>
+
 using namespace kvscope;
 using namespace kvscope::test;
 
@@ -90,8 +93,8 @@ private Q_SLOTS:
 
     void theLabRunsOnEveryModelAndCacheMode() {
         REQUIRE_CPU();
-        for (const char* fixture :
-             {"llama", "llama3", "llama-linear", "gemma3-multimodal", "gemma3-large-activations"}) {
+        for (const char* fixture : {"llama", "llama3", "llama-linear", "gemma3-multimodal", "gemma3-large-activations",
+                                    "qwen3_5_moe", "gemma4", "gpt_oss", "lfm3", "nemotron_h", "inkling2_loop"}) {
             for (const CacheMode mode : {CacheMode::Hybrid, CacheMode::Off}) {
                 const auto engine = loadEngine(modelPath(fixture), {.chunkTokens = 1, .cache = mode});
                 for (const LabScenario& scenario : labScenarios()) {
@@ -103,6 +106,56 @@ private Q_SLOTS:
                     QVERIFY2(result.caught && result.recovered, fmt::format("{} {}", fixture, scenario.name).c_str());
                 }
             }
+        }
+    }
+
+    void aStaleStateAndABadExpertAreCaughtAndReplay() {
+        const auto engine = loadEngine(modelPath("nemotron_h_moe"));  // Mamba-2, experts, attention, experts
+        const int experts = engine->model().spec.layers[1].experts()->routing.experts;
+        for (const auto& [scenario, operation, message] :
+             {std::tuple("stale-state", "recurrence",
+                         std::string("In layer 0 at position 5, the sequence's recurrent")),
+              {"empty-cache", "recurrence", "In layer 0 at position 5, the recurrent state after position 4 is needed"},
+              {"bad-expert", "experts",
+               fmt::format("In layer 1 at position 5, the token is routed to expert {},", experts)}}) {
+            const LabResult result = runLab(*engine, scenario);
+            QVERIFY2(result.caught && result.recovered, result.summary.c_str());
+            QCOMPARE(*result.capture->fault->operation, operation);
+            VERIFY_CONTAINS(result.capture->fault->message, message);
+            const ReplayResult again = replayOn(modelPath("nemotron_h_moe"), *result.capture);
+            QVERIFY2(again.sameFault && !again.firstDivergence, again.summary.c_str());
+        }
+        VERIFY_CONTAINS(errorOf([&] { replayOn(modelPath("llama"), *runLab(*engine, "bad-expert").capture); }),
+                        "bad-expert needs a model with experts, and llama has none");
+    }
+
+    void theLabRunsOnAModelWithoutAttention() {
+        Model model = openModel(toUtf8(modelPath("nemotron_h")), ModelParts::Tokenizer);
+        model.spec.layers[3].mixer = NoBlock{};
+        Engine engine(std::move(model), {.device = testDevice(), .threads = 1});
+        QCOMPARE(engine.decoder().cache().groups().size(), 1U);
+        for (const char* scenario : {"cache-overflow", "empty-cache", "stale-state"}) {
+            const LabResult result = runLab(engine, scenario);
+            QVERIFY2(result.caught && result.recovered, scenario);
+        }
+        VERIFY_CONTAINS(errorOf([&] { runLab(engine, "stale-page"); }), "needs a model with attention layers");
+        const std::vector<TokenId> prompt(20, 9);
+        engine.generate(prompt, greedy(2));
+        QCOMPARE(engine.generate(prompt, greedy(2)).cachedTokens, 16);
+    }
+
+    void recurrentSharingAndExpertModelsPassTheDoctorAndReplay() {
+        REQUIRE_CPU();
+        for (const char* fixture : {"qwen3_5_moe", "gemma4", "gpt_oss", "lfm3", "inkling2_loop"}) {
+            const ModelCopy model(fixture);
+            VERIFY_CONTAINS(finding(model, "tensors"), "ok: ");
+            VERIFY_CONTAINS(finding(model, "cache"), "cached and recomputed logits are identical");
+
+            const auto engine = loadEngine(model.path(), {.chunkTokens = 10});
+            const std::vector<TokenId> prompt = Reference(fixture).firstTokens(40);
+            engine->generate(prompt, greedy(1));
+            const ReplayResult result = replayOn(model.path(), *engine->generate(prompt, greedy(12)).capture);
+            QVERIFY2(result.exact && result.steps == 12 && !result.firstDivergence && !result.fault, fixture);
         }
     }
 

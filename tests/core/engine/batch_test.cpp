@@ -149,13 +149,21 @@ private Q_SLOTS:
         }
     }
 
+    void randomWorkloadsGiveEachSequenceWhatItGetsAloneAndLeakNoPage_data() {
+        QTest::addColumn<QByteArrayList>("fixtures");
+        QTest::addColumn<int>("seeds");
+        QTest::newRow("pages") << QByteArrayList{"gemma3", "llama", "mistral", "phi3-longrope"} << 200;
+        QTest::newRow("state") << QByteArrayList{"qwen3_5_moe", "lfm3", "nemotron_h", "inkling2_loop", "gemma4"} << 60;
+    }
+
     void randomWorkloadsGiveEachSequenceWhatItGetsAloneAndLeakNoPage() {
-        const std::array fixtures{"gemma3", "llama", "mistral", "phi3-longrope"};
+        QFETCH(QByteArrayList, fixtures);
+        QFETCH(int, seeds);
         std::map<std::string, std::unique_ptr<Engine>> alone;
         int reused = 0;
         int recomputed = 0;
-        for (unsigned seed = 0; seed < (onCpu() ? 200 : 2); ++seed) {
-            const char* fixture = fixtures[seed % fixtures.size()];
+        for (int seed = 0; seed < (onCpu() ? seeds : 2); ++seed) {
+            const char* fixture = fixtures[seed % fixtures.size()].constData();
             if (!alone[fixture]) {
                 alone[fixture] = std::make_unique<Engine>(openModel(toUtf8(modelPath(fixture)), ModelParts::Tokenizer),
                                                           EngineOptions{.device = "cpu", .threads = 1});
@@ -178,7 +186,7 @@ private Q_SLOTS:
                     QVERIFY(errorAgainst(*alone[fixture], std::get<Tokens>(request.prompt), answer) < tolerance());
                 }
                 reused += answer.cachedTokens > 0 ? 1 : 0;
-                recomputed += wasRecomputed(answer) && seed % fixtures.size() != 3 ? 1 : 0;
+                recomputed += wasRecomputed(answer) && std::string_view(fixture) != "phi3-longrope" ? 1 : 0;
             }
             const PageMap pages = engine->sequences().mapPages();
             QCOMPARE(pagesUsedBy(pages, PageUse::Own) + pagesUsedBy(pages, PageUse::Shared), 0);
@@ -188,7 +196,7 @@ private Q_SLOTS:
             }
         }
         qInfo("%d answers reused a prefix, and %d were paused and recomputed", reused, recomputed);
-        QVERIFY(!onCpu() || (reused > 100 && recomputed > 20));
+        QVERIFY(!onCpu() || (reused > seeds / 2 && recomputed > seeds / 10));
     }
 
     void candidatesComputeTheirPromptOnceAndShareItsPages() {
@@ -209,6 +217,27 @@ private Q_SLOTS:
         const PageMap after = engine->sequences().mapPages();
         QCOMPARE(pagesUsedBy(after, PageUse::Cached), 2);
         QCOMPARE(pagesUsedBy(after, PageUse::Free), 3);
+    }
+
+    void candidatesOfARecurrentModelStartFromOneCheckpoint() {
+        const auto engine = loadEngine(modelPath("lfm3"), {.chunkTokens = 24});
+        int fedTokens = 0;
+        const auto onStep = [&](const SharedStepRecord& record) { fedTokens += record->fedTokens; };
+        runBatch(*engine, std::vector<Request>(3, {Reference("lfm3").firstTokens(48), greedy(3), {onStep}}), 3);
+        QCOMPARE(fedTokens, 48 + 2 * 16 + 3 * 2);
+    }
+
+    void aPreemptedRecurrentAnswerResumesFromItsCheckpoint() {
+        const auto engine = loadEngine(modelPath("lfm2"), {.cacheTokens = 6 * pageTokens});
+        std::vector<int> starts;
+        const auto onStep = [&](const SharedStepRecord& record) {
+            if (record->fedTokens > 1) {
+                starts.push_back(record->position + 1 - record->fedTokens);
+            }
+        };
+        const auto answers = runBatch(*engine, {{Tokens(30, 8), greedy(25)}, {Tokens(20, 9), greedy(30), {onStep}}}, 2);
+        QCOMPARE(starts, (std::vector{0, 32}));
+        QVERIFY(!onCpu() || answers[1].tokens == aloneAndCold(*engine, Tokens(20, 9), greedy(30)).tokens);
     }
 
     void aSequenceThatCannotFitAloneFailsAlone() {

@@ -156,13 +156,25 @@ private Q_SLOTS:
         isMemoryFull = nullptr;
     }
 
+    void randomWorkloadsMatchAnUncachedRunAndLeakNoPage_data() {
+        QTest::addColumn<QByteArray>("fixture");
+        QTest::addColumn<int>("seeds");
+        QTest::newRow("windows") << QByteArray("gemma3") << 12;
+        QTest::newRow("state and windows") << QByteArray("lfm3") << 4;
+        if (testDevice() == "cpu") {
+            QTest::newRow("state and experts") << QByteArray("qwen3_5_moe") << 4;
+        }
+    }
+
     void randomWorkloadsMatchAnUncachedRunAndLeakNoPage() {
+        QFETCH(QByteArray, fixture);
+        QFETCH(int, seeds);
         const bool onCpu = testDevice() == "cpu";
-        const auto engine = loadEngine(modelPath("gemma3"), {.threads = 2, .chunkTokens = 96});
-        Engine uncached(openModel(toUtf8(modelPath("gemma3")), ModelParts::Weights),
+        const auto engine = loadEngine(modelPath(fixture.constData()), {.threads = 2, .chunkTokens = 96});
+        Engine uncached(openModel(toUtf8(modelPath(fixture.constData())), ModelParts::Weights),
                         {.device = "cpu", .threads = 1, .chunkTokens = 256, .cache = CacheMode::Off});
         int faults = 0;
-        for (unsigned seed = 0; seed < (onCpu ? 12 : 1); ++seed) {
+        for (int seed = 0; seed < (onCpu ? seeds : 1); ++seed) {
             {
                 Workload workload(*engine, uncached, seed);
                 for (int action = 0; action < 40; ++action) {
@@ -175,7 +187,7 @@ private Q_SLOTS:
             engine->sequences().forgetPrefixes();
             QCOMPARE(pagesInUse(*engine), 0);
         }
-        QVERIFY(faults >= (onCpu ? 30 : 1));
+        QVERIFY(faults >= (onCpu ? seeds * 5 / 2 : 1));
     }
 
     void aFailedAllocationAtAnyPointIsSurvived() {
@@ -229,6 +241,88 @@ private Q_SLOTS:
         const Answer answer = engine->generate(prompt, greedy(300));  // past the 32 pages that have memory
         QCOMPARE(answer.finish, Finish::Length);
         QVERIFY(std::equal(expected.begin(), expected.end(), answer.tokens.begin()));
+    }
+
+    void aFailedOrAbandonedStepLeavesTheStateAsItWas() {
+        const auto engine = loadEngine(modelPath("qwen3_5"));
+        const Reference reference("qwen3_5");
+        const std::span text(reference.tokens);
+        const auto sequence = engine->decoder().makeSequence();
+        QVERIFY(!engine->feedAll({sequence.get(), text.first(21)}, {}));
+        const PageReference state = sequence->tables().state();
+        const int pagesBefore = pagesInUse(*engine);
+
+        // Each of these steps runs every layer, over a block's end, before it fails.
+        const Feed feed{sequence.get(), text.subspan(21, 14)};
+        StepProbe wrongMask;
+        Mistake mistake(labScenarioNamed("mask-mismatch"), engine->model().spec, engine->decoder(), {&feed, 1}, 0);
+        mistake.addTo(wrongMask);
+        const StepProbe abandons{.beforeSampling = [&] { sequence->abandonStep(); }};
+        const StepProbe loses{.beforeSampling = [] { throw DeviceFailure(FaultKind::DeviceLost, "It was lost."); }};
+        for (const StepProbe& probe : {wrongMask, abandons, loses}) {
+            engine->step({&feed, 1}, Sampling::Draw, probe);
+            QVERIFY(sequence->tables().state() == state);
+            QCOMPARE(sequence->tables().checkpointPositions(), std::vector{16});
+            QCOMPARE(pagesInUse(*engine), pagesBefore);
+        }
+        std::vector<float> logits;
+        const auto keep = [&](std::span<const float> row) { logits.assign(row.begin(), row.end()); };
+        engine->step({&feed, 1}, Sampling::Draw, {.onLogits = keep});
+        const std::vector<float> cold = logitsOf(*engine, text.first(35));
+        QVERIFY(worstRowError(logits, std::span(cold).last(fixtureVocabulary)) <=
+                (testDevice() == "cpu" ? 0 : tolerance()));
+    }
+
+    void checkpointsGiveTheirMemoryBeforeAnAnswerFails() {
+        REQUIRE_CPU();
+        const std::vector<TokenId> prompt(250, 9);
+        const std::vector<TokenId> expected = loadEngine(modelPath("qwen3_5"))->generate(prompt, greedy(20)).tokens;
+
+        // There is memory for a slab of pages and two slots, and so for no checkpoint.
+        const auto small = loadEngine(modelPath("qwen3_5"));
+        const CacheGroup& slots = small->decoder().cache().groups().back();
+        isMemoryFull = [&slots] { return slots.pool.usedCount() > 2; };
+        QCOMPARE(small->generate(prompt, greedy(20)).tokens, expected);
+
+        // The second slab of pages, for position 256, fits only once there are fewer than three checkpoints.
+        isMemoryFull = nullptr;
+        const auto engine = loadEngine(modelPath("qwen3_5"));
+        for (TokenId id = 4; id < 8; ++id) {
+            engine->generate(std::vector<TokenId>(17, id), greedy(1));
+        }
+        const CheckpointBudget& checkpoints = engine->decoder().cache().groups().back().checkpoints;
+        QCOMPARE(checkpoints.count(), 4);
+        isMemoryFull = [&checkpoints] { return checkpoints.count() > 2; };
+        QCOMPARE(engine->generate(prompt, greedy(20)).tokens, expected);
+        QCOMPARE(checkpoints.count(), 2);
+    }
+
+    void aStateThatHasNoRoomIsAFaultThatLeavesTheText() {
+        REQUIRE_CPU();
+        const std::vector<TokenId> prompt(20, 9);
+        const auto engine = loadEngine(modelPath("lfm2"));
+        const PagePool& slots = engine->decoder().cache().groups().back().pool;
+        isMemoryFull = [&slots] { return slots.usedCount() > 1; };
+        const Answer answer = engine->generate(prompt, greedy(5));
+        QVERIFY(answer.fault && answer.fault->kind == FaultKind::OutOfMemory && answer.fault->position == 20);
+        isMemoryFull = nullptr;
+        std::vector<TokenId> text = prompt;
+        text.push_back(answer.tokens.at(0));
+        const Answer rest = engine->generate(text, greedy(4));
+        QCOMPARE(rest.cachedTokens, 20);
+        QCOMPARE(rest.tokens, loadEngine(modelPath("lfm2"))->generate(text, greedy(4)).tokens);
+    }
+
+    void onlyALayersOwnPagesAndTwoStatesCountAsASequencesCache() {
+        const auto bytesOf = [](const char* fixture, int tokens) {
+            const Model model = openModel(toUtf8(modelPath(fixture)), ModelParts::Weights);
+            const auto counted = cacheBytesFor(model.spec, {.contextTokens = 512, .keepsEverything = true}, 16, tokens);
+            return std::pair(static_cast<std::int64_t>(counted), model.spec.layers);
+        };
+        const auto [shared, gemma] = bytesOf("gemma4", 32);  // two sliding and two full layers, and two that share
+        QCOMPARE(shared, 4 * (gemma[0].memory().pageBytes() + gemma[1].memory().pageBytes()));
+        const auto [mixed, lfm] = bytesOf("lfm2", 160);  // attention between two convolutions
+        QCOMPARE(mixed, 10 * lfm[1].memory().pageBytes() + 4 * lfm[0].memory().stateSlotBytes());
     }
 
     void theBudgetFindsTheContextThatFits() {

@@ -4,6 +4,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
+#include <utility>
+
 using namespace kvscope;
 using namespace kvscope::test;
 
@@ -36,6 +39,56 @@ Answer say(Engine& engine, Messages& chat, const std::string& question) {
 }
 
 const std::string longQuestion = "0123456789 0123456789 0123456789 0123456789";
+
+constexpr std::array recurrentFixtures{"qwen3_5", "qwen3_5_moe", "lfm2", "lfm3", "nemotron_h", "inkling2_loop"};
+
+int wholeBlocksOf(int tokens) {
+    return tokens / pageTokens * pageTokens;
+}
+
+// An engine whose every answer must have the very logits that a cold cache gives.
+struct CheckedEngine {
+    CheckedEngine(const char* fixture, EngineOptions options)
+        : warm(loadEngine(modelPath(fixture), options)), cold(loadEngine(modelPath(fixture), std::move(options))) {}
+
+    // As reuseOf, but without the miss's position.
+    std::string reuse(const Prompt& prompt, const AnswerOptions& options = greedy(3)) {
+        const auto logitsIn = [](const Transcript& run) {
+            std::vector<float> logits;
+            for (const StepRecord& record : run.records) {
+                const GeneratedToken generated = record.generated.value_or(GeneratedToken());
+                for (const ScoredToken& token : generated.top) {
+                    logits.push_back(token.logit);
+                }
+            }
+            return logits;
+        };
+        cold->sequences().resident().rewind(0);
+        cold->sequences().forgetPrefixes();
+        const Transcript run(*warm, prompt, options);
+        last = run.answer;
+        if (last.fault || logitsIn(run).empty() || logitsIn(run) != logitsIn(Transcript(*cold, prompt, options))) {
+            return "not as with a cold cache";
+        }
+        return std::to_string(last.cachedTokens) +
+               (last.cacheMiss ? fmt::format(", {}", nameOf(last.cacheMiss->cause)) : "");
+    }
+
+    Tokens tokensOf(const Messages& messages) const {
+        return warm->model().tokenizer->encodePrompt(warm->model().chatTemplate->render(messages).prompt);
+    }
+
+    // The position of the token with this byte of a message, which is a digit.
+    int positionOf(const Messages& messages, int message, int byte) const {
+        Messages changed = messages;
+        changed[message].content[byte] = '#';
+        return commonLength(tokensOf(messages), tokensOf(changed));
+    }
+
+    std::unique_ptr<Engine> warm;
+    std::unique_ptr<Engine> cold;
+    Answer last;
+};
 
 }  // namespace
 
@@ -191,6 +244,127 @@ private Q_SLOTS:
         const auto phi = loadEngine(modelPath("phi3-longrope"));
         QCOMPARE(reuseOf(*phi, Tokens(39, 7)), "0");
         QCOMPARE(reuseOf(*phi, Tokens(45, 7)), "0, rope_range at 0");
+    }
+
+    void aRecurrentChatGoesOnRetriesAndEditsFromItsCheckpoints() {
+        AnswerOptions spelledBack = greedy(30);
+        spelledBack.constraint = Constraint{Constraint::Kind::Regex, "[#%]{20}"};
+        for (const char* fixture : recurrentFixtures) {
+            CheckedEngine engine(fixture, {.chunkTokens = 19, .interactive = true});
+            Messages chat{{"system", longQuestion}, {"user", longQuestion + longQuestion}};
+            QCOMPARE(engine.reuse(chat, spelledBack), "0");
+            const int firstTurn = engine.last.promptTokens + 20;
+            chat.insert(chat.end(), {{"assistant", engine.last.text}, {"user", longQuestion + longQuestion}});
+            QCOMPARE(engine.reuse(chat, greedy(40)), std::to_string(firstTurn));
+            const int beforeLastToken = wholeBlocksOf(engine.last.promptTokens - 1);
+            QCOMPARE(engine.reuse(chat), std::to_string(beforeLastToken));
+
+            for (const int message : {3, 1}) {
+                chat.resize(message + 1);
+                const int start = wholeBlocksOf(engine.positionOf(chat, message, 0));
+                const int middle = wholeBlocksOf(engine.positionOf(chat, message, 45));
+                chat[message].content[45] = '8';
+                QCOMPARE(engine.reuse(chat), fmt::format("{}, no_checkpoint", start));
+                chat[message].content[45] = '7';
+                QCOMPARE(engine.reuse(chat), fmt::format("{}, edit", middle));
+                chat[message].content[0] = '7';
+                QCOMPARE(engine.reuse(chat), fmt::format("{}, edit", start));
+            }
+        }
+    }
+
+    void droppedReasoningCostsARecurrentModelLessThanABlock() {
+        const ScratchFolder folder;
+        folder.write("drops.jinja", "{% for m in messages %}{{ m.role ~ ':' ~ m.content.split('</think>')[-1] ~ ';' }}"
+                                    "{% endfor %}{% if add_generation_prompt %}assistant:<think>{% endif %}");
+        for (std::size_t extra = 0; extra < pageTokens; ++extra) {
+            CheckedEngine engine(recurrentFixtures[extra % recurrentFixtures.size()],
+                                 {.chatTemplate = {folder.path() / "drops.jinja"}, .interactive = extra % 2 == 0});
+            Messages chat{{"user", longQuestion + std::string(extra, '7')}};
+            const Tokens first = engine.tokensOf(chat);
+            QCOMPARE(engine.reuse(chat, greedy(20)), "0");
+            chat.insert(chat.end(), {{"assistant", "<think>12</think>34"}, {"user", "56"}});
+            const int common = commonLength(first, engine.tokensOf(chat));
+            QVERIFY(common + 1 < std::ssize(first));
+            QCOMPARE(engine.reuse(chat),
+                     fmt::format("{}{}", wholeBlocksOf(common), extra % 2 == 0 ? ", template_rewrite" : ""));
+        }
+    }
+
+    void thePrefixCacheKeepsTheStateAfterASystemPromptAPromptAndAnAnswer() {
+        for (const char* fixture : recurrentFixtures) {
+            CheckedEngine engine(fixture, {});
+            Messages chat{{"system", longQuestion}, {"user", longQuestion}};
+            Tokens text = engine.tokensOf(chat);
+            QCOMPARE(engine.reuse(chat, greedy(60)), "0");
+            const int prompt = engine.last.promptTokens;
+            text.insert(text.end(), engine.last.tokens.begin(), engine.last.tokens.end());
+
+            chat[1].content[0] = '7';
+            QCOMPARE(engine.reuse(chat), std::to_string(wholeBlocksOf(engine.positionOf(chat, 1, 0))));
+            QCOMPARE(engine.reuse(withEnd(text, 9, 5)), std::to_string(wholeBlocksOf(prompt + 59)));
+
+            // A branch in the middle of the answer goes back to the prompt's end, and a second one does not.
+            text.resize(prompt + 36);
+            QCOMPARE(engine.reuse(withEnd(text, 7, 20)), fmt::format("{}, no_checkpoint", wholeBlocksOf(prompt)));
+            QCOMPARE(engine.reuse(withEnd(text, 8, 20)), std::to_string(wholeBlocksOf(prompt + 36)));
+        }
+    }
+
+    void aShiftOfARecurrentContextKeepsTheSystemPrompt() {
+        CheckedEngine engine("lfm3", {.contextTokens = 160, .onFull = OnFull::Shift});
+        const Messages chat{{"system", longQuestion}, {"user", longQuestion}, {"assistant", "1"}, {"user", "2"}};
+        QCOMPARE(engine.reuse(chat, greedy(60)), "0");
+        const CapturedFeed& afterShift = engine.last.capture->steps.front().feeds.front();
+        QCOMPARE(afterShift.position, wholeBlocksOf(engine.positionOf(chat, 1, 0)));
+    }
+
+    void checkpointsStayWithinTheirMemory() {
+        const auto sizing = loadEngine(modelPath("qwen3_5"));
+        double slotMebibytes = 0;
+        for (const LayerSpec& layer : sizing->model().spec.layers) {
+            slotMebibytes += static_cast<double>(layer.memory().stateSlotBytes()) / (1 << 20);
+        }
+        CheckedEngine engine("qwen3_5", {.checkpointMebibytes = 3.5 * slotMebibytes});
+        for (TokenId id = 4; id < 12; ++id) {
+            QCOMPARE(engine.reuse(Tokens(40, id), greedy(20)), "0");
+        }
+        QCOMPARE(engine.warm->decoder().cache().groups().back().pool.size(), 3 + 2);
+        QCOMPARE(engine.reuse(Tokens(40, 10)), "32");
+        QCOMPARE(engine.reuse(Tokens(40, 4)), "0, no_checkpoint");
+
+        CheckedEngine without("qwen3_5", {.checkpointMebibytes = 0});
+        QCOMPARE(without.reuse(Tokens(40, 4)), "0");
+        Tokens longer(40, 4);
+        longer.insert(longer.end(), without.last.tokens.begin(), without.last.tokens.end());
+        QCOMPARE(without.reuse(longer), "42");
+        QCOMPARE(without.reuse(Tokens(40, 4)), "0, no_checkpoint");
+        QCOMPARE(without.warm->decoder().cache().groups().back().pool.size(), 2);
+    }
+
+    void aGuestBorrowsTheNearestCheckpointAndLeavesTheChatsAlone() {
+        const auto engine = loadEngine(modelPath("lfm3"), {.interactive = true});
+        Tokens text = Reference("lfm3").firstTokens(40);
+        const Tokens answer = engine->generate(text, greedy(45)).tokens;
+        text.insert(text.end(), answer.begin(), answer.end());
+        PageTables& chat = engine->sequences().resident().tables();
+        QCOMPARE(chat.checkpointPositions(), (std::vector{32, 80}));
+        for (const auto& [wanted, held] : {std::pair(31, 0), {32, 32}, {79, 32}, {83, 80}}) {
+            const HeldPrefix prefix = engine->sequences().peek(text, wanted, false);
+            QCOMPARE(prefix.tokens, held);
+            const auto guest = engine->makeGuestSequence();
+            guest->adopt(text, prefix.pages);
+            QVERIFY(!engine->feedAll({guest.get(), std::span(text).subspan(held)}, {}));
+        }
+        QCOMPARE(chat.checkpointPositions(), (std::vector{32, 80}));
+        QCOMPARE(reuseOf(*engine, withEnd(text, 9, 2)), "84");
+    }
+
+    void aBenchmarkFillsARecurrentModelsDepthOnce() {
+        const BenchmarkPlan plan{.promptTokens = 40, .decodeTokens = 4, .depthTokens = 97, .repeats = 3};
+        for (const char* fixture : {"qwen3_5_moe", "gemma4"}) {
+            QCOMPARE(runBenchmark(*loadEngine(modelPath(fixture)), plan, {}).computedTokens, 41 + 96 + 3 * 46);
+        }
     }
 };
 
