@@ -1,4 +1,4 @@
-// What the sixteen codes stand for in the 4-bit types whose steps are uneven. A weight is its code's value times its
+// What the codes stand for in the types whose steps are uneven. A weight is its code's value times its
 // block's scale. These are functions because a GPU kernel cannot index a constant of the host.
 #pragma once
 
@@ -14,6 +14,28 @@ struct CodeValues {
 // IQ4_NL and IQ4_XS.
 KVSCOPE_PORTABLE constexpr CodeValues<std::int8_t> nonLinearValues() {
     return {{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}};
+}
+
+// MXFP4 and NVFP4 hold E2M1 floats. These are twice their values, which are whole numbers, plus `zeroCode`.
+KVSCOPE_PORTABLE constexpr CodeValues<std::int8_t> doubledE2m1Values(int zeroCode = 0) {
+    CodeValues<std::int8_t> values{{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}};
+    for (std::int8_t& value : values.of) {
+        value = static_cast<std::int8_t>(value + zeroCode);
+    }
+    return values;
+}
+
+inline constexpr int e2m1ZeroCode = 12;  // the least that leaves no value negative
+
+// In the codebook types, a weight is (code - codebookZeroCode) * codebookUnit * its scale * its block's factor.
+inline constexpr int codebookZeroCode = 128;
+inline constexpr float codebookUnit = 0.125F;
+
+// A sign, four bits of exponent and three of fraction. No quantiser writes the two codes for NaN, which give ±480 here.
+KVSCOPE_PORTABLE constexpr float e4m3Value(int code) {
+    const int exponent = code >> 3 & 15;
+    const int units = exponent == 0 ? code & 7 : (8 + (code & 7)) << (exponent - 1);
+    return static_cast<float>((code & 0x80) != 0 ? -units : units) / 512;
 }
 
 // NF4's are quantiles of the normal distribution. FP4's are a sign bit and a three-bit float, divided by its largest.

@@ -33,5 +33,6 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION ${manualFolder})
 get_target_property(xgrammarHeaders XGrammar::XGrammar INTERFACE_INCLUDE_DIRECTORIES)
 install(DIRECTORY ${xgrammarHeaders}/../notices/ DESTINATION ${manualFolder}/third-party/xgrammar)
 install(FILES third-party.md DESTINATION ${manualFolder}/third-party RENAME README.md)
+install(FILES ggml-license.txt DESTINATION ${manualFolder}/third-party RENAME ggml.txt)
 
 include(CPack)

@@ -48,7 +48,7 @@ bool isType(std::string_view word) {
             return isDigit(word[digit]) && (word.size() == digit + 1 || word[digit + 1] == '_');
         }
     }
-    return isOneOf(word, {"F16", "FP16", "BF16", "F32", "FP32", "MXFP4", "MXFP4_MOE"});
+    return isOneOf(word, {"F16", "FP16", "BF16", "F32", "FP32", "MXFP4", "MXFP4_MOE", "NVFP4", "F8_E4M3"});
 }
 
 std::string spelledOneWay(std::string type) {

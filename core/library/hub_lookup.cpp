@@ -13,16 +13,17 @@ namespace {
 
 using namespace library;
 
-// Returns false only if the name shows an unsupported type: false for "IQ2_XS", but true for "Q4_K_L" and "Q4".
+// Returns false only if the name shows an unsupported type: false for "TQ2_0", but true for "Q4_K_L" and "Q4".
 bool mayBeRun(std::string_view type) {
     type.remove_prefix(type.starts_with("UD-") ? 3 : 0);
-    for (int index = 0; index < weightTypeCount; ++index) {
+    for (int index = 0; index < ggufTypeCount; ++index) {
         if (const std::string_view known = factsOf(static_cast<WeightType>(index)).name;
             type.starts_with(known) || known.starts_with(type)) {
             return true;
         }
     }
-    return type.starts_with("Q8_K");  // a publisher's name for a mix of Q8_0 and floats
+    // These name mixes: Q8_K_XL has Q8_0 and floats.
+    return type.starts_with("Q8_K") || type == "IQ2_M" || type == "IQ3_XS" || type == "IQ3_M";
 }
 
 class LookUp {

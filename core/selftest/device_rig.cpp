@@ -42,10 +42,43 @@ BlockFactors factorsOf(WeightType type) {
     case WeightType::Q4_K: return {0, 260, 7.5F};
     case WeightType::Q5_K: return {0, 530, 15.5F};
     case WeightType::Q6_K: return {208, 1370};
+    case WeightType::Q1_0: return {0, 1};
+    case WeightType::Q2_0: return {0, 1.2F};
+    case WeightType::MXFP4: return {0, 2.9F};
+    case WeightType::IQ1_S: return {0, 7.5F};
+    case WeightType::IQ1_M: return {48, 7.5F};
+    case WeightType::IQ2_XXS:
+    case WeightType::IQ2_XS:
+    case WeightType::IQ2_S: return {0, 55};
+    case WeightType::IQ3_XXS:
+    case WeightType::IQ3_S: return {0, 145};
     case WeightType::IQ4_XS: return {0, 1270};
+    case WeightType::F8_B128: return {0, 110};
     case WeightType::NF4:
     case WeightType::FP4: return {0, 0.5F};
     default: return {0, 72};
+    }
+}
+
+// Gives a block of random bytes its scale. NVFP4 and F8_E4M3 have no factor, so their large exponents are cleared.
+void setScale(WeightType type, std::span<std::uint8_t> block, float scale, float offset) {
+    const BlockFactors factors = factorsOf(type);
+    std::array<std::uint16_t, 2> halves{};
+    narrowRowToHalf(std::array{scale, offset}, halves.data());
+    switch (type) {
+    case WeightType::MXFP4: block[0] = static_cast<std::uint8_t>(std::bit_cast<std::uint32_t>(scale) >> 23); break;
+    case WeightType::NVFP4: std::ranges::for_each(block.first(4), [](std::uint8_t& byte) { byte &= 0x0F; }); break;
+    case WeightType::F8_E4M3: std::ranges::for_each(block, [](std::uint8_t& byte) { byte &= 0x9F; }); break;
+    case WeightType::IQ1_M:
+        for (int nibble = 0; nibble < 4; ++nibble) {
+            std::uint8_t& byte = block[factors.scaleAt + 2 * nibble + 1];
+            byte = static_cast<std::uint8_t>((byte & 15) | halves[0] >> 4 * nibble << 4);
+        }
+        break;
+    case WeightType::F8_B128:
+    case WeightType::NF4:
+    case WeightType::FP4: std::memcpy(block.data(), &scale, sizeof(scale)); break;
+    default: std::memcpy(&block[factors.scaleAt], halves.data(), factors.offsetBy != 0 ? 4 : 2);
     }
 }
 
@@ -75,16 +108,11 @@ TestLinear DeviceRig::quantisedLinear(int rows, int columns, WeightType type,
     std::ranges::generate(bytes, nextByte);
     const float deviation = 1 / std::sqrt(static_cast<float>(columns));
     const BlockFactors factors = factorsOf(type);
-    for (std::size_t start = factors.scaleAt; start < bytes.size(); start += factsOf(type).blockBytes) {
+    for (std::size_t start = 0; start < bytes.size(); start += factsOf(type).blockBytes) {
         const Floats jitter = random(3, 0.2F);
         const float scale = std::copysign(deviation / factors.spread * (1 + jitter[0]), jitter[1]);
-        if (type == WeightType::NF4 || type == WeightType::FP4) {
-            std::memcpy(&bytes[start], &scale, sizeof(scale));
-            continue;
-        }
-        std::array<std::uint16_t, 2> halves{};
-        narrowRowToHalf(std::array{scale, scale * factors.offsetBy * (1 + jitter[2])}, halves.data());
-        std::memcpy(&bytes[start], halves.data(), factors.offsetBy != 0 ? 4 : 2);
+        setScale(type, std::span(bytes).subspan(start, factsOf(type).blockBytes), scale,
+                 scale * factors.offsetBy * (1 + jitter[2]));
     }
     widenBlocks(bytes.data(), type, weights);  // a fixture checks this against the formats' own libraries
     return {{matrix(rows, columns, type, std::as_bytes(std::span(bytes)))}, weights};

@@ -1,6 +1,7 @@
 add_library(kvscope_cpu STATIC
     attention.cpp attention_block.cpp
-    blocks.cpp cache_write.cpp cpu_device.cpp expert_runner.cpp matrix_product.cpp panels.cpp projector.cpp
+    blocks.cpp cache_write.cpp cpu_device.cpp expanded_blocks.cpp
+    expert_runner.cpp matrix_product.cpp panels.cpp projector.cpp
     quantised_product.cpp recurrent_rows.cpp recurrent_runner.cpp rounding.cpp rows.cpp sampler.cpp thread_pool.cpp
     token_rows.cpp)
 target_link_libraries(kvscope_cpu PUBLIC kvscope_device PRIVATE PkgConfig::Highway)

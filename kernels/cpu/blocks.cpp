@@ -1,5 +1,6 @@
 #include "cpu/blocks.h"
 
+#include "cpu/expanded_blocks.h"
 #include "weight_codes.h"
 
 #include <bit>
@@ -17,6 +18,12 @@ float halfAt(Bytes bytes) {
     const float magnitude = (bits & 0x7C00) == 0x7C00 ? std::bit_cast<float>(shifted | 0x7F800000)
                                                       : std::bit_cast<float>(shifted) * 0x1p112F;
     return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+float floatAt(Bytes bytes) {
+    float value = 0;
+    std::memcpy(&value, bytes, sizeof(value));
+    return value;
 }
 
 // Every type packs its fields alike: a run of `Run` bytes holds `Run` fields in the lowest `Bits` bits, the next `Run`
@@ -104,11 +111,39 @@ void widenIq4Xs(Bytes block, float* output) {
         [&](int i) { return nonLinear.of[fieldAt<4, 16>(block + 8, i)]; }, noOffset);
 }
 
+// A block whose weights all have one scale.
+template <int Size>
+void widenScaled(float* output, float scale, const auto& code) {
+    widenGroups<1, Size>(output, [&](int) { return scale; }, code, noOffset);
+}
+
+constexpr CodeValues doubledE2m1 = doubledE2m1Values();
+
+// A byte with an fp32's exponent, and 16 of codes. The least exponent gives 0 for 2^-127, and the greatest is no
+// number.
+void widenMxfp4(Bytes block, float* output) {
+    widenScaled<32>(output, std::bit_cast<float>(std::uint32_t{block[0]} << 23) / 2,
+                    [&](int i) { return doubledE2m1.of[fieldAt<4, 16>(block + 1, i)]; });
+}
+
+// Four E4M3 scales without a sign, and 8 bytes of codes for each.
+void widenNvfp4(Bytes block, float* output) {
+    widenGroups<4, 16>(
+        output, [&](int group) { return e4m3Value(block[group] & 0x7F) / 2; },
+        [&](int i) { return doubledE2m1.of[fieldAt<4, 8>(block + 4, i)]; }, noOffset);
+}
+
+void widenFromCodebook(Bytes block, WeightType type, float* output) {
+    ExpandedBlock expanded;
+    expandBlocks(type, block, 0, 1, &expanded);
+    const float factor = halfAt(reinterpret_cast<Bytes>(&expanded.factor)) * codebookUnit;
+    widenGroups<16, 16>(
+        output, [&](int group) { return factor * expanded.scales[group]; },
+        [&](int i) { return expanded.codes[i] - codebookZeroCode; }, noOffset);
+}
+
 void widenBitsandbytes(Bytes block, float* output, const CodeValues<float>& values) {
-    float scale = 0;
-    std::memcpy(&scale, block, sizeof(scale));
-    widenGroups<1, 64>(
-        output, [&](int) { return scale; }, [&](int i) { return values.of[fieldAt<4, 16>(block + 4, i)]; }, noOffset);
+    widenScaled<64>(output, floatAt(block), [&](int i) { return values.of[fieldAt<4, 16>(block + 4, i)]; });
 }
 
 void widenBlock(Bytes block, WeightType type, float* output) {
@@ -127,10 +162,19 @@ void widenBlock(Bytes block, WeightType type, float* output) {
         return widenWithMinimums(
             block, output, [&](int i) { return fieldAt<4, 32>(block + 48, i) | fieldAt<1, 32>(block + 16, i) << 4; });
     case Q6_K: return widenQ6K(block, output);
+    case Q1_0:
+        return widenScaled<128>(output, halfAt(block), [&](int i) { return 2 * fieldAt<1, 1>(block + 2, i) - 1; });
+    case Q2_0: return widenScaled<64>(output, halfAt(block), [&](int i) { return fieldAt<2, 1>(block + 2, i) - 1; });
+    case MXFP4: return widenMxfp4(block, output);
+    case NVFP4: return widenNvfp4(block, output);
     case IQ4_NL:
         return widenSmallBlock(block, output, false, [&](int i) { return nonLinear.of[fieldAt<4, 16>(block + 2, i)]; });
     case IQ4_XS: return widenIq4Xs(block, output);
-    default: return widenBitsandbytes(block, output, bitsandbytesValues(type));
+    case F8_E4M3: return widenScaled<32>(output, 1, [&](int i) { return e4m3Value(block[i]); });
+    case F8_B128: return widenScaled<128>(output, floatAt(block), [&](int i) { return e4m3Value(block[4 + i]); });
+    case NF4:
+    case FP4: return widenBitsandbytes(block, output, bitsandbytesValues(type));
+    default: return widenFromCodebook(block, type, output);
     }
 }
 

@@ -53,7 +53,7 @@ HWY_INLINE Vector addDot(Vector sums, Integers dot, const auto& group, const Rou
     return hn::MulAdd(scaled, hn::Set(Floats(), input.scale), sums);
 }
 
-// sums[token][vector] += groups[vector] · inputs[token]. A dot product stays under 32 * 2^7 * 2^15.
+// sums[token][vector] += groups[vector] · inputs[token]. A dot product stays under 32 * 2^11 * 2^15.
 //
 // Without VNNI, multipliers are scarcer than adders, so it halves the multiplications as Winograd did:
 // w0 x0 + w1 x1 = (w0 + x1)(w1 + x0) - w0 w1 - x0 x1, and the last two terms are known beforehand.
@@ -116,7 +116,7 @@ HWY_INLINE void storeResults(const Panel& panel, int row, int token, Vector sums
 // One token meets each weight once, so the groups never leave the registers. Takes `lanes` rows.
 template <WeightType Type, int Steps = shapeOf(Type).steps>
 HWY_FLATTEN Vector multiplyOneToken(Blocks rows, std::int64_t rowBytes, const RoundedBlock* inputs) {
-    constexpr WeightTypeFacts facts = factsOf(Type);
+    const WeightTypeFacts facts = factsOf(usesCodebook(Type) ? rows.type : Type);
     constexpr GroupShape shape = shapeOf(Type);
     Vector sums = hn::Zero(Floats());
     std::int64_t half = 0;  // a group is far less than a cache line, so each asks for half of the rows
@@ -134,7 +134,7 @@ HWY_FLATTEN Vector multiplyOneToken(Blocks rows, std::int64_t rowBytes, const Ro
             }
             HWY_UNROLL(8)
             for (int step = 0; step < Steps; ++step) {
-                const Words codes = group.codesOfStep(step);
+                const auto codes = group.codesOfStep(step);
                 HWY_UNROLL(2)
                 for (int first = 0; first < 2; ++first) {
                     dot = addProducts(dot, widenBytes<shapeOf(Type).isSigned()>(codes, first),
@@ -152,7 +152,7 @@ template <WeightType Type, int Steps = shapeOf(Type).steps>
 HWY_FLATTEN void unpackIntoTile(Blocks blocks, WideGroup* groups) {
     unpack<Type>(blocks, [&](const auto& group) HWY_ATTR {
         static constexpr GroupShape shape = shapeOf(Type);
-        const auto widened = [](Words codes, int first) HWY_ATTR {
+        const auto widened = [](const auto& codes, int first) HWY_ATTR {
             const Words pair = widenBytes<shape.isSigned()>(codes, first);
             return shape.zeroCode == 0
                        ? pair
@@ -161,7 +161,7 @@ HWY_FLATTEN void unpackIntoTile(Blocks blocks, WideGroup* groups) {
         Integers pairSums = hn::Zero(IntegerTag());
         HWY_UNROLL(8)
         for (int step = 0; step < Steps; ++step) {
-            const Words codes = group.codesOfStep(step);
+            const auto codes = group.codesOfStep(step);
             Words* pairs = groups->pairs + std::ptrdiff_t{2} * step;
             pairs[0] = widened(codes, 0);
             pairs[1] = widened(codes, 1);
@@ -213,7 +213,7 @@ constexpr int firstQuantisedType = static_cast<int>(WeightType::Q8_0);
 
 template <int... Index>
 std::array<TypeKernels, sizeof...(Index)> kernelsOfEveryType(std::integer_sequence<int, Index...>) {
-    return {kernelsOf<static_cast<WeightType>(firstQuantisedType + Index)>()...};
+    return {kernelsOf<unpackedAs(static_cast<WeightType>(firstQuantisedType + Index))>()...};
 }
 
 // Up to `tileRows` rows from `row` on. Each block is unpacked once, and serves all the tokens.
@@ -243,9 +243,9 @@ void multiplyTile(const Panel& panel, const TypeKernels& kernels, int row, int f
                 hwy::Prefetch(first + r * rowBytes + fetched);
             }
         }
-        Blocks blocks{first + offset, rowBytes};
+        Blocks blocks{first + offset, rowBytes, panel.weight->type};
         if (rows < tileRows) {  // the spare lanes repeat the last row, since the matrix may end there
-            blocks = {padded, facts.blockBytes};
+            blocks = {padded, facts.blockBytes, blocks.type};
             for (int r = 0; r < tileRows; ++r) {
                 std::memcpy(padded + r * blocks.stride, first + std::min(r, rows - 1) * rowBytes + offset,
                             facts.blockBytes);
@@ -277,7 +277,8 @@ void multiplyQuantisedPanel(const Panel& panel) {
     const std::uint8_t* first = rowAddress(panel, 0);
     for (int row = 0; row < run; ++row, first += rowBytes) {
         float results[lanes];
-        hn::StoreU(kernels.multiplyOneToken({first, run * rowBytes}, rowBytes, panel.rounded), Floats(), results);
+        hn::StoreU(kernels.multiplyOneToken({first, run * rowBytes, weight.type}, rowBytes, panel.rounded), Floats(),
+                   results);
         for (int lane = 0; lane < lanes; ++lane) {
             const int at = lane * run + row;
             panel.output[at] = panel.bias != nullptr ? results[lane] + panel.bias[panel.firstRow + at] : results[lane];

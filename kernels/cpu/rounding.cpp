@@ -12,8 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::HWY_NAMESPACE {
 
-// Inputs that fit 8 bits lose nothing, and a weight's code can be added within 16.
-constexpr int largestInputCode = 127 * 256;
+// Inputs that fit 8 bits lose nothing, and a code of a weight, which is at most 1920, can be added within 16.
+constexpr int largestInputCode = 127 * 240;
 
 HWY_INLINE float scaleOf(const float* input) {
     Vector largest = hn::Zero(Floats());

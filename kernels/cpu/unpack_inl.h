@@ -7,7 +7,10 @@
 #define KVSCOPE_UNPACK_INL_H
 #endif
 
+#include "cpu/expanded_blocks.h"
 #include "cpu/words_inl.h"
+
+#include <cstddef>
 
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::HWY_NAMESPACE {
@@ -18,7 +21,7 @@ struct Group {
     unsigned column;  // of the first, within its block
     Vector scale;
     Vector offset;
-    Codes codesOfStep;  // gives a byte each, so four columns to a step; they are unpacked only as they are used
+    Codes codesOfStep;  // gives four columns, as bytes or FactoredCodes; they are unpacked only as they are used
 };
 
 template <typename Codes>
@@ -38,6 +41,17 @@ constexpr GroupShape shapeOf(WeightType type) {
     case Q2_K: return {4, 0, true};
     case Q3_K: return {4, 4, false};
     case Q6_K: return {4, 32, false};
+    case NVFP4: return {4, e2m1ZeroCode, false};
+    case IQ1_M:
+    case IQ2_XS:
+    case IQ2_S: return {4, codebookZeroCode, false};
+    case IQ1_S:
+    case IQ2_XXS:
+    case IQ3_XXS:
+    case IQ3_S: return {8, codebookZeroCode, false};
+    case MXFP4: return {8, e2m1ZeroCode, false};
+    case Q2_0: return {8, 1, false};
+    case Q1_0:
     case Q4_0: return {8, 8, false};
     case Q5_0: return {8, 16, false};
     case Q4_1:
@@ -48,8 +62,14 @@ constexpr GroupShape shapeOf(WeightType type) {
     }
 }
 
+// The type whose kernels serve this one. Once they are expanded, the codebook types differ only in their groups' size.
+constexpr WeightType unpackedAs(WeightType type) {
+    return !usesCodebook(type) ? type : shapeOf(type).steps == 4 ? WeightType::IQ1_M : WeightType::IQ1_S;
+}
+
 constexpr int groupsPerBlock(WeightType type) {
-    const bool twice = type == WeightType::NF4 || type == WeightType::FP4;  // see TwoByteValues
+    // TwoByteValues and unpackEightBitFloats say why these types give each group twice.
+    const bool twice = type == WeightType::NF4 || type == WeightType::FP4 || hasEightBitFloats(type);
     return factsOf(type).blockWeights / (4 * shapeOf(type).steps) * (twice ? 2 : 1);
 }
 
@@ -59,6 +79,7 @@ inline constexpr int mostGroupsPerBlock = groupsPerBlock(WeightType::Q6_K);
 struct Blocks {
     const std::uint8_t* first;
     std::int64_t stride;
+    WeightType type;
 };
 
 // `Bytes` of those blocks. Once a lane holds a row, a field is unpacked by the shift and mask that one row would need.
@@ -257,6 +278,83 @@ HWY_INLINE void unpackIq4Xs(Blocks blocks, const auto& take) {
     }
 }
 
+// Q1_0 and Q2_0 keep neighbouring weights in neighbouring bits. Q1_0's codes become 0 and 16, on either side of 8.
+template <int Bits>
+HWY_INLINE void unpackFewBits(Blocks blocks, const auto& take) {
+    const Vector scale = times(Packed<16>(blocks, 0).halfAt(0), Bits == 1 ? 0.125F : 1.0F);
+    const Packed<16> packed(blocks, 2);
+    for (unsigned i = 0; i < 4 / Bits; ++i) {
+        take(Group{32 * i, scale, hn::Zero(Floats()), [&](int step) HWY_ATTR {
+                       if constexpr (Bits == 1) {
+                           return spreadNibble(packed.words[i], step);
+                       } else {
+                           const Words four = packed.bitsAt<8>(8 * i + step / 4 * 4, step % 4 * 8);
+                           const Words pairs = hn::Or(four, hn::ShiftLeft<12>(four));
+                           return hn::And(hn::Or(pairs, hn::ShiftLeft<6>(pairs)), inEveryByte(3));
+                       }
+                   }});
+    }
+}
+
+// Codes without a sign are widened in fewer instructions.
+alignas(16) inline constexpr CodeValues e2m1Codes = doubledE2m1Values(e2m1ZeroCode);
+
+HWY_INLINE void unpackMxfp4(Blocks blocks, const auto& take) {
+    const Vector power = hn::BitCast(Floats(), hn::ShiftLeft<23>(Packed<16>(blocks, 0).bitsAt<8>(0)));
+    take(lookedUpGroup(0, times(power, 0.5F), e2m1Codes, {blocks, 1}));
+}
+
+// An E4M3 float's bits are the highest of an fp16 that is 256 times smaller.
+HWY_INLINE void unpackNvfp4(Blocks blocks, const auto& take) {
+    const Packed<16> head(blocks, 0);
+    for (unsigned half = 0; half < 2; ++half) {
+        const Packed<16> packed(blocks, 4 + 16 * half);
+        HWY_UNROLL(2)
+        for (unsigned i = 0; i < 2; ++i) {
+            const Vector scale = lowHalvesAsFloats(hn::ShiftLeft<7>(head.bitsAt<7>(0, 16 * half + 8 * i)));
+            take(Group{32 * half + 16 * i, times(scale, 128.0F), hn::Zero(Floats()), [&](int step) HWY_ATTR {
+                           return lookUpBytes(e2m1Codes, packed.fieldsAt<4>(2 * i + step % 2, step / 2 * 4));
+                       }});
+        }
+    }
+}
+
+template <int Steps>
+HWY_INLINE void unpackFromCodebook(Blocks blocks, const auto& take) {
+    ExpandedBlock expanded[lanes];
+    expandBlocks(blocks.type, blocks.first, blocks.stride, lanes, expanded);
+    const Blocks plain{reinterpret_cast<const std::uint8_t*>(expanded), sizeof(ExpandedBlock), blocks.type};
+    const Packed<16> scales(plain, offsetof(ExpandedBlock, scales));
+    const Vector factor = times(Packed<16>(plain, offsetof(ExpandedBlock, scales) + 2).halfAt(14), codebookUnit);
+    for (unsigned column = 0; column < 256; column += 4 * Steps) {
+        const Packed<4 * Steps> codes(plain, column);
+        take(Group{column, times(factor, scales.bitsAt<8>(column / 16)), hn::Zero(Floats()),
+                   [&](int step) HWY_ATTR { return codes.words[step]; }});
+    }
+}
+
+// As a whole number, an E4M3 float needs 19 bits, which would overflow a dot product. So each group is multiplied
+// twice, first with only its weights below 2 and then with the others, and no weight is rounded. In units of 2^-10 or
+// 2^-2, a weight is a number up to 30 that its low nibble gives, times a signed power of 4 that its high nibble gives.
+HWY_INLINE void unpackEightBitFloats(const Packed<32>& packed, unsigned column, Vector scale, const auto& take) {
+    using Table = CodeValues<std::int8_t>;
+    alignas(16) static constexpr Table powers[] = {{{1, 4, 16, 64, 0, 0, 0, 0, -1, -4, -16, -64, 0, 0, 0, 0}},
+                                                   {{0, 0, 0, 0, 1, 4, 16, 64, 0, 0, 0, 0, -1, -4, -16, -64}}};
+    alignas(16) static constexpr Table numbers = {{8, 9, 10, 11, 12, 13, 14, 15, 16, 18, 20, 22, 24, 26, 28, 30}};
+    alignas(16) static constexpr Table excessIfSubnormal = {{8, 7, 6, 5, 4, 3, 2, 1}};
+    alignas(16) static constexpr Table hasLeastPower = {{-1, 0, 0, 0, 0, 0, 0, 0, -1}};
+    for (int part = 0; part < 2; ++part) {
+        take(Group{column, times(scale, part == 0 ? 0x1p-10F : 0x1p-2F), hn::Zero(Floats()), [&](int step) HWY_ATTR {
+                       const Words low = packed.fieldsAt<4>(step, 0);
+                       const Words high = packed.fieldsAt<4>(step, 4);
+                       const Words excess =
+                           hn::And(lookUpBytes(excessIfSubnormal, low), lookUpBytes(hasLeastPower, high));
+                       return FactoredCodes{hn::Sub(lookUpBytes(numbers, low), excess),
+                                            lookUpBytes(powers[part], high)};
+                   }});
+    }
+}
+
 // Rounding NF4's and FP4's values to a byte would move some by 0.4% of the largest. So each is the sum of
 // a coarse byte and a fine one, and each group is multiplied twice.
 struct TwoByteValues {
@@ -307,6 +405,21 @@ HWY_INLINE void unpack(Blocks blocks, const auto& take) {
         take(lookedUpGroup(0, Packed<16>(blocks, 0).halfAt(0), nonLinear, {blocks, 2}));
     } else if constexpr (Type == IQ4_XS) {
         unpackIq4Xs(blocks, take);
+    } else if constexpr (Type == Q1_0 || Type == Q2_0) {
+        unpackFewBits<Type == Q1_0 ? 1 : 2>(blocks, take);
+    } else if constexpr (Type == MXFP4) {
+        unpackMxfp4(blocks, take);
+    } else if constexpr (Type == NVFP4) {
+        unpackNvfp4(blocks, take);
+    } else if constexpr (usesCodebook(Type)) {
+        unpackFromCodebook<shapeOf(Type).steps>(blocks, take);
+    } else if constexpr (Type == F8_E4M3) {
+        unpackEightBitFloats({blocks, 0}, 0, hn::Set(Floats(), 1), take);
+    } else if constexpr (Type == F8_B128) {
+        const Vector scale = hn::BitCast(Floats(), Packed<16>(blocks, 0).words[0]);
+        for (unsigned column = 0; column < 128; column += 32) {
+            unpackEightBitFloats({blocks, 4 + column}, column, scale, take);
+        }
     } else {
         unpackBitsandbytes<Type>(blocks, take);
     }

@@ -97,6 +97,12 @@ HWY_INLINE Words addHalves(Words left, Words right) {
     return hn::BitCast(WordTag(), hn::Add(hn::BitCast(halves, left), hn::BitCast(halves, right)));
 }
 
+// Multiplies each half of a lane by its like, modulo 2^16.
+HWY_INLINE Words multiplyHalves(Words left, Words right) {
+    const hn::Repartition<std::uint16_t, Floats> halves;
+    return hn::BitCast(WordTag(), hn::Mul(hn::BitCast(halves, left), hn::BitCast(halves, right)));
+}
+
 // Adds each lane's two products of signed 16-bit numbers, modulo 2^32.
 HWY_INLINE Integers addProducts(Integers sums, Words weights, Words inputs) {
 #if HWY_TARGET <= HWY_AVX3
@@ -147,6 +153,11 @@ HWY_INLINE Words addHalves(Words left, Words right) {
     return hn::Or(hn::And(hn::Add(left, right), low), hn::Add(hn::AndNot(low, left), hn::AndNot(low, right)));
 }
 
+HWY_INLINE Words multiplyHalves(Words left, Words right) {
+    const Words low = hn::Set(WordTag(), 0xFFFF);
+    return hn::Or(hn::And(hn::Mul(left, right), low), hn::Mul(hn::AndNot(low, left), hn::ShiftRight<16>(right)));
+}
+
 HWY_INLINE Integers addProducts(Integers sums, Words weights, Words inputs) {
     const auto high = [](Words pairs) HWY_ATTR { return hn::ShiftRight<16>(hn::BitCast(IntegerTag(), pairs)); };
     const auto low = [&](Words pairs) HWY_ATTR { return high(hn::ShiftLeft<16>(pairs)); };
@@ -157,6 +168,19 @@ HWY_INLINE Integers addProducts(Integers sums, Words weights, Words inputs) {
 }
 
 #endif
+
+// Four codes that are too large for a byte each, as the products of unsigned and signed bytes.
+struct FactoredCodes {
+    Words unsignedFactors;
+    Words signedFactors;
+};
+
+template <bool Signed>
+HWY_INLINE Words widenBytes(const FactoredCodes& codes, int first) {
+    static_assert(Signed);
+    return multiplyHalves(widenBytes<false>(codes.unsignedFactors, first),
+                          widenBytes<true>(codes.signedFactors, first));
+}
 
 // VNNI does `addProducts` in one instruction. A Highway target for it would cost another
 // compilation of every kernel, so it is written in assembly, which needs no target.

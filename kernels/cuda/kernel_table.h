@@ -50,7 +50,8 @@ KVSCOPE_PORTABLE bool hasAlignedRows(const Matrix& matrix) {
 // The quantised types that have loops of their own. Nearly every weight of the usual GGUF files is in one of them.
 KVSCOPE_PORTABLE constexpr bool isCommonQuantisation(WeightType type) {
     return type == WeightType::Q8_0 || type == WeightType::Q4_0 || type == WeightType::Q5_0 ||
-           type == WeightType::Q4_K || type == WeightType::Q5_K || type == WeightType::Q6_K;
+           type == WeightType::Q4_K || type == WeightType::Q5_K || type == WeightType::Q6_K ||
+           type == WeightType::MXFP4;
 }
 
 enum class Epilogue : std::int32_t {

@@ -2,10 +2,11 @@
 //
 // Its blocks, of 18, 34 or 210 bytes, would leave no load aligned. So their fields are sorted into planes that each
 // span the whole matrix and together are as large as the blocks. Every type is cut into groups of 32 weights, and its
-// codes into pieces of 4, 2 and 1 bits in one order, so that one decoder serves them all.
+// codes into pieces of 4, 2 and 1 bits in one order, so that one decoder serves them all. The codebook types have no
+// codes for single weights, so those planes hold the members of their CodebookBits instead.
 #pragma once
 
-#include "weight_types.h"
+#include "weight_codes.h"
 
 namespace kvscope::gpu {
 
@@ -20,7 +21,7 @@ struct Packing {
     int codeBits = 0;
     int zeroCode = 0;
     int subScaleBits = 0;  // per group
-    int scaleBytes = 0;    // per block: an fp16 factor, that and an fp16 for the offset, or an fp32 factor
+    int scaleBytes = 0;    // per block: none, an fp16 factor, that and an fp16 for the offset, or an fp32 factor
     int blockShift = 0;    // a block has 1 << blockShift groups
 };
 
@@ -36,8 +37,21 @@ KVSCOPE_PORTABLE constexpr Packing packingOf(WeightType type) {
     case WeightType::Q4_K: return {4, 0, 12, 4, 3};  // 6 bits for the factor and 6 for the offset
     case WeightType::Q5_K: return {5, 0, 12, 4, 3};
     case WeightType::Q6_K: return {6, 32, 16, 2, 3};  // for each half, a signed byte
+    case WeightType::Q1_0: return {1, 0, 0, 2, 2};
+    case WeightType::Q2_0: return {2, 1, 0, 2, 1};
+    case WeightType::MXFP4: return {4, e2m1ZeroCode, 8, 0, 0};   // an fp32's exponent
+    case WeightType::NVFP4: return {4, e2m1ZeroCode, 16, 0, 1};  // for each half, an E4M3 float
+    case WeightType::IQ1_S: return {1, codebookZeroCode, 16, 2, 3};
+    case WeightType::IQ1_M: return {1, codebookZeroCode, 22, 2, 3};
+    case WeightType::IQ2_XXS: return {2, codebookZeroCode, 0, 2, 3};
+    case WeightType::IQ2_XS: return {2, codebookZeroCode, 8, 2, 3};
+    case WeightType::IQ2_S: return {2, codebookZeroCode, 16, 2, 3};
+    case WeightType::IQ3_XXS: return {3, codebookZeroCode, 0, 2, 3};
+    case WeightType::IQ3_S: return {3, codebookZeroCode, 12, 2, 3};
     case WeightType::IQ4_NL: return {4, 0, 0, 2, 0};
     case WeightType::IQ4_XS: return {4, 0, 6, 2, 3};  // 6 bits less 32
+    case WeightType::F8_E4M3: return {8, 0, 0, 0, 0};
+    case WeightType::F8_B128: return {8, 0, 0, 4, 2};
     case WeightType::NF4:
     case WeightType::FP4: return {4, 0, 0, 4, 1};
     default: return {};

@@ -1,5 +1,6 @@
 #include "cuda/upload_planes.h"
 
+#include "codebooks.h"
 #include "cuda/planes.h"
 #include "error.h"
 
@@ -54,11 +55,28 @@ public:
         }
     }
 
-    // A word, of which bit j is the fifth bit of weight j. The product moves four neighbouring bits a byte apart.
-    void addFifthBits(int offset, CodeWords& codes) const {
+    // A word, of which bit j goes to bit `to` of weight j. The product moves four neighbouring bits a byte apart.
+    void addSingleBits(int offset, int to, CodeWords& codes) const {
 #pragma GCC unroll 8
         for (int word = 0; word < groupWords; ++word) {
-            codes[word] |= ((wordAt(offset) >> (4 * word) & 15) * 0x00204081U & eachByte) << 4;
+            codes[word] |= ((wordAt(offset) >> (4 * word) & 15) * 0x00204081U & eachByte) << to;
+        }
+    }
+
+    // 8 bytes, of which each has four neighbouring weights.
+    void addBitPairs(int offset, CodeWords& codes) const {
+#pragma GCC unroll 8
+        for (int word = 0; word < groupWords; ++word) {
+            const std::uint32_t pairs = byteAt(offset + word) * 0x1001U;
+            codes[word] |= (pairs | pairs << 6) & eachByte * 3;
+        }
+    }
+
+    // Twice 8 bytes, of which byte j has the weights j and j + 8.
+    void addNibblesOfHalves(int offset, CodeWords& codes) const {
+#pragma GCC unroll 8
+        for (int word = 0; word < groupWords; ++word) {
+            codes[word] |= wordAt(offset + word / 4 * 8 + word % 2 * 4) >> (word / 2 % 2 * 4) & eachByte * 15;
         }
     }
 
@@ -98,7 +116,7 @@ Group readGroup(const Block& block, int index) {
         break;
     case WeightType::Q5_0:
     case WeightType::Q5_1:
-        block.addFifthBits(gpu::packingOf(Type).scaleBytes, codes);
+        block.addSingleBits(gpu::packingOf(Type).scaleBytes, 4, codes);
         block.addNibbles(gpu::packingOf(Type).scaleBytes + 4, codes);
         break;
     case WeightType::Q2_K:
@@ -124,6 +142,18 @@ Group readGroup(const Block& block, int index) {
         block.addFields(128 + 32 * half, 2 * inHalf, 2, 4, codes);
         subScales = block.byteAt(192 + 2 * index) | block.byteAt(193 + 2 * index) << 8;
         break;
+    case WeightType::Q1_0: block.addSingleBits(2 + 4 * index, 0, codes); break;
+    case WeightType::Q2_0: block.addBitPairs(2 + 8 * index, codes); break;
+    case WeightType::MXFP4:
+        block.addNibbles(1, codes);
+        subScales = block.byteAt(0);
+        break;
+    case WeightType::NVFP4:
+        block.addNibblesOfHalves(4 + 16 * index, codes);
+        subScales = block.wordAt(0) >> (16 * index) & 0xFFFF;
+        break;
+    case WeightType::F8_E4M3:
+    case WeightType::F8_B128: block.addFields(gpu::packingOf(Type).scaleBytes + 32 * index, 0, 8, 0, codes); break;
     case WeightType::IQ4_XS:
         block.addNibbles(8 + 16 * index, codes);
         subScales = (block.wordAt(4) >> (4 * index) & 15) | (block.wordAt(2) >> (2 * index) & 3) << 4;
@@ -131,6 +161,12 @@ Group readGroup(const Block& block, int index) {
     default: block.addNibbles(gpu::packingOf(Type).scaleBytes + 16 * index, codes);
     }
     return group;
+}
+
+using PlaneEnds = std::array<std::byte*, gpu::PlaneCount>;
+
+void appendBytes(const void* source, int count, std::byte*& end) {
+    end = std::copy_n(static_cast<const std::byte*>(source), count, end);
 }
 
 template <int CodeBits, gpu::Plane CodePlane>
@@ -144,8 +180,38 @@ void appendPiece(const CodeWords& codes, std::byte*& end) {
             words[word / perByte] |= (codes[word] >> piece.shift & eachByte * ((1U << piece.bits) - 1))
                                      << (word % perByte * piece.bits);
         }
-        std::memcpy(end, words.data(), sizeof(words));
-        end += sizeof(words);
+        appendBytes(words.data(), sizeof(words), end);
+    }
+}
+
+// Appends a group's codes to their planes, and returns its sub-scales.
+template <WeightType Type>
+std::uint32_t appendCodes(const std::byte* block, int index, PlaneEnds& ends) {
+    constexpr int codeBits = gpu::packingOf(Type).codeBits;
+    if constexpr (usesCodebook(Type)) {
+        const CodebookBits bits = codebookBitsOf<Type>(reinterpret_cast<const std::uint8_t*>(block), index);
+        appendBytes(bits.pair, 4 * gpu::pieceOf(codeBits, gpu::BitPairs).bits, ends[gpu::BitPairs]);
+        appendBytes(&bits.single, 4 * gpu::pieceOf(codeBits, gpu::SingleBits).bits, ends[gpu::SingleBits]);
+        return bits.rest;
+    } else {
+        const Group group = readGroup<Type>(Block(block), index);
+        appendPiece<codeBits, gpu::LowNibbles>(group.codes, ends[gpu::LowNibbles]);
+        appendPiece<codeBits, gpu::HighNibbles>(group.codes, ends[gpu::HighNibbles]);
+        appendPiece<codeBits, gpu::BitPairs>(group.codes, ends[gpu::BitPairs]);
+        appendPiece<codeBits, gpu::SingleBits>(group.codes, ends[gpu::SingleBits]);
+        return group.subScales;
+    }
+}
+
+template <WeightType Type>
+void appendScale(const std::byte* block, std::byte*& end) {
+    constexpr int scaleBytes = gpu::packingOf(Type).scaleBytes;
+    if constexpr (usesCodebook(Type)) {
+        const std::uint16_t factor = codebookFactorOf<Type>(reinterpret_cast<const std::uint8_t*>(block));
+        appendBytes(&factor, scaleBytes, end);
+    } else {
+        constexpr bool comesLast = Type == WeightType::Q2_K || Type == WeightType::Q3_K || Type == WeightType::Q6_K;
+        appendBytes(block + (comesLast ? factsOf(Type).blockBytes - scaleBytes : 0), scaleBytes, end);
     }
 }
 
@@ -157,9 +223,8 @@ void sortIntoPlanes(std::span<const std::byte> blocks, std::byte* planes) {
     constexpr int blockBytes = factsOf(Type).blockBytes;
     static_assert(blockGroups * gpu::groupWeights == factsOf(Type).blockWeights &&
                   gpu::planeStart(packing, gpu::PlaneCount, blockGroups) == blockBytes);
-    constexpr bool scaleComesLast = Type == WeightType::Q2_K || Type == WeightType::Q3_K || Type == WeightType::Q6_K;
 
-    std::array<std::byte*, gpu::PlaneCount> ends{};
+    PlaneEnds ends{};
     for (int plane = 0; plane < gpu::PlaneCount; ++plane) {
         ends[plane] = planes + gpu::planeStart(packing, plane, std::ssize(blocks) / blockBytes * blockGroups);
     }
@@ -167,18 +232,12 @@ void sortIntoPlanes(std::span<const std::byte> blocks, std::byte* planes) {
         std::uint32_t waiting = 0;  // sub-scales' bits that do not fill a byte yet
         int waitingBits = 0;
         for (int index = 0; index < blockGroups; ++index) {
-            const Group group = readGroup<Type>(Block(&blocks[start]), index);
-            appendPiece<packing.codeBits, gpu::LowNibbles>(group.codes, ends[gpu::LowNibbles]);
-            appendPiece<packing.codeBits, gpu::HighNibbles>(group.codes, ends[gpu::HighNibbles]);
-            appendPiece<packing.codeBits, gpu::BitPairs>(group.codes, ends[gpu::BitPairs]);
-            appendPiece<packing.codeBits, gpu::SingleBits>(group.codes, ends[gpu::SingleBits]);
-            waiting |= group.subScales << waitingBits;
+            waiting |= appendCodes<Type>(&blocks[start], index, ends) << waitingBits;
             for (waitingBits += packing.subScaleBits; waitingBits >= 8; waitingBits -= 8, waiting >>= 8) {
                 *ends[gpu::SubScales]++ = static_cast<std::byte>(waiting);
             }
         }
-        const std::byte* scale = &blocks[start + (scaleComesLast ? blockBytes - packing.scaleBytes : 0)];
-        ends[gpu::Scales] = std::copy_n(scale, packing.scaleBytes, ends[gpu::Scales]);
+        appendScale<Type>(&blocks[start], ends[gpu::Scales]);
     }
 }
 

@@ -143,6 +143,14 @@ inline std::uint32_t __float_as_uint(float value) {
     return __builtin_bit_cast(std::uint32_t, value);
 }
 
+// Each of the selector's four lowest nibbles picks one of the eight bytes.
+inline std::uint32_t __byte_perm(std::uint32_t low, std::uint32_t high, std::uint32_t selector) {
+    const auto picked = [bytes = std::uint64_t{high} << 32 | low, selector](int place) {
+        return static_cast<std::uint32_t>(bytes >> (selector >> 4 * place & 7) * 8 & 0xFF) << 8 * place;
+    };
+    return picked(0) | picked(1) | picked(2) | picked(3);
+}
+
 template <typename Value>
 Value __ldg(const Value* address) {
     if constexpr (std::is_class_v<Value>) {

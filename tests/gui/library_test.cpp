@@ -202,7 +202,7 @@ private Q_SLOTS:
     void oneGgufFileIsChosenByNameOrFromTheList() {
         hub_->server.commit({{"tiny-Q4_0.gguf", ggufBytes("llama-q4_0")},
                              {"tiny-Q3_K_M.gguf", ggufBytes("llama-q3_k_m")},
-                             {"tiny-IQ2_XS.gguf", "GGUF"}});
+                             {"tiny-TQ2_0.gguf", "GGUF"}});
         LibraryDriver user;
         QVERIFY(user.lookUp("https://huggingface.co/acme/tiny"));
         QCOMPARE(user.view()->model()->rowCount(), 3);
@@ -210,7 +210,7 @@ private Q_SLOTS:
         QCOMPARE(user.label("detailsName"), "acme/tiny:Q3_K_M");
         QCOMPARE(user.label("supportVerdict"), "Supported");
 
-        user.clickRow("acme/tiny:IQ2_XS");
+        user.clickRow("acme/tiny:TQ2_0");
         QCOMPARE(user.label("supportVerdict"), "Not supported");
         QVERIFY(!user.find<QPushButton>("download")->isEnabled());
         user.clickRow("acme/tiny:Q4_0");

@@ -17,7 +17,7 @@ std::string withLongHeader(std::string bytes, std::uint64_t addedBytes) {
 }
 
 FakeHub::Files ggufRepository() {
-    return {{"tiny-IQ2_XS.gguf", "GGUF"},
+    return {{"tiny-TQ2_0.gguf", "GGUF"},
             {"tiny-Q4_K_M.gguf", ggufBytes()},
             {"tiny-Q8_0.gguf", ggufOf("mamba") + "longer"},
             {"mmproj-F16.gguf", "GGUF"},
@@ -89,7 +89,7 @@ private Q_SLOTS:
         HubFixture hub;
         hub.server.commit(ggufRepository());
         HubModel model = lookUpModel(hubId);
-        QCOMPARE(linesOf(model.choices), (QStringList{"acme/tiny:IQ2_XS|GGUF|IQ2_XS|Llama|absent|no",
+        QCOMPARE(linesOf(model.choices), (QStringList{"acme/tiny:TQ2_0|GGUF|TQ2_0|Llama|absent|no",
                                                       "acme/tiny:Q4_K_M|GGUF|Q4_K_M|Llama|absent|yes",
                                                       "acme/tiny:Q8_0|GGUF|Q8_0|Llama|absent|unknown"}));
         QCOMPARE(model.preferred, 1);

@@ -163,9 +163,8 @@ private Q_SLOTS:
     void whatCannotRunIsRefusedByGgufsName() {
         VERIFY_CONTAINS(refusalOf(model("mamba")), "general.architecture is \"mamba\", but KVScope needs an "
                                                    "architecture that it runs: llama, gemma, gemma2, gemma3, gemma4,");
-        VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 256}, 16)),
-                        "output.weight is of type IQ2_XXS");
-        VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 32}, 39)), "of type MXFP4");
+        VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 256}, 34)),
+                        "output.weight is of type TQ1_0");
         VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {4, 32}, 999)), "of type number 999");
         VERIFY_CONTAINS(refusalOf(model("llama").tensor("output.weight", {8, 32}, 12)), "not whole Q4_K blocks");
         VERIFY_CONTAINS(refusalOf(model("llama").whole("llama.expert_count", 8)), "mixtures of experts");
