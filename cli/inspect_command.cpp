@@ -1,4 +1,4 @@
-// `inspect`: attention and the logit lens for one token of a prompt.
+// `inspect`: attention, the logit lens and the experts for one token of a prompt.
 #include "answer_notes.h"
 #include "commands.h"
 #include "console.h"
@@ -6,6 +6,9 @@
 #include "platform/interrupt.h"
 #include "protocol/json_values.h"
 
+#include <fmt/format.h>
+
+#include <map>
 #include <numeric>
 
 namespace kvscope {
@@ -18,6 +21,7 @@ struct AttentionRow {
     std::optional<int> head;  // empty for the mean over the heads
     int first = 0;
     std::span<const float> weights;
+    std::optional<float> sink;
 };
 
 InspectionWants inspectionWantsOf(const Arguments& arguments, const ModelOpened& model) {
@@ -28,7 +32,7 @@ InspectionWants inspectionWantsOf(const Arguments& arguments, const ModelOpened&
     };
     requireBelow("layer", arguments.layer, model.layers);
     requireBelow("head", arguments.head, model.heads);
-    InspectionWants wants{.attentionMeans = !arguments.layer, .lens = true};
+    InspectionWants wants{.attentionMeans = !arguments.layer, .lens = true, .experts = true};
     for (int layer = 0; layer < model.layers; ++layer) {
         if (arguments.layer ? layer == *arguments.layer : arguments.head.has_value()) {
             wants.attention.insert(layer);
@@ -42,11 +46,12 @@ std::vector<AttentionRow> attentionRowsOf(const Findings& findings, std::optiona
     for (const auto& [layer, attention] : findings.attention) {
         for (int head = 0; head < std::ssize(attention.heads); ++head) {
             if (head == onlyHead.value_or(head)) {
-                rows.push_back({layer, head, attention.first, attention.heads[head]});
+                rows.push_back({layer, head, attention.first, attention.heads[head],
+                                attention.sinks.empty() ? std::nullopt : std::optional(attention.sinks[head])});
             }
         }
         if (!onlyHead) {
-            rows.push_back({layer, std::nullopt, attention.first, attention.mean});
+            rows.push_back({layer, std::nullopt, attention.first, attention.mean, attention.meanSink});
         }
     }
     return rows;
@@ -81,6 +86,9 @@ std::string attentionTable(std::span<const AttentionRow> rows, std::span<const P
         std::ranges::stable_sort(order, std::greater(), [&row](int index) { return row.weights[index]; });
         order.resize(std::min(order.size(), listedPositions));
         table += fmt::format("{:5} {:>5}", row.layer, row.head ? std::to_string(*row.head) : "mean");
+        if (row.sink) {
+            table += fmt::format("  {:3.0f}% (sink)", 100 * *row.sink);
+        }
         for (const int index : order) {
             table += fmt::format("  {:3.0f}% {:20}", 100 * row.weights[index],
                                  fmt::format("{} {}", row.first + index, quotedToken(tokens[row.first + index])));
@@ -88,6 +96,46 @@ std::string attentionTable(std::span<const AttentionRow> rows, std::span<const P
         table.erase(table.find_last_not_of(' ') + 1) += '\n';
     }
     return table;
+}
+
+// Names the layers that were asked for and have no attention, with a line for each kind.
+std::string noteOnLayersWithoutAttention(std::span<const LayerSummary> layers, std::optional<int> onlyLayer) {
+    std::map<CacheKind, std::vector<int>> byKind;
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
+        if (!layers[layer].attends && layer == onlyLayer.value_or(layer)) {
+            byKind[cacheKindOf(layers[layer])].push_back(layer);
+        }
+    }
+    std::string note;
+    for (const auto& [kind, numbers] : byKind) {
+        note += fmt::format("There is no attention in the {} layer{} {}.\n",
+                            kind == CacheKind::Recurrent ? "recurrent" : "feed-forward", numbers.size() > 1 ? "s" : "",
+                            fmt::join(numbers, ", "));
+    }
+    return note;
+}
+
+std::string expertsTable(const ExpertRoutes& experts) {
+    std::string table = experts.routes.empty() ? "" : "\nExperts\nlayer  expert and weight\n";
+    for (int layer = 0; layer < experts.layerCount(); ++layer) {
+        std::string row;
+        for (const RoutedExpert& route : experts.of(layer)) {
+            row += fmt::format("  {:4} {:.2f}", route.id, route.weight);
+        }
+        table += row.empty() ? "" : fmt::format("{:5}{}\n", layer, row);
+    }
+    return table;
+}
+
+OrderedJson expertsJson(const ExpertRoutes& experts) {
+    OrderedJson layers = OrderedJson::array();
+    for (int layer = 0; layer < experts.layerCount(); ++layer) {
+        if (!experts.of(layer).empty()) {
+            layers.push_back({{"layer", layer}});
+            layers.back().update(routesJson(experts.of(layer)));
+        }
+    }
+    return layers;
 }
 
 OrderedJson lensJson(std::span<const LensLayer> lens) {
@@ -111,11 +159,13 @@ OrderedJson attentionRowJson(const AttentionRow& row) {
     return {{"layer", row.layer},
             {"head", orNull(row.head)},
             {"first", row.first},
-            {"weights", jsonListOf(row.weights, asPrinted)}};
+            {"weights", jsonListOf(row.weights, asPrinted)},
+            {"sink", row.sink ? OrderedJson(asPrinted(*row.sink)) : OrderedJson()}};
 }
 
 std::string inspectionLine(int position, std::span<const PromptToken> prompt, const Findings& findings,
-                           std::span<const AttentionRow> rows) {
+                           std::span<const AttentionRow> rows, std::span<const LayerSummary> layers) {
+    const auto kindName = [](const LayerSummary& layer) { return nameOf(cacheKindOf(layer)); };
     const auto promptTokenJson = [](const PromptToken& token) {
         return OrderedJson{{"id", token.id}, {"text", token.label}};
     };
@@ -123,6 +173,8 @@ std::string inspectionLine(int position, std::span<const PromptToken> prompt, co
                    {"tokens", jsonListOf(prompt, promptTokenJson)},
                    {"lens", lensJson(findings.lens)},
                    {"attention", jsonListOf(rows, attentionRowJson)},
+                   {"experts", expertsJson(findings.experts)},
+                   {"layer_kinds", jsonListOf(layers, kindName)},
                    {"fault", toJson(findings.fault)}});
 }
 
@@ -156,11 +208,12 @@ ExitCode runInspect(const Arguments& arguments) {
     const Findings findings = *client.resultOf<SharedFindings>(request, interrupt.token());
     const std::vector<AttentionRow> rows = attentionRowsOf(findings, arguments.head);
     if (arguments.json) {
-        printResult(inspectionLine(request.position, tokens, findings, rows));
+        printResult(inspectionLine(request.position, tokens, findings, rows, client.model().layers));
     } else if (!findings.fault) {
-        printResult(fmt::format("The step that feeds in {} at position {}\n\n{}\n{}",
-                                quotedToken(tokens[request.position]), request.position, lensTable(findings.lens),
-                                attentionTable(rows, tokens)));
+        printResult(fmt::format(
+            "The step that feeds in {} at position {}\n\n{}\n{}{}{}", quotedToken(tokens[request.position]),
+            request.position, lensTable(findings.lens), rows.empty() ? "" : attentionTable(rows, tokens),
+            noteOnLayersWithoutAttention(client.model().layers, arguments.layer), expertsTable(findings.experts)));
     }
     return findings.fault ? reportFault(*findings.fault) : ExitCode::Done;
 }

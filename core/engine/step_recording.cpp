@@ -116,10 +116,13 @@ ExpertRoutes expertRoutesOf(std::span<const LayerSummary> layers, const StepOutc
 StepRecord recordOf(Engine& engine, const Feed& feed, const StepOutcome& outcome) {
     const PageTables& tables = feed.sequence->tables();
     const auto fedTokens = static_cast<int>(feed.tokens.size());
+    std::vector<int> checkpoints = tables.checkpointPositions();
+    std::erase(checkpoints, tables.length());  // that slot is the current state
     return {.position = static_cast<int>(feed.sequence->tokens().size()) - 1,
             .fedTokens = fedTokens,
             .layers = layerRecordsOf(engine, tables, outcome),
             .sequence = feed.sequenceNumber,
+            .checkpoints = std::move(checkpoints),
             .experts = expertRoutesOf(engine.summary().layers, outcome, fedTokens)};
 }
 

@@ -57,6 +57,19 @@ void CachedSlots::download(int block) {
     block_ = block;
 }
 
+std::vector<StateValues> downloadStates(const KvCache& cache, const ModelSpec& spec, const PageTables& tables) {
+    std::vector<StateValues> layers(spec.layers.size());
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
+        for (const std::int64_t floats : spec.layers[layer].memory().stateFloats) {
+            const auto place =
+                cache.states().locate(layer, static_cast<int>(layers[layer].size()), tables.state().page);
+            const std::span values(layers[layer].emplace_back(floats));
+            onDevice(place.first, [&] { place.first.download(std::as_writable_bytes(values), place.second); });
+        }
+    }
+    return layers;
+}
+
 void copySlots(const KvCache& cache, int layer, PageReference from, PageReference to, int slotCount) {
     std::vector<std::byte> bytes = downloadLayerPage(cache, cache.layer(layer), from);
     for (int slot = 0; slot < pageTokens; ++slot) {

@@ -1,4 +1,5 @@
-// Reads KV cache pages onto the host, whichever device holds them and however it orders their elements.
+// Reads KV cache pages and recurrent states onto the host, whichever device holds them and however it orders their
+// elements.
 #pragma once
 
 #include "layers/kv_cache.h"
@@ -29,6 +30,13 @@ private:
     int block_ = noValue;
     std::vector<float> page_;  // [keys and values, pageTokens, kvHeads, headDim]
 };
+
+// A layer's recurrent state: the values of each part, in the back end's own order. It has no parts if the layer has
+// none.
+using StateValues = std::vector<std::vector<float>>;
+
+// Reads every layer's state after the sequence's tokens, of which there must be some. Throws DeviceFailure.
+std::vector<StateValues> downloadStates(const KvCache& cache, const ModelSpec& spec, const PageTables& tables);
 
 // Copies a layer's first `slotCount` slots. A slot with a stale tag in `from` is stale in `to`. Throws DeviceFailure.
 void copySlots(const KvCache& cache, int layer, PageReference from, PageReference to, int slotCount);

@@ -1,16 +1,24 @@
 #include "inspect/inspector.h"
 
 #include "cpu/rows.h"
+#include "engine/step_recording.h"
 #include "error.h"
 #include "inspect/measures.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
 namespace kvscope {
+
+struct StepTrace {
+    std::vector<LayerTrace> layers;
+    ExpertRoutes experts;
+};
+
 namespace {
 
-// The distance between checkpoints before the inspected token, so that stepping back seldom recomputes sliding layers.
+// The distance between checkpoints before the inspected token, so that stepping back seldom recomputes much.
 constexpr int stepBackTokens = 64;
 
 constexpr int slotsPerTurn = 8192;
@@ -121,13 +129,21 @@ Findings Inspector::inspect(const InspectionRequest& request, const std::stop_to
 void Inspector::inspectStep(const InspectionRequest& request, const std::stop_token& stop, Findings& findings) {
     const InspectionWants& wants = request.wants;
     const int cachedTokens = borrow(request);
+    const KvCache& cache = engine_.decoder().cache();
+    std::vector<StateValues> borrowedStates;  // the step is about to move on from them
+    if (wants.cacheCheck && cachedTokens > 0) {
+        borrowedStates = downloadStates(cache, engine_.model().spec, sequence_->tables());
+    }
     for (int back = PageTables::maxCheckpoints - 1; back >= 0; --back) {
         sequence_->tables().addCheckpoint(std::max(0, request.position - back * stepBackTokens));
     }
-    const std::vector<LayerTrace> traces = trace(*sequence_, request, stop);
+    StepTrace step = trace(*sequence_, request, stop);
+    const std::vector<LayerTrace>& traces = step.layers;
 
-    const KvCache& cache = engine_.decoder().cache();
     for (int layer = 0; layer < std::ssize(traces); ++layer) {
+        if (!engine_.summary().layers[layer].attends) {
+            continue;
+        }
         const PositionRange view = viewToRead(request.position, layer, stop);
         if (wants.attention.contains(layer) || wants.attentionMeans) {
             LayerAttention& attention = findings.attention[layer];
@@ -135,6 +151,7 @@ void Inspector::inspectStep(const InspectionRequest& request, const std::stop_to
                 attentionOf(traces[layer], cache.layer(layer).headDim, {cache, sequence_->tables(), layer}, view);
             if (!wants.attention.contains(layer)) {
                 attention.heads.clear();
+                attention.sinks.clear();
             }
         }
         if (wants.norms.contains(layer)) {
@@ -150,7 +167,10 @@ void Inspector::inspectStep(const InspectionRequest& request, const std::stop_to
         findings.prediction = predictFrom(std::span(traces).last(1), request).front();
     }
     if (wants.cacheCheck) {
-        findings.cacheCheck = checkCache(traces, cachedTokens, request, stop);
+        findings.cacheCheck = checkCache(traces, borrowedStates, cachedTokens, request, stop);
+    }
+    if (wants.experts) {
+        findings.experts = std::move(step.experts);
     }
 }
 
@@ -183,12 +203,16 @@ int Inspector::borrow(const InspectionRequest& request) {
     const int wholeBlocks = held.tokens / pageTokens;
     const std::size_t wholePages = wholeBlocks * cache.groups().size();
     sequence_->adopt(text, std::span(held.pages).first(wholePages));
-    // The page that the token is written to cannot be shared, so its slots are copied as they are.
+    // The page that the token is written to cannot be shared, so its slots are copied as they are. With a recurrent
+    // state there are none to copy, since the prefix ends at a checkpoint, and so with a page.
     if (const auto rest = text.first(held.tokens).last(held.tokens % pageTokens); !rest.empty()) {
         try {
             sequence_->begin(rest);
             cache.synchronise();
             for (int layer = 0; layer < std::ssize(engine_.model().spec.layers); ++layer) {
+                if (!engine_.model().spec.layers[layer].memory().ownsPages()) {
+                    continue;
+                }
                 const int group = cache.layer(layer).group;
                 copySlots(cache, layer, held.pages[wholePages + group], sequence_->tables().tableOf(group)[wholeBlocks],
                           static_cast<int>(rest.size()));
@@ -209,30 +233,28 @@ std::shared_ptr<Sequence> Inspector::freshSequence(int textTokens) {
     return sequence;
 }
 
-// Feeds in the rest of `text`. It bypasses Engine::step, which would make room by evicting the chat's pages.
-void Inspector::feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe,
-                     const std::stop_token& stop) {
+// Feeds in the rest of `text`, and returns the last step's outcome. It bypasses Engine::step, which would make room by
+// evicting the chat's pages.
+StepOutcome Inspector::feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe,
+                            const std::stop_token& stop) {
+    StepOutcome outcome;
     while (sequence.tokens().size() < text.size()) {
         const int chunkTokens = engine_.giveWay(stop);
         const auto lacking = text.subspan(sequence.tokens().size());
         const Feed chunk{&sequence, lacking.first(std::min<std::size_t>(lacking.size(), chunkTokens))};
-        const StepOutcome outcome = engine_.decoder().step({&chunk, 1}, Sampling::Skip, probe).front();
+        outcome = std::move(engine_.decoder().step({&chunk, 1}, Sampling::Skip, probe).front());
         if (outcome.fault.site.kind != FaultKind::None) {
             throw InspectionFault(describeFault(outcome.fault.site, outcome.device->description().id, 0));
         }
     }
+    return outcome;
 }
 
-std::vector<LayerTrace> Inspector::trace(Sequence& sequence, const InspectionRequest& request,
-                                         const std::stop_token& stop) {
+StepTrace Inspector::trace(Sequence& sequence, const InspectionRequest& request, const std::stop_token& stop) {
     const ModelSpec& spec = engine_.model().spec;
     std::vector<LayerTrace> traces(spec.layers.size());
     const auto keepQueries = [&](Device& device, const AttendArguments& attention) {
-        LayerTrace& layer = traces[attention.cache.layer];
-        layer = {.queries = std::vector<float>(static_cast<std::size_t>(attention.heads) * attention.cache.headDim),
-                 .scale = attention.scale,
-                 .softCap = attention.softCap};
-        device.download(std::as_writable_bytes(std::span(layer.queries)), attention.qkv);
+        traceAttention(device, attention, traces[attention.cache.layer]);
     };
     const auto keepOutput = [&](Device& device, int layer, const float* hidden) {
         traces[layer].output.resize(spec.hidden);
@@ -240,8 +262,9 @@ std::vector<LayerTrace> Inspector::trace(Sequence& sequence, const InspectionReq
     };
     const std::span text(request.tokens);
     feed(sequence, text.first(request.position), {}, stop);
-    feed(sequence, text.first(request.position + 1), {.afterLayer = keepOutput, .afterAttention = keepQueries}, stop);
-    return traces;
+    const StepOutcome outcome = feed(sequence, text.first(request.position + 1),
+                                     {.afterLayer = keepOutput, .afterAttention = keepQueries}, stop);
+    return {std::move(traces), expertRoutesOf(engine_.summary().layers, outcome, 1)};
 }
 
 std::vector<Prediction> Inspector::predictFrom(std::span<const LayerTrace> traces, const InspectionRequest& request) {
@@ -262,8 +285,8 @@ std::vector<Prediction> Inspector::predictPrompt(const InspectionRequest& reques
     return list.finish();
 }
 
-CacheCheck Inspector::checkCache(std::span<const LayerTrace> traces, int cachedTokens, const InspectionRequest& request,
-                                 const std::stop_token& stop) {
+CacheCheck Inspector::checkCache(std::span<const LayerTrace> traces, std::span<const StateValues> states,
+                                 int cachedTokens, const InspectionRequest& request, const std::stop_token& stop) {
     CacheCheck check{
         .position = request.position, .cachedTokens = cachedTokens, .isExact = engine_.summary().deviceId == "cpu"};
     if (cachedTokens == 0) {
@@ -271,11 +294,20 @@ CacheCheck Inspector::checkCache(std::span<const LayerTrace> traces, int cachedT
     }
     const KvCache& cache = engine_.decoder().cache();
     const std::shared_ptr<Sequence> fresh = freshSequence(textTokensAtStep(request));
-    const std::vector<LayerTrace> freshTraces = trace(*fresh, request, stop);
+    feed(*fresh, std::span(request.tokens).first(cachedTokens), {}, stop);
+    const std::vector<StateValues> freshStates = downloadStates(cache, engine_.model().spec, fresh->tables());
+    const std::vector<LayerTrace> freshTraces = trace(*fresh, request, stop).layers;
     for (int layer = 0; layer < std::ssize(traces); ++layer) {
-        const PositionRange view = viewToRead(request.position, layer, stop);
-        check.layers.push_back(differenceOf(traces[layer], {cache, sequence_->tables(), layer}, freshTraces[layer],
-                                            {cache, fresh->tables(), layer}, view));
+        LayerDifference& difference = check.layers.emplace_back();
+        difference.output = relativeDifference(traces[layer].output, freshTraces[layer].output);
+        if (engine_.summary().layers[layer].attends) {
+            const PositionRange view = viewToRead(request.position, layer, stop);
+            compareSlots({cache, sequence_->tables(), layer}, {cache, fresh->tables(), layer}, view, difference);
+        }
+        for (std::size_t part = 0; part < states[layer].size(); ++part) {
+            difference.state = std::max(difference.state.value_or(0),
+                                        relativeDifference(states[layer][part], freshStates[layer][part]));
+        }
     }
     check.firstBadLayer = firstBadLayerOf(check);
     return check;

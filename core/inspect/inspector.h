@@ -2,11 +2,13 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "inspect/cached_pages.h"
 #include "protocol/findings.h"
 
 namespace kvscope {
 
 struct LayerTrace;
+struct StepTrace;
 
 // An inspector borrows the pages that the engine has cached, computes the rest, and evicts nothing. It keeps its pages
 // between requests, so that a nearby token is quick to inspect.
@@ -22,12 +24,13 @@ private:
     PositionRange viewToRead(int position, int layer, const std::stop_token& stop);
     int borrow(const InspectionRequest& request);
     std::shared_ptr<Sequence> freshSequence(int textTokens);
-    void feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe, const std::stop_token& stop);
-    std::vector<LayerTrace> trace(Sequence& sequence, const InspectionRequest& request, const std::stop_token& stop);
+    StepOutcome feed(Sequence& sequence, std::span<const TokenId> text, const StepProbe& probe,
+                     const std::stop_token& stop);
+    StepTrace trace(Sequence& sequence, const InspectionRequest& request, const std::stop_token& stop);
     std::vector<Prediction> predictFrom(std::span<const LayerTrace> traces, const InspectionRequest& request);
     std::vector<Prediction> predictPrompt(const InspectionRequest& request, const std::stop_token& stop);
-    CacheCheck checkCache(std::span<const LayerTrace> traces, int cachedTokens, const InspectionRequest& request,
-                          const std::stop_token& stop);
+    CacheCheck checkCache(std::span<const LayerTrace> traces, std::span<const StateValues> states, int cachedTokens,
+                          const InspectionRequest& request, const std::stop_token& stop);
 
     Engine& engine_;
     std::shared_ptr<Sequence> sequence_;

@@ -3,6 +3,7 @@
 #include "cpu/rows.h"
 #include "text/tokenizer/tokenizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -10,19 +11,25 @@
 namespace kvscope {
 namespace {
 
-// ‖ours − fresh‖ / ‖fresh‖
-double relativeDifference(std::span<const float> ours, std::span<const float> fresh) {
-    double difference = 0;
-    double size = 0;
-    for (std::size_t i = 0; i < ours.size(); ++i) {
-        const double apart = double{ours[i]} - fresh[i];
-        difference += apart * apart;
-        size += double{fresh[i]} * fresh[i];
+std::vector<float> downloadFloats(Device& device, const float* address, std::int64_t count) {
+    std::vector<float> values(address != nullptr ? count : 0);
+    if (!values.empty()) {
+        device.download(std::as_writable_bytes(std::span(values)), address);
     }
-    if (std::isnan(difference)) {
-        return std::numeric_limits<double>::infinity();
+    return values;
+}
+
+// `row` has a head's scores, and ends with the token's own.
+void addDistanceBias(const LayerTrace& trace, int head, std::span<float> row) {
+    const int extent = trace.distanceExtent;
+    const int rank = extent > 0 ? static_cast<int>(trace.distanceKeys.size()) / extent : 0;
+    for (int element = 0; element < rank; ++element) {
+        const float query = trace.distanceQueries[head * rank + element];
+        const auto keys = rowOf(trace.distanceKeys.data(), element, extent);
+        for (std::size_t distance = 0; distance < std::min(keys.size(), row.size()); ++distance) {
+            row[row.size() - 1 - distance] += query * keys[distance];
+        }
     }
-    return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
 // Returns the top ids, the most likely first. Ties go to the lowest id, as in the samplers.
@@ -39,6 +46,18 @@ std::vector<TokenId> likeliestIdsOf(std::span<const float> logits) {
 
 }  // namespace
 
+void traceAttention(Device& device, const AttendArguments& attention, LayerTrace& trace) {
+    const std::int64_t heads = attention.heads;
+    const DistanceBias& bias = attention.distanceBias;
+    trace.queries = downloadFloats(device, attention.qkv, heads * attention.cache.headDim);
+    trace.scale = attention.scale;
+    trace.softCap = attention.softCap;
+    trace.sinks = downloadFloats(device, attention.sinks.data, heads);
+    trace.distanceQueries = downloadFloats(device, bias.queries.data, heads * bias.rank);
+    trace.distanceKeys = downloadFloats(device, bias.keys, std::int64_t{bias.rank} * bias.extent);
+    trace.distanceExtent = bias.extent;
+}
+
 LayerAttention attentionOf(const LayerTrace& trace, int headDim, CachedSlots slots, PositionRange view) {
     const int heads = static_cast<int>(trace.queries.size()) / headDim;
     LayerAttention attention{.first = view.begin, .mean = std::vector<float>(view.end - view.begin)};
@@ -53,10 +72,17 @@ LayerAttention attentionOf(const LayerTrace& trace, int headDim, CachedSlots slo
                 trace.scale * std::inner_product(query.begin(), query.end(), key.begin(), 0.0F);
         }
     }
-    for (std::vector<float>& row : attention.heads) {
+    for (int head = 0; head < heads; ++head) {
+        std::vector<float>& row = attention.heads[head];
         softCapRow(row, trace.softCap);
-        const float largest = largestOf(row);
-        const float total = softmaxSumsOf(row, largest).total;
+        addDistanceBias(trace, head, row);
+        const float sink = trace.sinks.empty() ? -std::numeric_limits<float>::infinity() : trace.sinks[head];
+        const float largest = std::max(largestOf(row), sink);
+        const float total = softmaxSumsOf(row, largest).total + std::exp(sink - largest);
+        if (!trace.sinks.empty()) {
+            attention.sinks.push_back(std::exp(sink - largest) / total);
+            attention.meanSink = attention.meanSink.value_or(0) + attention.sinks.back() / static_cast<float>(heads);
+        }
         for (std::size_t i = 0; i < row.size(); ++i) {
             row[i] = std::exp(row[i] - largest) / total;
             attention.mean[i] += row[i] / static_cast<float>(heads);
@@ -75,9 +101,8 @@ LayerNorms normsOf(CachedSlots slots, PositionRange view) {
     return norms;
 }
 
-LayerDifference differenceOf(const LayerTrace& trace, CachedSlots slots, const LayerTrace& freshTrace,
-                             CachedSlots freshSlots, PositionRange view) {
-    LayerDifference result{.output = relativeDifference(trace.output, freshTrace.output), .position = view.begin};
+void compareSlots(CachedSlots slots, CachedSlots freshSlots, PositionRange view, LayerDifference& result) {
+    result.position = view.begin;
     for (int position = view.begin; position < view.end; ++position) {
         const CachedSlots::Slot slot = slots.at(position);
         const CachedSlots::Slot fresh = freshSlots.at(position);
@@ -88,7 +113,20 @@ LayerDifference differenceOf(const LayerTrace& trace, CachedSlots slots, const L
             result.position = position;
         }
     }
-    return result;
+}
+
+double relativeDifference(std::span<const float> ours, std::span<const float> fresh) {
+    double difference = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+        const double apart = double{ours[i]} - fresh[i];
+        difference += apart * apart;
+        size += double{fresh[i]} * fresh[i];
+    }
+    if (std::isnan(difference)) {
+        return std::numeric_limits<double>::infinity();
+    }
+    return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
 float euclideanNormOf(std::span<const float> vector) {

@@ -32,6 +32,8 @@ public:
     // One part of a layer's recurrent state. The parts are those of LayerMemory::stateFloats.
     const LayerState& state(int layer, int part) const { return states_.state(layer, part); }
 
+    const StateMemory& states() const { return states_; }
+
     // Where a layer's part of a page lies. The layer must attend, and the page must have memory.
     std::pair<Device&, std::byte*> locate(int layer, int page) const;
 

@@ -26,6 +26,13 @@ void StateMemory::addLayer(Device& device, const LayerMemory& memory, int group,
     }
 }
 
+std::pair<Device&, std::byte*> StateMemory::locate(int layer, int part, int slot) const {
+    const LayerState& place = state(layer, part);
+    const Storage& storage =
+        *std::ranges::find(storage_, place.slots, [](const Storage& other) { return other.directory.address(); });
+    return {storage.device, storage.slots[slot].get() + place.offsetBytes + stateTagBytes};
+}
+
 std::uint64_t StateMemory::slotBytes() const {
     std::uint64_t bytes = 0;
     for (const Storage& storage : storage_) {

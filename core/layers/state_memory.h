@@ -6,6 +6,7 @@
 #include "model/layer_spec.h"
 #include "state_layout.h"
 
+#include <utility>
 #include <vector>
 
 namespace kvscope {
@@ -18,6 +19,9 @@ public:
     void addLayer(Device& device, const LayerMemory& memory, int group, int slotLimit);
 
     const LayerState& state(int layer, int part) const { return layers_[layer][part]; }
+
+    // Where the values of one part lie in a slot, which must have memory.
+    std::pair<Device&, std::byte*> locate(int layer, int part, int slot) const;
 
     // What one slot takes on all devices together.
     std::uint64_t slotBytes() const;

@@ -64,9 +64,9 @@ struct LensLayer {
 
 // Each difference is ‖through the cache − recomputed‖ / ‖recomputed‖.
 struct LayerDifference {
-    double output = 0;  // of the token's residual stream after this layer
-    double slot = 0;    // of the keys and values at `position`, the attended position where it is largest
-    int position = 0;
+    double output = 0;            // of the token's residual stream after this layer
+    double slot = 0;              // of the keys and values at `position`, the attended position where it is largest
+    int position = noValue;       // it stays unset in a layer that does not attend
     std::optional<double> state;  // of the recurrent state after the cached tokens, in the part where it is largest
 };
 

@@ -68,6 +68,40 @@ private Q_SLOTS:
         VERIFY_CONTAINS(table, "    3  mean");
     }
 
+    void theTraceGivesEachKindOfLayerAndItsExperts() {
+        const auto lastLayersOf = [this](const char* fixture) {
+            const Run result =
+                run(fmt::format(R"x(cli generate -m "{0}" --tokens $(cut -d, -f-20 "{0}/reference_tokens.txt"))x"
+                                " --max-tokens 2 --ignore-eos --trace t.jsonl > /dev/null && tail -n1 t.jsonl",
+                                toUtf8(modelPath(fixture))));
+            return result.json()["layers"];
+        };
+        Json layers = lastLayersOf("qwen3_5_moe");
+        QVERIFY(layers[0]["experts"]["ids"].size() == 2 && layers[0]["experts"]["weights"].size() == 2);
+        layers[0].erase("experts");
+        QCOMPARE(layers[0].dump(), R"({"bytes":5632,"checkpoints":[16],"first":0,"kind":"recurrent","last":20,)"
+                                   R"("slots":0,"state_bytes":5632})");
+        QCOMPARE(lastLayersOf("gemma4")[4].dump(),
+                 R"({"bytes":0,"first":9,"kind":"shared","last":20,"slots":0,"source":2})");
+        VERIFY_CONTAINS(lastLayersOf("nemotron_h").dump(),
+                        R"({"bytes":0,"first":null,"kind":"none","last":null,"slots":0})");
+    }
+
+    void inspectGivesSinksAndExpertsAndNamesALayerWithoutAttention() {
+        const auto inspect = [this](const char* fixture, const char* options) {
+            return run(fmt::format(R"(cli inspect -m "{}" --tokens 0,9,10 {})", toUtf8(modelPath(fixture)), options));
+        };
+        const Json line = inspect("gpt_oss", "--layer 1 --head 0 --json").json();
+        const Json& row = line["attention"][0];
+        const double total = row["weights"][0].get<double>() + row["weights"][1].get<double>() +
+                             row["weights"][2].get<double>() + row["sink"].get<double>();
+        QVERIFY(row["sink"] > 0 && std::abs(total - 1) < 1e-5);
+        QVERIFY(line["experts"][1]["layer"] == 1 && line["experts"][1]["ids"].size() == 2);
+        const Run recurrent = inspect("qwen3_5_moe", "--layer 0");
+        QCOMPARE(recurrent.exitCode, 0);
+        VERIFY_CONTAINS(recurrent.output, "There is no attention in the recurrent layer 0.\n\nExperts\n");
+    }
+
     void inspectRefusesWhatIsOutOfRange() {
         for (const auto& [options, message] :
              {std::pair("--layer 4", "has layers 0 to 3"), std::pair("--head -1", "has heads 0 to 1"),

@@ -12,8 +12,8 @@ using namespace std::string_literals;
 
 namespace {
 
-std::string sampleText() {
-    return readFile(fixturePath("captures/version-1.kvcap"), 1 << 20);
+std::string sampleText(int version = 1) {
+    return readFile(fixturePath(fmt::format("captures/version-{}.kvcap", version)), 1 << 20);
 }
 
 int fileCount(const std::filesystem::path& folder) {
@@ -41,7 +41,43 @@ private Q_SLOTS:
         QCOMPARE(capture.steps[5].feeds[0].record->layers[3].held, (std::vector<PositionRange>{{16, 38}}));
         const ScratchFolder folder;
         writeCapture(capture, folder.path() / "again.kvcap");
-        QVERIFY(readFile(folder.path() / "again.kvcap", 1 << 20) == sampleText());
+        QString again = QString::fromStdString(readFile(folder.path() / "again.kvcap", 1 << 20));
+        again.replace(R"("version":2)", R"("version":1)")
+            .remove(R"(,"layers":[{"kind":"sliding"},{"kind":"sliding"},{"kind":"full"},{"kind":"sliding"}])");
+        QVERIFY(again.toStdString() == sampleText());
+    }
+
+    void aCaptureOfFormatVersion2OpensWhole() {
+        const Capture capture = readCapture(fixturePath("captures/version-2.kvcap"));
+        QVERIFY(capture.model.layers ==
+                (std::vector<LayerSummary>{{.attends = false, .stateBytes = 5632, .experts = 6}, {.experts = 6}}));
+        const StepRecord& last = *capture.steps.back().feeds[0].record;
+        QCOMPARE(last.layers[0].kind(), CacheKind::Recurrent);
+        QCOMPARE(last.checkpoints, std::vector{16});
+        QCOMPARE(last.experts.of(1).size(), 2U);
+        QCOMPARE(capture.steps[0].feeds[0].record->experts.earlierCounts.size(), 12U);
+        VERIFY_CONTAINS(bugReportOf(capture, PrivateText::LeaveOut), "Layers: 1 full, 1 recurrent; 6 experts");
+        const ScratchFolder folder;
+        writeCapture(capture, folder.path() / "again.kvcap");
+        QVERIFY(readFile(folder.path() / "again.kvcap", 1 << 20) == sampleText(2));
+    }
+
+    void everyKindOfLayerSurvivesACapture() {
+        const ScratchFolder folder;
+        for (const char* fixture : {"gemma4", "nemotron_h_moe", "inkling2_loop"}) {
+            const SharedCapture made =
+                loadEngine(modelPath(fixture))->generate(Reference(fixture).firstTokens(20), greedy(2)).capture;
+            writeCapture(*made, folder.path() / "a.kvcap");
+            const Capture read = readCapture(folder.path() / "a.kvcap");
+            QVERIFY2(read.model.layers == made->model.layers, fixture);
+            for (std::size_t step = 0; step < made->steps.size(); ++step) {
+                const StepRecord& ours = *read.steps[step].feeds[0].record;
+                const StepRecord& first = *made->steps[step].feeds[0].record;
+                QVERIFY2(ours.layers == first.layers && ours.checkpoints == first.checkpoints &&
+                             ours.experts == first.experts,
+                         fixture);
+            }
+        }
     }
 
     void aCaptureOpensHoweverItWasSavedAgain() {
@@ -56,11 +92,13 @@ private Q_SLOTS:
         QTest::addColumn<QString>("sound");
         QTest::addColumn<QString>("damaged");
         QTest::addColumn<QString>("cause");
-        const auto row = [](const char* sound, const char* damaged, const char* cause) {
-            QTest::newRow(cause) << sound << damaged << cause;
+        QTest::addColumn<int>("version");
+        int version = 1;
+        const auto row = [&version](const char* sound, const char* damaged, const char* cause) {
+            QTest::newRow(cause) << sound << damaged << cause << version;
         };
         row(R"("kvcap")", R"("other")", "is not a KVScope capture");
-        row(R"("version":1)", R"("version":2)", "newer KVScope");
+        row(R"("version":1)", R"("version":3)", "newer KVScope");
         row(R"("steps":6)", R"("steps":7)", "should have 7 steps, but has 6");
         row("{\"draws\"", "{draws", "line 2 is not valid JSON");
         row(R"("position":32)", R"("position":4000)", "position is 4000");
@@ -70,13 +108,28 @@ private Q_SLOTS:
         row(R"("layers":[2])", R"("layers":[])", "a state for every layer");
         row(R"("shares_with":0)", R"("shares_with":3)", "shares_with is 3");
         row(R"("stale_page")", R"("gremlins")", "a kind of fault");
+        version = 2;
+        row(R"("layers":[{)", R"("others":[{)", "a description of each of the 2 layers");
+        row(R"("kind":"recurrent")", R"("kind":"elastic")", "full, sliding, recurrent, shared or none");
+        row(R"("kind":"recurrent")", R"("kind":"none")", "a kind that agrees");
+        row(R"("kind":"full")", R"("kind":"shared","source":1)", "source is 1");
+        row(R"("kind":"full")", R"("kind":"shared","source":0)", "an earlier layer that has pages");
+        row(R"("state_bytes":5632)", R"("state_bytes":1e19)", "state_bytes is");
+        row(R"("experts":6)", R"("experts":2000000)", "experts is 2000000");
+        row(R"("experts":6)", R"("experts":0)", "experts that their layer has");
+        row(R"("checkpoints":[16])", R"("checkpoints":[4000])", "checkpoints is [4000]");
+        row(R"("checkpoints":[16])", R"("checkpoints":[16,16])", "rising lengths");
+        row(R"("ids":[)", R"("ids":[0,)", "equally many ids");
+        row(R"("weights":[)", R"("weights":[1,)", "a number for each id");
+        row(R"("earlier_counts":[)", R"("earlier_counts":[0,)", "a count for each expert");
     }
 
     void aDamagedCaptureIsRefusedWithItsCause() {
         QFETCH(QString, sound);
         QFETCH(QString, damaged);
         QFETCH(QString, cause);
-        std::string text = sampleText();
+        QFETCH(int, version);
+        std::string text = sampleText(version);
         text.replace(text.find(sound.toStdString()), sound.size(), damaged.toStdString());
         const std::string error = errorOf([&] { parseCapture(text, "a.kvcap"); });
         VERIFY_CONTAINS(error, "a.kvcap");

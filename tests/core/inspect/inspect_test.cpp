@@ -1,11 +1,14 @@
 // Attention, the logit lens and the check of the cache: against Transformers, and beside a chat that must not notice.
+#include "chat/expert_load.h"
 #include "error.h"
 #include "inspect/inspector.h"
 #include "support/model_support.h"
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -18,7 +21,8 @@ const InspectionWants everything{.attention = {0, 1},
                                  .lens = true,
                                  .prediction = true,
                                  .promptPredictions = true,
-                                 .cacheCheck = true};
+                                 .cacheCheck = true,
+                                 .experts = true};
 
 Json expectedSteps(const std::string& fixture) {
     return readJsonFile(fixturePath("inspections.json")).at(fixture);
@@ -43,6 +47,18 @@ double attentionError(const LayerAttention& ours, const Json& layer) {
         }
     }
     return std::max(worst, errorAgainst(ours.mean, mean));
+}
+
+// Transformers' own order of a token's experts is arbitrary, so they are compared in the order of their ids.
+double routesError(std::span<const RoutedExpert> routes, const Json& layer) {
+    std::vector<RoutedExpert> sorted(routes.begin(), routes.end());
+    std::ranges::sort(sorted, {}, &RoutedExpert::id);
+    std::vector<float> weights;
+    std::ranges::transform(sorted, std::back_inserter(weights), &RoutedExpert::weight);
+    if (!std::ranges::equal(sorted, layer.value("expert_ids", std::vector<int>()), {}, &RoutedExpert::id)) {
+        return INFINITY;
+    }
+    return sorted.empty() ? 0 : errorAgainst(weights, layer["expert_weights"]);
 }
 
 double normsError(const LayerNorms& ours, const Json& layer) {
@@ -70,7 +86,7 @@ Findings inspectStep(Inspector& inspector, const std::string& fixture, const Jso
     InspectionRequest request{Reference(fixture).firstTokens(step["tokens"].get<int>()),
                               step["tokens"].get<int>(),
                               step["position"].get<int>(),
-                              {.lens = true}};
+                              {.lens = true, .experts = true}};
     for (int layer = 0; layer < std::ssize(step["layers"]); ++layer) {
         request.wants.attention.insert(layer);
         request.wants.norms.insert(layer);
@@ -84,6 +100,13 @@ int usedPages(Engine& engine) {
         used += group.pool.usedCount();
     }
     return used;
+}
+
+void addKindsOfCache() {
+    QTest::addColumn<QString>("fixture");
+    for (const char* fixture : {"gemma3", "qwen3_5", "gemma4", "inkling2_loop"}) {
+        QTest::newRow(fixture) << fixture;
+    }
 }
 
 // An engine as the window has it, after an answer that ends in mid-page: positions 0 to 42 are cached.
@@ -158,6 +181,82 @@ private Q_SLOTS:
         QVERIFY(std::ranges::max(worst) < tolerance());
     }
 
+    void attentionAndRoutesOfEveryKindOfLayerMatchTransformers_data() {
+        QTest::addColumn<QString>("fixture");
+        for (const char* fixture : {"qwen3_5_moe", "gemma4", "gemma4_moe", "gpt_oss", "inkling2_loop"}) {
+            QTest::newRow(fixture) << fixture;
+        }
+    }
+
+    void attentionAndRoutesOfEveryKindOfLayerMatchTransformers() {
+        QFETCH(QString, fixture);
+        const auto engine = loadEngine(modelPath(fixture.toStdString()));
+        Inspector inspector(*engine);
+        std::array<double, 3> worst{};
+        for (const Json& step : expectedSteps(fixture.toStdString())) {
+            const Findings found = inspectStep(inspector, fixture.toStdString(), step);
+            QCOMPARE(found.lens.size(), step["layers"].size());
+            for (int layer = 0; layer < std::ssize(found.lens); ++layer) {
+                const Json& expected = step["layers"][layer];
+                worst[0] = std::max(worst[0], routesError(found.experts.of(layer), expected));
+                QCOMPARE(found.attention.contains(layer), expected.contains("attention"));
+                QCOMPARE(found.norms.contains(layer), expected.contains("attention"));
+                if (!expected.contains("attention")) {
+                    continue;
+                }
+                const LayerAttention& attention = found.attention.at(layer);
+                worst[1] = std::max(worst[1], attentionError(attention, expected));
+                QCOMPARE(attention.meanSink.has_value(), expected.contains("sinks"));
+                worst[2] =
+                    std::max(worst[2], attention.meanSink ? errorAgainst(attention.sinks, expected["sinks"]) : 0);
+                const float total = std::accumulate(attention.mean.begin(), attention.mean.end(), 0.0F);
+                QVERIFY(std::abs(total + attention.meanSink.value_or(0) - 1) < 1e-4);
+            }
+        }
+        qInfo("errors: routes %.5f, attention %.5f, sinks %.5f", worst[0], worst[1], worst[2]);
+        QVERIFY(std::ranges::max(worst) < tolerance());
+    }
+
+    void aCheckpointOfTheStateIsCheckedAndACorruptOneIsNamed() {
+        const Chat chat("qwen3_5");
+        const CacheCheck clean = *chat.inspect(42, {.cacheCheck = true}).cacheCheck;
+        QCOMPARE(clean.cachedTokens, 32);
+        QVERIFY(clean.layers[2].state && !clean.layers[1].state && clean.layers[2].position == noValue);
+        VERIFY_CONTAINS(verdictOf(clean), "The cache is sound");
+        VERIFY_CONTAINS(verdictOf(clean), "first 32 tokens and the recurrent state after them");
+
+        const KvCache& cache = chat.engine->decoder().cache();
+        const int slot = chat.engine->sequences().resident().tables().tableOf(cache.state(2, 1).group)[1].page;
+        const auto [device, matrix] = cache.states().locate(2, 1, slot);
+        device.zero(matrix, sizeof(float) * chat.engine->model().spec.layers[2].memory().stateFloats[1]);
+        VERIFY_CONTAINS(verdictOf(*chat.inspect(42, {.cacheCheck = true}).cacheCheck),
+                        "wrong in layer 2: its recurrent state after 32 tokens");
+    }
+
+    void aStepsRecordedExpertsAreThoseOfItsTokens() {
+        if (testDevice() != "cpu") {
+            QSKIP("Only the CPU gives the same bits");
+        }
+        const Chat chat("qwen3_5_moe", {.chunkTokens = 19});
+        Inspector inspector(*chat.engine);
+        ExpertLoad recorded;
+        ExpertLoad inspected;
+        for (const StepRecord& record : chat.transcript.records) {
+            recorded.add(record);
+            for (int position = record.position + 1 - record.fedTokens; position <= record.position; ++position) {
+                const ExpertRoutes found =
+                    inspector.inspect({chat.text, Chat::promptTokens, position, {.experts = true}}).experts;
+                inspected.add({.fedTokens = 1, .experts = found});
+                QVERIFY(position < record.position || found.routes == record.experts.routes);
+            }
+        }
+        QCOMPARE(recorded.tokens(), 43);
+        for (const int layer : {0, 1}) {
+            QVERIFY(std::ranges::equal(recorded.of(layer), inspected.of(layer)));
+            QCOMPARE(std::accumulate(recorded.of(layer).begin(), recorded.of(layer).end(), 0), 2 * 43);
+        }
+    }
+
     void theComparisonCatchesAWrongHeadLayerOrSoftCap() {
         const Json step = expectedSteps("gemma3")[1];
         const auto engine = loadEngine(modelPath("gemma3"));
@@ -200,19 +299,24 @@ private Q_SLOTS:
         }
     }
 
+    void eachStepOfAnAnswerIsTakenAgainAsItWas_data() { addKindsOfCache(); }
+
     // The early ones have left the sliding layers, and going back rewinds the inspector's own sequence.
     void eachStepOfAnAnswerIsTakenAgainAsItWas() {
+        QFETCH(QString, fixture);
         if (testDevice() != "cpu") {
             QSKIP("Only the CPU gives the same bits");
         }
-        const auto engine = loadEngine(modelPath("gemma3"), {.interactive = true});
-        std::vector<TokenId> text = Reference("gemma3").firstTokens(5);
+        const auto engine = loadEngine(modelPath(fixture.toStdString()), {.interactive = true});
+        std::vector<TokenId> text = Reference(fixture.toStdString()).firstTokens(5);
         const Transcript transcript(*engine, text, greedy(70));
         text.insert(text.end(), transcript.answer.tokens.begin(), transcript.answer.tokens.end());
         Inspector inspector(*engine);
         for (const int token : {69, 59, 35, 27, 28, 0, 64}) {
             const GeneratedToken& recorded = *transcript.records[token].generated;
-            const Prediction ours = *inspector.inspect({text, 5, 4 + token, {.prediction = true}}).prediction;
+            const Findings found = inspector.inspect({text, 5, 4 + token, {.lens = true, .prediction = true}});
+            const Prediction& ours = *found.prediction;
+            QVERIFY(found.lens.back().prediction.actual->logit == ours.actual->logit);
             QCOMPARE(ours.actual->id, recorded.chosen.id);
             QVERIFY(ours.actual->logit == recorded.chosen.logit);
         }
@@ -282,12 +386,15 @@ private Q_SLOTS:
         QCOMPARE(next.cachedTokens, 43);
     }
 
+    void theChatDoesNotNotice_data() { addKindsOfCache(); }
+
     void theChatDoesNotNotice() {
+        QFETCH(QString, fixture);
         if (testDevice() != "cpu") {
             QSKIP("This is the host's bookkeeping, and slow to emulate");
         }
-        const Chat plain("gemma3");
-        const Chat inspected("gemma3");
+        const Chat plain(qPrintable(fixture));
+        const Chat inspected(qPrintable(fixture));
         const std::vector<TokenId> again(plain.text.begin(), plain.text.begin() + Chat::promptTokens);
         const std::vector<TokenId> edited(plain.text.begin(), plain.text.begin() + 20);
         for (const std::vector<TokenId>& prompt : {again, edited, plain.text}) {
@@ -301,6 +408,7 @@ private Q_SLOTS:
             QCOMPARE(actual.answer.cachedTokens, expected.answer.cachedTokens);
             QCOMPARE(actual.answer.cacheMiss.has_value(), expected.answer.cacheMiss.has_value());
             QVERIFY(actual.records.back().layers == expected.records.back().layers);
+            QCOMPARE(actual.records.back().checkpoints, expected.records.back().checkpoints);
             QVERIFY(actual.records.back().generated->entropy == expected.records.back().generated->entropy);
         }
     }
