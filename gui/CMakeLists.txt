@@ -35,6 +35,10 @@ add_library(kvscope_gui STATIC
     inspector/attention_panel.cpp
     inspector/cache_map.cpp
     inspector/cache_panel.cpp
+    inspector/cache_terms.cpp
+    inspector/expert_maps.cpp
+    inspector/experts_panel.cpp
+    inspector/heat_map.cpp
     inspector/layers_model.cpp
     inspector/layers_panel.cpp
     inspector/logits_model.cpp
@@ -63,6 +67,7 @@ add_library(kvscope_gui STATIC
     shell/tour.cpp
     state/answer_settings.cpp
     state/answer_stream.cpp
+    state/cache_rows.cpp
     state/capture_files.cpp
     state/chat_state.cpp
     state/conversation_model.cpp

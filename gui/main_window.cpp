@@ -7,6 +7,7 @@
 #include "history/conversations_panel.h"
 #include "inspector/attention_panel.h"
 #include "inspector/cache_panel.h"
+#include "inspector/experts_panel.h"
 #include "inspector/layers_panel.h"
 #include "inspector/logits_panel.h"
 #include "inspector/timeline_panel.h"
@@ -30,6 +31,8 @@
 #include <QScreen>
 #include <QStatusBar>
 #include <QToolBar>
+
+#include <algorithm>
 
 namespace kvscope {
 namespace {
@@ -119,6 +122,13 @@ void MainWindow::addPanels() {
     docks_.add("&Attention", "Ctrl+Shift+A", Place::LowerRight,
                new AttentionPanel(state_.model, state_.selection, state_.inspection, state_.highlights));
     docks_.add("La&yers", "Ctrl+Shift+Y", Place::LowerRight, new LayersPanel(state_.inspection));
+    docks_.add("E&xperts", "Ctrl+Shift+X", Place::LowerRight, new ExpertsPanel(state_.selection, state_.inspection));
+    const auto offerExperts = [this] {
+        const ModelSummary* model = state_.selection.inspectedModel();
+        docks_.setAvailable("Experts", model != nullptr && std::ranges::any_of(model->layers, &LayerSummary::experts));
+    };
+    connect(&state_.selection, &Selection::inspectedStepChanged, &docks_, offerExperts);
+    offerExperts();
 
     auto* conversations = new ConversationsPanel(history_);
     docks_.add("&Conversations", "Ctrl+Shift+H", Place::Left, conversations);

@@ -47,7 +47,8 @@ std::optional<MarginMark> windowMarkOf(const AnswerContext& context, const StepR
     if (spans.empty()) {
         return std::nullopt;
     }
-    const auto fullLayers = std::ranges::count(step.layers, 0, &LayerRecord::windowTokens);
+    const auto fullLayers = std::ranges::count_if(
+        step.layers, [](const LayerRecord& layer) { return layer.attends && layer.windowTokens == 0; });
     const QString others = fullLayers == 0   ? QString("No layer attends to it any more.")
                            : fullLayers == 1 ? QString("The one full layer still sees it.")
                                              : QString("The %1 full layers still see it.").arg(fullLayers);

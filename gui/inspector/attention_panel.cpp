@@ -13,6 +13,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 namespace kvscope {
 namespace {
@@ -30,24 +31,37 @@ QComboBox* makeAttentionChoice(const char* name, const QString& title, const QSt
     return choice;
 }
 
-// Fills the box with `count` numbered entries after its first entry, which is the mean.
-void listNumbered(QComboBox& choice, const QString& noun, int count) {
+// Lists `count` heads after the box's first entry, which is the mean.
+void listHeads(QComboBox& choice, int count) {
     const QSignalBlocker quiet(choice);
     choice.setCurrentIndex(choice.currentIndex() > count ? 0 : choice.currentIndex());
     while (choice.count() > count + 1) {
         choice.removeItem(choice.count() - 1);
     }
     while (choice.count() < count + 1) {
-        choice.addItem(QString("%1 %2").arg(noun).arg(choice.count() - 1));
+        choice.addItem(QString("Head %1").arg(choice.count() - 1), choice.count() - 1);
     }
 }
 
 std::optional<int> numberChosenIn(const QComboBox& choice) {
-    return choice.currentIndex() > 0 ? std::optional(choice.currentIndex() - 1) : std::nullopt;
+    return choice.currentIndex() > 0 ? std::optional(choice.currentData().toInt()) : std::nullopt;
 }
 
-AttentionRow meanOfLayers(const std::map<int, LayerAttention>& layers) {
-    AttentionRow mean{.name = "mean", .first = layers.begin()->second.first};
+// "No attention in 18 recurrent layers", or nothing if every layer attends.
+QString describeUnlisted(std::span<const LayerSummary> layers) {
+    const auto countOf = [&](CacheKind kind) { return std::ranges::count(layers, kind, cacheKindOf<LayerSummary>); };
+    QStringList parts;
+    if (const auto count = countOf(CacheKind::Recurrent); count > 0) {
+        parts << countText(count, "recurrent layer");
+    }
+    if (const auto count = countOf(CacheKind::None); count > 0) {
+        parts << countText(count, "layer") + " with no cache";
+    }
+    return parts.isEmpty() ? "" : "There is no attention in " + parts.join(" and ") + '.';
+}
+
+HeatRow meanOfLayers(const std::map<int, LayerAttention>& layers) {
+    HeatRow mean{.name = "mean", .first = layers.begin()->second.first};
     for (const auto& [number, layer] : layers) {
         mean.first = std::min(mean.first, layer.first);
     }
@@ -57,6 +71,9 @@ AttentionRow meanOfLayers(const std::map<int, LayerAttention>& layers) {
         mean.weights.resize(std::max(mean.weights.size(), offset + layer.mean.size()));
         for (std::size_t index = 0; index < layer.mean.size(); ++index) {
             mean.weights[offset + index] += share * layer.mean[index];
+        }
+        if (layer.meanSink) {
+            mean.sink = mean.sink.value_or(0) + share * *layer.meanSink;
         }
     }
     return mean;
@@ -72,7 +89,10 @@ AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selecti
       heads_(makeAttentionChoice("attentionHead", "Head", "Mean of heads",
                                  "A layer’s heads attend side by side, each in its own way. The chat shows the one "
                                  "chosen here.")),
-      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted", "mostAttended")) {
+      map_(new AttentionMap), mostAttended_(makeLabel({}, "muted", "mostAttended")),
+      unlisted_(makeWrappingLabel({}, "muted", "withoutAttention")) {
+    unlisted_->setFont(scaledFont(font(), 0.88));
+    unlisted_->setContentsMargins(12, 0, 12, 0);
     mostAttended_->setFont(scaledFont(font(), 0.88));
     mostAttended_->setContentsMargins(12, 0, 12, 0);
     mostAttended_->setMinimumWidth(1);
@@ -83,7 +103,7 @@ AttentionPanel::AttentionPanel(const ModelState& model, const Selection& selecti
 
     auto* choices = makeRow(nullptr, {.margins = {12, 0, 6, 0}, .spacing = 6},
                             {layers_, heads_, spareRoom, map_->makeZoomButtons("attention")});
-    makeColumn(this, {.margins = {0, 2, 0, 4}, .spacing = 3}, {choices, {map_, 1}, mostAttended_});
+    makeColumn(this, {.margins = {0, 2, 0, 4}, .spacing = 3}, {choices, {map_, 1}, mostAttended_, unlisted_});
 
     connect(layers_, &QComboBox::currentIndexChanged, this, &AttentionPanel::askForAttention);
     connect(heads_, &QComboBox::currentIndexChanged, this, &AttentionPanel::refresh);
@@ -104,8 +124,22 @@ std::optional<int> AttentionPanel::chosenHead() const {
 
 void AttentionPanel::listLayers() {
     const std::optional<ModelSummary>& model = model_.summary();
-    listNumbered(*layers_, "Layer", model ? static_cast<int>(model->layers.size()) : 0);
-    layers_->setEnabled(model.has_value());
+    const auto layers = model ? std::span(model->layers) : std::span<const LayerSummary>();
+    QSignalBlocker quiet(layers_);
+    const int chosen = chosenLayer().value_or(noValue);
+    while (layers_->count() > 1) {
+        layers_->removeItem(1);
+    }
+    for (int index = 0; index < std::ssize(layers); ++index) {
+        if (const LayerSummary& layer = layers[index]; layer.attends) {
+            const QString source = layer.source != noValue ? QString(", reads %1").arg(layer.source) : "";
+            layers_->addItem(QString("Layer %1").arg(index) + source, index);
+        }
+    }
+    layers_->setCurrentIndex(std::max(0, layers_->findData(chosen)));
+    quiet.unblock();
+    layers_->setEnabled(layers_->count() > 1);
+    showText(unlisted_, describeUnlisted(layers));
     askForAttention();
 }
 
@@ -120,21 +154,22 @@ void AttentionPanel::askForAttention() {
 }
 
 // The mean is the first row. There are no rows until the weights have been computed.
-std::vector<AttentionRow> AttentionPanel::foundRows() const {
+std::vector<HeatRow> AttentionPanel::foundRows() const {
     const std::map<int, LayerAttention>& layers = inspection_.findings().attention;
-    std::vector<AttentionRow> rows;
+    std::vector<HeatRow> rows;
     if (const std::optional<int> chosen = chosenLayer()) {
         if (const auto found = layers.find(*chosen); found != layers.end() && !found->second.heads.empty()) {
             const LayerAttention& layer = found->second;
-            rows.push_back({"mean", layer.first, layer.mean});
-            for (const std::vector<float>& head : layer.heads) {
-                rows.push_back({QString("H%1").arg(rows.size() - 1), layer.first, head});
+            rows.push_back({"mean", layer.first, layer.mean, layer.meanSink});
+            for (std::size_t head = 0; head < layer.heads.size(); ++head) {
+                rows.push_back({QString("H%1").arg(head), layer.first, layer.heads[head],
+                                layer.sinks.empty() ? std::nullopt : std::optional(layer.sinks[head])});
             }
         }
     } else if (!layers.empty() && std::ssize(layers) == layers_->count() - 1) {
         rows.push_back(meanOfLayers(layers));
         for (const auto& [number, layer] : layers) {
-            rows.push_back({QString("L%1").arg(number), layer.first, layer.mean});
+            rows.push_back({QString("L%1").arg(number), layer.first, layer.mean, layer.meanSink});
         }
     }
     return rows;
@@ -144,25 +179,29 @@ void AttentionPanel::refresh() {
     if (!isVisible()) {
         return;
     }
-    std::vector<AttentionRow> rows = foundRows();
+    std::vector<HeatRow> rows = foundRows();
     leaders_.clear();
     if (rows.empty()) {
-        if (inspection_.state() == Inspection::State::Unavailable) {
+        if (inspection_.state() == Inspection::State::Unavailable || layers_->count() == 1) {
             map_->setWeights({}, std::nullopt);
         }
-        map_->setNotice(inspection_.reason().isEmpty() ? "Computing…" : inspection_.reason());
+        const bool hasNoAttention = model_.summary() && layers_->count() == 1;
+        map_->setNotice(hasNoAttention                   ? "No layer of this model attends."
+                        : inspection_.reason().isEmpty() ? "Computing…"
+                                                         : inspection_.reason());
         highlights_.clear(Highlights::Source::Attention);
     } else {
         if (chosenLayer()) {
-            listNumbered(*heads_, "Head", static_cast<int>(rows.size()) - 1);
+            listHeads(*heads_, static_cast<int>(rows.size()) - 1);
         }
         const int marked = chosenHead().value_or(-1) + 1;
-        const AttentionRow& row = rows[marked];
+        const HeatRow& row = rows[marked];
         std::vector<int> order(row.weights.size());
         std::iota(order.begin(), order.end(), 0);
         const std::span best = std::span(order).first(std::min(order.size(), mostLeaders));
         std::ranges::partial_sort(order, order.begin() + std::ssize(best), std::greater(),
                                   [&row](int index) { return row.weights[index]; });
+        sinkText_ = row.sink ? "Sink " + weightText(*row.sink) : "";
         for (const int index : best) {
             leaders_ << QString("“%1” %2").arg(inspectedLabelAt(selection_, row.first + index),
                                                weightText(row.weights[index]));
@@ -182,7 +221,7 @@ void AttentionPanel::listMostAttended() {
     const int room = width() - 2 * mostAttended_->contentsMargins().left();
     QString text;
     for (const QString& leader : leaders_) {
-        const QString longer = text.isEmpty() ? "Most attended: " + leader : text + " · " + leader;
+        const QString longer = text.isEmpty() ? dotted({sinkText_, "Most attended: " + leader}) : text + " · " + leader;
         if (!text.isEmpty() && mostAttended_->fontMetrics().horizontalAdvance(longer) > room) {
             break;
         }

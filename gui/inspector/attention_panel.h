@@ -30,7 +30,7 @@ private:
 
     void listLayers();
     void askForAttention();
-    std::vector<AttentionRow> foundRows() const;
+    std::vector<HeatRow> foundRows() const;
     void refresh();
     void listMostAttended();
     void followPointer();
@@ -44,7 +44,9 @@ private:
     QComboBox* heads_;
     AttentionMap* map_;
     QLabel* mostAttended_;
+    QLabel* unlisted_;     // says which layers have no attention
     QStringList leaders_;  // the most attended tokens, with their weights
+    QString sinkText_;     // the sink's share in the same row, if it has one
 };
 
 }  // namespace kvscope

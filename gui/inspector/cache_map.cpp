@@ -1,67 +1,55 @@
 #include "inspector/cache_map.h"
 
+#include "common/wording.h"
+#include "inspector/cache_terms.h"
 #include "widgets/widgets.h"
 
 #include <QPaintEvent>
 #include <QPainter>
 #include <QScrollBar>
 
+#include <algorithm>
 #include <cmath>
 
 namespace kvscope {
 namespace {
 
-constexpr int tallestRow = 44;
+constexpr int tallestRow = 32;
+constexpr int foldSignWidth = 14;
+constexpr int symbolReach = 8;  // how near the mouse must be to a state's symbol to point at it
 
 QString kindText(const LayerRecord& layer) {
-    return layer.windowTokens > 0 ? "sliding" : "full";
+    return layer.kind() == CacheKind::Shared
+               ? QString("reads L%1").arg(layer.source)
+               : QString::fromUtf8(nameOf(layer.kind()).data(), std::ssize(nameOf(layer.kind())));
+}
+
+// A triangle that points down if the fold is open, and to the right if it is closed.
+void paintFoldSign(QPainter& painter, QPointF centre, bool isOpen) {
+    const QPolygonF sign({QPointF(-2.5, -4), QPointF(-2.5, 4), QPointF(3.5, 0)});
+    painter.save();
+    painter.setRenderHint(QPainter::Antialiasing);
+    painter.setPen(Qt::NoPen);
+    painter.setBrush(theme().muted);
+    painter.drawPolygon(QTransform::fromTranslate(centre.x(), centre.y()).rotate(isOpen ? 90 : 0).map(sign));
+    painter.restore();
 }
 
 }  // namespace
 
-Term termFor(SpanKind kind) {
-    // In the order of SpanKind.
-    static constexpr auto terms = std::to_array<Term>({
-        {"reused", "Keys and values from earlier turns, which were not computed again."},
-        {"prompt", "Computed from the prompt for this answer."},
-        {"generated", "Tokens of this answer, fed back in one at a time."},
-        {"left the window", "Too far back for a sliding layer to see. The memory has been given back."},
-        {"checkpoint",
-         "Outside the window but still in memory: kept to make regenerating cheap, or sharing a page with the "
-         "window, or because the cache mode is Full."},
-    });
-    return terms.at(static_cast<std::size_t>(kind));
-}
-
-void paintSpan(QPainter& painter, const QRectF& area, SpanKind kind) {
-    const Theme& colors = theme();
-    switch (kind) {
-    case SpanKind::Reused: painter.fillRect(area, colors.reused); break;
-    case SpanKind::Prompt: painter.fillRect(area, colors.prompt); break;
-    case SpanKind::Generated: painter.fillRect(area, colors.generated); break;
-    case SpanKind::LeftWindow:
-        painter.fillRect(area, colors.raised);
-        painter.fillRect(area, QBrush(blend(colors.muted, colors.raised, 0.6F), Qt::BDiagPattern));
-        break;
-    case SpanKind::Checkpoint: {
-        const double inset = std::round(area.height() / 4);
-        painter.fillRect(area, colors.raised);
-        painter.fillRect(area.adjusted(0, inset, 0, -inset), colors.checkpoint);
-        break;
-    }
-    }
-}
-
 CacheMap::CacheMap() {
     setAccessibleName("KV cache by layer and position");
+    connect(this, &PositionView::rowClicked, this, &CacheMap::toggleFold);
 }
 
 void CacheMap::setStep(SharedStepRecord record, int contextTokens, const std::vector<LayerSummary>& model) {
     record_ = std::move(record);
     contextTokens_ = contextTokens;
-    emptyLayers_.clear();
-    for (const LayerSummary& layer : model) {
-        emptyLayers_.push_back(emptyRecordOf(layer));
+    if (model != model_) {
+        model_ = model;
+        openFolds_.clear();
+        emptyLayers_.clear();
+        std::ranges::transform(model, std::back_inserter(emptyLayers_), emptyRecordOf);
     }
     arrange();
 }
@@ -90,9 +78,23 @@ void CacheMap::markFault(const std::optional<CacheMark>& mark) {
     }
 }
 
+std::optional<int> CacheMap::faultRow() const {
+    return fault_ && fault_->layer ? rows_.rowOf(*fault_->layer) : std::nullopt;
+}
+
 void CacheMap::scrollToFault() {
-    if (fault_ && fault_->layer) {
-        verticalScrollBar()->setValue(*fault_->layer * rowHeight() - verticalScrollBar()->pageStep() / 2);
+    if (const std::optional<int> row = faultRow()) {
+        verticalScrollBar()->setValue(*row * rowHeight() - verticalScrollBar()->pageStep() / 2);
+    }
+}
+
+void CacheMap::toggleFold(int index) {
+    if (const CacheRow row = rows_.rows[index]; row.role != CacheRow::Role::Layer) {
+        if (openFolds_.erase(row.layer) == 0) {
+            openFolds_.insert(row.layer);
+        }
+        arrange();
+        Q_EMIT pointed();  // the pointed row may now be another layer's
     }
 }
 
@@ -102,14 +104,20 @@ void CacheMap::resizeEvent(QResizeEvent* /*event*/) {
 }
 
 void CacheMap::arrange() {
-    const auto rows = static_cast<int>(layers().size());
+    rows_ = {layers(), std::span(devices_).first(deviceOf(0).isEmpty() ? 0 : devices_.size()), openFolds_,
+             fault_ ? fault_->layer : std::nullopt};
+    const auto rows = static_cast<int>(rows_.rows.size());
     const QFontMetrics small(scaledFont(font(), 0.85));
     const bool isRoomy = (height() - 2 * small.height() - 8) / std::max(1, rows) > small.height() + 4;
     texts().setFont(scaledFont(font(), isRoomy ? 0.92 : 0.85));
     const auto widthOf = [this](const QString& text) { return qRound(texts().widthOf(text)); };
     const QString fullest = countText(contextTokens_) + " / " + countText(contextTokens_);
     Columns& at = columns_;
-    at.kindLeft = margin + widthOf(QString("L%1").arg(rows)) + labelGap;
+    at.kindLeft = margin + foldSignWidth + widthOf(QString("×%1").arg(layers().size())) + labelGap;
+    int kindWidth = 0;
+    for (const std::vector<int>& fold : rows_.folds) {
+        kindWidth = std::max(kindWidth, widthOf(kindText(layers()[fold.front()])));
+    }
     at.deviceRight = width() - margin - 2;
     at.bytesRight = at.deviceRight - (deviceOf(0).isEmpty() ? 0 : widthOf("cuda:8") + labelGap + 2);
     at.occupancyRight = at.bytesRight - widthOf("888.8 MiB") - labelGap;
@@ -117,7 +125,7 @@ void CacheMap::arrange() {
 
     const int head = record_ && rows > 0 ? record_->position : -1;
     const int needed = std::max(head, fault_ ? fault_->position : 0) + 1;
-    setTrack(at.kindLeft + widthOf("sliding") + labelGap,
+    setTrack(at.kindLeft + kindWidth + labelGap,
              at.hasFigures ? at.occupancyRight - widthOf(fullest) - 2 * labelGap : at.deviceRight - labelGap,
              {0, std::max(std::min(steadyAxisLength(needed), contextTokens_), needed)}, head);
 
@@ -134,9 +142,18 @@ void CacheMap::paintEvent(QPaintEvent* event) {
     }
     const PositionRange rows = rowsInView();
     for (int index = rows.begin; index < rows.end; ++index) {
-        paintRow(painter, index);
+        if (rows_.rows[index].role != CacheRow::Role::Heading) {
+            paintRow(painter, index);
+        }
     }
     paintBorders(painter, true);
+    if (record_ && isOnTrack(xOf(record_->position + 1))) {
+        painter.fillRect(qRound(xOf(record_->position + 1)), axisHeight(), 2, rowsBottom() - axisHeight(),
+                         theme().text);
+    }
+    for (int index = rows.begin; index < rows.end; ++index) {  // these lie over the borders and the write head
+        rows_.rows[index].role == CacheRow::Role::Heading ? paintFoldName(painter, index) : paintStates(painter, index);
+    }
     paintFrame(painter);
     paintHeadings(painter);
     if (record_) {
@@ -147,49 +164,118 @@ void CacheMap::paintEvent(QPaintEvent* event) {
     }
 }
 
+void CacheMap::paintFoldName(QPainter& painter, int index) const {
+    const CacheRow& heading = rows_.rows[index];
+    const std::vector<int>& fold = rows_.folds[heading.fold];
+    const LayerRecord& layer = layers()[heading.layer];
+    const int line = std::min(rowHeight(), QFontMetrics(texts().font()).height() + 4);
+    painter.fillRect(0, rowTop(index), viewport()->width(), rowHeight(), theme().window);
+    QRectF area(margin + foldSignWidth, rowTop(index + 1) - line, 0, line);  // it stays close to the rows that it names
+    if (fold.size() > 1) {
+        paintFoldSign(painter, {margin + 4.0, area.center().y()}, openFolds_.contains(heading.layer));
+    }
+    const QString name = nameOfLayers(layer, std::ssize(fold));
+    painter.setPen(theme().text);
+    texts().draw(painter, area, Qt::AlignLeft, name);
+
+    const QString total = bytesText(layer.bytes * fold.size());
+    area.setRight(columns_.bytesRight);
+    if (columns_.hasFigures) {
+        texts().draw(painter, area, Qt::AlignRight, total);
+    }
+    area.adjust(texts().widthOf(name) + labelGap, 0, -texts().widthOf(total) - labelGap, 0);
+    const auto checkpoints = record_ && layer.stateBytes > 0 ? std::ssize(record_->checkpoints) : 0;
+    QStringList details{QString::fromStdString(layerListText(fold, 3)),
+                        checkpoints > 0 ? countText(checkpoints, "checkpoint") : ""};
+    while (!details.isEmpty() && texts().widthOf(dotted(details)) > area.width()) {
+        details.removeFirst();
+    }
+    painter.setPen(theme().muted);
+    texts().draw(painter, area, Qt::AlignLeft, dotted(details));
+}
+
+QRectF CacheMap::barOf(int index, PositionRange positions) const {
+    const int gap = std::max(2, rowHeight() / 5);
+    return areaOf(positions, rowTop(index) + std::floor(gap / 2.0), rowHeight() - gap);
+}
+
 void CacheMap::paintRow(QPainter& painter, int index) const {
     const Columns& at = columns_;
-    const LayerRecord& layer = layers()[index];
-    const int gap = std::max(2, rowHeight() / 4);
+    const CacheRow& shown = rows_.rows[index];
+    const LayerRecord& layer = layers()[shown.layer];
     const QRectF row(0, rowTop(index), viewport()->width(), rowHeight());
-    const auto barOf = [&](PositionRange positions) {
-        return areaOf(positions, row.top() + std::floor(gap / 2.0), row.height() - gap);
-    };
-    const bool isFaulted = fault_ && fault_->layer == index;
-    if (isFaulted) {
+    if (shown.role == CacheRow::Role::Layer && fault_ && fault_->layer == shown.layer) {
         painter.fillRect(row, blend(theme().danger, theme().window, 0.3F));
     }
-    painter.fillRect(barOf(positionsInView()),
-                     isFaulted ? blend(theme().danger, theme().raised, 0.15F) : theme().raised);
-    if (record_) {
-        for (const CacheSpan& span : spansOf(*record_, layer)) {
-            if (const QRectF bar = barOf(span.range); !bar.isEmpty()) {
-                paintSpan(painter, bar, span.kind);
-            }
-        }
-        if (const QRectF window = barOf({layer.first, layer.last + 1}); layer.windowTokens > 0 && !window.isEmpty()) {
-            painter.setPen(theme().text);
-            painter.drawRect(window.adjusted(0, 0, 0, -1));
-        }
-    }
+    paintContents(painter, index);
 
     const auto write = [&](int left, int right, Qt::Alignment alignment, const QColor& color, const QString& text) {
         painter.setPen(color);
         texts().draw(painter, QRectF(left, row.top(), right - left, row.height()), alignment, text);
     };
-    const int capacity = layer.windowTokens > 0 ? layer.windowTokens : contextTokens_;
-    write(margin, at.kindLeft, Qt::AlignLeft, theme().text, QString("L%1").arg(index));
+    const bool isFolded = shown.role == CacheRow::Role::Folded;
+    write(margin + foldSignWidth, at.kindLeft, Qt::AlignLeft, isFolded ? theme().muted : theme().text,
+          isFolded ? QString("×%1").arg(rows_.folds[shown.fold].size()) : QString("L%1").arg(shown.layer));
     write(at.kindLeft, trackLeft(), Qt::AlignLeft, theme().muted, kindText(layer));
     if (!at.hasFigures) {
         return;
     }
+    const int capacity = layer.windowTokens > 0 ? layer.windowTokens : contextTokens_;
     write(trackRight(), at.occupancyRight, Qt::AlignRight, theme().text,
-          countText(layer.last + 1 - layer.first) + " / " + countText(capacity));
+          layer.attends          ? countText(layer.last + 1 - layer.first) + " / " + countText(capacity)
+          : layer.stateBytes > 0 ? "fixed size"
+                                 : "");
     write(at.occupancyRight, at.bytesRight, Qt::AlignRight, theme().muted, bytesText(layer.bytes));
-    const QString device = deviceOf(index);
+    const QString device = deviceOf(shown.layer);
     write(at.bytesRight, at.deviceRight, Qt::AlignRight, device == "cpu" ? theme().muted : theme().text, device);
-    if (index > 0 && device != deviceOf(index - 1)) {
-        painter.fillRect(QRectF(margin, row.top() - 0.5, at.deviceRight - margin, 1), theme().muted);
+}
+
+// Only a layer with pages of its own gets a track to fill. A recurrent one gets a thread for its symbols.
+void CacheMap::paintContents(QPainter& painter, int index) const {
+    const LayerRecord& layer = layers()[rows_.rows[index].layer];
+    const QRectF track = barOf(index, positionsInView());
+    if (layer.kind() == CacheKind::Full || layer.kind() == CacheKind::Sliding) {
+        painter.fillRect(track, theme().raised);
+    }
+    if (!record_) {
+        return;
+    }
+    if (const QRectF past = barOf(index, {0, record_->position + 1});
+        layer.kind() == CacheKind::Recurrent && !past.isEmpty()) {
+        painter.setPen(QPen(theme().muted, 1, Qt::DotLine));
+        painter.drawLine(QLineF(past.left(), past.center().y(), past.right(), past.center().y()));
+    }
+    for (const CacheSpan& span : spansOf(*record_, layer)) {
+        if (const QRectF bar = barOf(index, span.range); !bar.isEmpty()) {
+            paintSpan(painter, bar, span.kind);
+        }
+    }
+    if (const QRectF window = barOf(index, {layer.first, layer.last + 1});
+        layer.kind() == CacheKind::Sliding && !window.isEmpty()) {
+        painter.setPen(theme().text);
+        painter.drawRect(window.adjusted(0, 0, 0, -1));
+    }
+}
+
+// The symbols stand on the border after the last token that the state has taken in.
+void CacheMap::paintStates(QPainter& painter, int index) const {
+    const LayerRecord& layer = layers()[rows_.rows[index].layer];
+    if (!record_ || layer.stateBytes == 0) {
+        return;
+    }
+    const double side = std::min(rowHeight() - 1, layer.attends ? 13 : 20);  // beside pages, it must not hide them
+    const auto paintAt = [&](int length, SpanKind kind) {
+        if (const double x = xOf(length); isOnTrack(x)) {
+            paintSpan(painter, QRectF(x + 1 - side / 2, rowTop(index) + (rowHeight() - side) / 2, side, side), kind);
+        }
+    };
+    paintAt(record_->position + 1, SpanKind::State);
+    double free = 0;
+    for (const int length : record_->checkpoints) {
+        if (xOf(length) >= free) {
+            paintAt(length, SpanKind::SavedState);
+            free = xOf(length) + 2;
+        }
     }
 }
 
@@ -209,7 +295,7 @@ void CacheMap::paintWriteHead(QPainter& painter) const {
     if (!isOnTrack(x)) {
         return;
     }
-    painter.fillRect(x, axisHeight() - 4, 2, rowsBottom() - axisHeight() + 4, theme().text);
+    painter.fillRect(x, axisHeight() - 4, 2, 4, theme().text);
     if (!fault_) {  // a fault's label replaces the write head's
         paintFlag(painter, x, 1, theme().text, "write head " + countText(record_->position));
     }
@@ -239,8 +325,9 @@ void CacheMap::paintFault(QPainter& painter) const {
     }
     const int left = slot.left();
     const int width = std::max(4, slot.width());
-    const int top = rowTop(fault_->layer.value_or(0));
-    const int bottom = rowTop(fault_->layer ? *fault_->layer + 1 : static_cast<int>(layers().size()));
+    const std::optional<int> row = faultRow();
+    const int top = rowTop(row.value_or(0));
+    const int bottom = rowTop(row ? *row + 1 : static_cast<int>(rows_.rows.size()));
     const QRect rows(0, axisHeight(), viewport()->width(), rowsBottom() - axisHeight());
     painter.fillRect(QRect(left, top, width, bottom - top) & rows, theme().danger);
     const int middle = left + width / 2;
@@ -249,6 +336,23 @@ void CacheMap::paintFault(QPainter& painter) const {
     QString label = fault_->layer ? QString("fault: layer %1, ").arg(*fault_->layer) : QString("fault: ");
     label += (fault_->isSlot ? "slot " : "position ") + countText(fault_->position);
     paintFlag(painter, middle, 0.5, theme().danger, label);
+}
+
+QString CacheMap::describeRow(const CacheRow& row) const {
+    const std::vector<int>& fold = rows_.folds[row.fold];
+    const bool isOne = row.role == CacheRow::Role::Layer || fold.size() == 1;
+    QString text = isOne ? QString("Layer %1: ").arg(row.layer)
+                         : QString("Each of the layers %1: ").arg(QString::fromStdString(layerListText(fold, 24)));
+    text += describeLayer(layers()[row.layer], record_.get());
+    if (isOne && model_.size() == layers().size() && model_[row.layer].repeatOf != noValue) {
+        text +=
+            QString("\nRuns the weights of layer %1 again, with a cache of its own").arg(model_[row.layer].repeatOf);
+    }
+    if (const QString device = deviceOf(row.layer); !device.isEmpty()) {
+        text += "\nRuns on " + device;
+    }
+    return isOne ? text
+                 : text + (openFolds_.contains(row.layer) ? "\nClick to fold them" : "\nClick to see each layer");
 }
 
 QString CacheMap::describe(QPoint point) const {
@@ -262,18 +366,21 @@ QString CacheMap::describe(QPoint point) const {
     if (index < 0) {
         return {};
     }
-    const LayerRecord& layer = layers()[index];
-    QString text = QString("Layer %1: ").arg(index);
-    text += layer.windowTokens > 0 ? "sliding window of " + countText(layer.windowTokens, "token") : "full attention";
-    if (const QString device = deviceOf(index); !device.isEmpty()) {
-        text += ", on " + device;
-    }
-    if (!record_) {
+    const CacheRow& row = rows_.rows[index];
+    const LayerRecord& layer = layers()[row.layer];
+    QString text = describeRow(row);
+    if (!record_ || row.role == CacheRow::Role::Heading) {
         return text;
     }
-    text +=
-        QString("\nAttends to positions %1 to %2\nHolds %3 in %4")
-            .arg(countText(layer.first), countText(layer.last), countText(layer.slots, "slot"), bytesText(layer.bytes));
+    const auto isPointedAt = [&](int length) { return std::abs(xOf(length) - point.x()) <= symbolReach; };
+    const auto checkpoint = std::ranges::find_if(record_->checkpoints, isPointedAt);
+    if (layer.stateBytes > 0 && (checkpoint != record_->checkpoints.end() || isPointedAt(record_->position + 1))) {
+        const bool isSaved = checkpoint != record_->checkpoints.end();
+        const Term term = termFor(isSaved ? SpanKind::SavedState : SpanKind::State);
+        return text +
+               QString("\n\nAfter %1: %2\n%3")
+                   .arg(countText(isSaved ? *checkpoint : record_->position + 1, "token"), term.name, term.meaning);
+    }
     for (const CacheSpan& span : spansOf(*record_, layer)) {
         if (isOnTrack(point.x()) && xOf(span.range.begin) <= point.x() && point.x() < xOf(span.range.end)) {
             text += QString("\n\nPositions %1 to %2: %3\n%4")

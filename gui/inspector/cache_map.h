@@ -1,20 +1,14 @@
-// Draws the KV cache at one step: a row per layer along the position axis. It paints a few spans for each row in
-// view, however long the context is.
+// Draws the KV cache at one step along the position axis. Layers that hold the same are folded into one row, which a
+// click or Enter opens. It paints a few spans for each row in view, however long the context is.
 #pragma once
 
-#include "common/wording.h"
 #include "inspector/position_view.h"
+#include "state/cache_rows.h"
 #include "state/cache_spans.h"
 
-#include <array>
+#include <set>
 
 namespace kvscope {
-
-inline constexpr std::array spanKinds = {SpanKind::Reused, SpanKind::Prompt, SpanKind::Generated, SpanKind::LeftWindow,
-                                         SpanKind::Checkpoint};
-
-Term termFor(SpanKind kind);
-void paintSpan(QPainter& painter, const QRectF& area, SpanKind kind);
 
 class CacheMap : public PositionView {
     Q_OBJECT
@@ -38,6 +32,7 @@ public:
 
     const SharedStepRecord& record() const { return record_; }
     const std::vector<LayerRecord>& layers() const { return record_ ? record_->layers : emptyLayers_; }
+    const CacheRows& rows() const { return rows_; }
 
 protected:
     void arrange() override;
@@ -56,14 +51,24 @@ private:
     };
 
     void paintHeadings(QPainter& painter) const;
+    void paintFoldName(QPainter& painter, int index) const;
     void paintRow(QPainter& painter, int index) const;
+    void paintContents(QPainter& painter, int index) const;
+    void paintStates(QPainter& painter, int index) const;
     void paintWriteHead(QPainter& painter) const;
     void paintFault(QPainter& painter) const;
     void paintFlag(QPainter& painter, int x, double tipOffset, const QColor& color, const QString& label) const;
+    QRectF barOf(int index, PositionRange positions) const;
+    QString describeRow(const CacheRow& row) const;
+    std::optional<int> faultRow() const;
     void scrollToFault();
+    void toggleFold(int index);
 
     SharedStepRecord record_;
+    std::vector<LayerSummary> model_;
     std::vector<LayerRecord> emptyLayers_;
+    CacheRows rows_;
+    std::set<int> openFolds_;
     std::vector<std::string> devices_;
     std::optional<CacheMark> fault_;
     int contextTokens_ = 0;

@@ -3,6 +3,7 @@
 #include "cache_layout.h"
 #include "common/wording.h"
 #include "inspector/cache_map.h"
+#include "inspector/cache_terms.h"
 #include "inspector/page_view.h"
 #include "inspector/position_labels.h"
 #include "state/highlights.h"
@@ -14,6 +15,8 @@
 #include <QPainter>
 #include <QPushButton>
 #include <QStackedLayout>
+
+#include <algorithm>
 
 namespace kvscope {
 namespace {
@@ -28,11 +31,11 @@ QLayout* makeLegend(const Kinds& kinds, QSize swatchSize, Paint paint, const QFo
         QLabel* name = makeLabel(termFor(kind).name, "muted");
         name->setObjectName(name->text() + nameSuffix);
         name->setFont(font);
-        for (QWidget* part : std::initializer_list<QWidget*>{swatch, name}) {
-            part->setToolTip(plainToolTip(termFor(kind).meaning));
-            legend->addWidget(part);
-        }
-        legend->addSpacing(8);
+        name->setMinimumWidth(1);  // a model with every kind of layer must not widen the panel
+        auto* entry = new QWidget;
+        entry->setToolTip(plainToolTip(termFor(kind).meaning));
+        makeRow(entry, {.margins = {0, 0, 8, 0}, .spacing = 4}, {swatch, name});
+        legend->addWidget(entry);
     }
     legend->addStretch(1);
     return legend;
@@ -44,18 +47,27 @@ QWidget* withLegend(QWidget* view, QLayout* legend) {
     return both;
 }
 
-QString totalsOf(const std::vector<LayerRecord>& layers) {
+QString totalsOf(const std::vector<LayerRecord>& layers, const StepRecord* step) {
     if (layers.empty()) {
         return {};
     }
+    const std::uint64_t checkpointBytes = step != nullptr ? checkpointBytesOf(*step) : 0;
     std::uint64_t bytes = 0;
-    int sliding = 0;
     for (const LayerRecord& layer : layers) {
         bytes += layer.bytes;
-        sliding += layer.windowTokens > 0 ? 1 : 0;
     }
-    const QString kinds = sliding > 0 ? QString(", %1 sliding").arg(sliding) : QString();
-    return bytesText(bytes) + " in " + countText(std::ssize(layers), "layer") + kinds;
+    return bytesText(bytes) + (checkpointBytes > 0 ? " + " + bytesText(checkpointBytes) + " saved"
+                                                   : " in " + countText(std::ssize(layers), "layer"));
+}
+
+// What a layer without keys and values keeps of a position.
+QString describeWithoutSlots(const StepRecord& record, const LayerRecord& layer, int position) {
+    if (layer.stateBytes == 0) {
+        return "nothing is kept";
+    }
+    const auto later = std::ranges::upper_bound(record.checkpoints, position);
+    return later == record.checkpoints.begin() ? "an edit here recomputes from the start"
+                                               : "an edit here recomputes from " + countText(*std::prev(later));
 }
 
 // Returns text such as "page 7, slot 11". A recording has no page numbers.
@@ -67,8 +79,12 @@ QString describeSlot(const StepRecord& record, const LayerRecord& layer, int pos
     const QString slot = QString("slot %1").arg(position % pageTokens);
     if (const PageMap* map = record.pages.get()) {
         // In cache mode Full, the sliding layers are in the group that keeps everything.
-        auto group = std::ranges::find(map->groups, layer.windowTokens, &PageMap::Group::windowTokens);
-        group = group != map->groups.end() ? group : map->groups.begin();
+        const auto groupWith = [map](int windowTokens) {
+            return std::ranges::find_if(map->groups, [windowTokens](const PageMap::Group& group) {
+                return !group.isRecurrent && group.windowTokens == windowTokens;
+            });
+        };
+        const auto group = groupWith(groupWith(layer.windowTokens) != map->groups.end() ? layer.windowTokens : 0);
         const auto holder = std::ranges::find(map->holders, record.sequence, &PageMap::Holder::sequence);
         if (group != map->groups.end() && holder != map->holders.end()) {
             const std::vector<int>& table = holder->pages[group - map->groups.begin()];
@@ -88,6 +104,8 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
       viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
       showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setParent(this);
+    summary_->setToolTip(plainToolTip("The memory of all layers’ keys, values and states. “Saved” is that of the "
+                                      "recurrent state’s checkpoints."));
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");
     showsLayers_->setChecked(true);
@@ -146,6 +164,7 @@ void CachePanel::refresh() {
     map_->setStep(step.record, step.contextTokens, step.layers);
     map_->setDevices(step.layerDevices);
     map_->markFault(step.fault);
+    refreshLegend();
     const auto sequences = selection_.inspectedCandidate() ? std::ssize(selection_.conversation().candidates()) : 0;
     pages_->setStep(step.record, static_cast<int>(sequences),
                     selection_.shownCapture() ? "A capture does not record pages."
@@ -159,30 +178,49 @@ void CachePanel::refresh() {
     if (!step.record && (step.fault || selection_.shownCapture())) {
         summary_->setText(step.fault ? "no step was recorded before the fault" : "this step was not recorded");
     } else {
-        summary_->setText(wasLetGo ? "not kept for this step" : totalsOf(map_->layers()));
+        summary_->setText(wasLetGo ? "not kept for this step" : totalsOf(map_->layers(), step.record.get()));
     }
     if (map_->pointedCell()) {
         followPointer();
     }
 }
 
+void CachePanel::refreshLegend() {
+    for (const SpanKind kind : spanKinds) {
+        const auto shows = [kind](const LayerRecord& layer) { return canShow(layer, kind); };
+        findChild<QLabel*>(termFor(kind).name + QString("Span"))
+            ->parentWidget()
+            ->setVisible(std::ranges::any_of(map_->layers(), shows));
+    }
+}
+
 void CachePanel::followPointer() {
     const std::optional<CacheMap::Cell> cell = map_->pointedCell();
     const SharedStepRecord& record = map_->record();
-    if (!cell || !record || cell->row >= std::ssize(record->layers)) {
-        map_->setReadout({});
+    const std::vector<CacheRow>& rows = map_->rows().rows;
+    const CacheRow* row = cell && cell->row < std::ssize(rows) ? &rows[cell->row] : nullptr;
+    if (row == nullptr || !record || row->role == CacheRow::Role::Heading) {
+        const auto count = row != nullptr ? std::ssize(map_->rows().folds[row->fold]) : 0;
+        map_->setReadout(
+            count > 1 ? nameOfLayers(map_->layers()[row->layer], count) + " · click or Enter opens or folds them" : "");
         inspection_.want(this, {});
         highlights_.clear(Highlights::Source::Hover);
         return;
     }
-    const auto [row, position] = *cell;
-    const LayerRecord& layer = record->layers[row];
-    const bool isInView = position >= layer.first;
-    const QString place = dotted({QString("L%1").arg(row), describeInspectedPosition(selection_, position),
-                                  describeSlot(*record, layer, position)});
-    inspection_.want(this, isInView ? InspectionWants{.norms = {row}} : InspectionWants{});
+    // A closed fold is read through its first layer, whose positions and pages are those of the others too.
+    const int index = row->layer;
+    const int position = cell->position;
+    const LayerRecord& layer = record->layers[index];
+    const bool isInView = layer.attends && position >= layer.first;
+    const bool isBorrowed = layer.source != noValue;
+    const QString place =
+        dotted({isBorrowed ? QString("L%1 reads L%2").arg(index).arg(layer.source) : QString("L%1").arg(index),
+                describeInspectedPosition(selection_, position),
+                layer.attends ? describeSlot(*record, record->layers[isBorrowed ? layer.source : index], position)
+                              : describeWithoutSlots(*record, layer, position)});
+    inspection_.want(this, isInView ? InspectionWants{.norms = {index}} : InspectionWants{});
     highlights_.setPosition(Highlights::Source::Hover, position);
-    map_->setReadout(dotted({place, isInView ? describeNorms(row, position) : ""}));
+    map_->setReadout(dotted({place, isInView ? describeNorms(index, position) : ""}));
 }
 
 QString CachePanel::describeNorms(int layer, int position) const {

@@ -28,6 +28,7 @@ private:
     void followCandidates();
     void refresh();
     void followPointer();
+    void refreshLegend();
     QString describeNorms(int layer, int position) const;
 
     Selection& selection_;

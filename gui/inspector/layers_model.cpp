@@ -19,8 +19,8 @@ constexpr auto layersHeadings = std::to_array<ColumnHeading>({
     {"Probability", "The probability of that token in this layer’s softmax.", Qt::AlignLeft},
     {"Rank", "The rank of the selected token among this layer’s predictions; 1 is the likeliest."},
     {"Residual", "The length of the residual stream after this layer: the vector to which each layer adds."},
-    {"Differs", "By how much the cache differs from a recomputation, relatively: in this layer’s output or in its "
-                "worst slot, whichever is more."},
+    {"Differs", "By how much the cache differs from a recomputation, relatively: in this layer’s output, its "
+                "worst slot or its recurrent state, whichever is most."},
 });
 
 }  // namespace
@@ -58,15 +58,22 @@ QString LayersModel::textOf(int layer, int column) const {
     case Probability: return probabilityText(prediction.top.front().probability);
     case Rank: return prediction.actual ? countText(prediction.rank) : QString();
     case Residual: return residual < 1e6F ? countText(qRound(residual)) : QString::number(residual, 'g', 2);
-    default: return difference != nullptr ? layerDifferenceText(std::max(difference->output, difference->slot)) : "";
+    default:
+        return difference != nullptr ? layerDifferenceText(std::max(
+                                           {difference->output, difference->slot, difference->state.value_or(0)}))
+                                     : "";
     }
 }
 
 QString LayersModel::toolTipOf(int layer, int column) const {
     if (const LayerDifference* difference = differenceAt(layer); difference != nullptr && column == Difference) {
-        return QString("Layer %1 against a recomputation\nIts output: %2\nIts worst slot: %3%4")
-            .arg(QString::number(layer), layerDifferenceText(difference->output), layerDifferenceText(difference->slot),
-                 difference->slot > 0 ? ", at position " + countText(difference->position) : QString());
+        QString text = QString("Layer %1 against a recomputation\nIts output: %2")
+                           .arg(QString::number(layer), layerDifferenceText(difference->output));
+        if (difference->position != noValue) {
+            text += "\nIts worst slot: " + layerDifferenceText(difference->slot) +
+                    (difference->slot > 0 ? ", at position " + countText(difference->position) : QString());
+        }
+        return difference->state ? text + "\nIts recurrent state: " + layerDifferenceText(*difference->state) : text;
     }
     constexpr std::size_t listed = 5;
     const Prediction& prediction = lens_[layer].prediction;

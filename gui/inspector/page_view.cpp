@@ -20,6 +20,9 @@ constexpr int narrowestMarkedCell = 6;
 constexpr int mostNamedHolders = 8;
 
 QString headingOf(const PageMap::Group& group) {
+    if (group.isRecurrent) {
+        return "Recurrent state · a page is one whole copy of it";
+    }
     const QString layers = group.windowTokens > 0 ? "Layers with a window of " + countText(group.windowTokens)
                                                   : "Layers that keep everything";
     return layers + QString(" · %1 positions a page").arg(pageTokens);
@@ -265,7 +268,9 @@ QString PageView::describe(QPoint point) const {
                    : "";
     const int page = pageOf(*line, cell);
     if (page < 0) {
-        return positions + "They have left the window, and their page was given back.";
+        return positions + (map_->groups[line->group].isRecurrent
+                                ? "No copy of the state is kept from here."
+                                : "They have left the window, and their page was given back.");
     }
     QStringList users;
     for (const PageMap::Holder& holder : map_->holders) {

@@ -205,15 +205,14 @@ void PositionView::point(std::optional<Cell> cell) {
     }
 }
 
-void PositionView::pointAt(QPoint place) {
+std::optional<PositionView::Cell> PositionView::cellAt(QPoint place) const {
     const std::optional<int> row = rowAt(place.y());
     const auto begin = static_cast<int>(positionAt(place.x()));
     if (!row || !isOnTrack(place.x()) || begin > head_) {
-        point(std::nullopt);
-        return;
+        return std::nullopt;
     }
     const int end = std::clamp(static_cast<int>(std::ceil(positionAt(place.x() + 1))), begin + 1, head_ + 1);
-    point(Cell{*row, pitch() < 2 ? positionAmong(*row, {begin, end}) : begin});
+    return Cell{*row, pitch() < 2 ? positionAmong(*row, {begin, end}) : begin};
 }
 
 void PositionView::movePointer(int rows, int positions) {
@@ -250,7 +249,7 @@ void PositionView::wheelEvent(QWheelEvent* event) {
     } else {
         QAbstractScrollArea::wheelEvent(event);
     }
-    pointAt(place);
+    point(cellAt(place));
     event->accept();
 }
 
@@ -268,6 +267,7 @@ void PositionView::keyPressEvent(QKeyEvent* event) {
     case Qt::Key_Down: movePointer(1, 0); break;
     case Qt::Key_Home: movePointer(0, -head_ - 1); break;
     case Qt::Key_End: movePointer(0, head_ + 1); break;
+    case Qt::Key_Space:
     case Qt::Key_Return:
     case Qt::Key_Enter:
         if (pointed_) {
@@ -299,7 +299,7 @@ void PositionView::mouseMoveEvent(QMouseEvent* event) {
         drag_->hasMoved = true;
         panTo(drag_->first - moved / pitch());
     }
-    pointAt(event->pos());
+    point(cellAt(event->pos()));
 }
 
 void PositionView::mouseReleaseEvent(QMouseEvent* event) {
@@ -358,6 +358,10 @@ void PositionView::paintBorders(QPainter& painter, bool ofPagesToo) const {
     }
 }
 
+QString PositionView::axisLabelOf(int position) const {
+    return countText(position);
+}
+
 void PositionView::paintAxis(QPainter& painter) const {
     const PositionRange shown = positionsInView();
     const double spacing = texts_.widthOf(countText(axis_.end)) + 2 * labelGap;
@@ -371,7 +375,7 @@ void PositionView::paintAxis(QPainter& painter) const {
     for (int position = shown.begin / step * step; position <= shown.end; position += step) {
         if (const int x = qRound(xOf(position + offset)); isOnTrack(x)) {
             const int tick = std::min(x, trackRight_ - 1);
-            const QString label = countText(position);
+            const QString label = axisLabelOf(position);
             painter.drawLine(tick, axisHeight_ - 4, tick, axisHeight_ - 1);
             writeOnAxis(painter, tick - qRound(texts_.widthOf(label) / 2), Qt::AlignLeft, label);
         }

@@ -1,5 +1,6 @@
 // Rows along the axis of cache positions, which can be zoomed and panned from the whole context down to single slots.
 // It has the axis, the tokens' labels and the cell that is pointed at; a subclass lays out and paints the rows.
+// The maps of experts use the same axis for their columns.
 #pragma once
 
 #include "protocol/step_record.h"
@@ -64,6 +65,8 @@ protected:
     // Chooses the position that the mouse points at when several positions share a pixel.
     virtual int positionAmong(int /*row*/, PositionRange positions) const { return positions.begin; }
 
+    virtual QString axisLabelOf(int position) const;
+
     // The track spans `axis`, whose positions up to `head` are in use. A zoomed view that shows the head follows it.
     void setTrack(int left, int right, PositionRange axis, int head);
     void setRows(int count, int height);
@@ -77,6 +80,7 @@ protected:
     int rowTop(int row) const;
     int rowsBottom() const;
     std::optional<int> rowAt(int y) const;
+    std::optional<Cell> cellAt(QPoint place) const;
     PositionRange rowsInView() const;
     double pitch() const { return (trackRight_ - trackLeft_) / span(); }  // pixels per position
     double xOf(double position) const { return trackLeft_ + (position - first_) * pitch(); }
@@ -120,7 +124,6 @@ private:
     void panTo(double first);
     void zoom(double factor, std::optional<double> anchor = {});
     void point(std::optional<Cell> cell);
-    void pointAt(QPoint place);
     void movePointer(int rows, int positions);
     int labelsHeight() const;
 

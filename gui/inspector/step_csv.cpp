@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -15,11 +16,25 @@ namespace {
 constexpr std::string_view csvHeading =
     "\xEF\xBB\xBF"  // without a byte-order mark, Excel takes the file for the system's code page
     "message,step,position,token,text,prob,logit,entropy,seconds,fed_tokens,cache_bytes,top_token,top_text,top_"
-    "prob\r\n";
+    "prob";
 
 template <typename Number>
 std::string csvNumber(Number value) {
     return std::isfinite(value) ? fmt::format("{}", value) : "";
+}
+
+// The fields `experts` and `expert_weights`, each as in "0:17,3 1:5,9": every layer's number, then its routes.
+std::string csvExpertFields(const ExpertRoutes& experts) {
+    std::string ids;
+    std::string weights;
+    for (int layer = 0; layer < experts.layerCount(); ++layer) {
+        std::string separator = fmt::format("{}{}:", ids.empty() ? "" : " ", layer);
+        for (const RoutedExpert& route : experts.of(layer)) {
+            ids += separator + std::to_string(route.id);
+            weights += std::exchange(separator, ",") + csvNumber(route.weight);
+        }
+    }
+    return csvTextField(ids) + ',' + csvTextField(weights);
 }
 
 std::string csvRow(const ExportedStep& step) {
@@ -32,7 +47,7 @@ std::string csvRow(const ExportedStep& step) {
         const ScoredToken& top = generated.top.front();
         likeliest = fmt::format("{},{},{}", top.id, csvTextField(top.label), csvNumber(top.probability));
     }
-    return fmt::format("{},{},{},{},{},{},{},{},{},{},{},{}\r\n", step.place.turn, step.place.token, record.position,
+    return fmt::format("{},{},{},{},{},{},{},{},{},{},{},{}", step.place.turn, step.place.token, record.position,
                        chosen.id, csvTextField(chosen.label), csvNumber(chosen.probability), csvNumber(chosen.logit),
                        csvNumber(generated.entropy), csvNumber(record.seconds), record.fedTokens,
                        bytes > 0 ? std::to_string(bytes) : "", likeliest);
@@ -75,9 +90,18 @@ std::string csvTextField(const std::string& text) {
 void writeStepsCsv(std::span<const ExportedStep> steps, const std::filesystem::path& file) {
     constexpr std::size_t pieceBytes = 1 << 16;
     AtomicFile output(file, FileAccess::OwnerOnly);  // the tokens reveal the answer's text
-    std::string piece(csvHeading);
+    const bool hasCheckpoints =
+        std::ranges::any_of(steps, [](const ExportedStep& step) { return !step.token.record->checkpoints.empty(); });
+    const bool hasExperts =
+        std::ranges::any_of(steps, [](const ExportedStep& step) { return !step.token.record->experts.routes.empty(); });
+    std::string piece = fmt::format("{}{}{}\r\n", csvHeading, hasCheckpoints ? ",checkpoints" : "",
+                                    hasExperts ? ",experts,expert_weights" : "");
     for (const ExportedStep& step : steps) {
+        const StepRecord& record = *step.token.record;
         piece += csvRow(step);
+        piece += hasCheckpoints ? fmt::format(",{}", fmt::join(record.checkpoints, " ")) : "";
+        piece += hasExperts ? ',' + csvExpertFields(record.experts) : "";
+        piece += "\r\n";
         if (piece.size() >= pieceBytes) {
             output.write(piece);
             piece.clear();

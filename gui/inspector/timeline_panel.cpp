@@ -117,6 +117,11 @@ void TimelinePanel::refresh() {
     const std::optional<TokenRef>& selected = selection_.selectedToken();
     const std::optional<int> cursor = selected ? series_.pointOf(*selected) : std::nullopt;
     plot_->setCursorPoint(cursor);
+    if (series_.size() > 0) {
+        const TokenRef token = series_.tokenAt(plot_->shownPoint());
+        const SharedStepRecord& record = shown.turns()[token.turn].tokens[token.token].record;
+        plot_->setHeldCheckpoints(record ? record->checkpoints : std::vector<int>());
+    }
     const QString count = series_.size() > 0 ? countText(series_.size(), "token") : "";
     summary_->setText(
         dotted({stream_.isPaused() ? "paused" : "", cursor ? countText(*cursor + 1) + " of " + count : count}));

@@ -1,6 +1,7 @@
 #include "inspector/timeline_plot.h"
 
 #include "common/wording.h"
+#include "inspector/cache_terms.h"
 #include "inspector/position_view.h"
 #include "widgets/widgets.h"
 
@@ -25,7 +26,8 @@ Term termFor(StepMeasure measure) {
          "the end of its prompt."},
         {"Entropy",
          "How unsure the model was: 0 for one certain token, and about 2.3 nats for ten that are equally likely."},
-        {"Cache", "The memory that all layers held for this answer’s keys and values."},
+        {"Cache", "The memory that all layers held for this answer: keys, values, recurrent states and their "
+                  "checkpoints."},
     });
     return terms.at(static_cast<std::size_t>(measure));
 }
@@ -140,6 +142,7 @@ void TimelinePlot::paintEvent(QPaintEvent* event) {
         paintLane(painter, laneOf(measure));
     }
     paintAxis(painter);
+    paintCheckpoints(painter);
     const QRect all = track();
     if (hasFocus()) {
         painter.setPen(theme().accent);
@@ -191,6 +194,27 @@ void TimelinePlot::paintLane(QPainter& painter, const Lane& lane) const {
         if (area.height() >= 3 * line) {
             write(x, area.bottom() + 2 - line, theme().muted,
                   lane.scale.lowest > 0 ? measureText(lane.measure, lane.scale.lowest) : "0");
+        }
+    }
+}
+
+QRect TimelinePlot::checkpointAreaOf(int point) const {
+    constexpr int side = 12;
+    const QRect all = track();
+    return {qRound(xOf(point + 0.5)) - side / 2, all.bottom() - laneGap - side, side, side};
+}
+
+bool TimelinePlot::isHeld(const TimelineSeries::Checkpoints& taken) const {
+    return taken.point <= shownPoint() &&
+           std::ranges::any_of(taken.lengths, [this](int length) { return std::ranges::binary_search(held_, length); });
+}
+
+void TimelinePlot::paintCheckpoints(QPainter& painter) const {
+    int free = 0;
+    for (const TimelineSeries::Checkpoints& taken : series_.checkpoints()) {
+        if (const QRect area = checkpointAreaOf(taken.point); area.left() >= free || isHeld(taken)) {
+            paintCheckpoint(painter, area, isHeld(taken));
+            free = area.center().x();
         }
     }
 }
@@ -256,6 +280,13 @@ void TimelinePlot::keyPressEvent(QKeyEvent* event) {
 }
 
 QString TimelinePlot::describe(QPoint place) const {
+    for (const TimelineSeries::Checkpoints& taken : series_.checkpoints()) {
+        if (checkpointAreaOf(taken.point).contains(place)) {
+            return QString("The state was saved %1, and is %2 at the step that is shown.\n%3")
+                .arg(checkpointsText(taken.lengths), isHeld(taken) ? "kept" : "not kept",
+                     termFor(SpanKind::SavedState).meaning);
+        }
+    }
     for (const StepMeasure measure : stepMeasures) {
         const QRect area = laneOf(measure).area;
         if (series_.size() == 0 || place.y() > area.bottom() + laneGap) {

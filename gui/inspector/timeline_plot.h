@@ -19,6 +19,12 @@ public:
     void setCursorPoint(std::optional<int> point);
     int shownPoint() const;
 
+    // The checkpoints that the shown step holds. The marks of all others are hollow.
+    void setHeldCheckpoints(std::vector<int> lengths) { held_ = std::move(lengths); }
+
+    // Where the mark of a token's checkpoints is drawn.
+    QRect checkpointAreaOf(int point) const;
+
     // Where a token's value is drawn.
     QPoint placeOf(StepMeasure measure, int point) const;
 
@@ -53,10 +59,13 @@ private:
     void choose(int point);
     QString describe(QPoint place) const;
     void paintLane(QPainter& painter, const Lane& lane) const;
+    void paintCheckpoints(QPainter& painter) const;
+    bool isHeld(const TimelineSeries::Checkpoints& taken) const;
     void paintAxis(QPainter& painter) const;
 
     const TimelineSeries& series_;
     std::optional<int> cursor_;
+    std::vector<int> held_;
     int axisPoints_ = 1;
     bool isScrubbing_ = false;
     mutable TextCache texts_;

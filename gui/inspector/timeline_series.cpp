@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 namespace kvscope {
 namespace {
@@ -33,8 +34,12 @@ void TimelineSeries::follow(std::span<const Turn> turns, std::optional<int> cand
         }
         if (runs_[run].tokens < count) {
             keepRuns(run + 1);
-            for (const AnswerToken& token : std::span(turn.tokens).subspan(runs_[run].tokens)) {
-                append(token);
+            for (int index = runs_[run].tokens; index < count; ++index) {
+                const int point = runs_[run].firstPoint + index;
+                const TokenRef previous = index > 0 || run == 0 ? TokenRef{row, index - 1} : tokenAt(point - 1);
+                append(turn.tokens[index]);
+                noteCheckpoints(point, turn.tokens[index].record.get(),
+                                point > 0 ? turns[previous.turn].tokens[previous.token].record.get() : nullptr);
             }
             runs_[run].tokens = count;
         }
@@ -49,6 +54,9 @@ void TimelineSeries::forgetFrom(int turn) {
 
 void TimelineSeries::keepRuns(std::size_t count) {
     runs_.resize(count);
+    while (!checkpoints_.empty() && checkpoints_.back().point >= size()) {
+        checkpoints_.pop_back();
+    }
     for (std::size_t level = 0; level < levels_.size(); ++level) {
         levels_[level].resize(size() >> level);
     }
@@ -71,6 +79,18 @@ void TimelineSeries::append(const AnswerToken& token) {
         for (std::size_t measure = 0; measure < point.size(); ++measure) {
             point[measure] = widerExtremes(point[measure], points[points.size() - 2][measure]);
         }
+    }
+}
+
+void TimelineSeries::noteCheckpoints(int point, const StepRecord* record, const StepRecord* previous) {
+    if (record == nullptr) {
+        return;
+    }
+    const auto known = previous != nullptr ? std::span(previous->checkpoints) : std::span<const int>();
+    std::vector<int> added;
+    std::ranges::set_difference(record->checkpoints, known, std::back_inserter(added));
+    if (!added.empty()) {
+        checkpoints_.push_back({point, std::move(added)});
     }
 }
 

@@ -28,6 +28,12 @@ public:
         int tokens = 0;
     };
 
+    // The checkpoints of the recurrent state that a token's step is the first to list.
+    struct Checkpoints {
+        int point = 0;
+        std::vector<int> lengths;
+    };
+
     // Appends any new tokens. If there are several candidates, only the one in `candidateRow` is included.
     void follow(std::span<const Turn> turns, std::optional<int> candidateRow);
 
@@ -35,7 +41,8 @@ public:
     void forgetFrom(int turn);
 
     int size() const { return runs_.empty() ? 0 : runs_.back().firstPoint + runs_.back().tokens; }
-    const std::vector<Run>& runs() const { return runs_; }  // one for each answer that has tokens
+    const std::vector<Run>& runs() const { return runs_; }                        // one for each answer that has tokens
+    const std::vector<Checkpoints>& checkpoints() const { return checkpoints_; }  // in the order of their points
     const Run& runAt(int point) const;
     TokenRef tokenAt(int point) const;
     std::optional<int> pointOf(TokenRef token) const;
@@ -48,8 +55,10 @@ private:
 
     void keepRuns(std::size_t count);
     void append(const AnswerToken& token);
+    void noteCheckpoints(int point, const StepRecord* record, const StepRecord* previous);
 
     std::vector<Run> runs_;
+    std::vector<Checkpoints> checkpoints_;
     std::vector<std::vector<Point>> levels_;  // each element of level k covers 2^k points
 };
 

@@ -13,6 +13,8 @@
 #include <QToolButton>
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace kvscope {
 namespace {
@@ -91,6 +93,7 @@ public:
     QWidget* panel;
     QTabBar* tabs = new QTabBar;
     QAction* toggle = nullptr;
+    std::optional<bool> isAvailable;  // empty for a panel that always is
 };
 
 Docks::Docks(QMainWindow& window, QMenu& menu) : window_(window), menu_(menu) {
@@ -133,6 +136,27 @@ void Docks::add(const QString& title, const char* keys, Place place, QWidget* pa
 
     docks_.push_back(dock);
     putInPlace(dock);
+}
+
+void Docks::setAvailable(const QString& title, bool isAvailable) {
+    Dock* dock = find(title);
+    if (std::exchange(dock->isAvailable, isAvailable) != isAvailable) {
+        showIfAvailable(dock);
+    }
+}
+
+// A panel that appears stays behind the tab that is in front.
+void Docks::showIfAvailable(Dock* dock) {
+    const bool isAvailable = dock->isAvailable.value_or(true);
+    const QList<QDockWidget*> group = window_.tabifiedDockWidgets(dock);
+    const auto inFront =
+        std::ranges::find_if(docks_, [&](Dock* other) { return group.contains(other) && other->panel->isVisible(); });
+    dock->toggle->setVisible(isAvailable);
+    dock->setVisible(isAvailable);
+    if (inFront != docks_.end()) {
+        bringForward(*inFront);
+    }
+    refreshTabs();
 }
 
 void Docks::putInPlace(Dock* dock) {
@@ -230,7 +254,7 @@ void Docks::reset() {
     }
     for (Dock* dock : docks_) {
         putInPlace(dock);
-        dock->show();
+        dock->setVisible(dock->isAvailable.value_or(true));
     }
     for (Dock* dock : docks_) {
         if (dock == firstAt(dock->place)) {
@@ -251,8 +275,8 @@ void Docks::shareSpace() {
     const QSize size = window_.size();
     share(Place::Left, std::clamp(size.width() * 16 / 100, 230, 300), Qt::Horizontal);
     share(Place::UpperRight, size.width() * 37 / 100, Qt::Horizontal);
-    share(Place::UpperRight, size.height() * 56 / 100, Qt::Vertical);
-    share(Place::LowerRight, size.height() * 34 / 100, Qt::Vertical);
+    share(Place::UpperRight, size.height() * 42 / 100, Qt::Vertical);
+    share(Place::LowerRight, size.height() * 48 / 100, Qt::Vertical);
     share(Place::UnderChat, size.height() * 22 / 100, Qt::Vertical);
     hasSizes_ = true;
 }
@@ -267,7 +291,9 @@ bool Docks::eventFilter(QObject* watched, QEvent* event) {
 int Docks::signature() const {
     QStringList titles;
     for (const Dock* dock : docks_) {
-        titles << dock->objectName();
+        if (!dock->isAvailable.has_value()) {
+            titles << dock->objectName();
+        }
     }
     return qChecksum(titles.join('\n').toUtf8());
 }
@@ -284,6 +310,14 @@ bool Docks::restore(const QByteArray& state) {
         return false;
     }
     hasSizes_ = true;
+    for (Dock* dock : docks_) {
+        if (dock->isAvailable.has_value()) {
+            if (window_.dockWidgetArea(dock) == Qt::NoDockWidgetArea && !dock->isFloating()) {
+                putInPlace(dock);
+            }
+            showIfAvailable(dock);
+        }
+    }
     refreshTabs();
     return true;
 }

@@ -27,6 +27,10 @@ public:
     void add(const QString& title, const char* keys, Place place, QWidget* panel, QLabel* summary = nullptr,
              QWidget* tools = nullptr);
 
+    // For a panel that only some models have a use for. While it is unavailable it has no tab and no entry in the
+    // menu. It has no part in a layout's signature, so a layout that was saved without it still restores.
+    void setAvailable(const QString& title, bool isAvailable);
+
     void bringForward(const QString& title);  // a panel under the chat also gets its preferred height
     QWidget* dockOf(const QString& title) const;
     QAction* toggleOf(const QString& title) const;
@@ -52,6 +56,7 @@ private:
     void putInPlace(Dock* dock);
     void bringForward(Dock* dock);
     void toggle(Dock* dock);
+    void showIfAvailable(Dock* dock);
     void shareSpace();
     void refreshTabs();
     int signature() const;

@@ -29,9 +29,10 @@ constexpr std::array tourSteps = {
     TourStep{"A recording", nullptr, 3,
              "This answer is not live. It was recorded from the starter model, after two changes: 12 of its layers "
              "were given a sliding window, and one word’s weights were damaged. Click any token to inspect it."},
-    TourStep{"The cache", "KV cache", 40,
-             "Each row is a layer’s memory of the text. The top 12 see only the last 32 positions, and give back what "
-             "leaves that window. The others keep everything."},
+    TourStep{
+        "The cache", "KV cache", 40,
+        "Each row is the memory of layers that are alike. The top 12 see only the last 32 positions, and give back "
+        "what leaves that window. The others keep everything. Click a row to see each layer."},
     TourStep{"The logits", "Logits", 7,
              "These are the tokens that the model weighed here, with their probabilities. The ticked one was chosen. "
              "Alt+← and Alt+→ step through the answer, and every panel follows."},

@@ -7,7 +7,8 @@
 
 namespace kvscope {
 
-enum class SpanKind { Reused, Prompt, Generated, LeftWindow, Checkpoint };
+// A recurrent state covers no positions, so `State` and `SavedState` are drawn as symbols and are never spans.
+enum class SpanKind { Reused, Prompt, Generated, LeftWindow, Checkpoint, Borrowed, State, SavedState };
 
 struct CacheSpan {
     SpanKind kind = SpanKind::Prompt;
@@ -25,8 +26,15 @@ struct CacheMark {
     bool operator==(const CacheMark&) const = default;
 };
 
-// Returns spans that cover the positions from 0 to the write head, in order and without overlap.
+// Returns spans that cover the positions from 0 to the write head, in order and without overlap. A sharing layer
+// has only the span that it reads, and a layer that does not attend has none.
 inline std::vector<CacheSpan> spansOf(const StepRecord& step, const LayerRecord& layer) {
+    if (!layer.attends) {
+        return {};
+    }
+    if (layer.source != noValue) {
+        return {{.kind = SpanKind::Borrowed, .range = {.begin = layer.first, .end = layer.last + 1}}};
+    }
     std::vector<CacheSpan> spans;
     int covered = 0;
     const auto extend = [&](SpanKind kind, int end, int limit) {
@@ -46,6 +54,18 @@ inline std::vector<CacheSpan> spansOf(const StepRecord& step, const LayerRecord&
     extend(SpanKind::Prompt, step.promptTokens, end);
     extend(SpanKind::Generated, end, end);
     return spans;
+}
+
+// Whether the layer's row can have this kind in it, which then belongs in the legend.
+inline bool canShow(const LayerRecord& layer, SpanKind kind) {
+    switch (kind) {
+    case SpanKind::LeftWindow:
+    case SpanKind::Checkpoint: return layer.kind() == CacheKind::Sliding;
+    case SpanKind::Borrowed: return layer.kind() == CacheKind::Shared;
+    case SpanKind::State:
+    case SpanKind::SavedState: return layer.stateBytes > 0;
+    default: return layer.attends;
+    }
 }
 
 }  // namespace kvscope

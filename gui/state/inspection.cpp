@@ -20,6 +20,7 @@ void addWants(const InspectionWants& more, InspectionWants& wants) {
     wants.prediction = wants.prediction || more.prediction;
     wants.promptPredictions = wants.promptPredictions || more.promptPredictions;
     wants.cacheCheck = wants.cacheCheck || more.cacheCheck;
+    wants.experts = wants.experts || more.experts;
 }
 
 InspectionWants unmetWants(InspectionWants wants, const InspectionWants& met) {
@@ -30,6 +31,7 @@ InspectionWants unmetWants(InspectionWants wants, const InspectionWants& met) {
     wants.prediction = wants.prediction && !met.prediction;
     wants.promptPredictions = wants.promptPredictions && !met.promptPredictions;
     wants.cacheCheck = wants.cacheCheck && !met.cacheCheck;
+    wants.experts = wants.experts && !met.experts;
     return wants;
 }
 
@@ -254,6 +256,9 @@ void Inspection::take(const Findings& found) {
     }
     if (asked_.cacheCheck) {
         findings_.cacheCheck = found.cacheCheck;
+    }
+    if (asked_.experts) {
+        findings_.experts = found.experts;
     }
     addWants(asked_, subject_.wants);
     refresh();

@@ -115,15 +115,16 @@ void addSequence(Recording& recording, const Capture& capture, int number, std::
 }  // namespace
 
 Recording recordingOf(const Capture& capture) {
+    Recording recording;
     std::vector<std::vector<SharedStepRecord>> records(capture.sequences.size());
     for (const CapturedStep& step : capture.steps) {
         for (const CapturedFeed& feed : step.feeds) {
             if (feed.record) {
                 records[feed.sequence].push_back(feed.record);
+                recording.expertLoad.add(*feed.record);
             }
         }
     }
-    Recording recording;
     for (int number = 0; number < std::ssize(capture.sequences); ++number) {
         addSequence(recording, capture, number, records[number]);
     }

@@ -10,6 +10,7 @@ namespace kvscope {
 struct Recording {
     std::vector<Turn> turns;  // a prompt and an answer for each sequence
     std::optional<TurnSpan> faultToken;
+    ExpertLoad expertLoad;
 };
 
 Recording recordingOf(const Capture& capture);

@@ -18,7 +18,7 @@ void Selection::showRecording(const SharedCapture& capture) {
     selectToken(std::nullopt);
     Recording recording = recordingOf(*capture);
     shownCapture_ = capture;
-    recording_.assign(std::move(recording.turns));
+    recording_.assign(std::move(recording.turns), std::move(recording.expertLoad));
     Q_EMIT recordingChanged();
     markFault(capture->fault ? capture : nullptr, recording.faultToken);
 }
@@ -162,12 +162,15 @@ const Turn* Selection::liveAnswer() const {
     return newest != turns.rend() ? &*newest : nullptr;
 }
 
+const ModelSummary* Selection::inspectedModel() const {
+    const SharedCapture& capture = inspectedFault_ ? inspectedFault_ : shownCapture_;
+    return capture ? &capture->model : model_.summary() ? &*model_.summary() : nullptr;
+}
+
 InspectedStep Selection::inspectedStep() const {
     InspectedStep step;
-    const SharedCapture& capture = inspectedFault_ ? inspectedFault_ : shownCapture_;
-    if (capture || model_.summary()) {
-        const ModelSummary& model = capture ? capture->model : *model_.summary();
-        step = {.contextTokens = model.contextTokens, .layers = model.layers, .layerDevices = model.layerDevices};
+    if (const ModelSummary* model = inspectedModel()) {
+        step = {.contextTokens = model->contextTokens, .layers = model->layers, .layerDevices = model->layerDevices};
     }
     if (inspectedFault_) {
         step.record = lastRecordBeforeFault(*inspectedFault_);

@@ -61,6 +61,9 @@ public:
     // Returns the inspected candidate or the newest answer. Null if a model has been loaded since it was generated.
     const Turn* liveAnswer() const;
 
+    // Returns the model of the capture that is shown, or else the loaded one. It is null if there is neither.
+    const ModelSummary* inspectedModel() const;
+
     // These describe the selected token, or else the newest token of the answer that the inspector follows.
     InspectedStep inspectedStep() const;
     std::optional<AnswerContext> inspectedContext() const;

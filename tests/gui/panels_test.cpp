@@ -60,6 +60,12 @@ SharedStepRecord slidStep(int layerCount) {
     return std::make_shared<StepRecord>(step);
 }
 
+std::string toolTipAt(CacheMap& map, int row, int position) {
+    QHelpEvent hover(QEvent::ToolTip, map.pointOf(row, position), map.mapToGlobal(map.pointOf(row, position)));
+    QApplication::sendEvent(map.viewport(), &hover);
+    return QToolTip::text().toStdString();
+}
+
 }  // namespace
 
 class PanelsTest : public QObject {
@@ -214,18 +220,81 @@ private Q_SLOTS:
         map.resize(520, 360);
         map.show();
         map.setStep(slidStep(62), 512, {});
-        map.verticalScrollBar()->setValue(map.verticalScrollBar()->maximum());
+        const int sliding = *map.rows().rowOf(60);
+        const int full = *map.rows().rowOf(61);
         const QImage image = map.viewport()->grab().toImage();
-        QCOMPARE(image.pixelColor(map.pointOf(60, 40)), theme().checkpoint);
-        QCOMPARE(image.pixelColor(map.pointOf(61, 20)), theme().reused);
-        QCOMPARE(image.pixelColor(map.pointOf(61, 60)), theme().prompt);
-        QCOMPARE(image.pixelColor(map.pointOf(61, 95)), theme().generated);
-        QCOMPARE(image.pixelColor(map.pointOf(61, 120)), theme().raised);
+        QCOMPARE(image.pixelColor(map.pointOf(sliding, 40)), theme().checkpoint);
+        QCOMPARE(image.pixelColor(map.pointOf(full, 20)), theme().reused);
+        QCOMPARE(image.pixelColor(map.pointOf(full, 60)), theme().prompt);
+        QCOMPARE(image.pixelColor(map.pointOf(full, 95)), theme().generated);
+        QCOMPARE(image.pixelColor(map.pointOf(full, 120)), theme().raised);
 
-        QHelpEvent hover(QEvent::ToolTip, map.pointOf(60, 60), map.mapToGlobal(map.pointOf(60, 60)));
-        QApplication::sendEvent(map.viewport(), &hover);
-        VERIFY_CONTAINS(QToolTip::text().toStdString(), "Layer 60: sliding window of 16 tokens");
-        VERIFY_CONTAINS(QToolTip::text().toStdString(), "Positions 48 to 79: left the window");
+        QTest::mouseClick(map.viewport(), Qt::LeftButton, {}, map.pointOf(sliding, 60));
+        const std::string tip = toolTipAt(map, *map.rows().rowOf(6), 60);
+        VERIFY_CONTAINS(tip, "Layer 6: sliding window of 16 tokens");
+        VERIFY_CONTAINS(tip, "Positions 48 to 79: left the window");
+    }
+
+    void layersThatAreAlikeFoldAndAFaultsLayerStaysVisible() {
+        using enum CacheRow::Role;
+        CacheMap map;
+        map.resize(520, 360);
+        map.show();
+        map.setStep(slidStep(62), 512, {});
+        const std::vector<CacheRow> closed{{Heading, 0, 0}, {Folded, 0, 0}, {Heading, 1, 1}, {Folded, 1, 1}};
+        QVERIFY(map.rows().rows == closed);
+        QTest::keyClick(&map, Qt::Key_Down);
+        QTest::keyClick(&map, Qt::Key_Return);
+        QCOMPARE(map.rows().rows.size(), 34U);
+        map.setStep(slidStep(62), 512, {});  // the next step leaves it open
+        QVERIFY(map.rows().rows[31] == (CacheRow{Layer, 0, 60}));
+        QTest::keyClick(&map, Qt::Key_Return);
+        QVERIFY(map.rows().rows == closed);
+
+        map.markFault(CacheMark{.layer = 41, .position = 20});
+        QVERIFY(map.rows().rows.size() == 5 && map.rows().rows[4] == (CacheRow{Layer, 1, 41}));
+        const QImage image = map.viewport()->grab().toImage();
+        QCOMPARE(image.pixelColor(map.pointOf(4, 20)), theme().danger);
+        QCOMPARE(image.pixelColor(map.pointOf(3, 21) + QPoint(4, 0)), theme().reused);
+
+        std::vector<std::string> devices(62, "cpu");
+        devices.back() = "cuda:0";
+        map.setDevices(devices);
+        QCOMPARE(map.rows().folds.back(), std::vector{61});
+        QCOMPARE(layerListText(std::vector{0, 1, 2, 4, 5, 6, 8}, 3), "0–2, 4–6, 8");
+        QCOMPARE(layerListText(std::vector{3, 7, 11, 15, 19}, 3), "3, 7 … 19");
+    }
+
+    void layersWithoutPagesAreNeverDrawnAsABarOfTokens_data() {
+        QTest::addColumn<bool>("isDark");
+        QTest::newRow("dark") << true;
+        QTest::newRow("light") << false;
+    }
+
+    void layersWithoutPagesAreNeverDrawnAsABarOfTokens() {
+        QFETCH(const bool, isDark);
+        applyTheme(isDark ? ThemeChoice::Dark : ThemeChoice::Light);
+        StepRecord step = *slidStep(2);
+        step.layers.push_back({.last = 100, .bytes = 2048, .stateBytes = 2048, .attends = false});
+        step.layers.push_back({.last = 100, .source = 1});
+        step.layers.push_back({.last = 100, .attends = false});
+        step.checkpoints = {32, 80};
+        CacheMap map;
+        map.resize(620, 460);
+        map.show();
+        map.setStep(std::make_shared<StepRecord>(step), 512, {});
+        const QImage image = map.viewport()->grab().toImage();
+        const auto colorAt = [&](int layer, int position) {
+            return image.pixelColor(map.pointOf(*map.rows().rowOf(layer), position) - QPoint(0, 3));
+        };
+        QCOMPARE(colorAt(2, 60), theme().window);
+        QCOMPARE(colorAt(2, 32), theme().checkpoint);
+        QCOMPARE(colorAt(2, 101), theme().success);
+        QVERIFY(colorAt(3, 60) != theme().prompt && colorAt(3, 60) != theme().window);
+        QCOMPARE(colorAt(4, 60), theme().window);
+        VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(2), 80), "After 80 tokens: state checkpoint");
+        VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(3), 60), "Reads the keys and values of layer 1");
+        VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(4), 60), "Layer 4: no cache");
     }
 
     void aChosenTokenOutsideTheTopGetsARow() {

@@ -57,7 +57,9 @@ QString focusedPanel(const Driver& user) {
 QStringList panelsOf(const Driver& user) {
     QStringList titles;
     for (const QDockWidget* dock : user.window.findChildren<QDockWidget*>()) {
-        titles << dock->objectName();
+        if (user.find<QAction>("show" + dock->objectName().remove(' '))->isVisible()) {
+            titles << dock->objectName();
+        }
     }
     titles.sort();
     return titles;
@@ -327,6 +329,28 @@ private Q_SLOTS:
         QVERIFY(user.window.docks().restore(layout));
         QVERIFY(eventually([&] { return panel->isVisible() && !isInView(user, "Logits"); }));
         QVERIFY(!Driver().window.docks().restore(layout));  // it has other panels
+    }
+
+    void theExpertsPanelIsThereOnlyForAModelWithExperts() {
+        Driver user;
+        const auto tabs = [&user] {
+            return user.find<QDockWidget>("Logits")->findChild<QTabBar*>("dockTabs")->count();
+        };
+        const QByteArray without = user.window.docks().save();
+        QVERIFY(!panelsOf(user).contains("Experts") && tabs() == 3);
+        QVERIFY(user.open(fixtureModel("gpt_oss")));
+        QVERIFY(panelsOf(user).contains("Experts") && tabs() == 4 && isInView(user, "Logits"));
+        QVERIFY(user.window.docks().restore(without));
+        QVERIFY(eventually([&] { return tabs() == 4 && isInView(user, "Logits"); }));
+        press("Ctrl+Shift+X");
+        QVERIFY(isInView(user, "Experts"));
+
+        const QByteArray with = user.window.docks().save();
+        QVERIFY(user.open(fixtureModel("llama")));
+        QVERIFY(eventually([&] { return !isInView(user, "Experts") && tabs() == 3; }));
+        QVERIFY(user.window.docks().restore(with));
+        user.choose("view", "resetLayout");
+        QVERIFY(user.find<QDockWidget>("Experts")->isHidden() && tabs() == 3);
     }
 
     void theLayoutAndTheThemeAreRememberedUntilReset() {

@@ -4,6 +4,7 @@
 #include "gui/window_driver.h"
 #include "inspector/attention_map.h"
 #include "inspector/cache_map.h"
+#include "inspector/expert_maps.h"
 #include "inspector/step_csv.h"
 #include "inspector/timeline_plot.h"
 #include "made_up_engine.h"
@@ -12,6 +13,7 @@
 #include <QComboBox>
 #include <QTemporaryDir>
 #include <QThreadPool>
+#include <fmt/core.h>
 
 #include <locale>
 #include <numeric>
@@ -251,13 +253,15 @@ private Q_SLOTS:
         write(1500);
         auto* map = app.find<CacheMap>();
         QWidget* surface = map->viewport();
+        QTest::mouseClick(surface, Qt::LeftButton, {}, map->pointOf(0, 0));  // opens the sliding layers
+        const int full = *map->rows().rowOf(5);
         QPoint place = map->pointOf(2, 700);
         zoomByWheel(surface, place, 30);
         const int position = map->pointedCell()->position;
         QVERIFY(countOf(map->positionsInView()) < 12 && std::abs(position - 700) < 12);
         QVERIFY(!app.find<QPushButton>("cacheZoomIn")->isEnabled());
         QApplication::processEvents();  // a scroll bar comes, and takes room from the rows
-        place = map->pointOf(5, position);
+        place = map->pointOf(full, position);
         hoverAt(surface, place);
         VERIFY_CONTAINS(map->readout().toStdString(),
                         QString("L5 · position %1 “%2” · page %3, slot %4")
@@ -276,6 +280,7 @@ private Q_SLOTS:
         QCOMPARE(map->positionsInView().begin, first + 2);
 
         hoverAt(surface, place);
+        QTest::keyClick(map, Qt::Key_Up);
         QTest::keyClick(map, Qt::Key_Up);
         QTest::keyClick(map, Qt::Key_Home);
         VERIFY_CONTAINS(map->readout().toStdString(), "L4 · position 0 “Tell” · left the window");
@@ -302,7 +307,8 @@ private Q_SLOTS:
         const Findings& findings = app.state.inspection.findings();
         auto* map = app.find<CacheMap>();
         QVERIFY(findings.norms.empty());
-        hoverAt(map->viewport(), map->pointOf(1, 2));
+        QTest::mouseClick(map->viewport(), Qt::LeftButton, {}, map->pointOf(0, 0));
+        hoverAt(map->viewport(), map->pointOf(*map->rows().rowOf(1), 2));
         QVERIFY(eventually([&] { return map->readout().contains("‖key‖"); }));
         QCOMPARE(findings.norms.size(), 1U);
         const LayerNorms& norms = findings.norms.at(1);
@@ -351,8 +357,101 @@ private Q_SLOTS:
         QVERIFY(onText.weights.empty() && app.state.highlights.of(Source::Hover).weights.empty());
     }
 
+    void aRecurrentModelShowsItsCheckpointsAndOffersOnlyLayersThatAttend() {
+        Driver app;
+        QVERIFY(app.open(fixtureModel("qwen3_5")));
+        app.fixAnswerLength(20);
+        QVERIFY(app.ask("Hello there, how are you?"));
+        const std::vector<int> checkpoints = app.turns().back().tokens.front().record->checkpoints;
+        auto* cache = app.find<CacheMap>();
+        QCOMPARE(cache->rows().folds, (std::vector<std::vector<int>>{{0, 2}, {1, 3}}));
+        QVERIFY(app.find<QLabel>("stateSpan")->isVisible() && !app.find<QLabel>("left the windowSpan")->isVisible());
+        const int saved = cache->record()->checkpoints.front();
+        hoverAt(cache->viewport(), cache->pointOf(1, saved + 1));
+        VERIFY_CONTAINS(cache->readout().toStdString(), "an edit here recomputes from " + std::to_string(saved));
+
+        bringForward(app, "Timeline");
+        app.state.selection.selectToken(TokenRef{1, 1});
+        auto* plot = app.find<TimelinePlot>();
+        const QImage picture = plot->grab().toImage();
+        QCOMPARE(picture.pixelColor(plot->checkpointAreaOf(checkpoints.empty() ? 1 : 0).center()), theme().checkpoint);
+
+        bringForward(app, "Attention");
+        auto* map = app.find<AttentionMap>();
+        QVERIFY(eventually([&] { return map->notice().isEmpty() && map->rows().size() == 3; }));
+        QCOMPARE(app.label("withoutAttention"), "There is no attention in 2 recurrent layers.");
+        QTest::mouseClick(map->viewport(), Qt::LeftButton, {}, map->pointOf(2, 0));
+        QCOMPARE(app.find<QComboBox>("attentionLayer")->currentText(), "Layer 3");
+        QVERIFY(eventually([&] { return map->notice().isEmpty() && map->rows().size() == 5; }));
+    }
+
+    void sinksAndTheExpertsOfAnyTokenAreShownWithTheirLoad() {
+        Driver app;
+        QVERIFY(app.open(fixtureModel("gpt_oss")));
+        app.fixAnswerLength(6);
+        QVERIFY(app.ask("Hello there"));
+        bringForward(app, "Attention");
+        auto* attention = app.find<AttentionMap>();
+        QVERIFY(eventually([&] { return attention->notice().isEmpty() && !attention->rows().empty(); }));
+        const float sink = *attention->rows().front().sink;
+        QCOMPARE(attention->viewport()->grab().toImage().pixelColor(attention->sinkAreaOf(0).center()),
+                 attention->colorOf(sink));
+        VERIFY_CONTAINS(app.label("mostAttended"), "Sink " + weightText(sink).toStdString());
+
+        bringForward(app, "Experts");
+        auto* choices = app.find<ExpertChoiceMap>();
+        const auto shows = [&](const ExpertRoutes& routes) {
+            hoverAt(choices->viewport(), choices->pointOf(1, 0));
+            return choices->notice().isEmpty() && !routes.routes.empty() &&
+                   choices->readout() == QString("L1 · choice 1 · expert %1 · weight %2")
+                                             .arg(routes.of(1)[0].id)
+                                             .arg(routes.of(1)[0].weight, 0, 'f', 4);
+        };
+        const StepRecord& third = *app.turns().back().tokens[2].record;
+        app.state.selection.selectToken(TokenRef{1, 2});
+        QVERIFY(shows(third.experts));
+        app.state.selection.selectPosition(*app.state.selection.inspectedContext(), 4);
+        QVERIFY(eventually([&] { return shows(app.state.inspection.findings().experts); }));
+        VERIFY_CONTAINS(app.label("expertsSubject"), "position 3");
+
+        app.click("showExpertLoad");
+        const std::vector<float>& counts = app.find<ExpertLoadMap>()->rows().at(1).weights;
+        QCOMPARE(std::accumulate(counts.begin(), counts.end(), 0.0), 2.0 * (third.promptTokens + 5));
+
+        const QTemporaryDir folder;
+        const auto file = pathFromUtf8(folder.filePath("steps.csv").toStdString());
+        writeStepsCsv(stepsToExport(app.turns()), file);
+        const ExpertRoutes& routes = third.experts;
+        VERIFY_CONTAINS(readFile(file, 10'000), "top_prob,experts,expert_weights\r\n");
+        VERIFY_CONTAINS(readFile(file, 10'000),
+                        fmt::format(",\"0:{},{} 1:{},{}\",", routes.routes[0].id, routes.routes[1].id,
+                                    routes.routes[2].id, routes.routes[3].id));
+    }
+
+    void eachOf256ExpertsIn60LayersHasItsCell() {
+        constexpr std::size_t cells = std::size_t{60} * 256;
+        StepRecord step{.fedTokens = 101,
+                        .experts = {256, 1, std::vector<RoutedExpert>(60, {7, 1}), std::vector<int>(cells)}};
+        step.experts.earlierCounts.back() = 100;
+        ExpertLoad load;
+        load.add(step);
+        ExpertLoadMap map;
+        map.resize(520, 400);
+        map.show();
+        map.setLoad(load, step.experts);
+        const QImage image = map.viewport()->grab().toImage();
+        QCOMPARE(image.pixelColor(map.pointOf(30, 7)), theme().generated);
+        QCOMPARE(image.pixelColor(map.pointOf(30, 100)), map.colorOf(0));
+        QCOMPARE(image.pixelColor(map.pointOf(59, 255) - QPoint(1, 0)), map.colorOf(100));
+        QTest::keyClick(&map, Qt::Key_End);
+        for (int row = 0; row < 59; ++row) {
+            QTest::keyClick(&map, Qt::Key_Down);
+        }
+        VERIFY_CONTAINS(map.readout().toStdString(), "L59 · expert 255 · 100 of 101 tokens");
+    }
+
     void oneHeavyPositionAmongManyInAPixelIsDrawnAndPointedAt() {
-        AttentionRow row{.name = "H0", .weights = std::vector(32'768, 1e-6F)};
+        HeatRow row{.name = "H0", .weights = std::vector(32'768, 1e-6F)};
         row.weights[12'345] = 0.9F;
         AttentionMap map;
         map.resize(500, 120);
