@@ -265,6 +265,22 @@ private Q_SLOTS:
         VERIFY_CONTAINS(adapter.errorOn("gguf/gemma.gguf"), "model.norm.weight would replace");
     }
 
+    void anUpdateOfRowsThatTheConverterReorderedIsRefused() {
+        const auto errorOn = [](const char* base, const std::string& module) {
+            const AdapterCopy adapter;
+            adapter.editTensors([&](Json& header) {
+                header = {
+                    {"base_model.model.model.layers." + module + ".lora_A.weight", header[query + ".lora_A.weight"]}};
+            });
+            return adapter.errorOn(base);
+        };
+        VERIFY_CONTAINS(errorOn("gguf/qwen3_5.gguf", "0.linear_attn.in_proj_z"),
+                        "changes layers.0.linear_attn.in_proj_z, whose weights a GGUF file holds in another order");
+        VERIFY_CONTAINS(errorOn("gguf/nemotron_h.gguf", "3.mixer.k_proj"), "holds in another order");
+        VERIFY_CONTAINS(errorOn("gguf/qwen3_5.gguf", "1.self_attn.q_proj"), "lacks its B matrix");
+        VERIFY_CONTAINS(errorOn("qwen3_5", "0.linear_attn.in_proj_z"), "lacks its B matrix");
+    }
+
     void aMissingPartIsNamed() {
         const AdapterCopy halved;
         halved.editTensors([](Json& header) { header.erase(query + ".lora_B.weight"); });

@@ -2,6 +2,7 @@
 #include "files.h"
 #include "gguf/gguf_file.h"
 #include "model/gguf_model.h"
+#include "model/gguf_names.h"
 #include "support/gguf_builder.h"
 #include "support/model_support.h"
 
@@ -65,6 +66,34 @@ GenerationConfig generationOf(const GgufBuilder& file) {
 
 std::string fixtureBytes(const char* name) {
     return readFile(modelPath("gguf") / name, 1 << 20);
+}
+
+// Replaces the four bytes of a key's number, or of the one with this index in its list.
+std::string withWhole(std::string bytes, const std::string& key, std::uint32_t value, int index = -1) {
+    const std::string stored = GgufBuilder::bytesOf(std::uint64_t{key.size()}) + key;
+    const std::size_t valueStart = bytes.find(stored) + stored.size() + 4;
+    return bytes.replace(valueStart + (index < 0 ? 0 : 12 + 4 * index), 4, GgufBuilder::bytesOf(value));
+}
+
+GgufBuilder qwen35(std::uint32_t layers) {
+    GgufBuilder file = model("qwen35", layers).whole("qwen35.ssm.conv_kernel", 4).whole("qwen35.ssm.state_size", 16);
+    return file.whole("qwen35.ssm.group_count", 2)
+        .whole("qwen35.ssm.time_step_rank", 4)
+        .whole("qwen35.ssm.inner_size", 64);
+}
+
+GgufBuilder withExperts(const std::string& architecture, std::uint32_t layers = 1) {
+    GgufBuilder file = model(architecture, layers).whole(architecture + ".expert_count", 4);
+    return file.whole(architecture + ".expert_used_count", 2).whole(architecture + ".expert_feed_forward_length", 32);
+}
+
+// A letter for each layer: R if it is recurrent, and A if it is not.
+std::string mixersOf(const ModelSpec& spec) {
+    std::string letters;
+    for (const LayerSpec& layer : spec.layers) {
+        letters += layer.memory().stateFloats.empty() ? 'A' : 'R';
+    }
+    return letters;
 }
 
 std::vector<int> windowsOf(const ModelSpec& spec) {
@@ -289,6 +318,141 @@ private Q_SLOTS:
             file.numbers(name + ".attention.sliding_window_pattern", {0, 1, 1});
             QCOMPARE(windowsOf(summaryOf(file).spec), std::vector({0, 9, 9}));
         }
+    }
+
+    void qwen35sRecurrentLayersAreGivenInThreeWays() {
+        QCOMPARE(mixersOf(summaryOf(qwen35(4)).spec), "RRRA");
+        QCOMPARE(mixersOf(summaryOf(qwen35(4).whole("qwen35.full_attention_interval", 2)).spec), "RARA");
+        QCOMPARE(mixersOf(summaryOf(qwen35(3).numbers("qwen35.attention.head_count_kv", {2, 0, 2})).spec), "ARA");
+        QCOMPARE(mixersOf(summaryOf(qwen35(3).numbers("qwen35.attention.recurrent_layers", {0, 0, 1})).spec), "AAR");
+    }
+
+    void predictionLayersAreNeitherRunNorChecked() {
+        GgufBuilder file = qwen35(5).whole("qwen35.nextn_predict_layers", 1).tensor("blk.4.attn_norm.weight", {32});
+        VERIFY_CONTAINS(refusalOf(file), "only a model's multi-token prediction layers");
+        file.tensor("blk.0.attn_norm.weight", {32}).tensor("blk.4.nextn.eh_proj.weight", {32, 64}, 24);
+        file.whole("general.file_type", 0);
+        QCOMPARE(mixersOf(summaryOf(file).spec), "RRRA");
+        VERIFY_CONTAINS(refusalOf(file.tensor("blk.40.attn_norm.weight", {32})), "has the tensor blk.40.attn_norm");
+        VERIFY_CONTAINS(refusalOf(file.whole("qwen35.nextn_predict_layers", 5)), "nextn_predict_layers is 5");
+    }
+
+    void valueHeadsKeepTheirOrderIfOllamaSaysSo() {
+        const auto alternates = [](const GgufBuilder& file) {
+            return std::get<DeltaNetSpec>(summaryOf(file).spec.layers[0].mixer).keyHeadsAlternate;
+        };
+        QVERIFY(alternates(qwen35(4)));
+        QVERIFY(!alternates(qwen35(4).flag("qwen35.ssm.v_head_reordered", false)));
+        QVERIFY(!alternates(qwen35(4).whole("qwen35.ssm.group_count", 4)));
+    }
+
+    void ollamasWidthsComeFromTheTensors() {
+        GgufBuilder lfm = model("lfm2", 2).whole("lfm2.shortconv.l_cache", 3).tensor("output_norm.weight", {32});
+        lfm.numbers("lfm2.attention.head_count_kv", {0, 2}).tensor("blk.0.ffn_down.weight", {32, 24});
+        QCOMPARE(denseOf(summaryOf(lfm).spec).width, 24);
+
+        GgufBuilder qwen = withExperts("qwen3vlmoe").remove("qwen3vlmoe.expert_feed_forward_length");
+        QCOMPARE(summaryOf(qwen.tensor("blk.0.ffn_down_exps.weight", {4, 32, 8})).spec.layers[0].experts()->width, 8);
+
+        GgufBuilder nemotron = withExperts("nemotron_h_moe", 2).tensor("blk.0.ffn_down_shexp.weight", {32, 48});
+        nemotron.numbers("nemotron_h_moe.feed_forward_length", {32, 0});
+        nemotron.numbers("nemotron_h_moe.attention.head_count_kv", {0, 2});
+        for (const char* name : {"conv_kernel", "state_size", "group_count", "time_step_rank", "inner_size"}) {
+            nemotron.whole(fmt::format("nemotron_h_moe.ssm.{}", name), 4);
+        }
+        nemotron.tensor("blk.0.ffn_latent_in.weight", {16, 32}).tensor("blk.0.ffn_latent_out.weight", {32, 16});
+        const ModelSpec spec = summaryOf(nemotron).spec;
+        QCOMPARE(std::pair(spec.layers[0].experts()->latentWidth, spec.layers[0].experts()->shared.width),
+                 std::pair(16, 48));
+        const std::string bytes = nemotron.bytes();
+        const GgufNames names(spec, headerOf(bytes).tensors());
+        QCOMPARE(names.placeOf("layers.0.mixer.fc1_latent_proj.weight")->name, "blk.0.ffn_latent_in.weight");
+    }
+
+    void mistralSmallIsAMistralWithoutAWindow() {
+        const ModelSpec spec = summaryOf(model("mistral3").text("mistral3.rope.scaling.type", "")).spec;
+        QCOMPARE(spec.family, "Mistral");
+        QCOMPARE(windowsOf(spec), std::vector({0}));
+        QVERIFY(attentionOf(spec).interleavedRope);
+    }
+
+    void smolLm3SkipsRopeInEveryFourthLayerUnlessToldOtherwise() {
+        const auto rotates = [](const GgufBuilder& file, int layer) {
+            return attentionOf(summaryOf(file).spec, layer).rope.kind != RopeSpec::Kind::None;
+        };
+        GgufBuilder file = model("smollm3", 4);
+        QVERIFY(rotates(file, 0) && !rotates(file, 3));
+        file.numbers("smollm3.attention.rope_pattern", {0, 1, 1, 1});
+        QVERIFY(!rotates(file, 0) && rotates(file, 3));
+    }
+
+    void whatTheFamilyCannotFollowIsRefusedFromTheHeader() {
+        const auto refusalWith = [](const char* name, const std::vector<float>& values) {
+            return refusalOf(withExperts("qwen3moe", 2).numbers(fmt::format("qwen3moe.{}", name), values));
+        };
+        VERIFY_CONTAINS(refusalWith("expert_used_count", {2, 3}), "expert_used_count is a list of 2 numbers, but "
+                                                                  "KVScope needs 2 in layer 1");
+        VERIFY_CONTAINS(refusalWith("expert_feed_forward_length", {32, 64}), "needs 32 in layer 1");
+        VERIFY_CONTAINS(refusalWith("attention.head_count_kv", {2, 1}), "needs 2 in layer 1");
+        VERIFY_CONTAINS(refusalWith("attention.rope_pattern", {1, 0}), "rope_pattern is a list");
+        VERIFY_CONTAINS(refusalWith("attention.head_count", {4}), "for each of the 2 layers");
+        VERIFY_CONTAINS(refusalWith("attention.head_count", {4, NAN}), "for each of the 2 layers");
+        VERIFY_CONTAINS(refusalWith("attention.head_count", {0, 0}), "heads in at least one layer");
+        for (const char* name : {"expert_gating_func", "expert_group_count", "expert_weights_scale"}) {
+            VERIFY_CONTAINS(refusalOf(withExperts("qwen3moe").whole(fmt::format("qwen3moe.{}", name), 2)),
+                            fmt::format("qwen3moe.{} is 2", name));
+        }
+        VERIFY_CONTAINS(refusalOf(qwen35(4).whole("prism.hadamard.block_size", 32)), "prism.hadamard.block_size is 32");
+        VERIFY_CONTAINS(refusalOf(qwen35(4).whole("qwen35.ssm.inner_size", 66)), "a multiple of the 4 heads");
+        VERIFY_CONTAINS(refusalOf(qwen35(4).tensor("blk.3.ssm_a", {4})), "has the tensor blk.3.ssm_a,");
+        VERIFY_CONTAINS(refusalOf(model("granite").flag("granite.rope.scaling.finetuned", false)), "without RoPE");
+        VERIFY_CONTAINS(refusalOf(withExperts("gptoss").tensor("blk.0.ffn_gate_up_exps.weight", {4, 64, 32})),
+                        "has the tensor blk.0.ffn_gate_up_exps.weight,");
+        VERIFY_CONTAINS(openError(withWhole(fixtureBytes("gemma4.gguf"), "gemma4.feed_forward_length", 48, 1)),
+                        "needs 32 in layer 1");
+    }
+
+    void fusedAndStackedTensorsAreSlicesOfTheMapping() {
+        const GgufModel model = openGguf(modelPath("gguf/qwen3_5_moe-fused.gguf"));
+        const auto bytesOf = [&](const char* name) {
+            return model.tensors->get(fmt::format("layers.1.mlp.experts.{}_proj.weight", name), {32, 32}).bytes;
+        };
+        QVERIFY(std::to_address(bytesOf("2.gate").end()) == bytesOf("2.up").data());
+        QVERIFY(std::to_address(bytesOf("2.up").end()) == bytesOf("3.gate").data());
+        VERIFY_CONTAINS(errorOf([&] { bytesOf("6.up"); }), "has no tensor");
+    }
+
+    void proportionalRopeStillsPairsInTheFullLayersAlone() {
+        const ModelSpec spec = openGguf(modelPath("gguf/gemma4.gguf")).config.spec;
+        QCOMPARE(std::pair(attentionOf(spec, 0).rope.stillPairs, attentionOf(spec, 1).rope.stillPairs),
+                 std::pair(0, 12));
+    }
+
+    void aDecayRateThatIsNotNegativeIsNamed() {
+        std::string bytes = fixtureBytes("nemotron_h.gguf");
+        const GgufHeader header = headerOf(bytes);
+        bytes.replace(header.dataOffset() + header.tensors().at("blk.0.ssm_a").offset, 4, GgufBuilder::bytesOf(1.0F));
+        VERIFY_CONTAINS(openError(bytes), "blk.0.ssm_a holds a decay rate that is not negative");
+    }
+
+    // Whatever else a wrong number leads to, be it a crash, an overflow or another exception, fails the test.
+    void anyNumberInTheMetadataOpensOrIsRefused() {
+        const ScratchFolder folder;
+        int refusals = 0;
+        for (const char* name :
+             {"qwen3_5.gguf", "qwen3_5_moe-fused.gguf", "gemma4.gguf", "gemma4_moe.gguf", "lfm3.gguf",
+              "gpt_oss-fused.gguf", "lfm2_moe.gguf", "nemotron_h_moe.gguf", "inkling2_loop.gguf"}) {
+            const std::string bytes = fixtureBytes(name);
+            const GgufHeader header = headerOf(bytes);
+            for (const std::string& key : header.keysStartingWith(std::string(header.text("general.architecture")))) {
+                for (const std::uint32_t value : {0U, 1U, 1024U, 1U << 24, 0xFFFFFFFFU}) {
+                    const auto path =
+                        folder.write("m.gguf", withWhole(bytes, key, value, header.listSize(key) > 0 ? 0 : -1));
+                    refusals += errorOf([&] { open(path); }) != "(no error)" ? 1 : 0;
+                }
+            }
+        }
+        QVERIFY(refusals > 500);
     }
 
     void suppressedTokensAndFurtherEndTokensComeFromTheMetadata() {
