@@ -33,6 +33,13 @@ constexpr std::string_view qwen35Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\
                                          R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view seedCoderWords = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
                                             R"(| ?[^\s\p{L}\p{N}]+|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view miniCpm5Words = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}+)"
+                                           R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view wordsWithoutContractions =
+    R"([^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view joinedWords =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}\u200C\u200D]+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view bloomWords = R"( ?[^()\s|.,!?\u2026\u3002\uFF0C\u3001\u0964\u06D4\u060C]+)";
 
 const std::vector<GgufSplitting>& splittings() {
@@ -49,6 +56,10 @@ const std::vector<GgufSplitting>& splittings() {
         {.names = {"megrez", "stablelm2", "hunyuan", "solar-open", "grok-2", "bailingmoe", "bailingmoe2", "llada-moe"},
          .expressions = {qwen2Words}},
         {.names = {"qwen35"}, .expressions = {qwen35Words}, .composes = true},
+        {.names = {"minicpm5"}, .expressions = {R"(\p{N}{1,3})", miniCpm5Words}, .ignoreMerges = true},
+        {.names = {"laguna"}, .expressions = {R"(\n+)", qwen2Words}},
+        {.names = {"ufakzeka"}, .expressions = {wordsWithoutContractions}},
+        {.names = {"k2-horizon"}, .expressions = {joinedWords}},
         {.names = {"seed-coder"}, .expressions = {seedCoderWords}},
         {.names = {"tekken", "pixtral", "nemotron-3.5-embed"},
          .expressions = {tekkenWords},

@@ -29,9 +29,29 @@ bool endsInfill(std::string_view spelling) {
                               "<fim-repo>", "<reponame>"});
 }
 
-// Older converters marked these turn delimiters as ordinary tokens.
+// Converters mark these special tokens as text: older ones by mistake, and Gemma 4's so that llama.cpp prints them.
 bool marksTurn(std::string_view spelling) {
-    return isOneOf(spelling, {"<start_of_turn>", "<end_of_turn>", "<|im_start|>", "<|im_end|>", "<|endoftext|>"});
+    return isOneOf(spelling, {"<start_of_turn>", "<end_of_turn>", "<|im_start|>", "<|im_end|>", "<|endoftext|>",
+                              "<|turn>", "<turn|>", "<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                              "<|tool_response>", "<tool_response|>", "<|\"|>"});
+}
+
+enum class GgufVocabulary {
+    Scored,  // sentencepiece's: ▁ for a space, and the pair that spells the token with the highest score merges first
+    Ranked,  // Gemma 4's: ▁ for a space, with a list of merges
+    ByteLevel,  // a character for each byte, with a list of merges
+};
+
+GgufVocabulary vocabularyKindOf(const GgufHeader& header) {
+    const std::string_view model = header.text(modelKey);
+    if (model == "gemma4" || (model == "gpt2" && header.text("tokenizer.ggml.pre") == "gemma4")) {
+        return GgufVocabulary::Ranked;
+    }
+    if (!isOneOf(model, {"llama", "gpt2"})) {
+        header.refuse(modelKey,
+                      "a kind of tokenizer that it reads: llama (sentencepiece), gpt2 (byte-level BPE) or gemma4");
+    }
+    return model == "llama" ? GgufVocabulary::Scored : GgufVocabulary::ByteLevel;
 }
 
 // Converters invent names such as [PAD32011] for rows of the embedding table that have no token.
@@ -58,13 +78,14 @@ class Reader {
 public:
     explicit Reader(const GgufHeader& header)
         : header_(header), spellings_(header.texts(ggufTokensKey, maxGgufTokens)),
-          architecture_(header.text("general.architecture")), hasScores_(header.text(modelKey) == "llama") {
+          architecture_(header.text("general.architecture")), kind_(vocabularyKindOf(header)) {
         readTypes();
     }
 
     TokenizerDefinition read() const {
         TokenizerDefinition definition;
-        definition.model = hasScores_ ? readScoredModel() : readByteLevelModel();
+        const bool isByteLevel = kind_ == GgufVocabulary::ByteLevel;
+        definition.model = isByteLevel ? readByteLevelModel() : readSpacedModel();
         definition.endTokens = ggufEndTokens(header_);
         const Vocabulary& vocabulary = definition.model->vocabulary();
         for (TokenId id = 0; id < vocabulary.idLimit(); ++id) {
@@ -77,7 +98,7 @@ public:
             const bool ends = endsTurn(content) || endsInfill(content);
             definition.addedTokens.push_back({.id = id,
                                               .content = content,
-                                              .spelling = hasScores_ ? "" : inByteLevelAlphabet(content),
+                                              .spelling = isByteLevel ? inByteLevelAlphabet(content) : "",
                                               .special = special || ends,
                                               .stripRight = stripsRight(content)});
             if (ends && std::ranges::count(definition.endTokens, id) == 0 && vocabulary.find(content) == id) {
@@ -85,7 +106,7 @@ public:
             }
         }
         const auto begin = ggufTokenWithRole(header_, "bos");
-        if (header_.flag("tokenizer.ggml.add_bos_token", hasScores_ || ggufSplittingOf(header_).addsBegin) && begin &&
+        if (header_.flag("tokenizer.ggml.add_bos_token", !isByteLevel || ggufSplittingOf(header_).addsBegin) && begin &&
             vocabulary.has(*begin)) {
             definition.beginToken = begin;
         }
@@ -124,7 +145,8 @@ private:
 
     // GGUF has no place for this setting of Phi-3's tokenizer.
     bool stripsRight(std::string_view content) const {
-        return architecture_ == "phi3" && hasScores_ && !isOneOf(content, {"<unk>", "<s>", "<|endoftext|>"});
+        return architecture_ == "phi3" && kind_ == GgufVocabulary::Scored &&
+               !isOneOf(content, {"<unk>", "<s>", "<|endoftext|>"});
     }
 
     Vocabulary readVocabulary() const {
@@ -162,25 +184,31 @@ private:
         }
     }
 
-    std::unique_ptr<PieceModel> readScoredModel() const {
+    std::vector<double> readScores() const {
         std::vector<double> scores = perToken("tokenizer.ggml.scores", 0);
         for (std::size_t id = 0; id < scores.size(); ++id) {
             if (types_[id] != PieceType::Normal && types_[id] != PieceType::UserDefined) {
                 scores[id] = NAN;
             }
         }
+        return scores;
+    }
+
+    std::unique_ptr<PieceModel> readSpacedModel() const {
+        const bool isScored = kind_ == GgufVocabulary::Scored;
         Normalizer normalizer;
         normalizer.steps.emplace_back(Normalizer::Replace{Pattern::literal(" "), std::string(spaceSymbol)});
         Detokenizer detokenizer{{Detokenizer::Replace{Pattern::literal(spaceSymbol), " "}, Detokenizer::ByteFallback{},
                                  Detokenizer::Fuse{}}};
         // Ollama's files of Gemma leave the key out.
-        if (header_.flag("tokenizer.ggml.add_space_prefix", !architecture_.starts_with("gemma"))) {
+        if (header_.flag("tokenizer.ggml.add_space_prefix", isScored && !architecture_.starts_with("gemma"))) {
             normalizer.steps.emplace_back(Normalizer::Prepend{std::string(spaceSymbol)});
             detokenizer.steps.emplace_back(Detokenizer::Strip{.character = " ", .leading = 1});
         }
         const BpeOptions options{
             .unknown = ggufTokenWithRole(header_, "unknown"), .fuseUnknown = true, .byteFallback = true};
-        return std::make_unique<BpePipeline>(std::move(normalizer), PreTokenizer{}, makeBpe(scores, options),
+        return std::make_unique<BpePipeline>(std::move(normalizer), PreTokenizer{},
+                                             isScored ? makeBpe(readScores(), options) : makeBpe(readMerges(), options),
                                              std::move(detokenizer));
     }
 
@@ -224,7 +252,7 @@ private:
     std::vector<std::string_view> spellings_;  // by id
     std::vector<PieceType> types_;
     std::string_view architecture_;
-    bool hasScores_;  // true for a sentencepiece vocabulary, false for a byte-level one with a list of merges
+    GgufVocabulary kind_;
 };
 
 }  // namespace
@@ -234,10 +262,8 @@ bool hasGgufTokenizer(const GgufHeader& header) {
 }
 
 void requireKnownGgufTokenizer(const GgufHeader& header) {
-    if (header.text(modelKey) == "gpt2") {
+    if (vocabularyKindOf(header) == GgufVocabulary::ByteLevel) {
         ggufSplittingOf(header);
-    } else if (header.text(modelKey) != "llama") {
-        header.refuse(modelKey, "a kind of tokenizer that it reads: llama (sentencepiece) or gpt2 (byte-level BPE)");
     }
 }
 

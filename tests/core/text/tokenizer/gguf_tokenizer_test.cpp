@@ -113,6 +113,16 @@ private Q_SLOTS:
         QCOMPARE(showText(file(0, 0), "aé"), "a|<0xC3>|<0xA9>");
     }
 
+    void gemma4MergesByRankWhateverItsScores() {
+        GgufBuilder file =
+            scored({{"a"}, {"b"}, {"▁"}, {"ab", 9}, {"▁a", 1}, {"\n"}, {"\n\n"}, {"<|channel>", 0, UserDefined}});
+        file.text("tokenizer.ggml.model", "gemma4").texts("tokenizer.ggml.merges", {"▁ a", "a b", "\n \n"});
+        QCOMPARE(showText(file, "ab ab\n\né<|channel>"), "ab| a|b|\n\n|<0xC3>|<0xA9>|{<|channel>}");
+        const Tokenizer tokenizer = load(file);
+        QCOMPARE(tokenizer.decode(tokenizer.encodeCompletion(" a é")), "<s> a é");
+        VERIFY_CONTAINS(loadError(file.remove("tokenizer.ggml.merges")), "tokenizer.ggml.merges is missing");
+    }
+
     void theSpacePrefixFollowsItsKeyOrElseTheFamily() {
         const std::vector<Piece> pieces{{"▁"}, {"a"}, {"▁a"}};
         QCOMPARE(showText(scored(pieces), "a</s>a"), " a|{</s>}| a");
@@ -195,6 +205,10 @@ private Q_SLOTS:
         QCOMPARE(split("viking", "1111aBa's"), "1|1|1|1|aB|a's");
         QCOMPARE(split("falcon", text), "11|1|1|aB|a|'|s|a");
         QCOMPARE(split("deepseek-v3", text), "11|1|1|aB|a|'s|a");
+        QCOMPARE(split("minicpm5", text), "11|1|1|aB|a|'s|a");
+        QCOMPARE(split("k2-horizon", "1111a's"), "11|1|1|a|'s");
+        QCOMPARE(split("laguna", text), "1|1|1|1|aB|a|'s|a");
+        QCOMPARE(split("ufakzeka", "11a's"), "1|1|a|'s");
     }
 
     void anotherNameForAPreTokenizerGivesTheSameIds() {
