@@ -151,6 +151,10 @@ private Q_SLOTS:
         if (!data) {
             QSKIP("KVSCOPE_TEST_DATA does not name the folder of public templates.");
         }
+        for (const auto& file : fs::directory_iterator(*data / "templates")) {
+            const std::string name = "templates/" + toUtf8(file.path().filename());
+            QVERIFY2(publicHashes_.contains(name), (name + " has no hashes. Run make_expected.py.").c_str());
+        }
         for (const auto& entry : publicHashes_.items()) {
             const fs::path path = *data / entry.key();
             const bool isModel = fs::is_directory(path);
