@@ -4,7 +4,6 @@
 #include "console.h"
 #include "error.h"
 #include "files.h"
-#include "hub/hub.h"
 #include "model/model.h"
 #include "model/ollama_settings.h"
 #include "platform/interrupt.h"
@@ -46,7 +45,7 @@ ExitCode runLogits(const Arguments& arguments) {
 ExitCode runPull(const Arguments& arguments) {
     const InterruptScope interrupt;
     ProgressBar bar;
-    const std::filesystem::path folder = pullModel(arguments.model, bar.callback(), interrupt.token());
+    const std::filesystem::path folder = pullRunnableModel(arguments.model, bar.callback(), interrupt.token());
     bar.clear();
     printResult(toUtf8(folder) + '\n');
     return ExitCode::Done;

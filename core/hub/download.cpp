@@ -32,10 +32,13 @@ bool holds(const fs::path& path, const RemoteFile& file) {
     return size && *size == file.sizeBytes.value_or(*size);
 }
 
+bool isWeightsFile(const RemoteFile& file) {
+    return file.name.ends_with(".safetensors") || hasGgufExtension(file.name);
+}
+
 // Every file except the weights is read into memory, so its size is limited even if the server reports no size.
 std::uint64_t sizeLimit(const RemoteFile& file) {
-    const bool isWeights = file.name.ends_with(".safetensors") || hasGgufExtension(file.name);
-    const std::uint64_t bound = isWeights ? largestFileBytes : maxJsonFileBytes;
+    const std::uint64_t bound = isWeightsFile(file) ? largestFileBytes : maxJsonFileBytes;
     return std::min(file.sizeBytes.value_or(bound), bound);
 }
 
@@ -48,9 +51,10 @@ public:
 
     fs::path run() {
         findFiles();
-        cache_.createFolders();
         std::vector<RemoteFile> missing = files_;
         std::erase_if(missing, [&](const RemoteFile& file) { return localCopy(file).has_value(); });
+        checkModel(missing);
+        cache_.createFolders();
         requireSpace(missing);
         if (std::ranges::all_of(missing, [](const RemoteFile& file) { return file.sizeBytes.has_value(); })) {
             for (const RemoteFile& file : missing) {
@@ -95,6 +99,27 @@ private:
             }
             throw lackOf(request_.name.id, *lacking);
         }
+    }
+
+    // What is read here stays out of the cache, so that a refused model does not look like an unfinished download.
+    void checkModel(const std::vector<RemoteFile>& missing) {
+        const auto isModelWeights = [](const RemoteFile& file) {
+            return isWeightsFile(file) && file.name != "adapter_model.safetensors";
+        };
+        const bool isGguf = !ggufFile_.empty();
+        const ModelCheck::Function& check = isGguf ? request_.check.ggufHeader : request_.check.config;
+        const auto file = std::ranges::find(files_, isGguf ? ggufFile_ : "config.json", &RemoteFile::name);
+        if (!check || request_.needed != ModelFiles::All || file == files_.end() ||
+            std::ranges::none_of(missing, isModelWeights)) {
+            return;
+        }
+        progress_.activity = "Checking " + file->name;
+        std::string bytes;
+        retrying(file->name, [&] {
+            bytes = isGguf ? remote_.readGgufHeader(file->name, file->sizeBytes.value_or(0))
+                           : remote_.read(file->name, 0, maxJsonFileBytes);
+        });
+        check(bytes, file->name + " of " + request_.name.id);
     }
 
     const std::optional<Listing>& listRepository() {

@@ -13,6 +13,7 @@ struct DownloadRequest {
     ModelFiles needed;
     ProgressCallback onProgress;
     std::stop_token stop;
+    ModelCheck check;
     bool refresh = false;  // fetch again a file of which the server does not tell whether it has changed
 };
 

@@ -142,7 +142,7 @@ fs::path locateHubModel(hub::DownloadRequest request) {
 }  // namespace
 
 fs::path locateModel(const std::string& model, ModelFiles needed, const ProgressCallback& onProgress,
-                     const std::stop_token& stop) {
+                     const std::stop_token& stop, const ModelCheck& check) {
     if (model.empty()) {
         throw Error("The model's name is empty. Give a folder, a GGUF file, or a hub id such as {}.", starterModel);
     }
@@ -150,7 +150,7 @@ fs::path locateModel(const std::string& model, ModelFiles needed, const Progress
         return *place;
     }
     if (const auto name = hub::parseHubAddress(model)) {
-        return locateHubModel({*name, "main", needed, onProgress, stop});
+        return locateHubModel({*name, "main", needed, onProgress, stop, check});
     }
     if (model.find("://") != std::string::npos) {
         throw Error(
@@ -162,7 +162,7 @@ fs::path locateModel(const std::string& model, ModelFiles needed, const Progress
                     starterModel);
     }
     try {
-        return locateHubModel({*name, "main", needed, onProgress, stop});
+        return locateHubModel({*name, "main", needed, onProgress, stop, check});
     } catch (const Error& error) {
         // "tiny" or "models/tiny" is as likely a mistyped path as an id.
         const fs::path parent = pathFromUtf8(model).parent_path();
@@ -192,7 +192,8 @@ bool isOnThisComputer(const std::string& model) {
     }
 }
 
-fs::path pullModel(const std::string& model, const ProgressCallback& onProgress, const std::stop_token& stop) {
+fs::path pullModel(const std::string& model, const ProgressCallback& onProgress, const std::stop_token& stop,
+                   const ModelCheck& check) {
     const hub::HubName name = hub::requireHubName(model);
     const hub::Settings settings = hub::settingsFromEnvironment();
     if (settings.offline) {
@@ -203,6 +204,7 @@ fs::path pullModel(const std::string& model, const ProgressCallback& onProgress,
                                     .needed = ModelFiles::All,
                                     .onProgress = onProgress,
                                     .stop = stop,
+                                    .check = check,
                                     .refresh = true});
 }
 

@@ -1,5 +1,6 @@
 #include "hub/remote_model.h"
 
+#include "gguf/gguf_header.h"
 #include "hub/integrity.h"
 #include "plain_text.h"
 #include "support/json.h"
@@ -160,6 +161,26 @@ std::string RemoteModel::read(const std::string& name, std::uint64_t offset, std
         refuse(response);
     }
     return bytes;
+}
+
+std::string RemoteModel::readGgufHeader(const std::string& name, std::uint64_t sizeBytes) {
+    constexpr std::size_t firstReadBytes = 2 << 20;
+    const auto isCutShort = [&](std::string_view start) {
+        try {
+            const GgufHeader header(std::as_bytes(std::span(start)), name);
+            return false;
+        } catch (const Error& error) {
+            return dynamic_cast<const GgufCutShort*>(&error) != nullptr;
+        }
+    };
+    for (std::string start;;) {
+        const std::size_t wantedBytes = std::max(firstReadBytes, 2 * start.size());
+        start += read(name, start.size(), wantedBytes - start.size());
+        if (start.size() < wantedBytes || start.size() == sizeBytes || start.size() >= maxGgufHeaderBytes ||
+            !isCutShort(start)) {
+            return start;
+        }
+    }
 }
 
 std::optional<Listing> RemoteModel::list(const std::string& folder) {

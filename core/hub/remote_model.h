@@ -44,6 +44,10 @@ public:
     // Reads up to `mostBytes` of the file, starting at `offset`, which must lie inside the file.
     std::string read(const std::string& name, std::uint64_t offset, std::size_t mostBytes);
 
+    // Reads enough of a GGUF file's start to hold its header, or to show what is wrong with that. `sizeBytes` is the
+    // file's size, or 0 if it is unknown.
+    std::string readGgufHeader(const std::string& name, std::uint64_t sizeBytes);
+
     // The files in and below a folder of the repository. Empty when the server gives no list. Names that would leave
     // the model's folder are left out.
     std::optional<Listing> list(const std::string& folder = {});

@@ -5,11 +5,13 @@
 #include "layers/kv_cache.h"
 #include "model/adapter_config.h"
 #include "model/gguf_model.h"
+#include "model/gguf_tensors.h"
 #include "model/safetensors.h"
 #include "plain_text.h"
 #include "support/json_section.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "utf8.h"
+#include "weight_types.h"
 
 #include <nlohmann/json.hpp>
 
@@ -30,16 +32,70 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void readSpec(LibraryEntry& entry, const ModelSpec& spec) {
+// The bytes that one weight takes, on average.
+struct WeightSizes {
+    double ofExperts = 0;
+    double ofTable = 0;
+};
+
+SparseParts sparsePartsOf(const ModelSpec& spec, const WeightSizes& sizes, std::uint64_t sizeBytes) {
+    SparseParts parts;
+    double expertWeights = 0;
+    for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+        if (const ExpertsSpec* experts = spec.layers[layer].experts();
+            experts != nullptr && spec.loop.passOf(layer) == 0) {
+            const int columns = experts->latentWidth > 0 ? experts->latentWidth : spec.hidden;
+            expertWeights += (experts->gated ? 3.0 : 2.0) * experts->routing.experts * experts->width * columns;
+            parts.experts = experts->routing.experts;
+            parts.chosenExperts = experts->routing.chosen;
+        }
+    }
+    const auto tableWeights = static_cast<double>(spec.layers.size()) * spec.vocabulary * spec.layerInputWidth;
+    if (sizeBytes > 0) {
+        parts.expertShare = std::min(1.0, expertWeights * sizes.ofExperts / static_cast<double>(sizeBytes));
+        parts.tableShare = std::min(1.0, tableWeights * sizes.ofTable / static_cast<double>(sizeBytes));
+    }
+    return parts;
+}
+
+// A quantised checkpoint leaves its tables as they were. Each four-bit format has about half a bit of scales.
+WeightSizes weightSizesFor(std::string_view weightType) {
+    const double plain = weightType == "F32" ? 4 : 2;
+    const bool isPlain = isOneOf(weightType, {"", "F32", "F16", "BF16"});
+    return {.ofExperts = isPlain                 ? plain
+                         : weightType == "FP8"   ? 1
+                         : weightType == "MXFP4" ? 4.25 / 8
+                                                 : 4.5 / 8,
+            .ofTable = plain};
+}
+
+// Returns 0 if no tensor has this ending to its name, as in a split model whose first file holds only the metadata.
+double bytesPerWeightOf(const GgufHeader& header, std::string_view ending) {
+    double bytes = 0;
+    double weights = 0;
+    for (const auto& [name, tensor] : header.tensors()) {
+        if (name.ends_with(ending) && !isBundledGgufTensor(name)) {
+            bytes += static_cast<double>(weightBytes(weightTypeOf(name, tensor, header.source()), tensor.elements));
+            weights += static_cast<double>(tensor.elements);
+        }
+    }
+    return weights > 0 ? bytes / weights : 0;
+}
+
+void readSpec(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& sizes) {
     constexpr int judgedTokens = 4096;
     constexpr int largestChunkTokens = 512;
     const int tokens = std::min(judgedTokens, spec.maxContextTokens);
     entry.family = spec.family;
     entry.cacheBytes = cacheBytesFor(spec, {.contextTokens = tokens}, largestChunkTokens, tokens);
+    entry.sparseParts = sparsePartsOf(spec, sizes, entry.sizeBytes);
 }
 
 std::string weightTypeIn(const JsonSection& config) {
     if (const auto quantisation = config.section("quantization_config")) {
+        if (quantisation->text("quant_method") == "modelopt") {
+            return upperCased(quantisation->text("quant_algo", "modelopt"));
+        }
         return upperCased(quantisation->flag("load_in_4bit", false) ? quantisation->text("bnb_4bit_quant_type", "fp4")
                                                                     : quantisation->text("quant_method"));
     }
@@ -70,7 +126,7 @@ void readConfig(LibraryEntry& entry, const Json& config, const std::string& sour
     const JsonSection root(config, source);
     entry.family = root.text("model_type");
     entry.weightType = weightTypeIn(root);
-    readSpec(entry, parseModelSpec(config, source));
+    readSpec(entry, parseModelSpec(config, source), weightSizesFor(entry.weightType));
 }
 
 void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
@@ -84,7 +140,8 @@ void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::strin
 void readHeader(LibraryEntry& entry, const GgufHeader& header) {
     entry.family = header.text("general.architecture");
     const GgufSummary summary = summariseGguf(header);
-    readSpec(entry, summary.spec);
+    readSpec(entry, summary.spec,
+             {bytesPerWeightOf(header, "_exps.weight"), bytesPerWeightOf(header, "per_layer_token_embd.weight")});
     // The type in the file name is more specific than the header's, as with Q4_K_L and UD-Q4_K_XL.
     if (entry.weightType.empty()) {
         entry.weightType = summary.weightType;

@@ -7,7 +7,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace kvscope {
+namespace {
+
+std::uint64_t shareOfWeights(const LibraryEntry& entry, double share) {
+    return static_cast<std::uint64_t>(static_cast<double>(entry.sizeBytes) * std::clamp(share, 0.0, 1.0));
+}
+
+std::uint64_t bytesWithoutExperts(const LibraryEntry& entry) {
+    return shareOfWeights(entry, 1 - entry.sparseParts.expertShare) + entry.cacheBytes;
+}
+
+}  // namespace
 
 MemoryRoom measureMemoryRoom() {
     MemoryRoom room{.ramBytes = availableMemoryBytes()};
@@ -28,6 +41,9 @@ Fit fitOf(const LibraryEntry& entry, const MemoryRoom& room) {
     if (neededBytes > room.gpuBytes + room.ramBytes) {
         return Fit::No;
     }
+    if (entry.sparseParts.expertShare > 0 && room.gpuBytes > 0 && bytesWithoutExperts(entry) <= room.gpuBytes) {
+        return Fit::ExpertsInRam;
+    }
     return room.gpuBytes > 0 ? Fit::PartlyGpu : Fit::Ram;
 }
 
@@ -36,9 +52,28 @@ std::string explainFit(const LibraryEntry& entry, const MemoryRoom& room) {
         return entry.format == ModelFormat::Adapter ? "An adapter fits where its base does." : "Its size is not known.";
     }
     const std::string gpu = room.gpuBytes > 0 ? formatBytes(room.gpuBytes) + " of GPU memory and " : "";
+    const std::string experts =
+        fitOf(entry, room) == Fit::ExpertsInRam
+            ? fmt::format(" The GPU needs only about {} of that, since experts can stay in RAM.",
+                          formatBytes(bytesWithoutExperts(entry)))
+            : "";
     return fmt::format(
-        "Needs about {} {}, and {}{} of RAM can be used.", formatBytes(entry.sizeBytes + entry.cacheBytes),
-        entry.cacheBytes > 0 ? "for up to 4,096 tokens" : "for its weights", gpu, formatBytes(room.ramBytes));
+        "Needs about {} {}, and {}{} of RAM can be used.{}", formatBytes(entry.sizeBytes + entry.cacheBytes),
+        entry.cacheBytes > 0 ? "for up to 4,096 tokens" : "for its weights", gpu, formatBytes(room.ramBytes), experts);
+}
+
+std::string explainActiveSize(const LibraryEntry& entry) {
+    const SparseParts& parts = entry.sparseParts;
+    const bool hasExperts = parts.expertShare > 0 && parts.experts > 0;
+    if (entry.sizeBytes == 0 || (!hasExperts && parts.tableShare == 0)) {
+        return {};
+    }
+    const double idleShare =
+        parts.tableShare + (hasExperts ? parts.expertShare * (parts.experts - parts.chosenExperts) / parts.experts : 0);
+    return fmt::format("A token {}, and reads about {}.",
+                       hasExperts ? fmt::format("uses {} of its {} experts", parts.chosenExperts, parts.experts)
+                                  : "looks up one row of its per-layer embeddings",
+                       formatBytes(shareOfWeights(entry, 1 - idleShare)));
 }
 
 }  // namespace kvscope

@@ -16,6 +16,7 @@ MemoryRoom measureMemoryRoom();
 enum class Fit {
     Unknown,  // an adapter, or a model of unknown size
     Gpu,
+    ExpertsInRam,  // the GPU holds all but some of the routed experts
     PartlyGpu,
     Ram,
     No,
@@ -25,5 +26,8 @@ Fit fitOf(const LibraryEntry& entry, const MemoryRoom& room);
 
 // "Needs about 2.1 GiB for up to 4,096 tokens, and 7.0 GiB of GPU memory and 12.3 GiB of RAM can be used."
 std::string explainFit(const LibraryEntry& entry, const MemoryRoom& room);
+
+// "A token uses 8 of its 256 experts, and reads about 2.4 GiB." Empty for a model whose tokens read all of it.
+std::string explainActiveSize(const LibraryEntry& entry);
 
 }  // namespace kvscope

@@ -167,25 +167,12 @@ private:
     }
 
     void inspectGguf() {
-        constexpr std::size_t firstReadBytes = 2 << 20;
         LibraryEntry& entry = model_.choices[model_.preferred];
         const hub::GgufVariant& variant = variants_[model_.preferred - (model_.choices.size() - variants_.size())];
-        std::string start;
-        for (bool needsMore = variant.whole; needsMore;) {
-            const std::size_t wantedBytes = std::max(firstReadBytes, 2 * start.size());
-            start += remote_.read(variant.file, start.size(), wantedBytes - start.size());
-            const bool hasMore = start.size() == wantedBytes && start.size() != files_[variant.file] &&
-                                 start.size() < maxGgufHeaderBytes;
+        if (variant.whole) {
+            const std::string start = remote_.readGgufHeader(variant.file, files_[variant.file]);
             entry.reason.clear();
-            judge(entry, [&] {
-                needsMore = false;
-                try {
-                    readHeader(entry, GgufHeader(std::as_bytes(std::span(start)), variant.file));
-                } catch (const GgufCutShort&) {
-                    needsMore = hasMore;
-                    throw;
-                }
-            });
+            judge(entry, [&] { readHeader(entry, GgufHeader(std::as_bytes(std::span(start)), variant.file)); });
         }
     }
 
@@ -195,6 +182,7 @@ private:
         for (LibraryEntry& entry : model_.choices) {
             entry.family = inspected.family;
             entry.cacheBytes = inspected.cacheBytes;
+            entry.sparseParts = inspected.sparseParts;
         }
     }
 

@@ -1,5 +1,5 @@
 // The model library: the models on the disk, a catalogue, and what a hub id holds before it is downloaded.
-// Every function blocks, and any thread may call it. pullModel, in hub/hub.h, downloads an entry's `source`.
+// Every function blocks, and any thread may call it. pullRunnableModel downloads an entry's `source`.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +25,14 @@ enum class Support {
     No,
 };
 
+// The parts of a model's weights of which a token reads little. Each is a share of their size.
+struct SparseParts {
+    double expertShare = 0;  // the routed experts
+    int experts = 0;         // in each layer that has any
+    int chosenExperts = 0;
+    double tableShare = 0;  // the table of per-layer embeddings, in which a token looks up one row
+};
+
 // The strings come from files and servers. They are valid UTF-8, but must be shown as plain text.
 struct LibraryEntry {
     std::string name;
@@ -36,7 +44,8 @@ struct LibraryEntry {
     std::string family;
     std::string baseModel;         // an adapter's base model, as its config names it
     std::uint64_t sizeBytes = 0;   // of the weights; 0 when unknown
-    std::uint64_t cacheBytes = 0;  // the KV cache at 4,096 tokens, or at the model's limit if lower; 0 when unknown
+    std::uint64_t cacheBytes = 0;  // pages and state at 4,096 tokens, or at the model's limit if lower; 0 when unknown
+    SparseParts sparseParts;
     Presence presence = Presence::Absent;
     std::uint64_t downloadedBytes = 0;  // set for a partial download
     Support support = Support::Unknown;
@@ -70,7 +79,7 @@ struct CatalogueEntry {
     bool gated = false;
 };
 
-// Returns a list of small chat models, smallest first. It reads no file and does not use the network.
+// Returns a list of chat models, smallest first. It reads no file and does not use the network.
 std::vector<CatalogueEntry> modelCatalogue();
 
 enum class HubAccess {

@@ -3,14 +3,27 @@
 #include "files.h"
 #include "hub/model_cache.h"
 #include "model/adapter_config.h"
+#include "model/config.h"
+#include "model/gguf_model.h"
 #include "platform/paths.h"
 #include "text/chat/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
+
+#include <nlohmann/json.hpp>
 
 namespace kvscope {
 namespace {
 
 namespace fs = std::filesystem;
+
+ModelCheck runnableModelCheck() {
+    return {.config = [](std::string_view text,
+                         const std::string& source) { parseModelSpec(parseJson(text, source), source); },
+            .ggufHeader =
+                [](std::string_view start, const std::string& source) {
+                    summariseGguf(GgufHeader(std::as_bytes(std::span(start)), source));
+                }};
+}
 
 fs::path withoutLastSlash(const fs::path& path) {
     return (absolutePath(path) / "").parent_path();
@@ -69,7 +82,7 @@ void locateBaseOfAdapter(ModelPlaces& places, ModelFiles needed, const ProgressC
     }
     const std::string resolved = resolveBaseName(name, places.adapter);
     try {
-        const fs::path base = locateModel(resolved, needed, onProgress, stop);
+        const fs::path base = locateModel(resolved, needed, onProgress, stop, runnableModelCheck());
         if (isAdapterAlone(base)) {
             throw Error("It is an adapter itself.");
         }
@@ -101,6 +114,10 @@ fs::path locateAdapter(const std::string& name, const ProgressCallback& onProgre
 
 }  // namespace
 
+fs::path pullRunnableModel(const std::string& name, const ProgressCallback& onProgress, const std::stop_token& stop) {
+    return pullModel(name, onProgress, stop, runnableModelCheck());
+}
+
 std::string displayNameOf(const fs::path& place) {
     const fs::path path = withoutLastSlash(place);
     const std::string name = isFolder(path) ? hubIdOfSnapshot(path) : "";
@@ -115,7 +132,7 @@ ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapte
         places.adapter = locateAdapter(adapter, onProgress, stop);
         places.adapterSource = sourceOf(adapter, places.adapter);
     }
-    const fs::path place = locateModel(name, needed, onProgress, stop);
+    const fs::path place = locateModel(name, needed, onProgress, stop, runnableModelCheck());
     if (!isAdapterAlone(place)) {
         places.base = place;
         places.ollama = hub::findOllamaModel(hub::expandHome(name));

@@ -23,6 +23,10 @@ struct ModelPlaces {
 ModelPlaces locateModelPlaces(const std::string& name, const std::string& adapter, ModelFiles needed,
                               const ProgressCallback& onProgress = {}, const std::stop_token& stop = {});
 
+// As pullModel, but refuses a model that cannot be run before any of its weights are downloaded. So does the above.
+std::filesystem::path pullRunnableModel(const std::string& name, const ProgressCallback& onProgress = {},
+                                        const std::stop_token& stop = {});
+
 // Returns the name to show for the model or adapter at this path. For an Ollama model, use ModelPlaces::ollama.
 std::string displayNameOf(const std::filesystem::path& place);
 

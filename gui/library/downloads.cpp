@@ -1,7 +1,7 @@
 #include "library/downloads.h"
 
 #include "common/background_job.h"
-#include "hub/hub.h"
+#include "model/model_places.h"
 
 #include <QElapsedTimer>
 
@@ -88,7 +88,7 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
                     transfer->reported = progress;
                 }
             };
-            return pullModel(source, report, stop);
+            return pullRunnableModel(source, report, stop);
         },
         [this, transfer](const std::filesystem::path& path) {
             transfer->download.model.path = path;

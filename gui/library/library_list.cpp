@@ -30,6 +30,7 @@ Verdict fitVerdictOf(const LibraryEntry& model, const std::optional<MemoryRoom>&
     };
     switch (memory ? fitOf(model, *memory) : Fit::Unknown) {
     case Fit::Gpu: return verdict("Fits the GPU", Tone::Good);
+    case Fit::ExpertsInRam: return verdict("GPU, with experts in RAM", Tone::Good);
     case Fit::PartlyGpu: return verdict("Partly on the GPU", Tone::Caution);
     case Fit::Ram: return verdict("Fits in RAM", Tone::Good);
     case Fit::No: return verdict("Too large", Tone::Bad);

@@ -2,6 +2,7 @@
 
 #include "common/wording.h"
 #include "files.h"
+#include "library/fit.h"
 #include "library/library_state.h"
 #include "state/model_state.h"
 #include "widgets/widgets.h"
@@ -33,6 +34,9 @@ QString factsOf(const CatalogueEntry& item) {
     const LibraryEntry& model = item.model;
     QStringList lines{dotted({model.sizeBytes > 0 ? bytesText(model.sizeBytes) : "", nameOf(model.format),
                               shortened(model.weightType, 40), shortened(model.family, 40)})};
+    if (const std::string active = explainActiveSize(model); !active.empty()) {
+        lines << QString::fromStdString(active);
+    }
     if (!model.baseModel.empty()) {
         lines << "Trained on " + breakable(shortened(model.baseModel, longestText));
     }

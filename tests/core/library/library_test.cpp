@@ -293,6 +293,20 @@ private Q_SLOTS:
         }
     }
 
+    void expertsMayStayInRamBesideAGpu() {
+        constexpr std::uint64_t mebibyte = 1 << 20;
+        const LibraryEntry model{.sizeBytes = 16 * mebibyte,
+                                 .cacheBytes = mebibyte,
+                                 .sparseParts = {.expertShare = 0.875, .experts = 14, .chosenExperts = 2}};
+        QCOMPARE(fitOf(model, {17 * mebibyte, 0}), Fit::Gpu);
+        QCOMPARE(fitOf(model, {3 * mebibyte, 14 * mebibyte}), Fit::ExpertsInRam);
+        QCOMPARE(fitOf(model, {3 * mebibyte - 1, 15 * mebibyte}), Fit::PartlyGpu);
+        QCOMPARE(fitOf(model, {3 * mebibyte, 13 * mebibyte}), Fit::No);
+        VERIFY_CONTAINS(explainFit(model, {3 * mebibyte, 14 * mebibyte}), "The GPU needs only about 3.0 MiB");
+        QCOMPARE(explainActiveSize(model), "A token uses 2 of its 14 experts, and reads about 4.0 MiB.");
+        QCOMPARE(explainActiveSize({.sizeBytes = mebibyte}), "");
+    }
+
     void aModelFitsWhereItsWeightsAndCacheDo() {
         const LibraryEntry model{.sizeBytes = 3 << 20, .cacheBytes = 1 << 20};
         constexpr std::uint64_t needed = 4 << 20;

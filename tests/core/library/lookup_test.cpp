@@ -1,5 +1,6 @@
 // What the library learns of a hub id before any download.
 #include "core/library/library_fixture.h"
+#include "model/model.h"
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -75,6 +76,32 @@ private Q_SLOTS:
         VERIFY_CONTAINS(reasonFor({{"tiny.gguf", ggufBytes().substr(0, 100)}}), "tiny.gguf");
         VERIFY_CONTAINS(reasonFor({{"tiny.gguf", ""}}), "tiny.gguf");
         VERIFY_CONTAINS(reasonFor({{"tiny-00002-of-00002.gguf", ggufBytes()}}), "lacks one of its parts");
+    }
+
+    void aFamilyThatCannotBeRunIsRefusedBeforeItsWeightsAreDownloaded() {
+        HubFixture hub;
+        auto files = neededFiles();
+        files["config.json"] = R"({"model_type": "jamba"})";
+        files["tiny-Q8_0.gguf"] = ggufOf("mamba") + std::string(3 << 20, '\0');
+        hub.server.commit(files);
+        for (const auto& [name, family] : {std::pair("acme/tiny", "jamba"), {"acme/tiny:Q8_0", "mamba"}}) {
+            const std::string model = name;
+            VERIFY_CONTAINS(errorOf([&] { pullRunnableModel(model); }), family);
+            VERIFY_CONTAINS(errorOf([&] { openModel(model, ModelParts::Weights); }), family);
+        }
+        QStringList downloads;
+        for (FakeHub::Request& request : hub.server.takeRequests()) {
+            if (request.method == "GET" && !request.isListing()) {
+                downloads
+                    << (request.file + (request.file.ends_with(".gguf") ? " " + request.headers["range"] : "")).c_str();
+            }
+        }
+        downloads.removeDuplicates();
+        QCOMPARE(downloads, (QStringList{"config.json", "tiny-Q8_0.gguf bytes=0-2097151"}));
+        QVERIFY(filesIn(hub.home.path()).empty());
+
+        // Its tokenizer is still of use.
+        QVERIFY(std::filesystem::exists(locateModelPlaces(hubId, "", ModelFiles::Tokenizer).tokenizer));
     }
 
     void anAdapterNamesItsBase() {
