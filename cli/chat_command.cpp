@@ -147,7 +147,7 @@ private:
             printNote("[" + explain(*result.cacheMiss) + "]");
         }
         messages_ = std::move(messages);
-        messages_.push_back({"assistant", result.text});
+        messages_.push_back({.role = "assistant", .content = result.text, .thought = result.thought});
     }
 
     const Arguments& arguments_;

@@ -1,5 +1,6 @@
 target_sources(kvscope_core PRIVATE
     answer_context.cpp
+    answer_text.cpp
     branch_tree.cpp
     context_window.cpp
     conversation.cpp

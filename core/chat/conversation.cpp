@@ -65,7 +65,9 @@ std::vector<Message> Conversation::messages(const std::string& systemPrompt) con
         if (turn.spoilsPrompts()) {
             result.pop_back();
         } else {
-            result.push_back({.role = turn.role == Turn::Role::User ? "user" : "assistant", .content = turn.text});
+            result.push_back({.role = turn.role == Turn::Role::User ? "user" : "assistant",
+                              .content = turn.text,
+                              .thought = thoughtOf(turn)});
         }
     }
     return result;

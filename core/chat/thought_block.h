@@ -1,21 +1,14 @@
-// Finds the thinking block with which an answer may begin.
+// Finds the thinking block in an answer's text, which may have been saved or edited since AnswerText wrote it.
 #pragma once
 
 #include "protocol/prompt_layout.h"
+#include "protocol/thought.h"
 #include "text/marked_text.h"
 
 #include <functional>
 #include <optional>
 
 namespace kvscope {
-
-// The place of a thinking block, as byte offsets into the answer's text.
-struct Thought {
-    int begin = 0;  // `begin` and `end` enclose the text between the tags
-    int end = 0;
-    int reply = 0;  // where the text after the closing tag starts
-    bool isClosed = false;
-};
 
 // Whether one token wrote all these bytes of an answer.
 using IsOneToken = std::function<bool(ByteRange)>;

@@ -2,6 +2,7 @@
 
 #include "cpu/rows.h"
 #include "error.h"
+#include "model/turn_end.h"
 
 #include <fmt/format.h>
 
@@ -172,6 +173,14 @@ DoctorCheck checkEndTokens(const Model& model) {
         return {"eos", Status::Ok, known + " There is no chat template to check that against."};
     }
     const std::vector<TokenId> written = tokensAfterAnAnswer(model);
+    // Where an answer has several messages, the token that ends one is rightly no end token.
+    const AnswerFormat format = answerFormatOf(model);
+    const bool endsMessage = !written.empty() && format.isMarkerToken(written.front());
+    if (endsMessage && !format.endTokens().empty()) {
+        return {"eos", Status::Ok,
+                fmt::format("{} The template's {} ends a message, and the answer goes on after it.", known,
+                            labelled(model, written.front()))};
+    }
     if (written.empty()) {
         return {"eos", Status::Warning, known + " The template writes no special token after an answer."};
     }

@@ -5,6 +5,7 @@
 #include "engine/step_recording.h"
 #include "error.h"
 #include "log.h"
+#include "model/turn_end.h"
 #include "selftest/gpu_verdicts.h"
 #include "units.h"
 
@@ -112,8 +113,8 @@ Engine::Engine(Model model, const EngineOptions& options, const ProgressCallback
     place(options, onProgress, stop);
     options_.contextTokens = summary_.contextTokens;
     if (model_.tokenizer) {
-        grammars_ =
-            std::make_unique<GrammarCompiler>(*model_.tokenizer, model_.spec.vocabulary, model_.generation.endTokens);
+        grammars_ = std::make_unique<GrammarCompiler>(answerFormatOf(model_), model_.spec.vocabulary,
+                                                      model_.generation.endTokens);
     }
     scheduler_ = std::make_unique<Scheduler>(*this);
 }

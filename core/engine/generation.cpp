@@ -1,9 +1,7 @@
 #include "engine/generation.h"
 
-#include "chat/thought_block.h"
 #include "engine/step_recording.h"
 #include "error.h"
-#include "text/thinking_tags.h"
 #include "utf8.h"
 
 #include <random>
@@ -35,11 +33,10 @@ std::vector<std::string> stopStringsOf(const AnswerOptions& options, const Gener
     return stopStrings;
 }
 
-bool hasThinkingTokens(const Tokenizer& tokenizer) {
-    return std::ranges::any_of(knownThinkingTags, [&](const ThinkingTags& tags) {
-        return std::ranges::any_of(tokenizer.encode(tags.opening),
-                                   [&](TokenId id) { return tokenizer.bytesOf(id) == tags.opening; });
-    });
+// If the tokenizer adds a space before every text, the model also writes one before its answer, which is dropped.
+bool dropsLeadingSpace(const Model& model, const Prompt& prompt, const ContextWindow& context) {
+    return std::holds_alternative<std::vector<Message>>(prompt) && model.chatTemplate &&
+           model.tokenizer->addsLeadingSpace() && !context.continuesMessage();
 }
 
 // Returns, in ascending order, where the first message after the system prompt starts, and where each of the latest
@@ -73,14 +70,15 @@ Generation::Generation(Engine& engine, Request request)
       context_(engine.model(), request_.prompt, engine.options().contextTokens, engine.options().onFull,
                [this](const std::string& notice) { notify(notice); }),
       sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
-      text_(stopStringsOf(request_.options, engine.model().generation)),
+      text_(engine.model(),
+            {context_.tokens(), context_.continuesMessage(),
+             dropsLeadingSpace(engine.model(), request_.prompt, context_)},
+            stopStringsOf(request_.options, engine.model().generation)),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
-    // If the tokenizer adds a space before every text, the model also writes one before its answer, which is dropped.
     const Model& model = engine.model();
-    dropsLeadingSpace_ = std::holds_alternative<std::vector<Message>>(request_.prompt) && model.chatTemplate &&
-                         model.tokenizer->addsLeadingSpace() && !context_.continuesMessage();
     if (const auto& constraint = request_.options.constraint) {
-        StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop, dropsLeadingSpace_);
+        StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop,
+                                                         dropsLeadingSpace(model, request_.prompt, context_));
         mask_ = std::make_unique<AnswerMask>(std::move(started.matcher), model.spec.vocabulary);
         for (const std::string& warning : started.warnings) {
             notify(warning);
@@ -101,14 +99,11 @@ void Generation::open() {
             throw Error("{} has no tokenizer, so it cannot go on from a text.", model.name);
         }
         requireUtf8(opening.text, "The answer");
-        const bool getsSpaceBack = model.tokenizer->addsLeadingSpace() && opening.text.starts_with(' ');
-        const std::string words = opening.text.substr(getsSpaceBack ? 1 : 0);
-        openingTextTokens_ = model.tokenizer->encodePrompt(withThinkingTagsMarked(words));
+        openingTextTokens_ = text_.open(opening.text);
         for (const TokenId id : openingTextTokens_) {
             force(id);
         }
         answer_.text = opening.text;
-        dropsLeadingSpace_ = false;
     }
     std::vector<std::string> pieces;
     for (auto id = opening.tokens.begin(); id != opening.tokens.end() && !finish_; ++id) {
@@ -156,7 +151,7 @@ void Generation::layOut(std::optional<std::vector<std::string>> openingPieces) {
     messageBounds_ = messageBoundsOf(layout);
     if (request_.listener.onLayout) {
         layout.model = engine_.summary().fingerprint;
-        layout.hasThinkingTokens = engine_.model().tokenizer && hasThinkingTokens(*engine_.model().tokenizer);
+        layout.hasThinkingTokens = text_.hasThinkingTokens();
         layout.firstAnswerToken = static_cast<int>(answer_.tokens.size());
         request_.listener.onLayout({std::move(layout), request_.number, std::move(openingPieces)});
     }
@@ -285,7 +280,7 @@ GeneratedToken Generation::accept(const Sample& sample) {
 
 // Appends the token to the answer, and returns the text that it adds.
 std::string Generation::write(TokenId id) {
-    std::string piece = pushToText(id);
+    std::string piece = text_.push(id);
     answer_.tokens.push_back(id);
     answer_.text += piece;
     return piece;
@@ -360,6 +355,7 @@ CapturedSequence Generation::captured() const {
 Answer Generation::finish(Finish finish) {
     answer_.finish = finish;
     answer_.text += text_.finish();
+    answer_.thought = text_.thoughtIn(answer_.text);
     if (mask_) {
         answer_.incomplete = finish != Finish::Eos && (finish == Finish::Stop || !mask_->matcher().isComplete());
         answer_.violation = answer_.incomplete ? std::nullopt : mask_->matcher().violation();
@@ -369,19 +365,6 @@ Answer Generation::finish(Finish finish) {
 
 bool Generation::isEndToken(TokenId id) const {
     return std::ranges::count(engine_.model().generation.endTokens, id) > 0;
-}
-
-// Thinking tags stay in the text even if they are special tokens. Otherwise the reasoning would run into the reply.
-std::string Generation::pushToText(TokenId id) {
-    const Tokenizer* tokenizer = engine_.model().tokenizer.get();
-    if (tokenizer == nullptr) {
-        return {};
-    }
-    const std::string_view bytes = tokenizer->bytesOf(id);
-    if ((tokenizer->isControl(id) && !isThinkingTag(bytes)) || isEndToken(id)) {
-        return text_.pushHidden(bytes);
-    }
-    return text_.push(bytes.substr(std::exchange(dropsLeadingSpace_, false) && bytes.starts_with(' ') ? 1 : 0));
 }
 
 }  // namespace kvscope

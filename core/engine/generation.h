@@ -1,11 +1,11 @@
 // One answer under way: its text, what it has to feed in next, and when it ends.
 #pragma once
 
+#include "chat/answer_text.h"
 #include "engine/answer_mask.h"
 #include "engine/chat_history.h"
 #include "engine/engine.h"
 #include "protocol/capture.h"
-#include "text/tokenizer/text_stream.h"
 
 namespace kvscope {
 
@@ -93,14 +93,13 @@ private:
     void layOut(std::optional<std::vector<std::string>> openingPieces = {});
     bool reachedLimit() const;
     bool isEndToken(TokenId id) const;
-    std::string pushToText(TokenId id);
 
     Engine& engine_;
     Request request_;
     bool isInteractiveChat_;
     ContextWindow context_;
     SamplerSettings sampler_;
-    TextStream text_;
+    AnswerText text_;
     std::unique_ptr<AnswerMask> mask_;
     Sequence* sequence_ = nullptr;
     std::vector<Event> events_;
@@ -110,7 +109,6 @@ private:
     std::optional<Finish> finish_;
     int reusedTokens_ = 0;
     bool hasStarted_ = false;
-    bool dropsLeadingSpace_ = false;
 };
 
 }  // namespace kvscope

@@ -28,7 +28,7 @@ xgrammar::GrammarCompiler compilerFor(const std::vector<std::string>& texts) {
 }  // namespace
 
 struct GrammarCompiler::State {
-    const Tokenizer& tokenizer;
+    AnswerFormat format;
     int logits;
     std::vector<TokenId> endTokens;
     std::shared_ptr<const grammar::Vocabulary> vocabulary;
@@ -56,7 +56,7 @@ struct GrammarCompiler::State {
             throw Error("{}", translation.check.error->message);
         }
         std::call_once(compilerMade, [this] {
-            vocabulary = std::make_shared<grammar::Vocabulary>(tokenizer, logits, endTokens);
+            vocabulary = std::make_shared<grammar::Vocabulary>(format, logits, endTokens);
             compiler = compilerFor(vocabulary->texts);
         });
         std::vector<std::string> warnings;
@@ -84,8 +84,8 @@ struct GrammarCompiler::State {
     }
 };
 
-GrammarCompiler::GrammarCompiler(const Tokenizer& tokenizer, int logits, std::span<const TokenId> endTokens)
-    : state_(new State{tokenizer, logits, {endTokens.begin(), endTokens.end()}}) {}
+GrammarCompiler::GrammarCompiler(const AnswerFormat& format, int logits, std::span<const TokenId> endTokens)
+    : state_(new State{format, logits, {endTokens.begin(), endTokens.end()}}) {}
 
 GrammarCompiler::~GrammarCompiler() = default;
 
@@ -102,8 +102,7 @@ StartedMatcher GrammarCompiler::start(const Constraint& constraint, std::span<co
     }
     throwIfCancelled(stop);
 
-    StartedMatcher started{grammar::makeMatcher(*compiled, state_->vocabulary,
-                                                state_->vocabulary->thinking.phaseAfter(prompt),
+    StartedMatcher started{grammar::makeMatcher(*compiled, state_->vocabulary, prompt,
                                                 dropsLeadingSpace ? Opening::DroppedSpace : Opening::Nothing, stop)};
     for (const std::string& warning : compiled->warnings) {
         started.warnings.push_back(constraint.source + warning);

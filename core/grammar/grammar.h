@@ -10,7 +10,7 @@
 
 namespace kvscope {
 
-class Tokenizer;
+class AnswerFormat;
 
 // Tracks one sequence's answer. Only one thread may use it at a time, not necessarily the one that created it.
 class TokenMatcher {
@@ -40,12 +40,12 @@ struct StartedMatcher {
 // Compiles constraints for one model, and caches the last few. Several threads may use it at once.
 class GrammarCompiler {
 public:
-    // `tokenizer` must outlive the compiler and its matchers. No work is done before the first `start`.
-    GrammarCompiler(const Tokenizer& tokenizer, int logits, std::span<const TokenId> endTokens);
+    // The format's tokenizer must outlive the compiler and its matchers. No work is done before the first `start`.
+    GrammarCompiler(const AnswerFormat& format, int logits, std::span<const TokenId> endTokens);
     ~GrammarCompiler();
 
-    // Starts a matcher for the answer to `prompt`. If the model may think first, the constraint applies from the end of
-    // its thinking block. Throws an Error that names the keyword or place at fault, or Cancelled. `dropsLeadingSpace`
+    // Starts a matcher for the answer to `prompt`. The constraint applies to the reply, after any reasoning and
+    // the format's markers. Throws an Error that names the keyword or place at fault, or Cancelled. `dropsLeadingSpace`
     // means that a space at the start of the first token is left out of the answer's text.
     StartedMatcher start(const Constraint& constraint, std::span<const TokenId> prompt, const std::stop_token& stop,
                          bool dropsLeadingSpace = false);

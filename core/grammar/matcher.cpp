@@ -34,55 +34,47 @@ std::vector<std::uint32_t> maskOfGrammar(xgrammar::GrammarMatcher matcher, std::
 
 class Matcher final : public TokenMatcher {
 public:
-    Matcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary, Thinking::Phase phase,
+    Matcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary, std::span<const TokenId> prompt,
             Opening opening, std::stop_token stop)
         : matcher_(compiled.grammar), source_(compiled.constraint.source),
           isJson_(compiled.constraint.kind == Constraint::Kind::JsonSchema), isLarge_(compiled.isLarge),
-          findViolation_(compiled.findViolation), vocabulary_(std::move(vocabulary)), phase_(phase),
-          stop_(std::move(stop)) {
+          findViolation_(compiled.findViolation), vocabulary_(std::move(vocabulary)),
+          preamble_(vocabulary_->thinking, prompt), stop_(std::move(stop)) {
         open(opening);
     }
 
     void fillMask(std::span<std::uint32_t> words) override {
         assert(std::ssize(words) * 32 >= vocabulary_->logits);
         std::ranges::fill(words, 0);
-        if (phase_ == Thinking::Phase::Running) {
-            vocabulary_->thinking.fillMask(words, recentThought_);
-            return;
-        }
-        if (!isLost_) {
+        if (preamble_.admitsReply() && !isLost_ && !isReplyClosed_) {
             unfinishedEscape_.size() > 1 ? fillWithinCode(words) : fillFromGrammar(words);
         }
         if (isLost_) {
             return;
         }
-        if (phase_ == Thinking::Phase::MayStart) {
-            allow(words, vocabulary_->thinking.openingToken());
-        }
+        preamble_.addToMask(words);
         if (isComplete()) {
             std::ranges::for_each(vocabulary_->endTokens, [&](TokenId id) { allow(words, id); });
+            if (const auto closing = vocabulary_->thinking.replyClosing(); closing && !isReplyClosed_) {
+                allow(words, *closing);
+            }
         }
     }
 
     void accept(TokenId id) override {
-        const Thinking& thinking = vocabulary_->thinking;
-        if (phase_ == Thinking::Phase::MayStart) {
-            phase_ = id == thinking.openingToken() ? Thinking::Phase::Running : Thinking::Phase::Over;
-        }
-        if (phase_ == Thinking::Phase::Running) {
-            if (thinking.closes(recentThought_, id)) {
-                phase_ = Thinking::Phase::Over;
+        if (preamble_.accept(id)) {
+            if (preamble_.admitsReply() && preamble_.hasThought()) {
                 open(Opening::Gap);
             }
+        } else if (id == vocabulary_->thinking.replyClosing()) {
+            isReplyClosed_ = true;
         } else if (!isComplete() || std::ranges::count(vocabulary_->endTokens, id) == 0) {
             isLost_ = isLost_ || !((unfinishedEscape_.empty() && matcher_.AcceptToken(id)) || acceptFolded(id));
             text_ += vocabulary_->texts[id];
         }
     }
 
-    bool isComplete() const override {
-        return phase_ != Thinking::Phase::Running && !isLost_ && matcher_.IsCompleted();
-    }
+    bool isComplete() const override { return preamble_.admitsReply() && !isLost_ && matcher_.IsCompleted(); }
 
     std::optional<std::string> violation() const override {
         return findViolation_ && isComplete() ? findViolation_(text_) : std::nullopt;
@@ -164,20 +156,20 @@ private:
     bool isLarge_;
     AnswerCheck findViolation_;
     std::shared_ptr<const Vocabulary> vocabulary_;
-    Thinking::Phase phase_;
+    Preamble preamble_;
     std::stop_token stop_;
-    std::string recentThought_;
     std::string text_;              // after the thought
     std::string unfinishedEscape_;  // in a counted string
+    bool isReplyClosed_ = false;    // only an end token may follow
     bool isLost_ = false;           // nothing is allowed from then on, which the sampler reports as a dead end
 };
 
 }  // namespace
 
-Vocabulary::Vocabulary(const Tokenizer& tokenizer, int logitCount, std::span<const TokenId> ends)
-    : logits(logitCount), texts(textsOfLogits(tokenizer, logitCount, ends)), thinking(tokenizer, texts) {
+Vocabulary::Vocabulary(const AnswerFormat& format, int logitCount, std::span<const TokenId> ends)
+    : logits(logitCount), texts(textsOfLogits(format.tokenizer(), logitCount, ends)), thinking(format, texts) {
     std::ranges::copy_if(ends, std::back_inserter(endTokens),
-                         [&](TokenId id) { return id < logits && tokenizer.hasToken(id); });
+                         [&](TokenId id) { return id < logits && format.tokenizer().hasToken(id); });
     const auto addTwins = [this](std::vector<Twin>& list, TokenId id, const std::optional<FoldedText>& folded) {
         const auto add = [&](std::string text) {
             list.push_back({static_cast<int>(texts.size()), id});
@@ -208,8 +200,8 @@ Vocabulary::Vocabulary(const Tokenizer& tokenizer, int logitCount, std::span<con
 }
 
 std::unique_ptr<TokenMatcher> makeMatcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary,
-                                          Thinking::Phase phase, Opening opening, std::stop_token stop) {
-    return std::make_unique<Matcher>(compiled, std::move(vocabulary), phase, opening, std::move(stop));
+                                          std::span<const TokenId> prompt, Opening opening, std::stop_token stop) {
+    return std::make_unique<Matcher>(compiled, std::move(vocabulary), prompt, opening, std::move(stop));
 }
 
 }  // namespace kvscope::grammar

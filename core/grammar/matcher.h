@@ -22,7 +22,7 @@ struct Twin {
 
 // What matchers know of a model's tokens. They share it, and may outlive their compiler.
 struct Vocabulary {
-    Vocabulary(const Tokenizer& tokenizer, int logitCount, std::span<const TokenId> ends);
+    Vocabulary(const AnswerFormat& format, int logitCount, std::span<const TokenId> ends);
 
     int logits;
 
@@ -47,6 +47,6 @@ struct Compiled {
 };
 
 std::unique_ptr<TokenMatcher> makeMatcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary,
-                                          Thinking::Phase phase, Opening opening, std::stop_token stop);
+                                          std::span<const TokenId> prompt, Opening opening, std::stop_token stop);
 
 }  // namespace kvscope::grammar

@@ -3,72 +3,112 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
-#include <map>
+#include <utility>
 
 namespace kvscope::grammar {
 
-Thinking::Thinking(const Tokenizer& tokenizer, std::span<const std::string> texts)
-    : tokenizer_(tokenizer), mask_((texts.size() + 31) / 32) {
-    std::map<std::string_view, TokenId> tagTokens;
-    for (TokenId id = 0; id < std::ssize(texts); ++id) {
-        if (isThinkingTag(tokenizer.bytesOf(id))) {
-            tagTokens[tokenizer.bytesOf(id)] = id;
-        }
+Thinking::Thinking(AnswerFormat format, std::span<const std::string> texts)
+    : format_(std::move(format)), mask_((texts.size() + 31) / 32) {
+    const AnswerRules& rules = format_.rules();
+    const auto tokensOf = [&](std::string_view marker) {
+        std::vector<TokenId> ids = format_.tokensOf(marker);
+        fitsLogits_ = fitsLogits_ && std::ranges::all_of(ids, [&](TokenId id) { return id < std::ssize(texts); });
+        return ids;
+    };
+    // Unasked, a model without a token for the tag does not reason. The tag's first letters could start a reply.
+    if (format_.hasMarkerTokens() || !rules.invitation.empty()) {
+        thoughtOpening_ = tokensOf(rules.thoughtOpening);
     }
-    for (const ThinkingTags& tags : knownThinkingTags) {
-        if (!opening_ && tagTokens.contains(tags.opening) && tagTokens.contains(tags.closing)) {
-            tags_ = tags;
-            opening_ = tagTokens[tags.opening];
-            closing_ = tagTokens[tags.closing];
-        }
+    replyOpening_ = tokensOf(rules.replyOpening);
+    if (const auto ids = tokensOf(rules.thoughtClosing); !ids.empty() && format_.isMarkerToken(ids.front())) {
+        closing_ = ids.front();
+        afterThought_.assign(ids.begin() + 1, ids.end());
+    }
+    afterThought_.insert(afterThought_.end(), replyOpening_.begin(), replyOpening_.end());
+    if (const auto ids = tokensOf(rules.replyClosing); fitsLogits_ && ids.size() == 1 && texts[ids.front()].empty()) {
+        replyClosing_ = ids.front();
     }
     for (TokenId id = 0; id < std::ssize(texts); ++id) {
-        if (!texts[id].empty() || tokenizer.bytesOf(id) == tags_.closing) {
+        if (!texts[id].empty() || id == closing_) {
             allow(mask_, id);
         }
-        if (!closing_ && !texts[id].empty() && texts[id].find(tags_.closing.back()) < texts[id].size() - 1) {
+        if (!closing_ && !texts[id].empty() && texts[id].find(rules.thoughtClosing.back()) < texts[id].size() - 1) {
             mayOvershoot_.push_back(id);
         }
     }
 }
 
-Thinking::Phase Thinking::phaseAfter(std::span<const TokenId> prompt) const {
-    if (opening_) {
-        // The model's own turn starts after the last control token; a tag before that is somebody's text.
-        const auto last = std::find_if(prompt.rbegin(), prompt.rend(), [&](TokenId id) {
-            return id == opening_ || id == closing_ || tokenizer_.isControl(id);
-        });
-        if (last != prompt.rend() && (*last == opening_ || *last == closing_)) {
-            return *last == opening_ ? Phase::Running : Phase::Over;
+Preamble::Preamble(const Thinking& thinking, std::span<const TokenId> prompt) : thinking_(&thinking) {
+    const AnswerPart part = thinking.fitsLogits_ ? thinking.format_.partAfter(prompt) : AnswerPart::Reply;
+    if (part == AnswerPart::Thought) {
+        isThinking_ = hasThought_ = true;
+        admitsReply_ = false;
+    } else if (part == AnswerPart::Start || part == AnswerPart::Header) {
+        const std::size_t written = part == AnswerPart::Header ? 1 : 0;  // the token that opens a header
+        if (thinking.thoughtOpening_.size() > written) {
+            markers_.push_back({std::span(thinking.thoughtOpening_).subspan(written), true});
         }
-        return Phase::MayStart;
+        if (thinking.replyOpening_.size() > written) {
+            markers_.push_back({std::span(thinking.replyOpening_).subspan(written)});
+            admitsReply_ = false;
+        }
     }
-    // Some templates have no control tokens, so without a token for the tag only one at the very end counts.
-    std::string text;
-    std::ranges::for_each(prompt, [&](TokenId id) { text += tokenizer_.bytesOf(id); });
-    text.erase(text.find_last_not_of(" \t\r\n") + 1);
-    return text.ends_with(tags_.opening) ? Phase::Running : Phase::Over;
 }
 
-void Thinking::fillMask(std::span<std::uint32_t> words, const std::string& recent) const {
-    std::ranges::copy(mask_, words.begin());
+void Preamble::addToMask(std::span<std::uint32_t> words) const {
+    for (const Marker& marker : markers_) {
+        allow(words, marker.rest.front());
+    }
+    if (!isThinking_) {
+        return;
+    }
+    std::ranges::copy(thinking_->mask_, words.begin());
     // The block must end where a token does, or that token's rest would escape the constraint.
+    const AnswerFormat& format = thinking_->format_;
     std::string text;
-    for (const TokenId id : mayOvershoot_) {
-        const std::string_view bytes = tokenizer_.bytesOf(id);
-        if (text.assign(recent).append(bytes.substr(0, bytes.size() - 1)).find(tags_.closing) != std::string::npos) {
+    for (const TokenId id : thinking_->mayOvershoot_) {
+        const std::string_view bytes = format.tokenizer().bytesOf(id);
+        text.assign(recent_).append(bytes.substr(0, bytes.size() - 1));
+        if (text.find(format.rules().thoughtClosing) != std::string::npos) {
             forbid(words, id);
         }
     }
 }
 
-bool Thinking::closes(std::string& recent, TokenId id) const {
-    if (closing_) {
-        return id == closing_;
+bool Preamble::accept(TokenId id) {
+    if (isThinking_) {
+        isThinking_ = !closesThought(id);
+        admitsReply_ = !isThinking_ && thinking_->afterThought_.empty();
+        if (!isThinking_ && !admitsReply_) {
+            markers_ = {{thinking_->afterThought_}};
+        }
+        return true;
     }
-    recent += tokenizer_.bytesOf(id);
-    const bool isClosed = recent.ends_with(tags_.closing);
-    recent.erase(0, recent.size() - std::min(recent.size(), tags_.closing.size() - 1));
+    std::erase_if(markers_, [id](const Marker& marker) { return marker.rest.front() != id; });
+    if (markers_.empty()) {
+        return false;
+    }
+    for (Marker& marker : markers_) {
+        marker.rest = marker.rest.subspan(1);
+    }
+    const auto whole = std::ranges::find_if(markers_, [](const Marker& marker) { return marker.rest.empty(); });
+    admitsReply_ = whole != markers_.end() && !whole->opensThought;
+    if (whole != markers_.end()) {
+        isThinking_ = whole->opensThought;
+        hasThought_ = hasThought_ || isThinking_;
+        markers_.clear();
+    }
+    return true;
+}
+
+bool Preamble::closesThought(TokenId id) {
+    if (thinking_->closing_) {
+        return id == thinking_->closing_;
+    }
+    const std::string_view closing = thinking_->format_.rules().thoughtClosing;
+    recent_ += thinking_->format_.tokenizer().bytesOf(id);
+    const bool isClosed = recent_.ends_with(closing);
+    recent_.erase(0, recent_.size() - std::min(recent_.size(), closing.size() - 1));
     return isClosed;
 }
 

@@ -1,8 +1,8 @@
-// A model's thinking block, which comes before the constrained text and is not itself constrained.
+// What a model writes before the constrained text: its reasoning, which is free, and the markers of its format.
 #pragma once
 
 #include "protocol/token_id.h"
-#include "text/thinking_tags.h"
+#include "text/tokenizer/answer_format.h"
 
 #include <cstdint>
 #include <optional>
@@ -10,38 +10,61 @@
 #include <string>
 #include <vector>
 
-namespace kvscope {
-class Tokenizer;
-}
-
 namespace kvscope::grammar {
 
+// The tokens that one model's answers may have outside their constraint.
 class Thinking {
 public:
-    enum class Phase { MayStart, Running, Over };
-
     // `texts` holds the bytes of each logit's token. An entry is empty if its token is never written as text.
-    Thinking(const Tokenizer& tokenizer, std::span<const std::string> texts);
+    Thinking(AnswerFormat format, std::span<const std::string> texts);
 
-    Phase phaseAfter(std::span<const TokenId> prompt) const;
-
-    // Returns the token of the opening tag. It exists whenever the phase is `MayStart`.
-    TokenId openingToken() const { return *opening_; }
-
-    // `recent` holds the last bytes of the thought so far. `closes` keeps it up to date.
-    void fillMask(std::span<std::uint32_t> words, const std::string& recent) const;
-    bool closes(std::string& recent, TokenId id) const;
+    // The token that the model writes between its reply and its end token, if it has one.
+    std::optional<TokenId> replyClosing() const { return replyClosing_; }
 
 private:
-    const Tokenizer& tokenizer_;
-    ThinkingTags tags_ = knownThinkingTags.front();
+    friend class Preamble;
 
-    // Both tag tokens are set, or neither. If they are set, a tag spelled out in other tokens is ordinary text.
-    std::optional<TokenId> opening_;
-    std::optional<TokenId> closing_;
+    AnswerFormat format_;
+    bool fitsLogits_ = true;  // the model can sample every token of its markers
+    std::vector<TokenId> thoughtOpening_;
+    std::vector<TokenId> replyOpening_;
+    std::optional<TokenId> closing_;     // if a token closes the thought, the same name in letters is ordinary text
+    std::vector<TokenId> afterThought_;  // what must follow that token or those letters
+    std::optional<TokenId> replyClosing_;
 
-    std::vector<std::uint32_t> mask_;
-    std::vector<TokenId> mayOvershoot_;  // tokens whose text continues past the end of the closing tag
+    std::vector<std::uint32_t> mask_;    // of a thought
+    std::vector<TokenId> mayOvershoot_;  // tokens whose text continues past the end of the closing letters
+};
+
+// Follows one answer up to its reply. `thinking` must outlive it.
+class Preamble {
+public:
+    Preamble(const Thinking& thinking, std::span<const TokenId> prompt);
+
+    // Whether the next token may belong to the reply.
+    bool admitsReply() const { return admitsReply_; }
+    bool hasThought() const { return hasThought_; }
+
+    // Adds the tokens with which the preamble may go on.
+    void addToMask(std::span<std::uint32_t> words) const;
+
+    // Returns false if the token belongs to the reply.
+    bool accept(TokenId id);
+
+private:
+    struct Marker {
+        std::span<const TokenId> rest;
+        bool opensThought = false;
+    };
+
+    bool closesThought(TokenId id);
+
+    const Thinking* thinking_;
+    std::vector<Marker> markers_;  // those that the answer may be in the middle of
+    std::string recent_;           // the last bytes of the thought
+    bool isThinking_ = false;
+    bool hasThought_ = false;
+    bool admitsReply_ = true;
 };
 
 inline void allow(std::span<std::uint32_t> words, TokenId id) {

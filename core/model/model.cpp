@@ -78,6 +78,9 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
             model.notes.push_back(std::move(*note));
         }
     }
+    if (model.tokenizer) {
+        applyAnswerEnds(answerFormatOf(model), model.generation);
+    }
 }
 
 Model openModel(const std::string& name, ModelParts parts, const ModelOptions& options,

@@ -71,4 +71,20 @@ void addTurnEnd(const ChatTemplate& chatTemplate, const Tokenizer& tokenizer, Ge
     }
 }
 
+AnswerFormat answerFormatOf(const Model& model) {
+    return AnswerFormat(*model.tokenizer, model.chatTemplate ? model.chatTemplate->text() : std::string_view());
+}
+
+void applyAnswerEnds(const AnswerFormat& format, GenerationConfig& generation) {
+    if (format.rules().endTokens.empty()) {
+        return;
+    }
+    std::erase_if(generation.endTokens, [&](TokenId id) { return format.isMarkerToken(id); });
+    for (const TokenId id : format.endTokens()) {
+        if (std::ranges::count(generation.endTokens, id) == 0) {
+            generation.endTokens.push_back(id);
+        }
+    }
+}
+
 }  // namespace kvscope

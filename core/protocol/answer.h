@@ -6,6 +6,7 @@
 #include "protocol/layer_summary.h"
 #include "protocol/options.h"
 #include "protocol/prompt_layout.h"
+#include "protocol/thought.h"
 #include "protocol/token_id.h"
 
 #include <array>
@@ -75,6 +76,8 @@ struct Answer {
 
     // Set if the finished answer breaks a schema keyword that the grammar cannot enforce. The sentence says which.
     std::optional<std::string> violation;
+
+    std::optional<Thought> thought;  // where `text` has its reasoning, if it has any
 };
 
 }  // namespace kvscope

@@ -62,7 +62,9 @@ std::string answerLine(const Answer& answer) {
          {"recovered_fault", toJson(answer.recoveredFault)},
          {"incomplete", answer.incomplete},
          {"violation", orNull(answer.violation)},
-         {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()}});
+         {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()},
+         {"reasoning", answer.thought ? OrderedJson(answer.thought->reasoningIn(answer.text)) : OrderedJson()},
+         {"reply", answer.thought ? answer.thought->replyIn(answer.text) : answer.text}});
 }
 
 std::string traceLine(const StepRecord& record) {

@@ -31,10 +31,13 @@ private Q_SLOTS:
         Json line = result.json();
         QCOMPARE(run(command).output, line["text"].get<std::string>() + "\n");
         QCOMPARE(line["tokens"].size(), 30U);
+        QVERIFY(line["reply"] == line["text"]);
+        line.erase("reply");
         line.erase("text");
         line.erase("tokens");
         QCOMPARE(line.dump(), R"({"cache_miss":null,"cached_tokens":0,"error":null,"fault":null,"finish":"length",)"
-                              R"("incomplete":false,"prompt_tokens":3,"recovered_fault":null,"violation":null})");
+                              R"("incomplete":false,"prompt_tokens":3,"reasoning":null,"recovered_fault":null,)"
+                              R"("violation":null})");
     }
 
     void theTraceShowsTheWindowSliding() {

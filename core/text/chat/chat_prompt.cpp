@@ -1,5 +1,6 @@
 #include "text/chat/chat_prompt.h"
 
+#include "text/chat/earlier_answers.h"
 #include "text/chat/message_forms.h"
 #include "text/chat/message_probe.h"
 #include "text/chat/roles.h"
@@ -176,6 +177,7 @@ RenderedPrompt renderChatPrompt(const ChatTemplate& chatTemplate, std::span<cons
     for (Message& message : prepared) {
         message.role = roleForTemplate(message.role, chosen.text());
     }
+    placeReasoning(prepared, chosen);
     bool continuesLast = continuesLastMessage(prepared.back(), chosen.variables());
     if (continuesLast && prepared.size() > 1 && prepared.back() == Message{"assistant"}) {
         prepared.pop_back();  // nothing is written yet, which is what the generation prompt is for

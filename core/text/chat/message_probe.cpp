@@ -52,6 +52,7 @@ MessageProbe::MessageProbe(std::span<const Message> messages, bool continuesLast
     for (std::size_t index = 0; index < messages_.size(); ++index) {
         Message& message = messages_[index];
         const std::string name = fmt::format("message {} (role {:?})", index + 1, message.role.substr(0, 60));
+        message.thought.reset();  // its offsets do not fit the tagged text
         OrderedJson fields = otherFieldsOf(message);
         if (member(fields, "content").is_structured()) {
             fields["content"] = objectWithTag(addTag(name));

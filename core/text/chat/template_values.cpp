@@ -74,6 +74,20 @@ void aliasReasoning(Entries& fields) {
     }
 }
 
+// The model wrote the tags round its reasoning as special tokens, and must see them as such again.
+Text contentOf(const Message& message) {
+    const std::string_view content = message.content;
+    if (!message.thought) {
+        return Text(content, true);
+    }
+    const Thought& thought = *message.thought;
+    Text text(content.substr(0, thought.begin));
+    text.append(content.substr(thought.begin, thought.end - thought.begin), true);
+    text.append(content.substr(thought.end, thought.reply - thought.end));
+    text.append(content.substr(thought.reply), true);
+    return text;
+}
+
 Value messageValue(const Message& message, const std::string& label, bool keepsNullContent) {
     requireUtf8(message.role, "The role of " + label);
     requireUtf8(message.content, "The text of " + label);
@@ -82,7 +96,7 @@ Value messageValue(const Message& message, const std::string& label, bool keepsN
         // Transformers drops every field that is null, `content` included.
         Entries fields{{Text("role"), wordOrMessageText(message.role)}};
         if (!message.content.empty() || !others.contains("content")) {
-            fields.push_back({Text("content"), Text(message.content, true)});
+            fields.push_back({Text("content"), contentOf(message)});
         } else if (keepsNullContent || !others["content"].is_null()) {
             fields.push_back({Text("content"), fromJson(others["content"], true)});
         }

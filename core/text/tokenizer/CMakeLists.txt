@@ -1,5 +1,6 @@
 kvscope_core_library(kvscope_tokenizer
     added_tokens.cpp
+    answer_format.cpp
     bpe.cpp
     bpe_tables.cpp
     characters.cpp

@@ -45,7 +45,9 @@ std::string TextStream::push(std::string_view bytes) {
     }
     heldBytes_ += bytes;
     const std::size_t finishedBytes = startOfUnfinishedCharacter(heldBytes_);
-    heldText_ += repairUtf8(std::string_view(heldBytes_).substr(0, finishedBytes));
+    const std::string text = repairUtf8(std::string_view(heldBytes_).substr(0, finishedBytes));
+    heldText_ += text;
+    pushedBytes_ += text.size();
     heldBytes_.erase(0, finishedBytes);
     isHidden_.resize(heldText_.size(), false);
     return releaseUpToStop();

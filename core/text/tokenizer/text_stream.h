@@ -21,6 +21,9 @@ public:
     // The text still held back when generation ends. A character that was cut short is dropped.
     std::string finish();
 
+    // The length of the text that has been released or is held back, without an unfinished character.
+    std::size_t pushedBytes() const { return pushedBytes_; }
+
     bool sawStopString() const { return sawStopString_; }
 
 private:
@@ -31,6 +34,7 @@ private:
     std::string heldBytes_;
     std::string heldText_;
     std::vector<bool> isHidden_;  // for each byte of `heldText_`
+    std::size_t pushedBytes_ = 0;
     bool sawStopString_ = false;
 };
 

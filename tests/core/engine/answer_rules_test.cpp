@@ -1,6 +1,7 @@
 // What ends an answer and what shows in it: stop strings, thinking tags, and the rules that a model's files set.
 #include "chat/thought_block.h"
 #include "diagnose/diagnostics.h"
+#include "diagnose/model_checks.h"
 #include "diagnose/playback.h"
 #include "files.h"
 #include "protocol/json_lines.h"
@@ -38,11 +39,58 @@ std::unique_ptr<Engine> engineWithSpecialTokens(const ModelCopy& copy, const std
     return loadEngine(copy.path());
 }
 
+const Prompt chat = std::vector<Message>{{"user", "Is it?"}};
+
+// The fixture with the tokens and the template of one format. Its own tokens include <|start|>, and <|end|> as EOS.
+struct ReasoningModel {
+    std::unique_ptr<Engine> load(const ModelCopy& copy) const {
+        copy.write("chat_template.jinja", chatTemplate);
+        return engineWithSpecialTokens(copy, tokens);
+    }
+
+    std::vector<std::string> tokens;
+    std::string chatTemplate;
+    std::string thoughtStart;
+    std::string replyStart;
+    std::string replyEnd;
+    std::string answerEnd;
+};
+
+// Harmony, Inkling, Gemma 4 and Granite 3.3.
+std::vector<ReasoningModel> reasoningModels() {
+    const auto loop = [](const std::string& body) { return "{% for m in messages %}" + body + "{% endfor %}"; };
+    return {
+        {.tokens = {"<|channel|>", "<|message|>", "<|constrain|>", "<|return|>", "<|call|>"},
+         .chatTemplate =
+             loop("<|start|>{{ m.role }}<|channel|>final<|message|>{{ m.content }}<|end|>") + "<|start|>assistant",
+         .thoughtStart = "<|channel|>analysis<|message|>",
+         .replyStart = "<|end|><|start|>assistant<|channel|>final<|message|>",
+         .answerEnd = "<|return|>"},
+        {.tokens = {"<|message_model|>", "<|content_thinking|>", "<|content_text|>", "<|end_message|>",
+                    "<|content_invoke_tool_json|>", "<|content_model_end_sampling|>"},
+         .chatTemplate = "{# <|content_thinking|> #}" + loop("<|start|><|content_text|>{{ m.content }}<|end_message|>"),
+         .thoughtStart = "<|message_model|><|content_thinking|>",
+         .replyStart = "<|end_message|><|message_model|><|content_text|>",
+         .replyEnd = "<|end_message|>",
+         .answerEnd = "<|content_model_end_sampling|>"},
+        {.tokens = {"<|channel>", "<channel|>", "<turn|>", "<|tool_call>", "<tool_call|>", "<|\"|>",
+                    "<|tool_response>"},
+         .chatTemplate = "{# <|channel> #}" + loop("{{ m.content }}<turn|>") + "<|start|>model",
+         .thoughtStart = "<|channel>thought\n",
+         .replyStart = "<channel|>",
+         .answerEnd = "<turn|>"},
+        {.chatTemplate = "Use <think></think> and <response></response>." + loop("{{ m.content }}<|end|>"),
+         .thoughtStart = "<think>",
+         .replyStart = "</think><response>",
+         .answerEnd = "<|end|>"}};
+}
+
 // The answer in which the model writes `text`, special tokens and all.
-Answer answerWriting(Engine& engine, std::string_view text, AnswerOptions options = {}) {
+Answer answerWriting(Engine& engine, std::string_view text, AnswerOptions options = {},
+                     const Prompt& prompt = question) {
     options.opening.tokens = engine.model().tokenizer->encode(text);
     options.maxTokens = 0;
-    return engine.generate(question, options);
+    return engine.generate(prompt, options);
 }
 
 // "thought|reply" for an answer with these tokens, which are set apart by slashes that have a space on either side.
@@ -108,6 +156,85 @@ private Q_SLOTS:
             QCOMPARE(continued.finish, Finish::Eos);
             const Tokens& fed = continued.capture->sequences[0].tokens;
             QCOMPARE(Tokens(fed.begin() + std::ssize(question), fed.end() - 1), written.tokens);
+        }
+    }
+
+    void eachFormatsReasoningComesOutBetweenThinkingTags() {
+        for (const ReasoningModel& model : reasoningModels()) {
+            const ModelCopy copy("llama");
+            const auto engine = model.load(copy);
+            const std::string written = model.thoughtStart + "Hm, no." + model.replyStart + "yes";
+            const std::string text = "<think>Hm, no.</think>yes";
+            AnswerOptions options{.constraint = Constraint{Constraint::Kind::Regex, "yes"}};
+            const Answer answer = answerWriting(*engine, written + model.replyEnd + model.answerEnd, options, chat);
+            QCOMPARE(answer.text, text);
+            QCOMPARE(answer.finish, Finish::Eos);
+            const Json line = Json::parse(answerLine(answer));
+            QVERIFY(line["reasoning"] == "Hm, no." && line["reply"] == "yes");
+            VERIFY_CONTAINS(errorOf([&] { answerWriting(*engine, written + "no", options, chat); }), "does not allow");
+
+            // Wherever the answer is cut, the text so far shows nothing of a marker.
+            const Tokens tokens = engine->model().tokenizer->encode(written);
+            for (auto end = tokens.begin(); end != tokens.end(); ++end) {
+                std::string shown;
+                const AnswerListener listener{.onLayout = [&](const PromptLaidOut& laidOut) {
+                    std::ranges::for_each(*laidOut.openingPieces, [&](const std::string& piece) { shown += piece; });
+                }};
+                AnswerOptions branch = greedy(0);
+                branch.opening.tokens.assign(tokens.begin(), end + 1);
+                engine->generate(chat, branch, listener);
+                QVERIFY2(text.starts_with(shown), shown.c_str());
+            }
+
+            // An answer that goes on from its text gets the model's own markers back.
+            options.opening.text = text;
+            const Answer continued = engine->generate(chat, options);
+            const Tokens& fed = continued.capture->sequences[0].tokens;
+            QVERIFY(
+                engine->model().tokenizer->decode(std::span(fed).subspan(continued.promptTokens)).starts_with(written));
+            QCOMPARE(continued.text, text);
+            QVERIFY(continued.thought == answer.thought);
+            QCOMPARE(continued.finish, Finish::Eos);
+        }
+    }
+
+    void severalMessagesAndToolCallsKeepTheirText() {
+        const auto textOf = [](const ReasoningModel& model, const std::string& written) {
+            const ModelCopy copy("llama");
+            const Answer answer = answerWriting(*model.load(copy), written, {}, chat);
+            return answer.text + (answer.finish == Finish::Eos ? "." : "…");
+        };
+        const std::vector<ReasoningModel> models = reasoningModels();
+        const std::string next = "<|end|><|start|>assistant";
+        QCOMPARE(textOf(models[0], "<|channel|>analysis<|message|>a" + next + "<|channel|>analysis<|message|>b" + next +
+                                       "<|channel|>commentary<|message|>c" + next +
+                                       "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}<|call|>"),
+                 "<think>a\n\nb</think>c\n\nfunctions.f {}.");
+        QCOMPARE(textOf(models[0], " to=functions.f<|channel|>commentary json<|message|>{}"), "functions.f {}…");
+        QCOMPARE(textOf(models[0], "No channel."), "No channel.…");
+        QCOMPARE(textOf(models[1], "<|message_model|>f<|content_invoke_tool_json|>{}<|end_message|>"), "{}…");
+        const std::string call = "<|tool_call>call:f{a:<|\"|>b<|\"|>}<tool_call|>";
+        QCOMPARE(textOf(models[2], call + "<|tool_response>"), call + ".");
+        QCOMPARE(textOf(models[3], "<think>a</think>\n<response>b</response>"), "<think>a</think>\nb…");
+        QCOMPARE(textOf(models[3], "<r>b</response>"), "<r>b</response>…");
+    }
+
+    void aStopStringCanCutTheReasoningShort() {
+        const ModelCopy copy("llama");
+        const ReasoningModel model = reasoningModels()[0];
+        const auto engine = model.load(copy);
+        const std::string written = model.thoughtStart + "a b" + model.replyStart + "c";
+        const Answer cut = answerWriting(*engine, written, {.stopStrings = {"analysis", " b"}}, chat);
+        QCOMPARE(cut.text, "<think>a");
+        QVERIFY(cut.thought == (Thought{.begin = 7, .end = 8, .reply = 8}));
+        QCOMPARE(answerWriting(*engine, written, {.stopStrings = {"<|end|>"}}, chat).text, "<think>a b");
+    }
+
+    void theDoctorKnowsATokenThatEndsOnlyAMessage() {
+        for (const ReasoningModel& model : reasoningModels()) {
+            const ModelCopy copy("llama");
+            const DoctorCheck check = checkEndTokens(model.load(copy)->model());
+            QVERIFY2(check.status == DoctorCheck::Status::Ok, check.message.c_str());
         }
     }
 

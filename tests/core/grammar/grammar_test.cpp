@@ -44,7 +44,7 @@ private Q_SLOTS:
 
     void tokensPastTheLogitsAreLeftOut() {
         const Speller speller;
-        GrammarCompiler compiler(speller.tokenizer, 290, std::array<TokenId, 2>{2, 299});
+        GrammarCompiler compiler(AnswerFormat(speller.tokenizer), 290, std::array<TokenId, 2>{2, 299});
         std::array<std::uint32_t, 10> words{};
         compiler.start(regex(".*"), {}, {}).matcher->fillMask(words);
         QCOMPARE(words[9], 0b11U);

@@ -3,6 +3,7 @@
 
 #include "grammar/grammar.h"
 #include "support/test_support.h"
+#include "text/tokenizer/answer_format.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
@@ -26,7 +27,7 @@ public:
 
     // Its 300 tokens include every byte.
     explicit Speller(const std::filesystem::path& folder = fixturePath("models/llama"))
-        : tokenizer(folder), compiler(tokenizer, logits, std::array{endToken}) {
+        : tokenizer(folder), compiler(AnswerFormat(tokenizer), logits, std::array{endToken}) {
         for (TokenId id = 0; id < tokenizer.size(); ++id) {
             ids_.emplace(tokenizer.bytesOf(id), id);
         }

@@ -209,6 +209,42 @@ private Q_SLOTS:
                         "no place for the reasoning in message 2");
     }
 
+    void anAnswersReasoningGoesWhereItsTemplateExpectsIt() {
+        const Message answer{
+            .role = "assistant", .content = "<think>\na\n</think>\nb", .thought = Thought{7, 10, 18, true}};
+        const auto marksOf = [&](const std::string& turn) {
+            const Messages messages{answer, {"user", "c"}};
+            return test::showMarks(renderChatPrompt(templateWithTurn(turn), messages).prompt);
+        };
+        QCOMPARE(marksOf("{{ m.thinking }};{{ m.content }}"), QString("«a»;«b»;«c»[assistant]"));
+        QCOMPARE(marksOf("{{ m.content }};"), QString("<think>«\na\n»</think>«\nb»;«c»;[assistant]"));
+        QCOMPARE(marksOf("{# <response></response> #}{{ m.content }};"),
+                 QString("<think>«\na\n»</think><response>«\nb</response>»;«c»;[assistant]"));
+    }
+
+    void publicTemplatesGetAnAnswersReasoningInTheirOwnForm() {
+        const auto data = test::publicDataFolder();
+        if (!data) {
+            QSKIP("KVSCOPE_TEST_DATA does not name the folder of public templates.");
+        }
+        const Messages messages{
+            {"user", "a"},
+            {.role = "assistant", .content = "<think>Hm.</think>Yes.", .thought = Thought{7, 10, 18, true}},
+            {"user", "b"}};
+        for (const auto& [name, turn] : std::map<std::string, std::string>{
+                 {"trl-gptoss", "<|end|><|start|>assistant<|channel|>final<|message|>Yes.<|end|>"},
+                 {"ollama-gemma4-e2b", "<|turn>model\nYes.<turn|>"},
+                 {"trl-qwen3_5_think", "assistant\nYes.<|im_end|>"},
+                 {"LFM3", "assistant\n<think></think>Yes.<|im_end|>"},
+                 {"ibm-granite-granite-3.3-2B-Instruct", "<think>Hm.</think><response>Yes.</response><|end_of_text|>"},
+                 {"thinkingmachines-Inkling-2-Small",
+                  "<|content_thinking|>Hm.<|end_message|><|message_model|><|content_text|>Yes.<|end_message|>"}}) {
+            const auto chat = ChatTemplate::load(test::fixturePath("templates/model"),
+                                                 {.file = *data / "templates" / (name + ".jinja")});
+            VERIFY_CONTAINS(renderChatPrompt(*chat, messages).prompt.text, turn);
+        }
+    }
+
     void aCallIsRenderedOnceInTheFormThatTheTemplateExpects() {
         const std::string calls = "{% for c in m.tool_calls %}";
         const OrderedJson object{{"a", 1}};
