@@ -48,8 +48,9 @@ const std::vector<GgufSplitting>& splittings() {
          .expressions = {llama3Words},
          .ignoreMerges = true,
          .addsBegin = true},
-        {.names = {"glm4", "glm5"}, .expressions = {llama3Words}, .ignoreMerges = true},
-        {.names = {"dbrx", "smaug-bpe", "chatglm-bpe"}, .expressions = {llama3Words}},
+        // SmolLM3's files say smaug-bpe. Its tokenizer.json takes whole words first, which llama.cpp leaves out.
+        {.names = {"glm4", "glm5", "smaug-bpe"}, .expressions = {llama3Words}, .ignoreMerges = true},
+        {.names = {"dbrx", "chatglm-bpe"}, .expressions = {llama3Words}},
         {.names = {"qwen2", "deepseek-r1-qwen", "kormo", "f2llmv2", "domyn-edge"},
          .expressions = {qwen2Words},
          .composes = true},

@@ -218,7 +218,7 @@ private Q_SLOTS:
                 .encode("aa1111aBa's");
         };
         for (const auto& [known, others] : std::vector<std::pair<const char*, std::vector<const char*>>>{
-                 {"llama-bpe", {"falcon-h1", "midm-2.0", "lfm2", "glm4"}},
+                 {"llama-bpe", {"falcon-h1", "midm-2.0", "lfm2", "glm4", "smaug-bpe"}},
                  {"dbrx", {"chatglm-bpe"}},
                  {"qwen2", {"kormo", "hunyuan", "solar-open", "grok-2", "bailingmoe"}},
                  {"gpt-4o", {"llama4", "kanana2", "minimax-m2"}},
