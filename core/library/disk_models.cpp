@@ -49,7 +49,7 @@ LibraryEntry describeUnfinished(const std::string& hubId, const hub::UnfinishedD
     LibraryEntry judged = entry;
     judge(judged, [&] {
         if (download.ggufFile.empty()) {
-            return readConfig(judged, readJsonFile(part->second), "config.json of " + hubId);
+            return readConfig(judged, readConfigJson(part->second), "config.json of " + hubId);
         }
         const MappedFile start(part->second);
         try {

@@ -17,12 +17,13 @@ namespace {
 namespace fs = std::filesystem;
 
 ModelCheck runnableModelCheck() {
-    return {.config = [](std::string_view text,
-                         const std::string& source) { parseModelSpec(parseJson(text, source), source); },
-            .ggufHeader =
-                [](std::string_view start, const std::string& source) {
-                    summariseGguf(GgufHeader(std::as_bytes(std::span(start)), source));
-                }};
+    return {
+        .config = [](std::string_view text,
+                     const std::string& source) { parseModelSpec(parseConfigJson(std::string(text), source), source); },
+        .ggufHeader =
+            [](std::string_view start, const std::string& source) {
+                summariseGguf(GgufHeader(std::as_bytes(std::span(start)), source));
+            }};
 }
 
 fs::path withoutLastSlash(const fs::path& path) {

@@ -1,10 +1,13 @@
 // The models that the library finds on the disk, its catalogue, and whether a model fits.
 #include "core/library/library_fixture.h"
 #include "hub/hub_name.h"
+#include "library/describe.h"
 #include "library/fit.h"
 #include "model/model.h"
 
 #include <QtCore/QFile>
+
+#include <nlohmann/json.hpp>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -291,6 +294,47 @@ private Q_SLOTS:
             QCOMPARE(hub::requireHubName(model.source).choice,
                      model.format == ModelFormat::Gguf ? model.weightType : "");
         }
+    }
+
+    void theCatalogueAgreesWithThePublicConfigs() {
+        const auto data = publicDataFolder();
+        if (!data) {
+            QSKIP("KVSCOPE_TEST_DATA is not set.");
+        }
+        // Qwen3.6 and Qwen3.8 have the shapes of Qwen3.5.
+        const std::map<std::string, std::string> configs{
+            {"Qwen3.5 0.8B", "Qwen3.5-0.8B"},       {"Qwen3.8 27B", "Qwen3.5-27B"},
+            {"Qwen3.6 35B A3B", "Qwen3.5-35B-A3B"}, {"Gemma 4 E2B", "gemma-4-E2B-it"},
+            {"Gemma 4 26B A4B", "gemma-4-26B-A4B"}, {"gpt-oss 20B", "gpt-oss-20b"}};
+        const std::vector<CatalogueEntry> catalogue = modelCatalogue();
+        for (const auto& config : configs) {
+            const auto listed =
+                std::ranges::find(catalogue, config.first, [](const auto& entry) { return entry.model.name; });
+            QVERIFY(listed != catalogue.end());
+            LibraryEntry read;
+            library::readConfig(read, readConfigJson(*data / "configs" / (config.second + ".config.json")), "config");
+            QCOMPARE(listed->model.family, read.family);
+            QCOMPARE(listed->model.sparseParts.experts, read.sparseParts.experts);
+            QCOMPARE(listed->model.sparseParts.chosenExperts, read.sparseParts.chosenExperts);
+            const double ratio = static_cast<double>(listed->model.cacheBytes) / static_cast<double>(read.cacheBytes);
+            QVERIFY2(std::abs(ratio - 1) < 0.03, fmt::format("{}: {}", config.first, read.cacheBytes).c_str());
+        }
+    }
+
+    void theSharesOfExpertsAndTablesFollowFromTheShapes() {
+        const auto partsOf = [](const char* config) {
+            LibraryEntry entry{.sizeBytes = 1 << 24};
+            library::readConfig(entry, Json::parse(config), "config");
+            return entry.sparseParts;
+        };
+        const SparseParts experts = partsOf(R"({"model_type": "qwen3_moe", "dtype": "bfloat16", "num_hidden_layers": 2,
+            "hidden_size": 1024, "moe_intermediate_size": 64, "num_experts": 8, "num_experts_per_tok": 2})");
+        QCOMPARE(experts.expertShare, 2.0 * 8 * 3 * 1024 * 64 * 2 / (1 << 24));
+        QCOMPARE(experts.chosenExperts, 2);
+        const SparseParts table = partsOf(R"({"model_type": "gemma4_text", "dtype": "bfloat16", "num_hidden_layers": 6,
+            "vocab_size": 1024, "vocab_size_per_layer_input": 1024, "hidden_size_per_layer_input": 64})");
+        QCOMPARE(table.tableShare, 6.0 * 1024 * 64 * 2 / (1 << 24));
+        QCOMPARE(table.expertShare, 0);
     }
 
     void expertsMayStayInRamBesideAGpu() {
