@@ -227,8 +227,8 @@ private Q_SLOTS:
         Rig rig(Backend::Cuda);
         const TestLinear linear = rig.linear(70, 32, WeightType::Q8_0, false);
         const Floats input = rig.random(32);
-        const gpu::MatmulArguments part{rig.put(input), 1, linear.onDevice.weight, rig.put(Floats(70)), 70, 1,
-                                        false,          64};
+        const gpu::MatmulArguments part{rig.put(input), 1, linear.onDevice.weight, rig.put(Floats(70)), 70, 1, false,
+                                        nullptr,        64};
         rig.get(part.output, 1);
         cuda::Context context(0);
         context.launch(cuda::kernel::matmul, {1, 1}, part);
