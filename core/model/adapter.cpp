@@ -9,7 +9,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 
 namespace kvscope {
@@ -42,11 +41,6 @@ std::string moduleOf(const std::string& tensorName) {
     return tensorName.substr(0, tensorName.rfind('.'));
 }
 
-bool hasReorderedValueHeads(const LayerSpec& layer) {
-    const auto* deltaNet = std::get_if<DeltaNetSpec>(&layer.mixer);
-    return deltaNet != nullptr && deltaNet->keyHeadsAlternate && deltaNet->keyHeads != deltaNet->valueHeads;
-}
-
 // One module's pair of low-rank matrices.
 struct StoredUpdate {
     std::string wholeModuleName;
@@ -65,8 +59,7 @@ public:
     AdaptedTensors(const fs::path& folder, std::unique_ptr<TensorSource> base, BaseFormat format, const ModelSpec& spec)
         : config_(folder), file_(weightsFileIn(folder)), base_(std::move(base)), format_(format),
           tableName_(std::string(spec.names.embedding) + ".weight"), baseTableShape_{spec.vocabulary, spec.hidden},
-          paddingRows_(spec.paddingRows), tied_(spec.tiedEmbeddings && !base_->contains(headName)),
-          reordersValueHeads_(std::ranges::any_of(spec.layers, hasReorderedValueHeads)) {
+          paddingRows_(spec.paddingRows), tied_(spec.tiedEmbeddings && !base_->contains(headName)) {
         for (const StoredTensor& tensor : file_.tensors()) {
             add(tensor);
         }
@@ -173,24 +166,18 @@ private:
 
     int paddingOf(const std::string& table) const { return table == tableName_ ? paddingRows_ : 0; }
 
-    void requireAdaptable(const StoredTensor& tensor) const {
-        const bool isOfExpert = tensor.name.find(".experts.") != std::string::npos;
-        if (isOfExpert || (reordersValueHeads_ && tensor.name.find(".linear_attn.") != std::string::npos)) {
-            throw Error(
-                "{}: {} changes {}, which an adapter cannot do here. Merge the adapter into its base with PEFT's "
-                "merge_and_unload(), and open the merged model.",
-                tensor.file, tensor.name,
-                isOfExpert ? "routed experts" : "a recurrent layer whose heads this GGUF file has reordered");
-        }
-    }
-
     void add(const StoredTensor& tensor) {
         constexpr std::string_view wrapper = "base_model.model.";
         std::string name = tensor.name.substr(tensor.name.starts_with(wrapper) ? wrapper.size() : 0);
         if (belongsToVisionTower(withoutTextPrefix(name))) {
             return;
         }
-        requireAdaptable(tensor);
+        if (name.find(".experts.") != std::string::npos) {
+            throw Error(
+                "{}: {} changes routed experts, and KVScope applies no adapter to those. Merge the adapter into "
+                "its base with PEFT's merge_and_unload(), and open the merged model.",
+                tensor.file, tensor.name);
+        }
         if (removeSuffix(name, ".lora_A.weight") || removeSuffix(name, ".lora_embedding_A")) {
             addHalfOfUpdate(name, &StoredUpdate::down, tensor);
         } else if (removeSuffix(name, ".lora_B.weight") || removeSuffix(name, ".lora_embedding_B")) {
@@ -268,7 +255,6 @@ private:
     Shape baseTableShape_;
     int paddingRows_;
     bool tied_;
-    bool reordersValueHeads_;
     std::map<std::string, StoredUpdate> updates_;        // by module
     std::map<std::string, Replacement> replacements_;    // by tensor
     std::map<std::string, const StoredTensor*> unused_;  // the updates and replacements not yet requested

@@ -191,8 +191,8 @@ def regex_seeds() -> Iterator[bytes]:
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
     "template": (template_seeds, "text/jinja/*.cpp"),
     "tokenizer": (tokenizer_seeds, "text/tokenizer/*.cpp"),
-    "config": (config_seeds, "model/[cfr]*.cpp"),
-    "safetensors": (safetensors_seeds, "model/safetensors*.cpp"),
+    "config": (config_seeds, "model/families/*.cpp"),
+    "safetensors": (safetensors_seeds, "model/s[at]*.cpp"),
     "adapter": (adapter_seeds, "model/[ab]*.cpp"),
     "gguf": (gguf_seeds, "**/gguf_*.cpp"),
     "capture": (capture_seeds, "capture/*.cpp"),

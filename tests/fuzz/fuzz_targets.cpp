@@ -8,6 +8,7 @@
 #include "error.h"
 #include "files.h"
 #include "grammar/constraint_check.h"
+#include "layers/workspace.h"
 #include "model/adapter.h"
 #include "model/adapter_config.h"
 #include "model/config.h"
@@ -136,8 +137,10 @@ void fuzzConfig(std::string_view input, const Scratch& scratch) {
     scratch.put("config.json", takePart(input));
     scratch.put("generation_config.json", input);
     const ModelSpec spec = readModelConfig(scratch.folder()).spec;
-    const auto& attention = std::get<AttentionSpec>(spec.layers.back().mixer);
-    inverseFrequencies(attention.rope, attention.headDim);
+    if (const auto* attention = std::get_if<AttentionSpec>(&spec.layers.back().mixer)) {
+        inverseFrequencies(attention->rope, attention->headDim);
+    }
+    blockWidthsOf(spec);  // its sums of sizes must not overflow
 }
 
 // Mutation would hardly ever keep a header and its length in step.

@@ -114,9 +114,20 @@ double topLogitsError(const StepRecord& record, std::span<const float> reference
 }
 
 void ModelCopy::patch(std::string_view file, std::string_view mergePatch) const {
-    Json content = readJsonFile(path() / file);
+    Json content = readConfigJson(path() / file);
     content.merge_patch(Json::parse(mergePatch));
     write(file, content.dump());
+}
+
+std::map<std::string, Shape> ModelCopy::tensorShapes() const {
+    const SafetensorsFile file(path() / "model.safetensors");
+    std::map<std::string, Shape> shapes;
+    for (const auto& [name, entry] : file.header.items()) {
+        if (entry.contains("shape")) {
+            shapes[name] = entry["shape"].get<Shape>();
+        }
+    }
+    return shapes;
 }
 
 void ModelCopy::editHeader(const std::function<void(Json&)>& edit) const {

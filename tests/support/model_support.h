@@ -4,6 +4,8 @@
 #include "engine/engine.h"
 #include "support/test_support.h"
 
+#include <map>
+
 namespace kvscope::test {
 
 // "cpu", or what KVSCOPE_TEST_DEVICE names. CTest runs the engine's tests once more on the emulated GPU.
@@ -59,6 +61,9 @@ public:
 
     // Applies a JSON merge patch, in which null removes a key.
     void patch(std::string_view file, std::string_view mergePatch) const;
+
+    // The tensors of model.safetensors, with their shapes.
+    std::map<std::string, Shape> tensorShapes() const;
 
     // Changes the header of model.safetensors, or the bytes of one of its tensors.
     void editHeader(const std::function<void(Json&)>& edit) const;

@@ -5,6 +5,10 @@
 
 #include <hwy/targets.h>
 
+#include <algorithm>
+#include <functional>
+#include <type_traits>
+
 using namespace kvscope;
 using namespace kvscope::test;
 
@@ -15,6 +19,30 @@ constexpr std::array fixtures{
 
 // These differ from the others in their arithmetic, and not in how a prompt is cut.
 constexpr std::array otherFamilies{"gemma", "gemma2", "mistral", "phi3", "phi3-longrope", "qwen2", "qwen3", "gpt2"};
+
+// These have recurrent layers, experts, shared caches or scales of their own.
+constexpr std::array laterFamilies{"qwen3_5",   "qwen3_5_moe", "qwen3_moe",      "qwen3_vl",     "qwen3_vl_moe",
+                                   "gemma4",    "gemma4_moe",  "gpt_oss",        "lfm2",         "lfm2_moe",
+                                   "lfm3",      "ministral3",  "granite",        "granite4",     "smollm3",
+                                   "phi4_mini", "nemotron_h",  "nemotron_h_moe", "inkling2_loop"};
+
+using SpecMistake = std::function<void(ModelSpec&)>;
+
+// Makes a mistake in every mixer or feed-forward block of one kind.
+template <typename Block>
+SpecMistake inEvery(void (*mistake)(Block&)) {
+    return [mistake](ModelSpec& spec) {
+        const auto plant = [mistake](auto& block) {
+            if constexpr (std::is_same_v<decltype(block), Block&>) {
+                mistake(block);
+            }
+        };
+        for (LayerSpec& layer : spec.layers) {
+            std::visit(plant, layer.mixer);
+            std::visit(plant, layer.feedForward);
+        }
+    };
+}
 
 // A decoder for several sequences, beneath the engine.
 struct Batch {
@@ -82,6 +110,34 @@ private Q_SLOTS:
         QVERIFY(error < tolerance());
     }
 
+    void laterFamiliesMatchTransformers_data() {
+        QTest::addColumn<QString>("fixture");
+        for (const char* fixture : laterFamilies) {
+            QTest::newRow(fixture) << fixture;
+        }
+    }
+
+    // The emulator is slow, so it takes fewer tokens: enough to pass every window, and the end of a page.
+    void laterFamiliesMatchTransformers() {
+        QFETCH(QString, fixture);
+        const Reference reference(fixture.toStdString());
+        const auto run = [&](int tokens, const EngineOptions& options) {
+            return logitsOf(*loadEngine(modelPath(fixture.toStdString()), options), reference.firstTokens(tokens));
+        };
+        const std::vector<float> decoded = run(isExactDevice() ? 100 : 17, {.threads = 1, .chunkTokens = 1});
+        const std::vector<float> prefilled = run(isExactDevice() ? 100 : 40, {.threads = 2, .chunkTokens = 19});
+        const double decodedError = worstRowError(decoded, reference.logits);
+        const double prefilledError = worstRowError(prefilled, reference.logits);
+        qInfo("error %.5f, and %.5f in chunks of 19", decodedError, prefilledError);
+        QVERIFY(decodedError < tolerance());
+        QVERIFY(prefilledError < tolerance());
+        if (isExactDevice()) {
+            QCOMPARE(decoded.size(), reference.logits.size());
+            QVERIFY(prefilled == decoded);
+            QVERIFY(run(100, {.threads = 3, .chunkTokens = 100, .cache = CacheMode::Full}) == decoded);
+        }
+    }
+
     void eachFixtureCatchesAPlantedMistake_data() {
         QTest::addColumn<QString>("fixture");
         QTest::addColumn<QString>("mistake");
@@ -103,18 +159,117 @@ private Q_SLOTS:
         QTest::newRow("a window not in use") << "qwen2" << R"({"use_sliding_window": true})";
         QTest::newRow("yarn's blend") << "qwen3" << R"({"rope_scaling": {"beta_fast": 8}})";
         QTest::newRow("gpt-2's scale") << "gpt2" << R"({"scale_attn_weights": false})";
+        const auto add = [](const char* fixture, const char* mistake) {
+            QTest::addRow("%s with %s", fixture, mistake) << fixture << mistake;
+        };
+        add("qwen3_5", R"({"text_config": {"rope_parameters": {"partial_rotary_factor": 1}}})");
+        add("qwen3_5", R"({"text_config": {"rope_parameters": {"rope_type": "proportional"}}})");
+        add("qwen3_5_moe", R"({"text_config": {"num_experts_per_tok": 3}})");
+        add("qwen3_moe", R"({"norm_topk_prob": false})");
+        add("qwen3_vl", R"({"text_config": {"rope_theta": null}})");
+        add("gemma4", R"({"text_config": {"sliding_window": 13}})");
+        add("gemma4", R"({"text_config": {"rope_parameters": {"full_attention": {"partial_rotary_factor": 1}}}})");
+        add("gpt_oss", R"({"swiglu_limit": 1000})");
+        add("gpt_oss", R"({"swiglu_alpha": 0.5})");
+        add("gpt_oss", R"({"rope_scaling": {"truncate": true}})");
+        add("lfm2_moe", R"({"norm_topk_prob": false})");
+        add("lfm3", R"({"rope_parameters": {"full_attention": {"partial_rotary_factor": 1}}})");
+        add("ministral3", R"({"text_config": {"rope_parameters": {"llama_4_scaling_beta": 0}}})");
+        add("granite", R"({"embedding_multiplier": 1})");
+        add("granite", R"({"attention_multiplier": 0.25})");
+        add("granite", R"({"residual_multiplier": 1})");
+        add("granite", R"({"logits_scaling": 0.5})");
+        add("granite4", R"({"position_embedding_type": "nope"})");
+        add("smollm3", R"({"no_rope_layers": [1, 1, 1, 1]})");
+        add("phi4_mini", R"({"rope_scaling": {"attention_factor": 1}})");
+        add("nemotron_h", R"({"time_step_limit": [0.001, 0.1]})");
+        add("nemotron_h", R"({"mlp_hidden_act": "silu"})");
+        add("nemotron_h_moe", R"({"routed_scaling_factor": 1})");
+        add("inkling2_loop", R"({"text_config": {"loop_config": {"num_passes": 2}}})");
+        add("inkling2_loop", R"({"text_config": {"log_scaling_alpha": 0}})");
+        add("inkling2_loop", R"({"text_config": {"qk_l2_clip_threshold": 100}})");
+        add("inkling2_loop", R"({"text_config": {"rel_l2_clip_threshold": 100}})");
+        add("inkling2_loop", R"({"text_config": {"mlp_gate_softcap": 100}})");
     }
 
     void eachFixtureCatchesAPlantedMistake() {
         QFETCH(QString, fixture);
         QFETCH(QString, mistake);
-        if (!isExactDevice() && std::ranges::count(otherFamilies, fixture) > 0) {
+        if (!isExactDevice() && std::ranges::count(fixtures, fixture) == 0) {
             QSKIP("This is about the fixture, and the CPU has shown it");
         }
         const ModelCopy copy(fixture.toStdString());
         copy.patch("config.json", mistake.toStdString());
         const Reference reference(fixture.toStdString());
         const double error = worstRowError(logitsOf(*loadEngine(copy.path()), reference.tokens), reference.logits);
+        qInfo("error %.5f", error);
+        QVERIFY(error > 0.1);
+    }
+
+    // No key of a config makes these mistakes, so they are made in the model's spec, or by zeroing some of its tensors.
+    void eachFixtureCatchesAMistakeInItsLayers_data() {
+        QTest::addColumn<QString>("fixture");
+        QTest::addColumn<SpecMistake>("mistake");
+        QTest::addColumn<QString>("zeroed");  // a part of the tensors' names
+        const auto add = [](const char* fixture, const char* name, const SpecMistake& mistake) {
+            QTest::addRow("%s with %s", fixture, name) << fixture << mistake << "";
+        };
+        const auto zero = [](const char* fixture, std::initializer_list<const char*> names) {
+            for (const char* name : names) {
+                QTest::addRow("%s without %s", fixture, name) << fixture << SpecMistake() << name;
+            }
+        };
+        add("qwen3_5", "GGUF's order of heads",
+            inEvery<DeltaNetSpec>([](DeltaNetSpec& spec) { spec.keyHeadsAlternate = true; }));
+        add("qwen3_5", "plain norms", [](ModelSpec& spec) { spec.normOffset = 0; });
+        add("qwen3_5_moe", "sigmoid scores",
+            inEvery<ExpertsSpec>([](ExpertsSpec& spec) { spec.routing.scoring = ExpertScoring::Sigmoid; }));
+        add("qwen3_vl_moe", "raw scores",
+            inEvery<ExpertsSpec>([](ExpertsSpec& spec) { spec.routing.renormalises = false; }));
+        add("gemma4", "the first layer of a kind shared", inEvery<AttentionSpec>([](AttentionSpec& spec) {
+                spec.sourceLayer -= spec.sourceLayer == noValue ? 0 : 2;
+            }));
+        add("gemma4", "no layer scales", [](ModelSpec& spec) { spec.layerScales = false; });
+        add("gemma4_moe", "raw values", inEvery<AttentionSpec>([](AttentionSpec& spec) { spec.valueNorm = false; }));
+        add("gpt_oss", "no sinks", inEvery<AttentionSpec>([](AttentionSpec& spec) { spec.sinks = false; }));
+        add("lfm3", "no gate", inEvery<AttentionSpec>([](AttentionSpec& spec) { spec.outputGate = OutputGate::None; }));
+        add("lfm3", "no post-norms", [](ModelSpec& spec) { spec.postNorms = false; });
+        add("ministral3", "a smooth scale",
+            inEvery<AttentionSpec>([](AttentionSpec& spec) { spec.queryScale.inSteps = false; }));
+        add("nemotron_h", "RoPE", inEvery<AttentionSpec>([](AttentionSpec& spec) { spec.rope = {}; }));
+        zero("qwen3_5", {"A_log", "dt_bias", "in_proj_b"});
+        zero("qwen3_5_moe", {"shared_expert_gate"});
+        zero("gemma4", {"embed_tokens_per_layer", "per_layer_model_projection"});
+        zero("gemma4_moe", {"router.scale"});
+        zero("gpt_oss", {"gate_up_proj_bias", "down_proj_bias", "router.bias"});
+        zero("lfm2", {"layers.2.conv.conv"});
+        zero("lfm2_moe", {"expert_bias"});
+        zero("nemotron_h", {"mixer.D", "A_log", "conv1d.bias"});
+        zero("nemotron_h_moe", {"e_score_correction_bias", "shared_experts"});
+        zero("inkling2_loop",
+             {"attn_sink_proj", "weight_proj", "attn_queries", "cross_pass_kv_queries", "forget_weight"});
+    }
+
+    void eachFixtureCatchesAMistakeInItsLayers() {
+        QFETCH(QString, fixture);
+        QFETCH(SpecMistake, mistake);
+        QFETCH(QString, zeroed);
+        if (!isExactDevice()) {
+            QSKIP("This is about the fixture, and the CPU has shown it");
+        }
+        const ModelCopy copy(fixture.toStdString());
+        for (const auto& [name, shape] : copy.tensorShapes()) {
+            if (!mistake && name.find(zeroed.toStdString()) != std::string::npos) {
+                copy.editTensor(name, [](std::span<char> bytes) { std::ranges::fill(bytes, 0); });
+            }
+        }
+        Model model = openModel(toUtf8(copy.path()), ModelParts::Weights);
+        if (mistake) {
+            mistake(model.spec);
+        }
+        Engine engine(std::move(model), {.device = "cpu", .threads = 1});
+        const Reference reference(fixture.toStdString());
+        const double error = worstRowError(logitsOf(engine, reference.tokens), reference.logits);
         qInfo("error %.5f", error);
         QVERIFY(error > 0.1);
     }
@@ -142,7 +297,8 @@ private Q_SLOTS:
                 continue;
             }
             hwy::SetSupportedTargetsForTest(target);
-            for (const char* fixture : {"llama3", "llama-linear", "gemma3", "gemma2", "gpt2"}) {
+            for (const char* fixture :
+                 {"llama3", "llama-linear", "gemma3", "gemma2", "gpt2", "qwen3_5_moe", "nemotron_h"}) {
                 const Reference reference(fixture);
                 const auto tokens = reference.firstTokens(53);
                 const auto run = [&](const EngineOptions& options) {

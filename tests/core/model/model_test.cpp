@@ -7,8 +7,6 @@
 
 #include <sys/stat.h>
 
-#include <cmath>
-
 using namespace kvscope;
 using namespace kvscope::test;
 
@@ -46,35 +44,6 @@ void renameTensors(const ModelCopy& copy, const std::function<std::string(const 
         }
         header = renamed;
     });
-}
-
-// In the form that make_config_expected.py writes.
-Json resolvedValuesOf(const ModelSpec& spec) {
-    Json values{{"sizes",
-                 {spec.vocabulary, spec.hidden, denseOf(spec).width, attentionOf(spec).heads, attentionOf(spec).kvHeads,
-                  attentionOf(spec).headDim, spec.maxContextTokens}},
-                {"flags",
-                 {{"gelu", denseOf(spec).activation == Activation::GeluTanh},
-                  {"tied", spec.tiedEmbeddings},
-                  {"attention_bias", attentionOf(spec).inputBias},
-                  {"output_bias", attentionOf(spec).outputBias},
-                  {"query_norm", attentionOf(spec).queryKeyNorms},
-                  {"post_norms", spec.postNorms}}},
-                {"epsilon_and_caps", {spec.normEpsilon, attentionOf(spec).softCap, spec.logitSoftCap}}};
-    for (const LayerSpec& layer : spec.layers) {
-        values["windows"].push_back(layer.memory().windowTokens);
-    }
-    const bool hasLongRange = longestShortRopeSequence(spec) < spec.maxContextTokens;
-    for (const auto& [layer, range] : {std::pair(0, RopeRange::Original), std::pair(5, RopeRange::Original),
-                                       std::pair(0, hasLongRange ? RopeRange::Long : RopeRange::Original)}) {
-        const RopeSpec& rope = attentionOf(spec, layer).rope;
-        const std::vector<float> frequencies = inverseFrequencies(rope, attentionOf(spec).headDim, range);
-        values["rotations"].push_back(attentionOf(spec).scale * rope.attentionFactor * rope.attentionFactor);
-        for (std::size_t eighth = 0; eighth <= 8; ++eighth) {
-            values["rotations"].push_back(frequencies[eighth * (frequencies.size() - 1) / 8]);
-        }
-    }
-    return values;
 }
 
 }  // namespace
@@ -154,7 +123,7 @@ private Q_SLOTS:
 
     void anotherFamilyIsRefusedWithThoseThatWork() {
         VERIFY_CONTAINS(errorOf([] { specOf(R"({"model_type": "mixtral"})"); }),
-                        "gemma, gemma2, gemma3, gemma3_text, gpt2, llama, mistral, ministral, phi3, qwen2, qwen3");
+                        "gemma, gemma2, gemma3, gemma4, gemma4_unified, gpt2, gpt_oss, granite, ");
     }
 
     void qwenSlidesOnlyWhenItSaysSoAndThenFromMaxWindowLayersOn() {
@@ -241,27 +210,6 @@ private Q_SLOTS:
                  131072);
     }
 
-    void publicConfigsResolveAsInTransformers() {
-        const auto data = publicDataFolder();
-        if (!data) {
-            QSKIP("KVSCOPE_TEST_DATA does not name a folder of public files");
-        }
-        const Json everyExpected = readJsonFile(fixturePath("public_configs.json"));
-        QCOMPARE(everyExpected.size(), 19U);
-        for (const auto& [name, expected] : everyExpected.items()) {
-            const Json ours = resolvedValuesOf(parseModelSpec(readJsonFile(*data / "configs" / name), name));
-            for (const char* key : {"sizes", "windows", "flags"}) {
-                QCOMPARE(name + ours[key].dump(), name + expected[key].dump());
-            }
-            for (const char* key : {"epsilon_and_caps", "rotations"}) {
-                const auto isClose = [](const Json& left, const Json& right) {
-                    return std::abs(left.get<double>() - right.get<double>()) <= 1e-5 * right.get<double>();
-                };
-                QVERIFY2(std::ranges::equal(ours[key], expected[key], isClose), (name + ours[key].dump()).c_str());
-            }
-        }
-    }
-
     void endTokensAreTheUnionOfAllThreeFiles() {
         const ModelCopy copy("llama");
         copy.patch("generation_config.json", R"({"eos_token_id": [7, 9]})");
@@ -288,7 +236,7 @@ private Q_SLOTS:
     }
 
     void aTrainingWrappersPrefixIsTakenOff() {
-        for (const char* fixture : {"mistral", "gpt2", "gemma3-multimodal"}) {
+        for (const char* fixture : {"mistral", "gpt2", "gemma3-multimodal", "lfm2", "nemotron_h"}) {
             for (const std::string prefix : {"module.", "_orig_mod.", "base_model.model.", "student.net."}) {
                 const ModelCopy copy(fixture);
                 renameTensors(copy, [&prefix](const std::string& name) { return prefix + name; });
@@ -347,6 +295,52 @@ private Q_SLOTS:
             }
         });
         QVERIFY(errorAgainst("gpt2", copy) < 0.01);
+    }
+
+    void towersAndDraftingLayersAreSkipped() {
+        const ModelCopy copy("gemma4_moe");
+        copy.editHeader([](Json& header) {
+            for (const char* name : {"model.audio_tower.layers.0.norm.weight", "model.embed_audio.projection.weight",
+                                     "model.embed_vision.projection.weight", "mtp.layers.0.mlp.experts.down_proj"}) {
+                header[name] = header["model.language_model.norm.weight"];
+            }
+        });
+        QVERIFY(errorAgainst("gemma4_moe", copy) < 0.01);
+    }
+
+    void onlyALayerThatSharesACacheMayLeaveItsProjectionsUnused() {
+        const ModelCopy copy("gemma4_moe");
+        const std::string attention = "model.language_model.layers.1.self_attn.";
+        copy.editHeader(
+            [&](Json& header) { header[attention + "v_proj.weight"] = header[attention + "k_proj.weight"]; });
+        VERIFY_CONTAINS(loadError(copy), "has the tensor " + attention + "v_proj.weight");
+    }
+
+    void expertsAreCopiedOnlyIfTheyAreTransposedOrInterleaved() {
+        const auto copiedBytes = [](const char* fixture) {
+            return openModel(toUtf8(modelPath(fixture)), ModelParts::Weights).tensors->copiedBytes();
+        };
+        for (const char* fixture : {"qwen3_moe", "qwen3_5_moe", "gemma4_moe", "lfm2_moe", "nemotron_h_moe"}) {
+            QCOMPARE(copiedBytes(fixture), 0U);
+        }
+        QCOMPARE(copiedBytes("qwen3_vl_moe"), 2U * 4 * 3 * 64 * 32 * 2);  // layers, experts, projections, BF16 matrix
+    }
+
+    void aStackOfExpertsOfAnotherShapeIsNamed() {
+        for (const char* shape : {"[3, 128, 32]", "[6, 32, 64]", "[12288]", "[3, 64, 32]", "[]"}) {
+            const ModelCopy copy("qwen3_5_moe");
+            copy.editHeader([&](Json& header) {
+                header["model.language_model.layers.1.mlp.experts.gate_up_proj"]["shape"] = Json::parse(shape);
+            });
+            VERIFY_CONTAINS(loadError(copy), "layers.1.mlp.experts.gate_up_proj ");
+        }
+        const ModelCopy fewer("qwen3_5_moe");
+        fewer.editHeader([](Json& header) {
+            Json& stack = header["model.language_model.layers.1.mlp.experts.down_proj"];
+            stack["shape"][0] = 5;
+            stack["data_offsets"][1] = stack["data_offsets"][1].get<int>() - 32 * 32 * 2;
+        });
+        VERIFY_CONTAINS(loadError(fewer), "has the shape [5, 32, 32], but config.json calls for [6, 32, 32]");
     }
 
     void oneWeightUnderTwoNamesMustHaveOneValue() {

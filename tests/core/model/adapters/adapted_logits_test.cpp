@@ -1,9 +1,15 @@
 // Adapters and bitsandbytes checkpoints through the engine, against Transformers and PEFT.
+#include "cpu/rows.h"
 #include "diagnose/diagnostics.h"
 #include "files.h"
+#include "plain_text.h"
 #include "support/model_support.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -19,6 +25,71 @@ EngineOptions withAdapter(const std::filesystem::path& folder) {
 double errorAgainst(const Reference& reference, Engine& engine) {
     return worstRowError(logitsOf(engine, reference.tokens), reference.logits, engine.model().spec.vocabulary);
 }
+
+// Writes an update of rank 1 for each of a fixture's projections that `isAdapted` picks by its stored name.
+void writeAdapter(const ScratchFolder& folder, const char* fixture, bool (*isAdapted)(const std::string&)) {
+    Json header;
+    std::vector<float> values;
+    const auto add = [&](const std::string& name, std::int64_t rows, std::int64_t columns) {
+        const std::size_t start = values.size();
+        while (values.size() < start + rows * columns) {
+            values.push_back(0.1F * std::sin(static_cast<float>(values.size() * values.size() % 1009)));
+        }
+        header["base_model.model." + name] = {
+            {"dtype", "F32"}, {"shape", {rows, columns}}, {"data_offsets", {4 * start, 4 * values.size()}}};
+    };
+    for (const auto& [name, shape] : ModelCopy(fixture).tensorShapes()) {
+        if (shape.size() == 2 && name.ends_with(".weight") && name.find(".layers.") != std::string::npos &&
+            isAdapted(name)) {
+            add(name.substr(0, name.rfind('.')) + ".lora_A.weight", 1, shape[1]);
+            add(name.substr(0, name.rfind('.')) + ".lora_B.weight", shape[0], 1);
+        }
+    }
+    const std::string text = header.dump();
+    const std::uint64_t length = text.size();
+    folder.write("adapter_model.safetensors", std::string(asText(std::as_bytes(std::span(&length, 1)))) + text +
+                                                  std::string(asText(std::as_bytes(std::span(values)))));
+    folder.write("adapter_config.json", R"({"peft_type": "LORA", "r": 1, "lora_alpha": 2})");
+}
+
+bool isOfAnExpert(const std::string& name) {
+    return name.find(".experts.") != std::string::npos;
+}
+
+// Adds an adapter's updates of rank 1 into the weights, as PEFT's merge_and_unload() does.
+class MergedTensors final : public TensorSource {
+public:
+    explicit MergedTensors(std::unique_ptr<TensorSource> adapted) : adapted_(std::move(adapted)) {}
+
+    bool contains(const std::string& name) const override { return adapted_->contains(name); }
+
+    Tensor get(const std::string& name, const Shape& shape) override {
+        const Tensor base = adapted_->get(name, shape);
+        const auto update = shape.size() == 2
+                                ? adapted_->updateOf(name.substr(0, name.rfind('.')), static_cast<int>(shape[0]),
+                                                     static_cast<int>(shape[1]))
+                                : std::nullopt;
+        if (!update) {
+            return base;
+        }
+        const auto widened = [](const Tensor& tensor, std::int64_t count) {
+            std::vector<float> values(count);
+            widenRow(tensor.bytes.data(), tensor.type, 0, values);
+            return values;
+        };
+        const std::vector<float> up = widened(update->up, shape[0]);
+        const std::vector<float> down = widened(update->down, shape[1]);
+        std::vector<float> sum = widened(base, shape[0] * shape[1]);
+        for (std::size_t index = 0; index < sum.size(); ++index) {
+            sum[index] += update->scale * up[index / down.size()] * down[index % down.size()];
+        }
+        return {WeightType::F32, std::as_bytes(std::span(merged_.try_emplace(name, sum).first->second))};
+    }
+
+private:
+    std::unique_ptr<TensorSource> adapted_;
+    std::map<std::string, std::vector<float>> merged_;
+};
 
 }  // namespace
 
@@ -88,6 +159,38 @@ private Q_SLOTS:
             QCOMPARE(std::ranges::count(firstLogits, cold.records.back().generated->chosen.logit), 0);
             firstLogits.push_back(cold.records.back().generated->chosen.logit);
         }
+    }
+
+    void anAdapterOnEveryOrdinaryProjectionEqualsTheMergedModel() {
+        if (testDevice() != "cpu") {
+            QSKIP("This is about the names and the layers, which are the same on every device.");
+        }
+        for (const char* fixture :
+             {"qwen3_5_moe", "gemma4_moe", "gpt_oss", "lfm3", "granite4", "nemotron_h_moe", "inkling2_loop"}) {
+            const ScratchFolder adapter;
+            writeAdapter(adapter, fixture, [](const std::string& name) { return !isOfAnExpert(name); });
+            Model merged =
+                openModel(toUtf8(modelPath(fixture)), ModelParts::Weights, {.adapter = toUtf8(adapter.path())});
+            merged.tensors = std::make_unique<MergedTensors>(std::move(merged.tensors));
+            merged.weights = checkWeights(merged.spec, *merged.tensors);
+            Engine mergedEngine(std::move(merged), {.device = "cpu", .threads = 1});
+
+            const Reference reference(fixture);
+            const std::vector<TokenId> tokens = reference.firstTokens(20);
+            const std::vector<float> logits =
+                logitsOf(*loadEngine(modelPath(fixture), withAdapter(adapter.path())), tokens);
+            const double error = worstRowError(logits, logitsOf(mergedEngine, tokens));
+            qInfo("%s: error %.5f", fixture, error);
+            QVERIFY(error < tolerance());
+            QVERIFY(worstRowError(logits, reference.logits) > 0.1);
+        }
+    }
+
+    void anAdapterOnRoutedExpertsIsRefusedByName() {
+        const ScratchFolder adapter;
+        writeAdapter(adapter, "qwen3_moe", isOfAnExpert);
+        VERIFY_CONTAINS(errorOf([&] { loadEngine(modelPath("qwen3_moe"), withAdapter(adapter.path())); }),
+                        "experts.0.down_proj.lora_A.weight changes routed experts");
     }
 
     void theDoctorPassesAnAdapterOnAQuantisedBase() {
