@@ -21,6 +21,7 @@ constexpr int tileVectors = lanes == 8 ? 4 : 2;
 constexpr int tileRows = tileVectors * lanes;
 constexpr int tileTokens = lanes >= 8 ? 8 / tileVectors : 1;
 constexpr int tokensPerPass = 256;
+constexpr int mostByteColumns = 32768;  // of a token that is cut into bytes on the stack
 
 // A group whose codes have 16 bits each, so two columns to a vector, and are counted from the code for 0.
 struct WideGroup {
@@ -148,6 +149,96 @@ HWY_FLATTEN Vector multiplyOneToken(Blocks rows, std::int64_t rowBytes, const Ro
     return sums;
 }
 
+#if HWY_TARGET == HWY_AVX3
+
+// VNNI multiplies four bytes as fast as two pairs, so one token's inputs are cut into bytes and the codes stay bytes.
+// Each type costs compile time, so only those in common use have this kernel.
+constexpr bool hasByteKernel(WeightType type) {
+    using enum WeightType;
+    return type == Q8_0 || type == Q4_0 || type == Q5_0 || type == Q4_K || type == Q5_K || type == Q6_K ||
+           type == IQ4_XS || type == MXFP4;
+}
+
+// Four neighbouring inputs, each of which is 256 * high + low in signed bytes.
+struct InputBytes {
+    std::uint32_t low;
+    std::uint32_t high;
+};
+
+HWY_INLINE void cutIntoBytes(const RoundedBlock& input, InputBytes* bytes) {
+    alignas(16) static constexpr std::uint32_t order[] = {0x06020400, 0x07030501, 0x0E0A0C08, 0x0F0B0D09};
+    const Words half = hn::Set(WordTag(), 0x00800080);
+    const Words codes = hn::LoadU(WordTag(), reinterpret_cast<const std::uint32_t*>(input.codes));
+    const Words cut = hn::TableLookupBytes(hn::Xor(addHalves(codes, half), half), hn::LoadDup128(WordTag(), order));
+    std::memcpy(static_cast<void*>(bytes), &cut, sizeof(cut));
+}
+
+HWY_INLINE Integers addByteProducts(Integers sums, Words unsignedCodes, const std::uint32_t& signedInputs) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sums.raw) : "v"(unsignedCodes.raw), "m"(signedInputs));
+    return sums;
+}
+
+// As multiplyOneToken, for adjacent rows. It asks for as many bytes from `ahead` on as it reads.
+template <WeightType Type, int Steps = shapeOf(Type).steps>
+HWY_FLATTEN Vector multiplyOneTokenInBytes(Blocks rows, const RoundedBlock* inputs, const InputBytes* bytes,
+                                           const std::uint8_t* ahead) {
+    constexpr WeightTypeFacts facts = factsOf(Type);
+    static constexpr GroupShape shape = shapeOf(Type);
+    constexpr int zeroCode = shape.isSigned() ? 128 : shape.zeroCode;
+    constexpr int groupBytes = facts.blockBytes * lanes / groupsPerBlock(Type);
+    Vector sums = hn::Zero(Floats());
+    for (const std::uint8_t* end = rows.first + rows.stride; rows.first < end; rows.first += facts.blockBytes) {
+        unpack<Type>(rows, [&](const auto& group) HWY_ATTR {
+            HWY_UNROLL(16)
+            for (int i = 0; i < groupBytes; i += cacheLineBytes) {
+                hwy::Prefetch(ahead + i);
+            }
+            ahead += groupBytes;
+            const RoundedBlock& input = inputs[group.column / roundedBlockColumns];
+            Integers low = hn::Zero(IntegerTag());
+            Integers high = low;
+            if constexpr (zeroCode != 0) {
+                low.raw = _mm512_cvtps_epi32(
+                    times(hn::Set(Floats(), inputSums<Steps>(input, group.column).codes), -zeroCode).raw);
+            }
+            const InputBytes* own = bytes + group.column / 4;
+            HWY_UNROLL(8)
+            for (int step = 0; step < Steps; ++step) {
+                const Words stored = group.codesOfStep(step);
+                const Words codes = shape.isSigned() ? hn::Xor(stored, inEveryByte(128)) : stored;
+                low = addByteProducts(low, codes, own[step].low);
+                high = addByteProducts(high, codes, own[step].high);
+            }
+            sums = addDot<Steps, shape.hasOffset>(sums, hn::Add(low, hn::ShiftLeft<8>(high)), group, input);
+        });
+        inputs += facts.blockWeights / roundedBlockColumns;
+        bytes += facts.blockWeights / 4;
+    }
+    return sums;
+}
+
+// Takes the panel's whole vectors of rows. The processors that have VNNI read memory best as one stream, so each
+// vector of rows asks for the next one in the order of its addresses.
+template <WeightType Type>
+void multiplyRowsInBytes(const Panel& panel) {
+    const Matrix& weight = *panel.weight;
+    const std::int64_t rowBytes = weightBytes(Type, weight.columns);
+    alignas(64) InputBytes bytes[mostByteColumns / 4];
+    for (int column = 0; column < weight.columns; column += roundedBlockColumns) {
+        cutIntoBytes(panel.rounded[column / roundedBlockColumns], bytes + column / 4);
+    }
+    const std::uint8_t* first = rowAddress(panel, 0);
+    for (int row = 0; row + lanes <= panel.rowCount; row += lanes) {
+        const int next = row + 2 * lanes <= panel.rowCount ? row + lanes : panel.rowsToNext;
+        const bool hasNext = panel.firstRow + next + lanes <= weight.rows;
+        storeResults(panel, row, 0,
+                     multiplyOneTokenInBytes<Type>({first + row * rowBytes, rowBytes, Type}, panel.rounded, bytes,
+                                                   first + (hasNext ? next : row) * rowBytes));
+    }
+}
+
+#endif
+
 template <WeightType Type, int Steps = shapeOf(Type).steps>
 HWY_FLATTEN void unpackIntoTile(Blocks blocks, WideGroup* groups) {
     unpack<Type>(blocks, [&](const auto& group) HWY_ATTR {
@@ -194,6 +285,7 @@ struct TypeKernels {
     Vector (*multiplyOneToken)(Blocks, std::int64_t, const RoundedBlock*);
     void (*unpackIntoTile)(Blocks, WideGroup*);
     void (*addGroupToTokens)(const WideGroup*, const RoundedBlock*, int, Vector*);
+    void (*multiplyRowsInBytes)(const Panel&) = nullptr;
 };
 
 template <WeightType Type>
@@ -204,6 +296,11 @@ TypeKernels kernelsOf() {
     if constexpr (mayHaveVnni) {
         if (hasVnni()) {
             kernels.addGroupToTokens = addGroupToTokens<shape.steps, shape.hasOffset, true>;
+#if HWY_TARGET == HWY_AVX3
+            if constexpr (hasByteKernel(Type)) {
+                kernels.multiplyRowsInBytes = multiplyRowsInBytes<Type>;
+            }
+#endif
         }
     }
     return kernels;
@@ -275,7 +372,11 @@ void multiplyQuantisedPanel(const Panel& panel) {
     const std::int64_t rowBytes = weightBytes(weight.type, weight.columns);
     const int run = panel.tokens == 1 ? panel.rowCount / lanes : 0;  // the rows that each lane works through
     const std::uint8_t* first = rowAddress(panel, 0);
-    for (int row = 0; row < run; ++row, first += rowBytes) {
+    const bool inBytes = run > 0 && kernels.multiplyRowsInBytes != nullptr && weight.columns <= mostByteColumns;
+    if (inBytes) {
+        kernels.multiplyRowsInBytes(panel);
+    }
+    for (int row = 0; !inBytes && row < run; ++row, first += rowBytes) {
         float results[lanes];
         hn::StoreU(kernels.multiplyOneToken({first, run * rowBytes, weight.type}, rowBytes, panel.rounded), Floats(),
                    results);

@@ -82,10 +82,19 @@ struct Blocks {
     WeightType type;
 };
 
+// AVX-512 has the registers to take more of each row at a time.
+inline constexpr int widestLoadBytes = lanes == 16 ? 32 : 16;
+
 // `Bytes` of those blocks. Once a lane holds a row, a field is unpacked by the shift and mask that one row would need.
 template <int Bytes>
 struct Packed {
     HWY_INLINE Packed(Blocks blocks, unsigned offset) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+        if constexpr (Bytes == 32) {
+            loadEightWords(blocks.first + offset, blocks.stride, words);
+            return;
+        }
+#endif
         HWY_UNROLL(4)
         for (int byte = 0; byte < Bytes; byte += 16) {
             loadFourWords(blocks.first + offset + byte, blocks.stride, words + byte / 4);
@@ -147,12 +156,12 @@ HWY_INLINE auto lookedUpGroup(unsigned column, Vector scale, const CodeValues<st
 alignas(16) inline constexpr CodeValues nonLinear = nonLinearValues();
 
 HWY_INLINE void unpackQ8(Blocks blocks, const auto& take) {
-    Packed<16> codes(blocks, 2);
+    Packed<widestLoadBytes> codes(blocks, 2);
     take(Group{0, Packed<16>(blocks, 0).halfAt(0), hn::Zero(Floats()), [&](int step) HWY_ATTR {
-                   if (step == 4) {
+                   if (step == widestLoadBytes / 4) {
                        codes = {blocks, 18};
                    }
-                   return codes.words[step % 4];
+                   return codes.words[step % (widestLoadBytes / 4)];
                }});
 }
 
@@ -250,19 +259,25 @@ HWY_INLINE void unpackWithMinimums(Blocks blocks, const auto& take) {
 HWY_INLINE void unpackQ6K(Blocks blocks, const auto& take) {
     const Packed<16> scales(blocks, 192);
     const Vector factor = Packed<16>(blocks, 194).halfAt(14);
-    for (unsigned quarter = 0; quarter < 4; ++quarter) {
-        const Packed<16> high(blocks, 128 + 16 * quarter);
+    constexpr unsigned together = widestLoadBytes / 16;  // quarters
+    for (unsigned first = 0; first < 4; first += together) {
+        const Packed<widestLoadBytes> high(blocks, 128 + 16 * first);
         HWY_UNROLL(2)
         for (unsigned run = 0; run < 2; ++run) {
-            const Packed<16> low(blocks, quarter / 2 * 64 + 32 * run + quarter % 2 * 16);
-            HWY_UNROLL(2)
-            for (unsigned nibble = 0; nibble < 2; ++nibble) {
+            const Packed<widestLoadBytes> low(blocks, first / 2 * 64 + 32 * run + first % 2 * 16);
+            HWY_UNROLL(4)
+            for (unsigned i = 0; i < 2 * together; ++i) {
+                const unsigned nibble = i % 2;
+                const unsigned odd = together == 2 ? i / 2 : first % 2;
                 const unsigned field = 2 * nibble + run;
-                const Words four = hn::ShiftRightSame(scales.words[quarter / 2 * 2 + nibble], quarter % 2 == 0 ? 0 : 8);
-                const auto top = hn::BitCast(IntegerTag(), hn::ShiftLeftSame(four, run == 0 ? 24 : 8));
+                const Words four = scales.words[first / 2 * 2 + nibble];
+                const auto top =
+                    hn::BitCast(IntegerTag(), hn::ShiftLeftSame(four, static_cast<int>(24 - 16 * run - 8 * odd)));
                 const Vector scale = hn::Mul(factor, hn::ConvertTo(Floats(), hn::ShiftRight<24>(top)));
-                take(Group{16 * groupOfQuarter(quarter, field), scale, hn::Zero(Floats()), [&](int step) HWY_ATTR {
-                               return hn::Or(low.codes<4, 16>(16 * nibble, step), high.fieldsAt<2, 4>(step, 2 * field));
+                const unsigned column = 16 * (first / 2 * 8 + field * 2 + odd);
+                take(Group{column, scale, hn::Zero(Floats()), [&](int step) HWY_ATTR {
+                               const unsigned word = i / 2 * 4 + step;
+                               return hn::Or(low.fieldsAt<4>(word, 4 * nibble), high.fieldsAt<2, 4>(word, 2 * field));
                            }});
             }
         }

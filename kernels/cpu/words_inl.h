@@ -46,14 +46,10 @@ HWY_INLINE Words loadEveryFourthRow(const std::uint8_t* first, std::int64_t stri
 #endif
 }
 
-// Reads 16 bytes of `lanes` rows. Lane r of words[i] gets bytes 4i to 4i + 3 of row r.
-HWY_INLINE void loadFourWords(const std::uint8_t* first, std::int64_t stride, Words* words) {
+// Within each 16 bytes, words[i] gets word i of a, b, c and d.
+HWY_INLINE void transposeFours(Words a, Words b, Words c, Words d, Words* words) {
     const WordTag narrow;
     const hn::Repartition<std::uint64_t, Floats> wide;
-    const Words a = loadEveryFourthRow(first, stride);
-    const Words b = loadEveryFourthRow(first + stride, stride);
-    const Words c = loadEveryFourthRow(first + 2 * stride, stride);
-    const Words d = loadEveryFourthRow(first + 3 * stride, stride);
     const auto lowAb = hn::BitCast(wide, hn::InterleaveLower(narrow, a, b));
     const auto lowCd = hn::BitCast(wide, hn::InterleaveLower(narrow, c, d));
     const auto highAb = hn::BitCast(wide, hn::InterleaveUpper(narrow, a, b));
@@ -63,6 +59,38 @@ HWY_INLINE void loadFourWords(const std::uint8_t* first, std::int64_t stride, Wo
     words[2] = hn::BitCast(narrow, hn::InterleaveLower(wide, highAb, highCd));
     words[3] = hn::BitCast(narrow, hn::InterleaveUpper(wide, highAb, highCd));
 }
+
+// Reads 16 bytes of `lanes` rows. Lane r of words[i] gets bytes 4i to 4i + 3 of row r.
+HWY_INLINE void loadFourWords(const std::uint8_t* first, std::int64_t stride, Words* words) {
+    transposeFours(loadEveryFourthRow(first, stride), loadEveryFourthRow(first + stride, stride),
+                   loadEveryFourthRow(first + 2 * stride, stride), loadEveryFourthRow(first + 3 * stride, stride),
+                   words);
+}
+
+#if HWY_TARGET <= HWY_AVX3
+// As loadFourWords for 32 bytes of each row, with half as many loads for each word.
+HWY_INLINE void loadEightWords(const std::uint8_t* first, std::int64_t stride, Words* words) {
+    __m512i pairs[2][4];  // [h][r] has rows 8h + r and 8h + r + 4
+    std::int64_t thrice = 3 * stride;
+    HWY_UNROLL(2)
+    for (auto& ofHalf : pairs) {
+        const std::uint8_t* second = first + 4 * stride;
+        asm("" : "+r"(first), "+r"(second), "+r"(thrice));  // or GCC keeps sixteen addresses, and spills them
+        HWY_UNROLL(4)
+        for (int row = 0; row < 4; ++row) {
+            const std::int64_t offset = row == 3 ? thrice : row * stride;
+            const __m256i low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(first + offset));
+            const __m256i high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(second + offset));
+            ofHalf[row] = _mm512_mask_broadcast_i64x4(_mm512_castsi256_si512(low), 0xF0, high);
+        }
+        first = second + 4 * stride;
+    }
+    const auto low = [&](int row) HWY_ATTR { return Words{_mm512_shuffle_i32x4(pairs[0][row], pairs[1][row], 0x88)}; };
+    const auto high = [&](int row) HWY_ATTR { return Words{_mm512_shuffle_i32x4(pairs[0][row], pairs[1][row], 0xDD)}; };
+    transposeFours(low(0), low(1), low(2), low(3), words);
+    transposeFours(high(0), high(1), high(2), high(3), words + 4);
+}
+#endif
 
 HWY_INLINE Words lookUpBytes(const CodeValues<std::int8_t>& values, Words codes) {
     return hn::TableLookupBytes(hn::LoadDup128(ByteTag(), reinterpret_cast<const std::uint8_t*>(values.of)), codes);
