@@ -10,7 +10,7 @@ if(TARGET kvscope_emulator)
     add_dependencies(kvscope_kernel_rig kvscope_emulated_cublas)
 endif()
 
-foreach(subject attention linears products quantised rows sampler)
+foreach(subject attention cpu_bits linears products quantised rows sampler)
     kvscope_test(kernel_${subject}_test
         SOURCES ${subject}_test.cpp LIBRARIES kvscope_kernel_rig PkgConfig::Highway)
 endforeach()

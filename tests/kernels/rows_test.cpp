@@ -38,6 +38,18 @@ private Q_SLOTS:
         });
     }
 
+    void boundedActivationsReachTheirBoundsAndKeepANan() {
+        onEveryTarget([] {
+            for (const Activation activation : {Activation::Sigmoid, Activation::Tanh, Activation::SquaredRelu}) {
+                Floats row{1e10F, -1e30F, NAN};
+                gateRow(activation, row, nullptr);
+                QCOMPARE(row[0], activation == Activation::SquaredRelu ? 1e20F : 1.0F);
+                QCOMPARE(row[1], activation == Activation::Tanh ? -1.0F : 0.0F);
+                QVERIFY(std::isnan(row[2]));
+            }
+        });
+    }
+
     void anglesStayRightAtAMillionPositions() {
         Floats frequencies(37);
         for (std::size_t i = 0; i < frequencies.size(); ++i) {
