@@ -4,32 +4,56 @@ Needs Linux, and a llama-bench that was built for this processor. write_models.p
 
 Each program warms up in its own way: llama-bench with the whole prompt and a token, KVScope with one chunk and a token.
 Each fills the depth once a round, so at a depth, fewer --rounds and more --repeats take less time. llama.cpp is given
-the better of its attention modes, for the prompt and for decoding apart.
+the fastest of its modes, for the prompt and for decoding apart: with or without flash attention, and with or without
+repacked weights. One trial of each mode comes before the rounds, and chooses them.
 """
 
 import argparse
+import itertools
+import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from harness import Figures, alternate, engine_options, make_parser, print_table, run
 
-OURS = "KVScope"
+TRIAL_DECODE_TOKENS = 16
 
 
 def run_kvscope(options: argparse.Namespace, file: Path) -> Figures:
+    load_pages(file)
     sizes = ["-p", options.prompt, "-n", options.decode, "--depth", options.depth, "--repeats", options.repeats]
     figures = run(options.cli, "bench", *engine_options(options, file), *sizes, "--json").json()
     keys = ("prefill_tps", "decode_tps", "decode_gbps", "memory_gbps")
     return {key: figures[key] for key in keys if figures[key] is not None}
 
 
-def run_llama_cpp(options: argparse.Namespace, file: Path, mode: int) -> Figures:
-    sizes = ["-p", options.prompt, "-n", options.decode, "-d", options.depth, "-r", options.repeats]
-    results = run(options.llama_bench, "-m", file, "-t", options.threads, "-fa", mode, *sizes, "-o", "json").json()
+def run_llama_bench(options: argparse.Namespace, file: Path, mode: str, *sizes: object) -> Figures:
+    load_pages(file)
+    common = ["-m", file, "-t", options.threads, "-d", options.depth, "-o", "json"]
+    results = run(options.llama_bench, *common, *mode.split(), *sizes).json()
     return {"prefill_tps" if result["n_prompt"] else "decode_tps": median(result["samples_ts"]) for result in results}
+
+
+def fastest_modes(options: argparse.Namespace, file: Path) -> dict[str, str]:
+    """Gives llama-bench's flags for each figure."""
+    repacking = [" --repack 1", " --repack 0"] if "--repack" in run(options.llama_bench, "--help").output else [""]
+    modes = [f"-fa {attention}{flag}" for attention, flag in itertools.product(options.modes, repacking)]
+    sizes = ["-p", options.prompt, "-n", min(options.decode, TRIAL_DECODE_TOKENS), "-r", 1, "--no-warmup"]
+    sides = {mode: partial(run_llama_bench, options, file, mode, *sizes) for mode in modes}
+    trials = alternate(f"{file.stem}, trial", 1, sides)
+    return {key: max((figures[key], mode) for mode, figures in trials.items())[1] for key in trials[modes[0]]}
+
+
+def run_llama_cpp(options: argparse.Namespace, file: Path, modes: dict[str, str]) -> Figures:
+    figures: dict[str, float] = {}
+    for mode in dict.fromkeys(modes.values()):
+        prompt = options.prompt if modes.get("prefill_tps") == mode else 0
+        decode = options.decode if modes.get("decode_tps") == mode else 0
+        figures |= run_llama_bench(options, file, mode, "-p", prompt, "-n", decode, "-r", options.repeats)
+    return figures
 
 
 def forget_cached_pages(file: Path) -> None:
@@ -39,17 +63,22 @@ def forget_cached_pages(file: Path) -> None:
         os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def load_pages(file: Path) -> None:
+    """A warm-up does not reach every expert or embedding, and neither program should be timed reading the disk."""
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        mapped.madvise(mmap.MADV_HUGEPAGE)
+        _ = mapped[:: mmap.PAGESIZE]
+
+
 def compare(options: argparse.Namespace, file: Path) -> Iterator[list[str]]:
     forget_cached_pages(file)
-    sides: dict[str, Callable[[], Figures]] = {OURS: partial(run_kvscope, options, file)}
-    sides |= {f"-fa {mode}": partial(run_llama_cpp, options, file, mode) for mode in options.modes}
-    medians = alternate(file.stem, options.rounds, sides)
-    ours = medians.pop(OURS)
+    modes = fastest_modes(options, file)
+    sides = {"KVScope": partial(run_kvscope, options, file), "llama.cpp": partial(run_llama_cpp, options, file, modes)}
+    ours, theirs = alternate(file.stem, options.rounds, sides).values()
     depth = f" at depth {options.depth}" if options.depth else ""
     for key, work in (("prefill_tps", f"Prompt, {options.prompt}"), ("decode_tps", f"Decode, {options.decode}")):
         if key in ours:
-            theirs, mode = max((figures[key], mode) for mode, figures in medians.items())
-            speeds = [f"{ours[key]:.1f}", f"{theirs:.1f} (`{mode}`)", f"{ours[key] / theirs:.2f}"]
+            speeds = [f"{ours[key]:.1f}", f"{theirs[key]:.1f} (`{modes[key]}`)", f"{ours[key] / theirs[key]:.2f}"]
             rates = [f"{ours[rate]:.1f}" if key == "decode_tps" else "" for rate in ("decode_gbps", "memory_gbps")]
             yield [file.stem, f"{work} tokens{depth}", *speeds, *rates]
 

@@ -1,7 +1,9 @@
 """Measures the peak resident memory of one answer, against the size of the weights and of the cache. Needs Linux.
 
-The cache is counted as the keys and values that the last step's record names. What a sliding layer holds besides, such
-as a chunk under way, is part of the excess, as are the program, the tokenizer and the working memory.
+The cache is counted as the keys, values, recurrent state and checkpoints that the last step's record names. What a
+layer holds besides, such as a chunk under way or the state that a step is writing, is part of the excess, as are the
+program, the tokenizer and the working memory. Weights that are never read, such as most rows of a table of per-layer
+embeddings, may not be resident, so the excess can be negative.
 """
 
 import argparse
@@ -24,7 +26,7 @@ def measure(options: argparse.Namespace, model: str) -> list[str]:
     with tempfile.NamedTemporaryFile() as trace:
         peak = run(options.cli, "generate", *engine_options(options, model), *sizes, "--trace", trace.name).peak_bytes
         layers = json.loads(Path(trace.name).read_bytes().splitlines()[-1])["layers"]
-    cache = sum(layer["bytes"] for layer in layers)
+    cache = sum(layer["bytes"] + layer.get("state_bytes", 0) * len(layer.get("checkpoints", [])) for layer in layers)
     sliding = sum(layer["bytes"] for layer in layers if layer["kind"] == "sliding")
     megabytes = [f"{size / 1e6:.1f}" for size in (weights, cache, sliding, peak)]
     return [Path(model).name, *megabytes, f"{peak / (weights + cache) - 1:.1%}"]

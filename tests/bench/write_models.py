@@ -1,40 +1,19 @@
 """Writes GGUF files with a real model's shapes and random weights, which KVScope and llama.cpp both run.
 
-Needs numpy and gguf. It writes BF16, and with llama.cpp's llama-quantize, Q8_0 and Q4_K_M too. --blocks writes one
-quantised type from random bytes instead, which needs no llama.cpp and takes seconds for an 8B model.
+Needs numpy and gguf. It writes BF16, and with llama.cpp's llama-quantize, Q8_0 and Q4_K_M too. --blocks writes
+quantised blocks from random bytes instead, which needs no llama.cpp and takes seconds for an 8B model.
 """
 
 import argparse
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
 from harness import run
+from model_shapes import MODELS, Layout, Model, Shape
 from numpy.typing import NDArray
-
-
-@dataclass(frozen=True)
-class Shapes:
-    architecture: str
-    vocabulary: int
-    layers: int
-    hidden: int
-    inner: int
-    heads: int
-    kv_heads: int
-    head_dim: int
-    context: int
-    rope_base: float
-    window: int = 0
-
-
-MODELS = {
-    "gemma-3-1b": Shapes("gemma3", 262144, 26, 1152, 6912, 4, 1, 256, 32768, 1e6, window=512),
-    "llama-3-8b": Shapes("llama", 128256, 32, 4096, 14336, 32, 8, 128, 131072, 5e5),
-    "smollm2-135m": Shapes("llama", 49152, 30, 576, 1536, 9, 3, 64, 8192, 1e5),
-}
 
 # Where a block's fp16 scales lie, and the values that give random codes a mean near 0 and a deviation near 1.
 BLOCK_SCALES = {
@@ -43,42 +22,18 @@ BLOCK_SCALES = {
     "Q4_K": {0: 1 / 260, 2: 7.5 / 260},
     "Q6_K": {208: 1 / 1370},
 }
+MIX = "Q4_K_M"
 
 
-def tensor_shapes(model: Shapes) -> dict[str, tuple[int, ...]]:
-    """The head is tied to the embedding table, so decoding reads as much as with a head of its own."""
-    hidden, queries, keys = model.hidden, model.heads * model.head_dim, model.kv_heads * model.head_dim
-    layer: dict[str, tuple[int, ...]] = {
-        "attn_norm": (hidden,),
-        "attn_q": (queries, hidden),
-        "attn_k": (keys, hidden),
-        "attn_v": (keys, hidden),
-        "attn_output": (hidden, queries),
-        "ffn_norm": (hidden,),
-        "ffn_gate": (model.inner, hidden),
-        "ffn_up": (model.inner, hidden),
-        "ffn_down": (hidden, model.inner),
-    }
-    if model.architecture == "gemma3":
-        layer |= dict.fromkeys(["attn_q_norm", "attn_k_norm"], (model.head_dim,))
-        layer |= dict.fromkeys(["post_attention_norm", "post_ffw_norm"], (hidden,))
-    shapes: dict[str, tuple[int, ...]] = {"token_embd": (model.vocabulary, hidden), "output_norm": (hidden,)}
-    return shapes | {f"blk.{index}.{name}": shape for index in range(model.layers) for name, shape in layer.items()}
-
-
-def add_settings(writer: gguf.GGUFWriter, model: Shapes) -> None:
+def add_settings(writer: gguf.GGUFWriter, model: Model, layout: Layout) -> None:
     writer.add_block_count(model.layers)
     writer.add_embedding_length(model.hidden)
-    writer.add_feed_forward_length(model.inner)
-    writer.add_head_count(model.heads)
-    writer.add_head_count_kv(model.kv_heads)
-    writer.add_key_length(model.head_dim)
-    writer.add_value_length(model.head_dim)
     writer.add_context_length(model.context)
     writer.add_rope_freq_base(model.rope_base)
     writer.add_layer_norm_rms_eps(1e-6)
-    if model.window:
-        writer.add_sliding_window(model.window)
+    for key, value in layout.settings.items():
+        add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}[type(value)]
+        add(f"{model.architecture}.{key}", value)
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -95,35 +50,75 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_token_scores([-float(rank) for rank in range(size)])
 
 
-@cache
-def random_blocks(kind: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
-    blocks = np.random.default_rng(0).integers(256, size=(shape[0], shape[1] // block_weights, block_bytes), dtype="u1")
-    for offset, scale in BLOCK_SCALES[kind].items():
-        blocks[..., offset : offset + 2] = np.array([scale * shape[1] ** -0.5], np.float16).view(np.uint8)
-    return blocks.reshape(shape[0], -1)
+def with_more_bits(names: list[str]) -> list[str]:
+    """Of one tensor's names in every layer, those of the first and last eighth, and every third between."""
+    eighth = len(names) // 8
+    return [name for at, name in enumerate(names) if not eighth <= at < len(names) * 7 // 8 or (at - eighth) % 3 == 2]
 
 
-def write_model(model: Shapes, path: Path, blocks: str | None = None) -> None:
-    writer = gguf.GGUFWriter(path, model.architecture)
-    add_settings(writer, model)
-    add_vocabulary(writer, model.vocabulary)
-    generator = np.random.default_rng(0)
-    for name, shape in tensor_shapes(model).items():
-        if len(shape) == 1:
-            writer.add_tensor(f"{name}.weight", np.ones(shape, np.float32))
-            continue
-        if blocks:
-            kind = gguf.GGMLQuantizationType[blocks]
-            writer.add_tensor(f"{name}.weight", random_blocks(blocks, shape), raw_dtype=kind)
-            continue
+def types_of(shapes: dict[str, Shape], matrices: str) -> dict[str, str]:
+    """Gives each tensor the type that llama-quantize would, when it is asked for `matrices`."""
+
+    def named(*parts: str) -> list[str]:
+        return [name for name in shapes if any(part in name for part in parts)]
+
+    types = dict.fromkeys(shapes, "Q4_K" if matrices == MIX else matrices)
+    if matrices == MIX:
+        wider = with_more_bits(named("attn_v", "attn_qkv")) + with_more_bits(named("ffn_down"))
+        types |= dict.fromkeys(wider + named("token_embd"), "Q6_K")
+    types |= dict.fromkeys(named("per_layer_model_proj"), "BF16")
+    vectors = [name for name, shape in shapes.items() if len(shape) == 1]
+    return types | dict.fromkeys(vectors + named("ffn_gate_inp", "ssm_conv1d", "shortconv.conv"), "F32")
+
+
+def vector_of(model: Model, name: str, size: int) -> NDArray[Any]:
+    if name == "rope_freqs":
+        return np.where(np.arange(size) < size // 4, 1, 1e30)
+    if name.endswith("ssm_a"):
+        return -np.geomspace(0.01, 1, size)  # some heads remember for long, and some do not
+    if name.endswith("attn_q_norm") and model.architecture == "gemma4":
+        return np.full(size, size**-0.5)  # its attention has no scale of its own
+    return np.full(size, 0 if name.endswith(".bias") else 1)
+
+
+def random_matrix(generator: np.random.Generator, shape: Shape, kind: str) -> NDArray[np.uint8]:
+    """The rows have a length near 1, so activations keep their size from layer to layer."""
+    if kind in ("F32", "BF16"):
         weights = generator.standard_normal(shape, np.float32)
-        weights *= shape[1] ** -0.5
-        upper_halves = np.ascontiguousarray(weights.view(np.uint16)[:, 1::2])
-        writer.add_tensor(f"{name}.weight", upper_halves.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
+        weights *= shape[-1] ** -0.5
+        return (weights if kind == "F32" else np.ascontiguousarray(weights.view(np.uint16)[..., 1::2])).view(np.uint8)
+    block_weights, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+    size = int(np.prod(shape)) // block_weights * block_bytes
+    words = generator.integers(2**64, size=size // 8 + 1, dtype=np.uint64)
+    blocks = words.view(np.uint8)[:size].reshape(-1, block_bytes)
+    for offset, scale in BLOCK_SCALES[kind].items():
+        blocks[:, offset : offset + 2] = np.array([scale * shape[-1] ** -0.5], np.float16).view(np.uint8)
+    return blocks
+
+
+def write_model(model: Model, path: Path, matrices: str) -> None:
+    layout = model.layout(model)
+    shapes: dict[str, Shape] = {"token_embd": (model.vocabulary, model.hidden), **layout.others}
+    shapes |= {f"blk.{at}.{name}": shape for at, layer in enumerate(layout.layers) for name, shape in layer.items()}
+    types = types_of(shapes, matrices)
+
+    writer = gguf.GGUFWriter(path, model.architecture)
+    add_settings(writer, model, layout)
+    add_vocabulary(writer, model.vocabulary)
+    for name, shape in shapes.items():
+        kind = gguf.GGMLQuantizationType[types[name]]
+        size = int(np.prod(gguf.quant_shape_to_byte_shape(shape, kind)))
+        stored_name = name if name.endswith((".bias", "ssm_a")) else f"{name}.weight"
+        writer.add_tensor_info(stored_name, shape, np.dtype(np.float32), size, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    writer.write_ti_data_to_file()
+    generator = np.random.default_rng(0)
+    for name, shape in shapes.items():  # one at a time, so that a model need not fit in memory
+        if len(shape) == 1:
+            writer.write_tensor_data(vector_of(model, name, shape[0]).astype(np.float32))
+        else:
+            writer.write_tensor_data(random_matrix(generator, shape, types[name]))
     writer.close()
 
 
@@ -133,16 +128,18 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     types = parser.add_mutually_exclusive_group()
     types.add_argument("--quantize", type=Path, help="the path of llama-quantize")
-    types.add_argument("--blocks", choices=BLOCK_SCALES, help="the type of every matrix, in place of BF16")
+    types.add_argument("--blocks", choices=[*BLOCK_SCALES, MIX], help="the matrices' type, in place of BF16")
     parser.add_argument("--layers", type=int, help="fewer than the model has, for a quick trial")
     parser.add_argument("--vocabulary", type=int, help="likewise; at least 260")
     options = parser.parse_args()
     model = MODELS[options.model]
     model = replace(model, layers=options.layers or model.layers, vocabulary=options.vocabulary or model.vocabulary)
+    if options.blocks and options.blocks.startswith(("Q4_K", "Q6_K")) and model.hidden % 256:
+        parser.error(f"{options.model}'s rows are not whole blocks of {options.blocks}; use --quantize")
 
     options.folder.mkdir(parents=True, exist_ok=True)
     original = options.folder / f"{options.model}-{options.blocks or 'BF16'}.gguf"
-    write_model(model, original, options.blocks)
+    write_model(model, original, options.blocks or "BF16")
     print(original)
     for mix in ("Q8_0", "Q4_K_M") if options.quantize else ():
         quantised = options.folder / f"{options.model}-{mix}.gguf"
