@@ -86,7 +86,11 @@ public:
     Tensor get(const std::string& name, const Shape& shape) override {
         const GgufPlace place = names_.placeOf(name).value_or(GgufPlace{name});
         if (place.form == GgufPlace::Form::Same || place.form == GgufPlace::Form::Reshaped) {
-            return take(place, shape);
+            Tensor tensor = take(place, shape);
+            if (shape.size() == 2) {
+                tensor.rowScales = takeScale(place);
+            }
+            return tensor;
         }
         std::vector<float>& values = restored_[name];
         if (std::ssize(values) != elementsIn(shape)) {
@@ -98,7 +102,7 @@ public:
     // An adapter may replace the embedding table and the head, so those two may be unused.
     void requireNoneLeftOver() const override {
         for (const auto& [name, entry] : entries_) {
-            if (!entry.taken && name != "token_embd.weight" && name != "output.weight") {
+            if (!entry.taken && name != "token_embd.weight" && name != "output.weight" && name != "output.scale") {
                 names_.refuseLeftOver(name, entry.part->header.source());
             }
         }
@@ -176,6 +180,19 @@ private:
         return values;
     }
 
+    // NVFP4 and F8_E4M3 reach their size through a scale for each matrix, which the converter leaves out if it is 1.
+    std::span<const float> takeScale(const GgufPlace& place) {
+        const std::optional<std::string> name = names_.scalesOf(place.name);
+        if (!name || !entries_.contains(*name)) {
+            return {};
+        }
+        std::vector<float>& scales = scales_[*name];
+        if (scales.empty()) {
+            scales = takeFloats(*name, {std::max(place.experts, 1)});
+        }
+        return std::span(scales).subspan(place.expert, 1);
+    }
+
     std::vector<float> restore(const GgufPlace& place, const Shape& shape) {
         if (place.form == GgufPlace::Form::SplitByLayer) {
             const Shape each(shape.begin() + 1, shape.end());
@@ -229,6 +246,7 @@ private:
     ModelSpec spec_;
     GgufNames names_;
     std::map<std::string, Entry> entries_;                // by GGUF's names
+    std::map<std::string, std::vector<float>> scales_;    // by GGUF's names
     std::map<std::string, std::vector<float>> restored_;  // by Transformers' names
 };
 

@@ -331,9 +331,21 @@ std::optional<GgufPlace> GgufNames::placeOf(const std::string& name) const {
     return place;
 }
 
+std::optional<std::string> GgufNames::scalesOf(const std::string& ggufName) const {
+    std::string scales = ggufName.substr(0, ggufName.rfind('.')) + ".scale";
+    return ggufName.ends_with(".weight") && !read_.contains(scales) ? std::optional(std::move(scales)) : std::nullopt;
+}
+
+bool GgufNames::isCompanion(const std::string& ggufName, std::string_view ending) const {
+    return ggufName.ends_with(ending) &&
+           read_.contains(ggufName.substr(0, ggufName.size() - ending.size()) + ".weight");
+}
+
+// The scales of inputs, keys and values serve engines that round those to 4 or 8 bits.
 bool GgufNames::isUnread(const std::string& ggufName) const {
     const auto after = unreadPrefixes_.upper_bound(ggufName);
-    return isBundledGgufTensor(ggufName) ||
+    return isBundledGgufTensor(ggufName) || isCompanion(ggufName, ".input_scale") ||
+           isCompanion(ggufName, ".k_scale") || isCompanion(ggufName, ".v_scale") ||
            (after != unreadPrefixes_.begin() && ggufName.starts_with(*std::prev(after)));
 }
 
@@ -342,7 +354,7 @@ void GgufNames::requireKnownTensors(const GgufHeader& header) const {
         if (isUnread(name)) {
             continue;
         }
-        if (!read_.contains(name)) {
+        if (!read_.contains(name) && !isCompanion(name, ".scale")) {
             refuseLeftOver(name, header.source());
         }
         weightTypeOf(name, tensor, header.source());

@@ -38,6 +38,9 @@ public:
     // Nothing if the family has no such tensor. The file may lack the one that is returned.
     std::optional<GgufPlace> placeOf(const std::string& name) const;
 
+    // The tensor that scales a stored matrix, if the file has it. Nothing if the family gives that name another use.
+    std::optional<std::string> scalesOf(const std::string& ggufName) const;
+
     // Whether the results are the same without this tensor of the file.
     bool isUnread(const std::string& ggufName) const;
 
@@ -48,6 +51,9 @@ public:
 
 private:
     class Lister;
+
+    // Whether `ggufName` is the name of a weight that is read, with `ending` in the place of ".weight".
+    bool isCompanion(const std::string& ggufName, std::string_view ending) const;
 
     std::string family_;
     std::map<std::string, GgufPlace> places_;  // by Transformers' names, with # for the number of an expert

@@ -38,6 +38,10 @@ std::vector<float> widened(const Tensor& tensor, std::int64_t elements) {
     if (!tensor.bytes.empty()) {
         widenRow(tensor.bytes.data(), tensor.type, 0, values);
     }
+    for (int row = 0; row < std::ssize(tensor.rowScales); ++row) {
+        scaleRow(rowOf(values.data(), row, static_cast<int>(elements / std::ssize(tensor.rowScales))),
+                 tensor.rowScales[row]);
+    }
     return values;
 }
 
