@@ -17,6 +17,9 @@ public:
 
     std::span<const std::byte> bytes() const { return bytes_; }
 
+    // Takes the pages of `part` out of this process's memory, if it lies within the file. They can still be read.
+    void release(std::span<const std::byte> part) const;
+
     // Throws an Error that names the file if it has changed, or a part of it was lost, since it was mapped.
     void requireIntact() const;
 

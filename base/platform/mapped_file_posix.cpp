@@ -118,6 +118,15 @@ MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_uni
 
 MappedFile::~MappedFile() = default;
 
+void MappedFile::release(std::span<const std::byte> part) const {
+    const auto begin = reinterpret_cast<std::uintptr_t>(bytes_.data());
+    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(part.data()) - begin;
+    if (offset < bytes_.size() && part.size() <= bytes_.size() - offset) {
+        const std::uintptr_t withinPage = offset % static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+        madvise(reinterpret_cast<void*>(begin + offset - withinPage), part.size() + withinPage, MADV_DONTNEED);
+    }
+}
+
 void MappedFile::requireIntact() const {
     struct stat now{};
     const bool reachable = fstat(state_->descriptor, &now) == 0;

@@ -102,6 +102,15 @@ MappedFile::MappedFile(const std::filesystem::path& path) : state_(std::make_uni
 
 MappedFile::~MappedFile() = default;
 
+// Unlocking pages that were never locked removes them from the working set.
+void MappedFile::release(std::span<const std::byte> part) const {
+    const std::uintptr_t offset =
+        reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(bytes_.data());
+    if (offset < bytes_.size() && part.size() <= bytes_.size() - offset) {
+        VirtualUnlock(const_cast<std::byte*>(part.data()), part.size());
+    }
+}
+
 void MappedFile::requireIntact() const {
     const auto now = versionOf(state_->file.get());
     const std::lock_guard lock(watchedViews().mutex);

@@ -6,6 +6,7 @@
 #include "model/adapter_config.h"
 #include "model/gguf_model.h"
 #include "model/gguf_tensors.h"
+#include "model/quantisation_config.h"
 #include "model/safetensors.h"
 #include "plain_text.h"
 #include "support/json_section.h"
@@ -92,12 +93,8 @@ void readSpec(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& siz
 }
 
 std::string weightTypeIn(const JsonSection& config) {
-    if (const auto quantisation = config.section("quantization_config")) {
-        if (quantisation->text("quant_method") == "modelopt") {
-            return upperCased(quantisation->text("quant_algo", "modelopt"));
-        }
-        return upperCased(quantisation->flag("load_in_4bit", false) ? quantisation->text("bnb_4bit_quant_type", "fp4")
-                                                                    : quantisation->text("quant_method"));
+    if (std::string name = quantisationNameOf(config); !name.empty()) {
+        return name;
     }
     const std::string type = config.text("dtype", config.text("torch_dtype"));
     return type == "bfloat16" ? "BF16" : type == "float16" ? "F16" : type == "float32" ? "F32" : "";

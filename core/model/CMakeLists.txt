@@ -26,9 +26,11 @@ target_sources(kvscope_core PRIVATE
     model.cpp
     model_places.cpp
     ollama_settings.cpp
+    quantisation_config.cpp
     rope_config.cpp
     safetensors.cpp
     safetensors_file.cpp
+    scaled_floats.cpp
     spec.cpp
     stored_layouts.cpp
     stored_names.cpp

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "plain_text.h"
+#include "support/json_section.h"
 #include "weight_codes.h"
 
 #include <nlohmann/json.hpp>
@@ -175,25 +176,6 @@ private:
 };
 
 }  // namespace
-
-void requireBitsandbytes4Bit(const JsonSection& quantisation) {
-    constexpr std::string_view remedy = "Use a GGUF, bitsandbytes 4-bit or unquantised version of the model";
-    // Without a quant_method, a format is known by its own keys.
-    for (const auto& [key, format] : {std::pair{"desc_act", "GPTQ"}, {"zero_point", "AWQ"}, {"group_size", "MLX"}}) {
-        if (quantisation.find("quant_method") == nullptr && quantisation.find(key) != nullptr) {
-            quantisation.refuse(key, fmt::format("a format other than {}'s. {}", format, remedy));
-        }
-    }
-    if (quantisation.text("quant_method", "bitsandbytes") != "bitsandbytes") {
-        quantisation.refuse("quant_method", fmt::format("bitsandbytes. {}", remedy));
-    }
-    if (quantisation.flag("load_in_8bit", false)) {
-        quantisation.refuse("load_in_8bit", fmt::format("false: it does not run LLM.int8(). {}", remedy));
-    }
-    if (!quantisation.flag("load_in_4bit", false)) {
-        quantisation.refuse("load_in_4bit", fmt::format("true. {}", remedy));
-    }
-}
 
 bool isPacked4Bit(const StoredTensors& tensors, const std::string& name) {
     return tensors.contains(stateNameOf(name, WeightType::NF4)) || tensors.contains(stateNameOf(name, WeightType::FP4));

@@ -3,12 +3,8 @@
 
 #include "model/safetensors_file.h"
 #include "model/tensor_copies.h"
-#include "support/json_section.h"
 
 namespace kvscope {
-
-// Throws an Error that names any other method in a config's `quantization_config`.
-void requireBitsandbytes4Bit(const JsonSection& quantisation);
 
 // A quantised checkpoint may still keep any of its weights in 16 bits, so this is asked for each weight.
 bool isPacked4Bit(const StoredTensors& tensors, const std::string& name);

@@ -5,6 +5,7 @@
 #include "hub/model_files.h"
 #include "model/bitsandbytes.h"
 #include "model/safetensors_file.h"
+#include "model/scaled_floats.h"
 #include "model/stored_layouts.h"
 #include "model/stored_names.h"
 #include "model/tensor_copies.h"
@@ -109,7 +110,7 @@ std::set<std::string> weightFilesIn(const fs::path& folder) {
 bool isHarmlessLeftover(std::string_view name) {
     const auto starts = [name](std::string_view start) { return name.starts_with(start); };
     const auto ends = [name](std::string_view end) { return name.ends_with(end); };
-    return belongsToVisionTower(name) || name.find("rotary_emb") != std::string_view::npos ||
+    return belongsToVisionTower(name) || scalesActivations(name) || name.find("rotary_emb") != std::string_view::npos ||
            std::ranges::any_of(std::array{"v_head.", "multiple_choice_head.", "mtp.", "markov_head."}, starts) ||
            std::ranges::any_of(std::array{".attn.bias", ".attn.masked_bias", "position_ids", "._extra_state"}, ends);
 }
@@ -160,6 +161,17 @@ public:
     }
 
     Tensor get(const std::string& name, const Shape& shape) override {
+        if (const auto parts = scaledPartsOf(tensors_, name);
+            !parts.empty() && shape.size() == 2 && !isStoredTransposed(name)) {
+            const Tensor tensor = takeScaledFloats(tensors_, name, shape, copies_);
+            for (const std::string& part : parts) {
+                unused_.erase(part);
+                if (copies_.contains(name)) {
+                    release(tensors_.at(part));
+                }
+            }
+            return tensor;
+        }
         if (const std::vector<std::string> parts = storedPartsOf(tensors_, name); !parts.empty()) {
             for (const std::string& part : parts) {
                 unused_.erase(part);
@@ -207,7 +219,10 @@ public:
     }
 
 private:
-    void add(const std::string& name, const StoredTensor& tensor) {
+    void add(std::string name, const StoredTensor& tensor) {
+        if (name.ends_with(".weight_packed")) {  // compressed-tensors' name for 4-bit codes
+            name.erase(name.rfind('_'));
+        }
         if (name.ends_with(".qweight")) {
             throw Error("{}: {} is quantised with GPTQ or AWQ, which KVScope does not run. Use a GGUF, bitsandbytes "
                         "4-bit or unquantised version of the model.",
@@ -222,6 +237,13 @@ private:
                         known->second.name, known->second.file, tensor.name, tensor.file);
         }
         unused_.insert(name);
+    }
+
+    // The pages of a tensor that was copied would otherwise count as memory in use beside the copy.
+    void release(const StoredTensor& tensor) const {
+        for (const SafetensorsFile& file : files_) {
+            file.release(tensor);
+        }
     }
 
     // Gemma 4's files keep key and value projections in the layers that read another layer's cache. Those are the
@@ -253,6 +275,8 @@ private:
         for (const auto& [name, tensor] : tensors_) {
             if (isPacked4Bit(tensors_, name)) {
                 bytes += belongsToVisionTower(name) ? 0 : repackedBytesOf(tensor);
+            } else if (const std::uint64_t blockBytes = scaledBlockBytesOf(tensors_, name); blockBytes > 0) {
+                bytes += isHarmlessLeftover(name) ? 0 : blockBytes;
             } else if (isStoredTransposed(name) || (isStackToCopy(tensors_, name) && !isHarmlessLeftover(name))) {
                 bytes += tensor.bytes.size();
             }

@@ -30,6 +30,7 @@ public:
     explicit SafetensorsFile(const std::filesystem::path& path);
 
     const std::vector<StoredTensor>& tensors() const { return tensors_; }
+    void release(const StoredTensor& tensor) const { mapping_.release(tensor.bytes); }
     void requireIntact() const { mapping_.requireIntact(); }
 
 private:

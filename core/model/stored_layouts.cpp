@@ -26,6 +26,9 @@ constexpr auto stackKinds = std::to_array<StackKind>({
     {"up_proj.weight", "gate_up_proj", 1, 2},
     {"up_proj.weight", "up_proj"},
     {"down_proj.weight", "down_proj"},
+    {"gate_proj.weight", "gate_up_proj_blocks", 0, 2},
+    {"up_proj.weight", "gate_up_proj_blocks", 1, 2},
+    {"down_proj.weight", "down_proj_blocks"},
     {"gate_proj.bias", "gate_up_proj_bias", 0, 2},
     {"up_proj.bias", "gate_up_proj_bias", 1, 2},
     {"down_proj.bias", "down_proj_bias"},
@@ -77,15 +80,15 @@ bool areExpertsInterleaved(const StoredTensors& tensors, const std::string& expe
     return tensors.contains(experts + "w13_weight") || tensors.contains(experts + "gate_up_proj_bias");
 }
 
-Tensor takeExpert(const StoredTensors& tensors, const StackedExpert& place, const std::string& name, const Shape& shape,
+Tensor takeExpert(const StoredTensors& tensors, const PlaceInStack& place, const std::string& name, const Shape& shape,
                   TensorCopies& copies) {
-    const StoredTensor& stack = tensors.at(place.stackName());
+    const StoredTensor& stack = tensors.at(place.stack);
     const Tensor whole = stack.asFloats();
     const bool isMatrix = shape.size() == 2;
-    const bool isTransposed = isMatrix && areExpertsTransposed(tensors, place.experts);
-    const bool isInterleaved = place.kind.parts > 1 && areExpertsInterleaved(tensors, place.experts);
+    const bool isTransposed = place.isTransposed;
+    const bool isInterleaved = place.isInterleaved;
     const std::int64_t rows = shape[0];
-    const std::int64_t storedRows = rows * place.kind.parts;
+    const std::int64_t storedRows = rows * place.parts;
     const std::int64_t columns = isMatrix ? shape[1] : 1;
     const std::int64_t experts = std::max<std::int64_t>(stack.shape.empty() ? 0 : stack.shape[0], place.expert + 1);
     stack.requireShape(stack.shape, !isMatrix      ? Shape{experts, storedRows}
@@ -93,7 +96,7 @@ Tensor takeExpert(const StoredTensors& tensors, const StackedExpert& place, cons
                                                    : Shape{experts, storedRows, columns});
 
     const std::int64_t rowStride = isTransposed ? 1 : columns;
-    const std::int64_t firstRow = place.kind.part * (isInterleaved ? 1 : rows);
+    const std::int64_t firstRow = place.part * (isInterleaved ? 1 : rows);
     const auto bytes =
         whole.bytes.subspan(weightBytes(whole.type, place.expert * storedRows * columns + firstRow * rowStride));
     if (!isTransposed && !isInterleaved) {
@@ -138,6 +141,19 @@ Tensor takeUnpaddedHead(const StoredTensor& head, const Shape& shape) {
 
 }  // namespace
 
+std::optional<PlaceInStack> placeInStack(const StoredTensors& tensors, const std::string& name) {
+    const auto found = findStackedExpert(tensors, name);
+    if (!found) {
+        return std::nullopt;
+    }
+    return PlaceInStack{.stack = found->stackName(),
+                        .expert = found->expert,
+                        .part = found->kind.part,
+                        .parts = found->kind.parts,
+                        .isTransposed = name.ends_with(".weight") && areExpertsTransposed(tensors, found->experts),
+                        .isInterleaved = found->kind.parts > 1 && areExpertsInterleaved(tensors, found->experts)};
+}
+
 std::vector<std::string> storedPartsOf(const StoredTensors& tensors, const std::string& name) {
     if (const auto expert = findStackedExpert(tensors, name)) {
         return {expert->stackName()};
@@ -149,7 +165,7 @@ std::vector<std::string> storedPartsOf(const StoredTensors& tensors, const std::
 }
 
 Tensor takeFromParts(const StoredTensors& tensors, const std::string& name, const Shape& shape, TensorCopies& copies) {
-    if (const auto expert = findStackedExpert(tensors, name)) {
+    if (const auto expert = placeInStack(tensors, name)) {
         return takeExpert(tensors, *expert, name, shape, copies);
     }
     return name == loopQueriesName ? takeLoopQueries(tensors, shape, copies)

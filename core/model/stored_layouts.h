@@ -7,6 +7,18 @@
 
 namespace kvscope {
 
+// Where one projection of one expert lies in the tensor that stacks them all.
+struct PlaceInStack {
+    std::string stack;
+    int expert = 0;
+    int part = 0;  // of the projections that are fused in the stack
+    int parts = 1;
+    bool isTransposed = false;
+    bool isInterleaved = false;  // the parts' rows take turns
+};
+
+std::optional<PlaceInStack> placeInStack(const StoredTensors& tensors, const std::string& name);
+
 // The stored tensors from which the one called `name` is taken. There are none if it is stored as it is, or missing.
 std::vector<std::string> storedPartsOf(const StoredTensors& tensors, const std::string& name);
 

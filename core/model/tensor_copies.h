@@ -38,6 +38,7 @@ public:
     // The same for a matrix of floats whose elements lie in `stored` at these strides, such as a transposed one.
     Tensor gather(const std::string& name, const Tensor& stored, const Shape& shape, ElementStrides strides);
 
+    bool contains(const std::string& name) const { return copies_.contains(name); }
     std::uint64_t totalBytes() const { return totalBytes_; }
 
 private:

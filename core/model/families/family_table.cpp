@@ -1,9 +1,9 @@
 // Which reader each model_type has, and the rules that hold in every family.
 #include "model/config.h"
 
-#include "model/bitsandbytes.h"
 #include "model/families/family_draft.h"
 #include "model/families/family_readers.h"
+#include "model/quantisation_config.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -135,9 +135,7 @@ ModelSpec readAnyModel(const JsonSection& config) {
 ModelSpec parseModelSpec(const Json& json, const std::string& source) {
     const JsonSection config(json, source);
     ModelSpec spec = model_families::readAnyModel(config);
-    if (const auto quantisation = config.section("quantization_config")) {
-        requireBitsandbytes4Bit(*quantisation);
-    }
+    requireKnownQuantisation(config);
     return spec;
 }
 

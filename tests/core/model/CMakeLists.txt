@@ -2,3 +2,4 @@ kvscope_test(generation_config_test SOURCES generation_config_test.cpp LIBRARIES
 kvscope_test(model_test SOURCES model_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(synthetic_test SOURCES synthetic_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(families_test SOURCES families_test.cpp LIBRARIES kvscope_model_support)
+kvscope_engine_test(scaled_floats_test.cpp)

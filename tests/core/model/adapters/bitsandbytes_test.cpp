@@ -161,7 +161,7 @@ private Q_SLOTS:
     void anotherMethodIsRefusedByName_data() {
         QTest::addColumn<QString>("settings");
         QTest::addColumn<QString>("expected");
-        for (const char* method : {"gptq", "awq", "fp8", "compressed-tensors"}) {
+        for (const char* method : {"gptq", "awq", "hqq"}) {
             QTest::newRow(method) << QString(R"({"quant_method": "%1"})").arg(method) << method;
         }
         QTest::newRow("8 bits") << R"({"load_in_4bit": false, "load_in_8bit": true})" << "load_in_8bit is true";

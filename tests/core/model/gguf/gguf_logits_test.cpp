@@ -12,7 +12,7 @@ using namespace kvscope::test;
 
 namespace {
 
-constexpr std::array quantisedFixtures{"llama-q4_0", "llama-q3_k_m", "gemma3-q4_k_m"};
+constexpr std::array quantisedFixtures{"llama-q4_0", "llama-q3_k_m", "llama-iq2_m", "gemma3-q4_k_m"};
 
 // What comes before a hyphen is the fixture whose weights the file holds.
 constexpr std::array familyFiles{"qwen3_5",        "qwen3_5-ollama",
@@ -221,12 +221,12 @@ private Q_SLOTS:
 
     void fixturesHoldEveryTypeAsItIsStored() {
         std::set<WeightType> types;
-        for (const char* name :
-             {"gpt2", "llama3-00001-of-00003", "llama", quantisedFixtures[0], quantisedFixtures[1]}) {
+        for (const char* name : {"gpt2", "llama3-00001-of-00003", "llama", quantisedFixtures[0], quantisedFixtures[1],
+                                 quantisedFixtures[2], "gpt_oss-mxfp4", "qwen3_moe-nvfp4"}) {
             const Model model = weightsOf(name);
             types.insert(model.weights.types.begin(), model.weights.types.end());
         }
-        QCOMPARE(std::ssize(types), static_cast<int>(WeightType::IQ4_XS) + 1);
+        QCOMPARE(std::ssize(types), ggufTypeCount);
     }
 
     void longRopeTakesItsShortFactorsWithinTheOriginalContext() {
