@@ -89,9 +89,6 @@ CodebookBits codebookBitsOf(const std::uint8_t* block, int group) {
     const auto word = [block](int offset) { return fieldOfBlock<std::uint32_t>(block, offset); };
     const auto half = [block](int offset) { return fieldOfBlock<std::uint16_t>(block, offset); };
     const auto byte = [block](int offset) { return fieldOfBlock<std::uint8_t>(block, offset); };
-    const auto evenBytes = [&](int offset) {
-        return byte(offset) | byte(offset + 2) << 8 | byte(offset + 4) << 16 | byte(offset + 6) << 24;
-    };
     const int one = 2 + 4 * group;  // where the group has one word after the factor
     const int two = 2 + 8 * group;
     switch (Type) {
@@ -99,7 +96,7 @@ CodebookBits codebookBitsOf(const std::uint8_t* block, int group) {
     case WeightType::IQ1_M:
         return {{}, word(4 * group), half(32 + 2 * group) | (half(48 + group / 2 * 2) >> group % 2 * 6 & 63) << 16};
     case WeightType::IQ2_XXS: return {{word(two), word(two + 4)}, 0, 0};
-    case WeightType::IQ2_XS: return {{evenBytes(two), evenBytes(two + 1)}, 0, byte(66 + group)};
+    case WeightType::IQ2_XS: return {{word(two), word(two + 4)}, 0, byte(66 + group)};
     case WeightType::IQ2_S: return {{word(one), word(32 + one)}, 0, byte(74 + group) | byte(66 + group) << 8};
     case WeightType::IQ3_XXS: return {{word(two), word(two + 4)}, word(64 + one), 0};
     default:
@@ -153,8 +150,14 @@ KVSCOPE_PORTABLE CodebookGroup codebookGroupOf(WeightType type, const CodebookBi
             (rest >> 3 & 1) | (rest << 1 & 1U << 8) | (rest << 5 & 1U << 16) | (rest << 9 & 1U << 24);
         return {{bits.single, 0}, rest, signs * 0xFF, {odd(rest >> 16, 7), odd(rest >> 19, 7)}};
     }
-    case WeightType::IQ2_XS:
-        return {{first, 0}, second, withEighthSigns(second >> 1 & 0x7F7F7F7FU), {odd(rest, 15), odd(rest >> 4, 15)}};
+    case WeightType::IQ2_XS: {  // each entry has 16 bits, of a 9-bit index below seven signs
+        const auto evenBytes = [](std::uint32_t word) { return (word & 0xFF) | (word >> 8 & 0xFF00); };
+        const std::uint32_t highs = evenBytes(first >> 8) | evenBytes(second >> 8) << 16;
+        return {{evenBytes(first) | evenBytes(second) << 16, 0},
+                highs,
+                withEighthSigns(highs >> 1 & 0x7F7F7F7FU),
+                {odd(rest, 15), odd(rest >> 4, 15)}};
+    }
     case WeightType::IQ2_S: return {{first, 0}, rest >> 8, second, {odd(rest, 15), odd(rest >> 4, 15)}};
     case WeightType::IQ3_S: return {{first, second}, rest >> 4, bits.single, {8 * odd(rest, 15), 8 * odd(rest, 15)}};
     default: {  // IQ2_XXS and IQ3_XXS end with a word of four times seven signs below a scale

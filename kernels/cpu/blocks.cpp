@@ -1,5 +1,6 @@
 #include "cpu/blocks.h"
 
+#include "codebooks.h"
 #include "cpu/expanded_blocks.h"
 #include "weight_codes.h"
 
@@ -138,8 +139,12 @@ void widenFromCodebook(Bytes block, WeightType type, float* output) {
     expandBlocks(type, block, 0, 1, &expanded);
     const float factor = halfAt(reinterpret_cast<Bytes>(&expanded.factor)) * codebookUnit;
     widenGroups<16, 16>(
-        output, [&](int group) { return factor * expanded.scales[group]; },
-        [&](int i) { return expanded.codes[i] - codebookZeroCode; }, noOffset);
+        output, [&](int half) { return factor * (expanded.scales[half / 2] >> half % 2 * 8 & 0xFF); },
+        [&](int i) {
+            const auto sign = static_cast<int>(expanded.signs[i / 32] >> i % 32 & 1);
+            return withSigns<int>(type, expanded.codes[i], sign) - codebookZeroCode;
+        },
+        noOffset);
 }
 
 void widenBitsandbytes(Bytes block, float* output, const CodeValues<float>& values) {

@@ -2,7 +2,6 @@
 
 #include "codebooks.h"
 
-#include <array>
 #include <cstring>
 
 namespace kvscope {
@@ -10,41 +9,52 @@ namespace {
 
 constexpr Codebooks hostCodebooks = makeCodebooks();
 
-// Byte j of an element is bit j of its index.
-constexpr auto bitsAsBytes = [] {
-    std::array<std::uint64_t, 256> spread{};
-    for (std::uint64_t bits = 0; bits < spread.size(); ++bits) {
-        for (int bit = 0; bit < 8; ++bit) {
-            spread[bits] |= (bits >> bit & 1) << 8 * bit;
+constexpr int blockGroups = 8;
+
+// Only the last loop is scalar. The one before it takes the groups side by side, so that the compiler vectorises it.
+template <WeightType Type>
+void expandBlock(const std::uint8_t* block, ExpandedBlock& output) {
+    constexpr Codebook codebook = codebookOf(Type);
+    constexpr int groupEntries = 8 / codebook.entryWords;
+    constexpr std::size_t entryBytes = sizeof(std::uint32_t) * codebook.entryWords;
+
+    std::uint32_t bits[4][blockGroups];
+#pragma GCC unroll 8
+    for (int index = 0; index < blockGroups; ++index) {
+        const CodebookBits own = codebookBitsOf<Type>(block, index);
+        bits[0][index] = own.pair[0];
+        bits[1][index] = own.pair[1];
+        bits[2][index] = own.single;
+        bits[3][index] = own.rest;
+    }
+    output.factor = codebookFactorOf<Type>(block);
+
+    std::uint32_t places[groupEntries][blockGroups];
+#pragma GCC unroll 1
+    for (int index = 0; index < blockGroups; ++index) {
+        const CodebookGroup group =
+            codebookGroupOf(Type, {{bits[0][index], bits[1][index]}, bits[2][index], bits[3][index]});
+        output.signs[index] = group.signs;
+        output.scales[index] = group.scales[0] | group.scales[1] << 8;
+#pragma GCC unroll 8
+        for (int entry = 0; entry < groupEntries; ++entry) {
+            places[entry][index] = group.wordOf(codebook, entry);
         }
     }
-    return spread;
-}();
+
+    std::uint8_t* codes = output.codes;
+    for (int index = 0; index < blockGroups; ++index) {
+#pragma GCC unroll 8
+        for (int entry = 0; entry < groupEntries; ++entry, codes += entryBytes) {
+            std::memcpy(codes, hostCodebooks.words + places[entry][index], entryBytes);
+        }
+    }
+}
 
 template <WeightType Type>
-void expandBlocksOf(const std::uint8_t* block, std::int64_t stride, int count, ExpandedBlock* output) {
-    constexpr Codebook codebook = codebookOf(Type);
-    for (const ExpandedBlock* end = output + count; output < end; ++output, block += stride) {
-        output->factor = codebookFactorOf<Type>(block);
-        std::uint8_t* codes = output->codes;
-        std::uint8_t* scales = output->scales;
-        for (int index = 0; index < 8; ++index) {
-            const CodebookGroup group = codebookGroupOf(Type, codebookBitsOf<Type>(block, index));
-            *scales++ = static_cast<std::uint8_t>(group.scales[0]);
-            *scales++ = static_cast<std::uint8_t>(group.scales[1]);
-#pragma GCC unroll 4
-            for (int run = 0; run < 4; ++run, codes += 8) {
-                std::uint64_t eight = 0;
-                if constexpr (codebook.entryWords == 2) {
-                    std::memcpy(&eight, hostCodebooks.words + group.wordOf(codebook, run), sizeof(eight));
-                } else {
-                    eight = hostCodebooks.words[group.wordOf(codebook, 2 * run)] |
-                            std::uint64_t{hostCodebooks.words[group.wordOf(codebook, 2 * run + 1)]} << 32;
-                }
-                eight = withSigns(Type, eight, bitsAsBytes[group.signs >> 8 * run & 0xFF]);
-                std::memcpy(codes, &eight, sizeof(eight));
-            }
-        }
+void expandBlocksOf(const std::uint8_t* first, std::int64_t stride, int count, ExpandedBlock* output) {
+    for (int i = 0; i < count; ++i) {
+        expandBlock<Type>(first + i * stride, output[i]);
     }
 }
 

@@ -6,11 +6,13 @@
 
 namespace kvscope {
 
-// Weight i is (codes[i] - codebookZeroCode) * codebookUnit * scales[i / 16] * factor.
+// Weight i is (its code with its sign - codebookZeroCode) * codebookUnit * its scale * factor. The signs are left for
+// vectors to apply, as withSigns in codebooks.h says.
 struct alignas(32) ExpandedBlock {
     std::uint8_t codes[256];
-    std::uint8_t scales[16];
-    std::uint16_t factor;  // fp16
+    std::uint32_t signs[8];   // a bit for each weight
+    std::uint32_t scales[8];  // the two lowest bytes are for the halves of a group of 32
+    std::uint16_t factor;     // fp16
 };
 
 // Expands `count` blocks that lie `stride` bytes apart.

@@ -7,6 +7,7 @@
 #define KVSCOPE_UNPACK_INL_H
 #endif
 
+#include "codebooks.h"
 #include "cpu/expanded_blocks.h"
 #include "cpu/words_inl.h"
 
@@ -334,17 +335,27 @@ HWY_INLINE void unpackNvfp4(Blocks blocks, const auto& take) {
     }
 }
 
+// A sign takes 2 off a code of IQ1. In the other types it mirrors the code around 128, as (code - 1) ^ 255 does.
 template <int Steps>
 HWY_INLINE void unpackFromCodebook(Blocks blocks, const auto& take) {
+    alignas(16) static constexpr CodeValues<std::int8_t> subtrahends[] = {{{0, 1}}, {{0, 2}}};
+    alignas(16) static constexpr CodeValues<std::int8_t> flips[] = {{{0, -1}}, {{0, 0}}};
+    const int kind = shiftsByAnEighth(blocks.type) ? 1 : 0;
     ExpandedBlock expanded[lanes];
     expandBlocks(blocks.type, blocks.first, blocks.stride, lanes, expanded);
     const Blocks plain{reinterpret_cast<const std::uint8_t*>(expanded), sizeof(ExpandedBlock), blocks.type};
-    const Packed<16> scales(plain, offsetof(ExpandedBlock, scales));
-    const Vector factor = times(Packed<16>(plain, offsetof(ExpandedBlock, scales) + 2).halfAt(14), codebookUnit);
+    const Packed<32> signs(plain, offsetof(ExpandedBlock, signs));
+    const Packed<32> scales(plain, offsetof(ExpandedBlock, scales));
+    const Vector factor = times(Packed<16>(plain, offsetof(ExpandedBlock, factor) - 12).halfAt(12), codebookUnit);
     for (unsigned column = 0; column < 256; column += 4 * Steps) {
         const Packed<4 * Steps> codes(plain, column);
-        take(Group{column, times(factor, scales.bitsAt<8>(column / 16)), hn::Zero(Floats()),
-                   [&](int step) HWY_ATTR { return codes.words[step]; }});
+        const Words ownSigns = hn::ShiftRightSame(signs.words[column / 32], static_cast<int>(column % 32));
+        const Vector scale = times(factor, scales.bitsAt<8>(column / 32 * 4, column % 32 / 2));
+        take(Group{column, scale, hn::Zero(Floats()), [&](int step) HWY_ATTR {
+                       const Words isSet = hn::ShiftRight<4>(spreadNibble(ownSigns, step));
+                       return hn::Xor(hn::Sub(codes.words[step], lookUpBytes(subtrahends[kind], isSet)),
+                                      lookUpBytes(flips[kind], isSet));
+                   }});
     }
 }
 
