@@ -29,6 +29,11 @@ CheckpointBudget::Rank CheckpointBudget::rankOf(const Checkpoint& checkpoint) co
 void CheckpointBudget::startText() {
     ++texts_;
     limit_ = most_;
+    isShort_ = false;
+}
+
+int CheckpointBudget::limitFor(CheckpointReason reason) const {
+    return limit_ + (reason == CheckpointReason::Guest && !isShort_ ? std::min(most_, guestCheckpoints) : 0);
 }
 
 bool CheckpointBudget::dropWeakest(PagePool& pool, Rank below) {
@@ -44,8 +49,10 @@ bool CheckpointBudget::dropWeakest(PagePool& pool, Rank below) {
 }
 
 bool CheckpointBudget::claim(PagePool& pool, int block, CheckpointReason reason) {
-    if (count() + claimed_ >= limit_ && !dropWeakest(pool, rankOf(newCheckpoint(block, reason)))) {
-        return false;
+    while (count() + claimed_ >= limitFor(reason)) {
+        if (!dropWeakest(pool, rankOf(newCheckpoint(block, reason)))) {
+            return false;
+        }
     }
     ++claimed_;
     return true;
@@ -86,9 +93,10 @@ void CheckpointBudget::renew(PageReference slot, CheckpointReason reason) {
 }
 
 bool CheckpointBudget::shrink(PagePool& pool) {
-    const bool couldGrow = limit_ > count();
+    const bool couldGrow = limitFor(CheckpointReason::Guest) > count();
     const bool hasGiven = couldGrow || dropWeakest(pool, {std::numeric_limits<double>::infinity(), 0});
-    limit_ = count();
+    limit_ = std::min(limit_, count());
+    isShort_ = true;
     return hasGiven;
 }
 

@@ -24,6 +24,9 @@ enum class CheckpointReason {
 // was last asked for. When the budget is full, the checkpoint of least worth makes way, and of equals the earliest.
 class CheckpointBudget {
 public:
+    // Guests may have this many beyond the budget, which is usually full, so that an inspection can step back cheaply.
+    static constexpr int guestCheckpoints = 2;
+
     CheckpointBudget() = default;
     CheckpointBudget(int mostCheckpoints, int intervalBlocks)
         : most_(mostCheckpoints), limit_(mostCheckpoints), intervalBlocks_(intervalBlocks) {}
@@ -67,10 +70,12 @@ private:
 
     Checkpoint newCheckpoint(int block, CheckpointReason reason) const;
     Rank rankOf(const Checkpoint& checkpoint) const;
+    int limitFor(CheckpointReason reason) const;
     bool dropWeakest(PagePool& pool, Rank below);
 
     int most_ = 0;
     int limit_ = 0;  // below `most_` while memory is short
+    bool isShort_ = false;
     int intervalBlocks_ = 1;
     int claimed_ = 0;
     std::int64_t texts_ = 0;

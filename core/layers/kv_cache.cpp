@@ -24,7 +24,7 @@ int keptTokensOf(const LayerMemory& memory, const CacheShape& shape) {
 }
 
 int stateSlotLimitOf(const CacheShape& shape) {
-    return mostStateCheckpoints + stateSlotsPerSequence * shape.sequences;
+    return mostStateCheckpoints + CheckpointBudget::guestCheckpoints + stateSlotsPerSequence * shape.sequences;
 }
 
 // Returns how many bytes these layers take in a state slot.

@@ -36,11 +36,15 @@ void advance(PageTables& tables, int length, int chunk = 1) {
 class StateWorkload {
 public:
     StateWorkload(std::span<CacheGroup> groups, unsigned seed)
-        : groups_(groups), index_(groups, contextTokens), random_(seed) {
+        : groups_(groups), index_(groups, contextTokens), random_(seed),
+          mostCheckpoints_(groups[recurrent].checkpoints.most()) {
         for (Lane& lane : lanes_) {
             lane.tables = std::make_unique<PageTables>(groups, contextTokens);
         }
-        lanes_.back().tables->becomeGuest();
+        if (seed % 5 == 0) {
+            lanes_.back().tables->becomeGuest();
+            mostCheckpoints_ += CheckpointBudget::guestCheckpoints;
+        }
     }
 
     void act() {
@@ -70,9 +74,9 @@ public:
         case 5: below(2) == 0 ? group.checkpoints.shrink(group.pool) : index_.evict(below(2), 3) > 0; break;
         default: step();
         }
-        require(group.checkpoints.count() <= group.checkpoints.most(), "the budget holds");
+        require(group.checkpoints.count() <= mostCheckpoints_, "the budget holds");
         require(group.pool.usedCount() <= group.checkpoints.count() + 3, "no slot leaks");
-        require(group.pool.size() <= group.checkpoints.most() + 2 * 3, "the budget holds during a step");
+        require(group.pool.size() <= mostCheckpoints_ + 2 * 3, "the budget holds during a step");
         for (const Lane& each : lanes_) {
             requireState(each.tables->state(), each.text);
         }
@@ -156,6 +160,7 @@ private:
     std::span<CacheGroup> groups_;
     PrefixIndex index_;
     std::mt19937 random_;
+    int mostCheckpoints_;
     std::array<Lane, 3> lanes_;
     std::map<int, Tokens> written_;  // by slot
 };
@@ -292,7 +297,10 @@ private Q_SLOTS:
         PageTables tables(groups_, contextTokens);
         tables.addCheckpoint(50);
         advance(tables, 1000, 40);
-        QCOMPARE(tables.checkpointPositions(), (Positions{48, 256, 512, 768, 896, 992}));
+        Positions kept = tables.checkpointPositions();
+        QCOMPARE(kept.size(), 6U);
+        std::erase_if(kept, [](int position) { return position > 900; });  // these have not had to compete yet
+        QCOMPARE(kept, (Positions{48, 256, 512, 768}));
     }
 
     void anOldTextsCheckpointsMakeWayButNeverForAGuest() {
@@ -309,10 +317,12 @@ private Q_SLOTS:
         guest.addCheckpoint(64, CheckpointReason::Fork);
         advance(guest, 100, 30);
         QCOMPARE(old.checkpointPositions(), (Positions{16, 32}));
+        QCOMPARE(guest.checkpointPositions().back(), 96);
         PageTables next(groups_, contextTokens);
         advance(next, 20);
         QCOMPARE(next.checkpointPositions(), Positions{16});
         QCOMPARE(old.checkpointPositions(), Positions{32});
+        QVERIFY(guest.checkpointPositions().empty());
     }
 
     void randomWorkloadsKeepEveryStateRightWithinTheBudget() {

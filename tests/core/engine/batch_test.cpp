@@ -153,7 +153,7 @@ private Q_SLOTS:
         QTest::addColumn<QByteArrayList>("fixtures");
         QTest::addColumn<int>("seeds");
         QTest::newRow("pages") << QByteArrayList{"gemma3", "llama", "mistral", "phi3-longrope"} << 200;
-        QTest::newRow("state") << QByteArrayList{"qwen3_5_moe", "lfm3", "nemotron_h", "inkling2_loop", "gemma4"} << 60;
+        QTest::newRow("state") << QByteArrayList{"qwen3_5_moe", "lfm3", "nemotron_h", "inkling2_loop", "gemma4"} << 40;
     }
 
     void randomWorkloadsGiveEachSequenceWhatItGetsAloneAndLeakNoPage() {

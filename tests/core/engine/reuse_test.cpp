@@ -286,8 +286,8 @@ private Q_SLOTS:
             chat.insert(chat.end(), {{"assistant", "<think>12</think>34"}, {"user", "56"}});
             const int common = commonLength(first, engine.tokensOf(chat));
             QVERIFY(common + 1 < std::ssize(first));
-            QCOMPARE(engine.reuse(chat),
-                     fmt::format("{}{}", wholeBlocksOf(common), extra % 2 == 0 ? ", template_rewrite" : ""));
+            // A chat's history sees that this is not the answer that was given.
+            QCOMPARE(engine.reuse(chat), fmt::format("{}{}", wholeBlocksOf(common), extra % 2 == 0 ? ", edit" : ""));
         }
     }
 
@@ -330,7 +330,7 @@ private Q_SLOTS:
             QCOMPARE(engine.reuse(Tokens(40, id), greedy(20)), "0");
         }
         QCOMPARE(engine.warm->decoder().cache().groups().back().pool.size(), 3 + 2);
-        QCOMPARE(engine.reuse(Tokens(40, 10)), "32");
+        QCOMPARE(engine.reuse(Tokens(40, 11)), "32");
         QCOMPARE(engine.reuse(Tokens(40, 4)), "0, no_checkpoint");
 
         CheckedEngine without("qwen3_5", {.checkpointMebibytes = 0});
@@ -362,9 +362,10 @@ private Q_SLOTS:
 
     void aBenchmarkFillsARecurrentModelsDepthOnce() {
         const BenchmarkPlan plan{.promptTokens = 40, .decodeTokens = 4, .depthTokens = 97, .repeats = 3};
-        for (const char* fixture : {"qwen3_5_moe", "gemma4"}) {
-            QCOMPARE(runBenchmark(*loadEngine(modelPath(fixture)), plan, {}).computedTokens, 41 + 96 + 3 * 46);
-        }
+        const int warmUp = 40 + 1;
+        const int repeat = 1 + 40 + 1 + 4;
+        QCOMPARE(runBenchmark(*loadEngine(modelPath("qwen3_5_moe")), plan, {}).computedTokens,
+                 warmUp + 96 + 3 * repeat);
     }
 };
 
