@@ -224,7 +224,9 @@ void MainWindow::addDiagnoseCommands() {
     connect(lab, &QMenu::aboutToShow, this, [this, lab, heading] {
         heading->setText(state_.model.summary() ? "Make a real mistake, and see it caught" : "Open a model first");
         for (QAction* action : lab->actions()) {
-            action->setEnabled(action != heading && state_.model.isReady() && !state_.tools.lab.isRunning());
+            const std::string name = action->objectName().toStdString();
+            action->setEnabled(!name.empty() && state_.model.isReady() && !state_.tools.lab.isRunning() &&
+                               canRunOn(labScenarioNamed(name), *state_.model.summary()));
         }
     });
 

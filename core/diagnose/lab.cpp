@@ -1,6 +1,5 @@
 #include "diagnose/diagnostics.h"
 
-#include "diagnose/mistakes.h"
 #include "diagnose/playback.h"
 #include "engine/step_recording.h"
 #include "error.h"
@@ -69,7 +68,7 @@ Capture runCleanly(Engine& engine, const Capture& script, const std::stop_token&
 
 LabResult runLab(Engine& engine, std::string_view scenarioName, const std::stop_token& stop) {
     const LabScenario& scenario = labScenarioNamed(scenarioName);
-    requireRunnable(scenario, engine.model());
+    requireRunnable(scenario, engine.summary());
     Capture script = runCleanly(engine, scriptFor(scenario, engine.model()), stop);
     script.lab = scenario.name;
 

@@ -1,31 +1,10 @@
 #include "diagnose/mistakes.h"
 
-#include "error.h"
-
 #include <algorithm>
 #include <array>
 #include <limits>
 
 namespace kvscope {
-
-bool canRunOn(const LabScenario& scenario, const ModelSpec& spec) {
-    return std::ranges::any_of(spec.layers, [&](const LayerSpec& layer) {
-        switch (scenario.needs) {
-        case LabScenario::Needs::Attention: return layer.memory().attends();
-        case LabScenario::Needs::RecurrentState: return !layer.memory().stateFloats.empty();
-        case LabScenario::Needs::Experts: return layer.experts() != nullptr;
-        default: return true;
-        }
-    });
-}
-
-void requireRunnable(const LabScenario& scenario, const Model& model) {
-    constexpr std::array features{"layers", "attention layers", "recurrent layers", "experts"};
-    if (!canRunOn(scenario, model.spec)) {
-        throw Error("The scenario {} needs a model with {}, and {} has none. Choose another scenario or model.",
-                    scenario.name, features.at(static_cast<std::size_t>(scenario.needs)), model.name);
-    }
-}
 
 Mistake::Mistake(const LabScenario& scenario, const ModelSpec& spec, Decoder& decoder, std::span<const Feed> feeds,
                  std::size_t victim)

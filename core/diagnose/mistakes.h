@@ -6,12 +6,6 @@
 
 namespace kvscope {
 
-// Whether the model has the kind of layer in which the scenario makes its mistake.
-bool canRunOn(const LabScenario& scenario, const ModelSpec& spec);
-
-// Throws an Error that says what the model lacks.
-void requireRunnable(const LabScenario& scenario, const Model& model);
-
 // A Mistake must stay alive until its step has run.
 class Mistake {
 public:

@@ -34,7 +34,7 @@ Playback::Playback(Engine& engine, const Capture& script, double tolerance, std:
     recording_.sequences = script.sequences;
     recording_.lab = script.lab;
     if (script.lab) {
-        requireRunnable(labScenarioNamed(*script.lab), engine.model());
+        requireRunnable(labScenarioNamed(*script.lab), engine.summary());
     }
     for (const CapturedStep& step : script.steps) {
         int tokens = 0;

@@ -43,6 +43,25 @@ const LabScenario& labScenarioNamed(std::string_view name) {
     return *found;
 }
 
+bool canRunOn(const LabScenario& scenario, const ModelSummary& model) {
+    return std::ranges::any_of(model.layers, [&](const LayerSummary& layer) {
+        switch (scenario.needs) {
+        case LabScenario::Needs::Attention: return layer.attends;
+        case LabScenario::Needs::RecurrentState: return layer.stateBytes > 0;
+        case LabScenario::Needs::Experts: return layer.experts > 0;
+        default: return true;
+        }
+    });
+}
+
+void requireRunnable(const LabScenario& scenario, const ModelSummary& model) {
+    constexpr std::array features{"layers", "attention layers", "recurrent layers", "experts"};
+    if (!canRunOn(scenario, model)) {
+        throw Error("The scenario {} needs a model with {}, and {} has none. Choose another scenario or model.",
+                    scenario.name, features.at(static_cast<std::size_t>(scenario.needs)), model.name);
+    }
+}
+
 std::string_view nameOf(DoctorCheck::Status status) {
     constexpr std::array names{"ok", "warning", "failed", "skipped"};
     return names.at(static_cast<std::size_t>(status));

@@ -23,6 +23,12 @@ std::span<const LabScenario> labScenarios();
 // Throws an Error that lists the scenarios.
 const LabScenario& labScenarioNamed(std::string_view name);
 
+// Whether the model has the kind of layer in which the scenario makes its mistake.
+bool canRunOn(const LabScenario& scenario, const ModelSummary& model);
+
+// Throws an Error that says what the model lacks.
+void requireRunnable(const LabScenario& scenario, const ModelSummary& model);
+
 struct LabResult {
     SharedCapture capture;   // the run with the mistake; its `fault` is what the guard reported
     bool caught = false;     // the guard reported the expected fault, in the right sequence

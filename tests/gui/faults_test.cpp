@@ -10,10 +10,12 @@
 #include "state/recording.h"
 #include "tools/error_plot.h"
 
+#include <QAction>
 #include <QApplication>
 #include <QClipboard>
 #include <QFileDialog>
 #include <QListView>
+#include <QMenu>
 #include <QPushButton>
 #include <QTableView>
 
@@ -145,8 +147,10 @@ private Q_SLOTS:
         QVERIFY(user.open(fixtureModel("gemma3")) && user.ask("Hello"));
         int row = 0;
         for (const LabScenario& scenario : labScenarios()) {
-            if (scenario.needs > LabScenario::Needs::Attention) {
-                continue;  // this model has neither recurrent layers nor experts
+            if (scenario.needs > LabScenario::Needs::Attention) {  // this model has no recurrent layers or experts
+                Q_EMIT user.window.findChild<QMenu*>("labMenu")->aboutToShow();
+                QVERIFY(!user.window.findChild<QAction*>(std::string(scenario.name).c_str())->isEnabled());
+                continue;
             }
             user.choose("lab", QString::fromStdString(std::string(scenario.name)));
             QVERIFY(user.settle());

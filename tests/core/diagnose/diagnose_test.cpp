@@ -1,7 +1,6 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
 #include "diagnose/diagnostics.h"
-#include "diagnose/mistakes.h"
 #include "diagnose/npy.h"
 #include "support/model_support.h"
 
@@ -98,7 +97,7 @@ private Q_SLOTS:
             for (const CacheMode mode : {CacheMode::Hybrid, CacheMode::Off}) {
                 const auto engine = loadEngine(modelPath(fixture), {.chunkTokens = 1, .cache = mode});
                 for (const LabScenario& scenario : labScenarios()) {
-                    if (!canRunOn(scenario, engine->model().spec)) {
+                    if (!canRunOn(scenario, engine->summary())) {
                         VERIFY_CONTAINS(errorOf([&] { runLab(*engine, scenario.name); }), "needs a model with");
                         continue;
                     }

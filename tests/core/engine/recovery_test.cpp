@@ -26,7 +26,7 @@ public:
             sequence = engine.decoder().makeSequence();
         }
         std::ranges::copy_if(labScenarios(), std::back_inserter(scenarios_),
-                             [&](const LabScenario& scenario) { return canRunOn(scenario, engine.model().spec); });
+                             [&](const LabScenario& scenario) { return canRunOn(scenario, engine.summary()); });
     }
 
     // The worst error of this action's logits against an uncached run.
