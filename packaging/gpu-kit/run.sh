@@ -31,7 +31,7 @@ check the report's summary.txt and $archive_name are brought up to date.
   --device   The GPU to try; cuda:0 by default.
   --report   Where the report goes; by default a new folder in the current one.
   --steps    Only these steps or checks, such as selftest,speed/8b-BF16 or 'speed/*Q4_K_M'.
-  --budget   Seconds for the whole run, which the chosen steps share; 480 by default.
+  --budget   Seconds for the whole run, which the chosen steps share; 510 by default.
   --seconds  After which any one check is stopped and counts as failed, even with budget to spare.
   --kernels  Compile the kernels in this folder with nvcc, and try those. The kit's own are in $kit/kernels.
   --tiny     Three reference models and a tiny shape, for the emulator. The other engines may then use the CPU.
@@ -51,7 +51,7 @@ refuse() {
 device=cuda:0
 report=gpu-kit-report-$(date +%Y%m%d-%H%M%S)
 steps='*'
-budget=480
+budget=510
 seconds=1800
 kernels=
 tiny=false

@@ -4,7 +4,7 @@
 checks=() # in order; each is named STEP/CHECK
 declare -A weight_of command_of
 
-# plan NAME WEIGHT FUNCTION [WORD...]: the weight is the check's seconds in a whole run of 480.
+# plan NAME WEIGHT FUNCTION [WORD...]: the weight is the check's seconds in a whole run of 510.
 plan() {
     checks+=("$1")
     weight_of[$1]=$2

@@ -3,14 +3,16 @@
 
 few_fixtures=(gemma3 gguf/llama-q4_0 adapters/llama)
 bfloat_fixtures=(llama gguf/gemma3-bf16 adapters/llama)
+# Between them, these have every kind of layer. A tiny run leaves them out, since the emulator takes seconds for each.
+layer_fixtures=(qwen3_5_moe gemma4_moe gpt_oss lfm2_moe nemotron_h_moe inkling2_loop)
 
 # A whole prompt, single tokens and a small batch each take kernels of their own.
 plan_fixtures() {
-    plan fixtures/chunk-71 18 compare_all 71
-    plan fixtures/chunk-1 18 compare_all 1
-    plan fixtures/chunk-12 18 compare_all 12
-    plan fixtures/cublas 6 compare_with_cublas
-    plan fixtures/fp32 3 compare_with_fp32_kernels
+    plan fixtures/chunk-71 25 compare_all 71
+    plan fixtures/chunk-1 25 compare_all 1
+    plan fixtures/chunk-12 25 compare_all 12
+    plan fixtures/cublas 8 compare_with_cublas
+    plan fixtures/fp32 6 compare_with_fp32_kernels
     plan fixtures/split 2 compare_split
 }
 
@@ -50,6 +52,12 @@ compare_fixtures() {
     echo "${#names[@]} of ${#names[@]} models match"
 }
 
+# compare_with_layers CHUNK NAME...
+compare_with_layers() {
+    $tiny || set -- "$@" "${layer_fixtures[@]}"
+    compare_fixtures "$@"
+}
+
 # compare_all CHUNK
 compare_all() {
     local names=("$kit"/models/{*,*/*}/reference_logits.npy)
@@ -69,11 +77,11 @@ compare_with_cublas() {
         echo "$name: $output"
         require_cublas_products "$output"
     done
-    compare_fixtures 71 "${bfloat_fixtures[@]}"
+    compare_with_layers 71 "${bfloat_fixtures[@]}"
 }
 
 compare_with_fp32_kernels() {
-    KVSCOPE_FAST_KERNELS=off KVSCOPE_CUBLAS=off compare_fixtures 71 "${few_fixtures[@]}"
+    KVSCOPE_FAST_KERNELS=off KVSCOPE_CUBLAS=off compare_with_layers 71 "${few_fixtures[@]}"
 }
 
 compare_split() {
