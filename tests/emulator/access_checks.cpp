@@ -2,6 +2,8 @@
 #include "device_code.h"
 #include "grid.h"
 
+#include <algorithm>
+
 namespace kvscope::emulator {
 namespace {
 
@@ -21,12 +23,23 @@ namespace {
 }
 
 // The gap between allocations is wider than any one access, so its two ends tell all.
-[[gnu::always_inline]] inline void check(const void* address, std::size_t bytes, std::size_t alignment) {
+[[gnu::always_inline]] inline bool isAllowed(const void* address, std::size_t bytes, std::size_t alignment) {
     const auto first = reinterpret_cast<std::uintptr_t>(address);
-    if (first % alignment != 0 || !reachableMemory.includes(first + bytes - 1) ||
-        (bytes > alignment && !reachableMemory.includes(first))) {
+    return first % alignment == 0 && reachableMemory.includes(first + bytes - 1) &&
+           (bytes <= alignment || reachableMemory.includes(first));
+}
+
+[[gnu::always_inline]] inline void check(const void* address, std::size_t bytes, std::size_t alignment) {
+    if (!isAllowed(address, bytes, alignment)) {
         refuseAccess(address, bytes, alignment);
     }
+}
+
+[[maybe_unused, gnu::noinline]] bool isInConstantTable(const void* address, std::size_t bytes) {
+    return std::ranges::any_of(constantTables, [=](const ConstantTable& table) {
+        const auto offset = reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(table.address);
+        return offset < table.bytes && bytes <= table.bytes - offset;
+    });
 }
 
 [[maybe_unused, gnu::cold, gnu::noinline]] void traceLoad(const void* address, std::size_t bytes,
@@ -42,7 +55,9 @@ namespace {
 
 [[maybe_unused, gnu::always_inline]] inline void checkLoad(const void* address, std::size_t bytes,
                                                            std::size_t alignment, const void* instruction) {
-    check(address, bytes, alignment);
+    if (!isAllowed(address, bytes, alignment) && !isInConstantTable(address, bytes)) {
+        refuseAccess(address, bytes, alignment);
+    }
     if (reachableMemory.trace != nullptr) {
         traceLoad(address, bytes, instruction);
     }

@@ -44,6 +44,14 @@ struct ReachableMemory {
 
 [[gnu::visibility("hidden")]] extern ReachableMemory reachableMemory;
 
+// A `__device__ const` object. Here it lies in the host's memory, but a kernel may read it.
+struct ConstantTable {
+    const void* address = nullptr;
+    std::size_t bytes = 0;
+};
+
+extern const std::array<ConstantTable, 2> constantTables;
+
 // Ends the running kernel with a sticky error. Only its own threads may call this.
 [[noreturn, gnu::format(printf, 2, 3)]] void failKernel(CUresult result, const char* format, ...);
 

@@ -1,5 +1,6 @@
 // The product's kernels, compiled as host C++.
 #include "control.h"
+#include "grid.h"
 #include "tensor_code.h"
 
 #include "cuda/gpu/kernels.cu"
@@ -20,5 +21,8 @@ constexpr HostKernel table[] = {KVSCOPE_FOR_EACH_KERNEL(KVSCOPE_HOST_KERNEL)};
 std::span<const HostKernel> hostKernels() {
     return table;
 }
+
+const std::array<ConstantTable, 2> constantTables{
+    {{&gpu::codeTables, sizeof(gpu::codeTables)}, {&gpu::codebooks, sizeof(gpu::codebooks)}}};
 
 }  // namespace kvscope::emulator
