@@ -169,7 +169,7 @@ private:
     void add(const StoredTensor& tensor) {
         constexpr std::string_view wrapper = "base_model.model.";
         std::string name = tensor.name.substr(tensor.name.starts_with(wrapper) ? wrapper.size() : 0);
-        if (belongsToVisionTower(withoutTextPrefix(name))) {
+        if (belongsToOtherMedia(usualTensorName(name))) {
             return;
         }
         if (name.find(".experts.") != std::string::npos) {
@@ -183,13 +183,13 @@ private:
         } else if (removeSuffix(name, ".lora_B.weight") || removeSuffix(name, ".lora_embedding_B")) {
             addHalfOfUpdate(name, &StoredUpdate::up, tensor);
         } else {
-            addReplacement(withoutTextPrefix(name), tensor);
+            addReplacement(usualTensorName(name), tensor);
         }
     }
 
     void addHalfOfUpdate(const std::string& wholeModuleName, const StoredTensor* StoredUpdate::* half,
                          const StoredTensor& tensor) {
-        const std::string module = withoutTextPrefix(wholeModuleName);
+        const std::string module = usualTensorName(wholeModuleName);
         StoredUpdate& update = updates_[module];
         if (update.*half != nullptr) {
             throw Error("{}: {} and {} are the same matrix under two names. Save the adapter again.", tensor.file,

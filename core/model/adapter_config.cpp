@@ -108,7 +108,7 @@ AdapterConfig::AdapterConfig(const std::filesystem::path& folder) : file_(toUtf8
             if (!module.is_string()) {
                 config.refuse("modules_to_save", "a list of names");
             }
-            copiedModules_.push_back(withoutTextPrefix(module.get<std::string>()));
+            copiedModules_.push_back(usualTensorName(module.get<std::string>()));
         }
     }
 }

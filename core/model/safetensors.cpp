@@ -110,7 +110,7 @@ std::set<std::string> weightFilesIn(const fs::path& folder) {
 bool isHarmlessLeftover(std::string_view name) {
     const auto starts = [name](std::string_view start) { return name.starts_with(start); };
     const auto ends = [name](std::string_view end) { return name.ends_with(end); };
-    return belongsToVisionTower(name) || scalesActivations(name) || name.find("rotary_emb") != std::string_view::npos ||
+    return belongsToOtherMedia(name) || scalesActivations(name) || name.find("rotary_emb") != std::string_view::npos ||
            std::ranges::any_of(std::array{"v_head.", "multiple_choice_head.", "mtp.", "markov_head."}, starts) ||
            std::ranges::any_of(std::array{".attn.bias", ".attn.masked_bias", "position_ids", "._extra_state"}, ends);
 }
@@ -149,7 +149,7 @@ public:
         const std::string_view prefix = commonPrefixOf(files_);
         for (const SafetensorsFile& file : files_) {
             for (const StoredTensor& tensor : file.tensors()) {
-                add(withoutTextPrefix(tensor.name.substr(tensor.name.starts_with(prefix) ? prefix.size() : 0)), tensor);
+                add(usualTensorName(tensor.name.substr(tensor.name.starts_with(prefix) ? prefix.size() : 0)), tensor);
             }
         }
         findTable();
@@ -163,20 +163,10 @@ public:
     Tensor get(const std::string& name, const Shape& shape) override {
         if (const auto parts = scaledPartsOf(tensors_, name);
             !parts.empty() && shape.size() == 2 && !isStoredTransposed(name)) {
-            const Tensor tensor = takeScaledFloats(tensors_, name, shape, copies_);
-            for (const std::string& part : parts) {
-                unused_.erase(part);
-                if (copies_.contains(name)) {
-                    release(tensors_.at(part));
-                }
-            }
-            return tensor;
+            return madeFrom(parts, name, takeScaledFloats(tensors_, name, shape, copies_));
         }
         if (const std::vector<std::string> parts = storedPartsOf(tensors_, name); !parts.empty()) {
-            for (const std::string& part : parts) {
-                unused_.erase(part);
-            }
-            return takeFromParts(tensors_, name, shape, copies_);
+            return madeFrom(parts, name, takeFromParts(tensors_, name, shape, copies_));
         }
         const auto found = tensors_.find(name);
         if (found == tensors_.end()) {
@@ -239,11 +229,18 @@ private:
         unused_.insert(name);
     }
 
-    // The pages of a tensor that was copied would otherwise count as memory in use beside the copy.
-    void release(const StoredTensor& tensor) const {
-        for (const SafetensorsFile& file : files_) {
-            file.release(tensor);
+    // Counts the parts as used. If `tensor` is a copy, their pages are released, or they would count as memory in use
+    // beside it.
+    Tensor madeFrom(const std::vector<std::string>& parts, const std::string& name, const Tensor& tensor) {
+        for (const std::string& part : parts) {
+            unused_.erase(part);
+            if (copies_.contains(name)) {
+                for (const SafetensorsFile& file : files_) {
+                    file.release(tensors_.at(part));
+                }
+            }
         }
+        return tensor;
     }
 
     // Gemma 4's files keep key and value projections in the layers that read another layer's cache. Those are the
@@ -274,7 +271,7 @@ private:
         std::uint64_t bytes = 0;
         for (const auto& [name, tensor] : tensors_) {
             if (isPacked4Bit(tensors_, name)) {
-                bytes += belongsToVisionTower(name) ? 0 : repackedBytesOf(tensor);
+                bytes += belongsToOtherMedia(name) ? 0 : repackedBytesOf(tensor);
             } else if (const std::uint64_t blockBytes = scaledBlockBytesOf(tensors_, name); blockBytes > 0) {
                 bytes += isHarmlessLeftover(name) ? 0 : blockBytes;
             } else if (isStoredTransposed(name) || (isStackToCopy(tensors_, name) && !isHarmlessLeftover(name))) {

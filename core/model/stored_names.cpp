@@ -93,7 +93,7 @@ void moveQueryIntoItsLayer(std::string& name, std::string_view list, std::string
 
 }  // namespace
 
-std::string withoutTextPrefix(const std::string& name) {
+std::string usualTensorName(const std::string& name) {
     // PyTorch's wrappers for compiling, sharding and checkpointing may be around any module.
     std::string plain = name;
     for (const std::string_view wrapper : {"_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."}) {
@@ -116,7 +116,7 @@ std::string withoutTextPrefix(const std::string& name) {
     return plain;
 }
 
-bool belongsToVisionTower(std::string_view name) {
+bool belongsToOtherMedia(std::string_view name) {
     return std::ranges::any_of(std::array{"vision_", "visual.", "embed_vision.", "audio_tower.", "embed_audio.",
                                           "sound_", "multi_modal_projector.", "mm_projector.", "mlp1.",
                                           "image_newline"},

@@ -6,9 +6,9 @@
 namespace kvscope {
 
 // Removes the prefixes of the text model and of wrappers, and gives modules the names that they have in Transformers.
-std::string withoutTextPrefix(const std::string& name);
+std::string usualTensorName(const std::string& name);
 
 // Whether a name, without its text prefix, belongs to a tower for images or sound, which text never passes through.
-bool belongsToVisionTower(std::string_view name);
+bool belongsToOtherMedia(std::string_view name);
 
 }  // namespace kvscope
