@@ -16,33 +16,6 @@ constexpr int tileRowsFor(int tokens) {
     return tokens == 1 ? 8 : tokens == 4 ? 3 : 4;
 }
 
-// The sum of each vector's lanes, by the same additions whichever of the four it is.
-HWY_INLINE void sumLanesOfFour(const Vector (&vectors)[4], float* totals) {
-#if HWY_TARGET == HWY_SCALAR
-    for (int i = 0; i < 4; ++i) {
-        totals[i] = hn::GetLane(vectors[i]);
-    }
-#else
-    const auto fold = [](auto tag, Vector first, Vector second) HWY_ATTR {
-        const auto left = hn::BitCast(tag, first);
-        const auto right = hn::BitCast(tag, second);
-        return hn::Add(hn::BitCast(Floats(), hn::InterleaveLower(tag, left, right)),
-                       hn::BitCast(Floats(), hn::InterleaveUpper(tag, left, right)));
-    };
-    HWY_ALIGN float parts[lanes];
-    hn::Store(fold(hn::Repartition<double, Floats>(), fold(Floats(), vectors[0], vectors[1]),
-                   fold(Floats(), vectors[2], vectors[3])),
-              Floats(), parts);
-    const hn::Full128<float> four;
-    auto total = hn::Load(four, parts);
-    HWY_UNROLL(4)
-    for (int part = 4; part < lanes; part += 4) {
-        total = hn::Add(total, hn::Load(four, parts + part));
-    }
-    hn::StoreU(total, four, totals);
-#endif
-}
-
 // Each result has one vector of sums, which takes the columns in order and is reduced at the end. That is the one
 // order of summation, whatever the tile's shape. The tile's rows are `rowStep` apart.
 //
@@ -107,7 +80,7 @@ HWY_NOINLINE void multiplyTile(const Panel& panel, int row, int rowStep, int tok
     HWY_UNROLL(6)
     for (int i = 0; i < Rows * Tokens; i += 4) {
         const auto sumAt = [&](int at) HWY_ATTR { return sums[at % Rows][at / Rows % Tokens]; };
-        sumLanesOfFour({sumAt(i), sumAt(i + 1), sumAt(i + 2), sumAt(i + 3)}, totals + i);
+        sumLanesOfFour(Floats(), {sumAt(i), sumAt(i + 1), sumAt(i + 2), sumAt(i + 3)}, totals + i);
     }
     float* output = panel.output + token * panel.outputStride + row;
     const float* bias = panel.bias != nullptr ? panel.bias + panel.firstRow + row : nullptr;

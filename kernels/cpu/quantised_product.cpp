@@ -16,10 +16,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvscope::HWY_NAMESPACE {
 
-// With several tokens, a tile has this many vectors of rows, and eight vectors of sums in all.
+// With several tokens, a tile has this many vectors of rows, and its sums take half of the registers.
 constexpr int tileVectors = lanes == 8 ? 4 : 2;
 constexpr int tileRows = tileVectors * lanes;
-constexpr int tileTokens = lanes >= 8 ? 8 / tileVectors : 1;
+constexpr int tileTokens = lanes >= 8 ? lanes / tileVectors : 1;
 constexpr int tokensPerPass = 256;
 constexpr int mostByteColumns = 32768;  // of a token that is cut into bytes on the stack
 
@@ -34,7 +34,7 @@ struct WideGroup {
 
 // Two of a group's inputs, in every lane.
 template <int Steps>
-HWY_INLINE Words inputPair(const RoundedBlock& input, unsigned column, std::size_t pair) {
+HWY_INLINE Words inputPair(const RoundedBlock& input, unsigned column, std::ptrdiff_t pair) {
     std::uint32_t two = 0;
     std::memcpy(&two, input.codes + (Steps == 4 ? column & 16 : 0) + 2 * pair, sizeof(two));
     return hn::Set(WordTag(), two);
@@ -60,42 +60,43 @@ HWY_INLINE Vector addDot(Vector sums, Integers dot, const auto& group, const Rou
 // w0 x0 + w1 x1 = (w0 + x1)(w1 + x0) - w0 w1 - x0 x1, and the last two terms are known beforehand.
 template <int Steps, bool HasOffset, bool Vnni, int Vectors, int Tokens>
 HWY_INLINE void addGroup(const WideGroup* groups, const RoundedBlock* inputs, Vector* sums) {
-    const auto forEachSum = [&](const auto& action) HWY_ATTR {
+    // The tile's shorter side is the inner loop, since its operands have to stay in registers.
+    const auto forEachSum = [&](const auto& action) KVSCOPE_LOOP_BODY {
         HWY_UNROLL(16)
         for (int i = 0; i < Tokens * Vectors; ++i) {
-            action(i % Tokens, i / Tokens);
+            action(Tokens > Vectors ? i / Vectors : i % Tokens, Tokens > Vectors ? i % Vectors : i / Tokens);
         }
     };
 
     const unsigned column = groups->column;
     Integers dots[Tokens][Vectors];
-    forEachSum([&](int t, int v) HWY_ATTR {
+    forEachSum([&](int t, int v) KVSCOPE_LOOP_BODY {
         const Words known = hn::Add(groups[v].pairSums, hn::Set(WordTag(), inputSums<Steps>(inputs[t], column).pairs));
         dots[t][v] = Vnni ? hn::Zero(IntegerTag()) : hn::BitCast(IntegerTag(), known);
     });
     HWY_UNROLL(8)
-    for (std::size_t step = 0; step < Steps; ++step) {
+    for (int step = 0; step < Steps; ++step) {
         Words inputPairs[Tokens][2];
-        Words weightPairs[2];
-        forEachSum([&](int t, int v) HWY_ATTR {
+        Words weightPairs[Vectors][2];
+        forEachSum([&](int t, int v) KVSCOPE_LOOP_BODY {
             HWY_UNROLL(2)
-            for (std::size_t i = 0; i < 2; ++i) {
-                weightPairs[i] = t == 0 ? inOrder(groups[v].pairs[2 * step + i]) : weightPairs[i];
+            for (int i = 0; i < 2; ++i) {
+                weightPairs[v][i] = t == 0 ? inOrder(groups[v].pairs[2 * step + i]) : weightPairs[v][i];
                 inputPairs[t][i] =
                     v == 0 ? inOrder(inputPair<Steps>(inputs[t], column, 2 * step + i)) : inputPairs[t][i];
             }
-            const auto [evenWeights, oddWeights] = weightPairs;
+            const auto [evenWeights, oddWeights] = weightPairs[v];
             const auto [evenInputs, oddInputs] = inputPairs[t];
             if constexpr (Vnni) {
-                dots[t][v] = addProductsWithVnni(addProductsWithVnni(dots[t][v], evenWeights, evenInputs), oddWeights,
-                                                 oddInputs);
+                dots[t][v] = inOrder(addProductsWithVnni(addProductsWithVnni(dots[t][v], evenWeights, evenInputs),
+                                                         oddWeights, oddInputs));
             } else {
                 dots[t][v] =
                     addProducts(dots[t][v], addHalves(evenWeights, oddInputs), addHalves(oddWeights, evenInputs));
             }
         });
     }
-    forEachSum([&](int t, int v) HWY_ATTR {
+    forEachSum([&](int t, int v) KVSCOPE_LOOP_BODY {
         sums[t * Vectors + v] = addDot<Steps, HasOffset>(sums[t * Vectors + v], dots[t][v], groups[v], inputs[t]);
     });
 }
@@ -104,6 +105,12 @@ const std::uint8_t* rowAddress(const Panel& panel, int row) {
     const Matrix& weight = *panel.weight;
     return static_cast<const std::uint8_t*>(weight.data) +
            (panel.firstRow + row) * weightBytes(weight.type, weight.columns);
+}
+
+// Where the thread is likely to go on after the panel's `count` rows from `row` on. At the matrix's end, that is `row`.
+int rowAfter(const Panel& panel, int row, int count) {
+    const int next = row + count < panel.rowCount ? row + count : panel.rowsToNext;
+    return panel.firstRow + next + count <= panel.weight->rows ? next : row;
 }
 
 HWY_INLINE void storeResults(const Panel& panel, int row, int token, Vector sums) {
@@ -217,8 +224,8 @@ HWY_FLATTEN Vector multiplyOneTokenInBytes(Blocks rows, const RoundedBlock* inpu
     return sums;
 }
 
-// Takes the panel's whole vectors of rows. The processors that have VNNI read memory best as one stream, so each
-// vector of rows asks for the next one in the order of its addresses.
+// Takes the panel's whole vectors of rows. Zen 5 reads one stream of memory faster than many, so each vector of rows
+// asks for the next one in the order of its addresses.
 template <WeightType Type>
 void multiplyRowsInBytes(const Panel& panel) {
     const Matrix& weight = *panel.weight;
@@ -229,11 +236,9 @@ void multiplyRowsInBytes(const Panel& panel) {
     }
     const std::uint8_t* first = rowAddress(panel, 0);
     for (int row = 0; row + lanes <= panel.rowCount; row += lanes) {
-        const int next = row + 2 * lanes <= panel.rowCount ? row + lanes : panel.rowsToNext;
-        const bool hasNext = panel.firstRow + next + lanes <= weight.rows;
         storeResults(panel, row, 0,
                      multiplyOneTokenInBytes<Type>({first + row * rowBytes, rowBytes, Type}, panel.rounded, bytes,
-                                                   first + (hasNext ? next : row) * rowBytes));
+                                                   first + rowAfter(panel, row, lanes) * rowBytes));
     }
 }
 
@@ -271,10 +276,18 @@ template <int Steps, bool HasOffset, bool Vnni>
 HWY_FLATTEN void addGroupToTokens(const WideGroup* groups, const RoundedBlock* inputs, int tokens, Vector* sums) {
     std::ptrdiff_t token = 0;
     for (; tileTokens > 1 && token + tileTokens <= tokens; token += tileTokens) {
-        prefetchStreams<tileTokens * sizeof(RoundedBlock) / cacheLineBytes>(inputs + token, cacheLineBytes);
-        prefetchStreams<tileTokens * tileVectors * sizeof(Vector) / cacheLineBytes>(sums + token * tileVectors,
-                                                                                    cacheLineBytes);
+        const std::ptrdiff_t ahead = token + tileTokens / 8 * 4;  // a long tile must ask from further on
+        prefetchStreams<tileTokens * sizeof(RoundedBlock) / cacheLineBytes>(inputs + ahead, cacheLineBytes);
+        if constexpr (lanes < 16) {  // with AVX-512, asking for the sums costs more than it saves
+            prefetchStreams<tileTokens * tileVectors * sizeof(Vector) / cacheLineBytes>(sums + token * tileVectors,
+                                                                                        cacheLineBytes);
+        }
         addGroup<Steps, HasOffset, Vnni, tileVectors, tileTokens>(groups, inputs + token, sums + token * tileVectors);
+    }
+    if constexpr (tileTokens > 4) {
+        for (; token + 4 <= tokens; token += 4) {
+            addGroup<Steps, HasOffset, Vnni, tileVectors, 4>(groups, inputs + token, sums + token * tileVectors);
+        }
     }
     for (; token < tokens; ++token) {
         addGroup<Steps, HasOffset, Vnni, tileVectors, 1>(groups, inputs + token, sums + token * tileVectors);
@@ -327,14 +340,12 @@ void multiplyTile(const Panel& panel, const TypeKernels& kernels, int row, int f
     std::fill_n(sums, tokens * tileVectors, hn::Zero(Floats()));
     WideGroup groups[mostGroupsPerBlock * tileVectors];
     std::uint8_t padded[tileRows * factsOf(WeightType::Q6_K).blockBytes];  // the largest block
-    // Each tile asks for the next. A panel's first has to ask for its own rows.
-    const bool hasNext = row + tileRows < panel.rowCount;
+    // Each tile asks for the next, a little with each group. A panel's first has to ask for its own rows as well.
+    const std::uint8_t* next = rowAddress(panel, rowAfter(panel, row, tileRows));
+    const std::int64_t groupBytes = std::int64_t{facts.blockBytes} * rows / groupCount;
+    const std::uint8_t* wanted = next;
     std::int64_t fetched = row == 0 ? 0 : rowBytes;
-    std::int64_t fetchedOfNext = 0;
     for (std::int64_t offset = 0; offset < rowBytes; offset += facts.blockBytes) {
-        for (; hasNext && fetchedOfNext < (offset + facts.blockBytes) * tileRows; fetchedOfNext += cacheLineBytes) {
-            hwy::Prefetch(first + tileRows * rowBytes + fetchedOfNext);
-        }
         for (; fetched < std::min(offset + facts.blockBytes + bytesAhead, rowBytes); fetched += cacheLineBytes) {
             for (int r = 0; r < rows; ++r) {
                 hwy::Prefetch(first + r * rowBytes + fetched);
@@ -352,6 +363,9 @@ void multiplyTile(const Panel& panel, const TypeKernels& kernels, int row, int f
             kernels.unpackIntoTile(blocks, groups + v);
         }
         for (const WideGroup* group = groups; group < groups + groupCount * tileVectors; group += tileVectors) {
+            for (wanted += groupBytes; next < wanted; next += cacheLineBytes) {
+                prefetchForLater(next);
+            }
             const std::int64_t block = group->column / roundedBlockColumns;
             kernels.addGroupToTokens(group, inputs + block * panel.tokens, tokens, sums);
         }

@@ -1,7 +1,8 @@
 #include "cpu/rounding.h"
 
+#include <bit>
 #include <cmath>
-#include <utility>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/rounding.cpp"
@@ -15,41 +16,38 @@ namespace kvscope::HWY_NAMESPACE {
 // Inputs that fit 8 bits lose nothing, and a code of a weight, which is at most 1920, can be added within 16.
 constexpr int largestInputCode = 127 * 240;
 
-HWY_INLINE float scaleOf(const float* input) {
-    Vector largest = hn::Zero(Floats());
-    Vector zeros = hn::Zero(Floats());  // or NaN, which Max may drop
+constexpr hn::RebindToUnsigned<Floats> words;
+using Words = hn::Vec<decltype(words)>;
+
+// It is not finite if any input is not, because magnitudes are in the order of their bits and a NaN's are the highest.
+HWY_INLINE float largestMagnitudeOf(const float* input) {
+    const hn::RebindToSigned<Floats> integers;
+    auto largest = hn::Zero(integers);
     HWY_UNROLL(8)
     for (int i = 0; i < roundedBlockColumns; i += lanes) {
-        largest = hn::Max(largest, hn::Abs(loadAsFloats(input + i)));
-        zeros = hn::MulAdd(loadAsFloats(input + i), hn::Zero(Floats()), zeros);
+        largest = hn::Max(largest, hn::BitCast(integers, hn::Abs(loadAsFloats(input + i))));
     }
-    return hn::GetLane(hn::MaxOfLanes(Floats(), largest)) / largestInputCode + sumOfLanes(zeros);
+    return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(integers, largest)));
 }
 
-HWY_INLINE std::uint32_t wrappingSum(hn::Vec<hn::RebindToUnsigned<Floats>> values) {
-    const hn::RebindToUnsigned<Floats> words;
-    const auto sumOf = [&](auto parts) HWY_ATTR { return hn::GetLane(hn::SumOfLanes(words, parts)); };
-    if constexpr (lanes == 16) {  // GCC adds AVX-512's lanes as signed numbers, which must not overflow
-        return sumOf(hn::And(values, hn::Set(words, 0xFFFF))) + (sumOf(hn::ShiftRight<16>(values)) << 16);
-    } else {
-        return sumOf(values);
-    }
-}
+// The parts of InputSums, still spread over the lanes.
+struct LaneSums {
+    Words codes;
+    Words pairs;
+};
 
 // Rounds 16 inputs.
-HWY_INLINE InputSums roundHalf(const float* input, float inverseScale, std::int16_t* output) {
+HWY_INLINE LaneSums roundHalf(const float* input, float inverseScale, std::int16_t* output) {
     const hn::RebindToSigned<Floats> integers;
-    const hn::RebindToUnsigned<Floats> words;
     const hn::Rebind<std::int16_t, Floats> narrow;
-    auto sums = hn::Zero(integers);
-    auto pairs = hn::Zero(words);
+    LaneSums sums{hn::Zero(words), hn::Zero(words)};
     HWY_UNROLL(4)
     for (int i = 0; i < 16; i += lanes) {
         const auto codeAt = [&](int column) HWY_ATTR {
             return hn::NearestInt(hn::Mul(loadAsFloats(input + column), hn::Set(Floats(), inverseScale)));
         };
         const auto codes = codeAt(i);
-        sums = hn::Add(sums, codes);
+        sums.codes = hn::Add(sums.codes, hn::BitCast(words, codes));
 #if HWY_TARGET == HWY_SCALAR
         output[i % 4 == 1 ? i + 1 : i % 4 == 2 ? i - 1 : i] = hn::GetLane(hn::DemoteTo(narrow, codes));
         const auto partners = i % 2 == 1 ? codeAt(i - 1) : hn::Zero(integers);
@@ -59,27 +57,35 @@ HWY_INLINE InputSums roundHalf(const float* input, float inverseScale, std::int1
                    output + i);
         const auto partners = hn::OddEven(hn::DupEven(codes), hn::Zero(integers));
 #endif
-        pairs = hn::Sub(pairs, hn::BitCast(words, hn::Mul(codes, partners)));
+        sums.pairs = hn::Sub(sums.pairs, hn::BitCast(words, hn::Mul(codes, partners)));
     }
-    return {static_cast<float>(hn::GetLane(hn::SumOfLanes(integers, sums))), wrappingSum(pairs)};
+    return sums;
 }
 
 void roundRows(const RowsToRound& rows) {
-    for (std::int64_t index = 0; index < rows.columns / roundedBlockColumns; ++index) {
+    const std::int64_t blocks = rows.columns / roundedBlockColumns;
+    for (std::int64_t index = 0; index < blocks; ++index) {
         for (std::int64_t token = 0; token < rows.tokens; ++token) {
             const float* input = rows.input + token * rows.inputStride + index * roundedBlockColumns;
             RoundedBlock& block = rows.output[index * rows.outputStride + token];
-            const float scale = scaleOf(input);
+            if (index + 2 < blocks) {  // a token's blocks lie too far apart for the processor to guess
+                hwy::Prefetch(&block + 2 * rows.outputStride);
+                hwy::Prefetch(&(&block)[2 * rows.outputStride].scale);
+                prefetchStreams<2>(input, cacheLineBytes);
+            }
+            const float scale = largestMagnitudeOf(input) / largestInputCode;
             if (!std::isnormal(scale)) {
-                block = {.scale = scale};
+                block = {.scale = std::isinf(scale) ? std::numeric_limits<float>::quiet_NaN() : scale};
                 continue;
             }
-            const InputSums first = roundHalf(input, 1 / scale, block.codes);
-            const InputSums second = roundHalf(input + 16, 1 / scale, block.codes + 16);
+            const LaneSums first = roundHalf(input, 1 / scale, block.codes);
+            const LaneSums second = roundHalf(input + 16, 1 / scale, block.codes + 16);
+            std::uint32_t totals[4];
+            sumLanesOfFour(words, {first.codes, first.pairs, second.codes, second.pairs}, totals);
             block.scale = scale;
-            block.whole = {first.codes + second.codes, first.pairs + second.pairs};
-            block.halves[0] = first;
-            block.halves[1] = second;
+            block.halves[0] = {static_cast<float>(static_cast<std::int32_t>(totals[0])), totals[1]};
+            block.halves[1] = {static_cast<float>(static_cast<std::int32_t>(totals[2])), totals[3]};
+            block.whole = {block.halves[0].codes + block.halves[1].codes, totals[1] + totals[3]};
         }
     }
 }

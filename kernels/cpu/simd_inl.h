@@ -119,7 +119,40 @@ HWY_INLINE float sumOfLanes(Vector values) {
     return hn::GetLane(hn::SumOfLanes(Floats(), values));
 }
 
+// The sum of each vector's lanes, by the same additions whichever of the four it is.
+template <typename Tag, typename Lane>
+HWY_INLINE void sumLanesOfFour([[maybe_unused]] Tag own, const hn::Vec<Tag> (&vectors)[4], Lane* totals) {
+#if HWY_TARGET == HWY_SCALAR
+    for (int i = 0; i < 4; ++i) {
+        totals[i] = hn::GetLane(vectors[i]);
+    }
+#else
+    const auto fold = [own](auto tag, hn::Vec<Tag> first, hn::Vec<Tag> second) HWY_ATTR {
+        const auto left = hn::BitCast(tag, first);
+        const auto right = hn::BitCast(tag, second);
+        return hn::Add(hn::BitCast(own, hn::InterleaveLower(tag, left, right)),
+                       hn::BitCast(own, hn::InterleaveUpper(tag, left, right)));
+    };
+    HWY_ALIGN Lane parts[lanes];
+    hn::Store(
+        fold(hn::Repartition<double, Floats>(), fold(own, vectors[0], vectors[1]), fold(own, vectors[2], vectors[3])),
+        own, parts);
+    const hn::Full128<Lane> four;
+    auto total = hn::Load(four, parts);
+    HWY_UNROLL(4)
+    for (int part = 4; part < lanes; part += 4) {
+        total = hn::Add(total, hn::Load(four, parts + part));
+    }
+    hn::StoreU(total, four, totals);
+#endif
+}
+
 inline constexpr int cacheLineBytes = 64;
+
+// Asks for a line without pushing anything out of the nearest cache.
+HWY_INLINE void prefetchForLater(const void* address) {
+    __builtin_prefetch(address, 0, 2);
+}
 
 // Asks for a line of each of several streams, a little way ahead. A core reads memory almost twice as fast from eight
 // streams that lie far apart as from one, so each row of a tile of weights works through a long run of its own.
