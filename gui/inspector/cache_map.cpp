@@ -15,14 +15,9 @@ namespace kvscope {
 namespace {
 
 constexpr int tallestRow = 32;
+constexpr int mostListedRuns = 6;
 constexpr int foldSignWidth = 14;
 constexpr int symbolReach = 8;  // how near the mouse must be to a state's symbol to point at it
-
-QString kindText(const LayerRecord& layer) {
-    return layer.kind() == CacheKind::Shared
-               ? QString("reads L%1").arg(layer.source)
-               : QString::fromUtf8(nameOf(layer.kind()).data(), std::ssize(nameOf(layer.kind())));
-}
 
 // A triangle that points down if the fold is open, and to the right if it is closed.
 void paintFoldSign(QPainter& painter, QPointF centre, bool isOpen) {
@@ -113,11 +108,6 @@ void CacheMap::arrange() {
     const auto widthOf = [this](const QString& text) { return qRound(texts().widthOf(text)); };
     const QString fullest = countText(contextTokens_) + " / " + countText(contextTokens_);
     Columns& at = columns_;
-    at.kindLeft = margin + foldSignWidth + widthOf(QString("×%1").arg(layers().size())) + labelGap;
-    int kindWidth = 0;
-    for (const std::vector<int>& fold : rows_.folds) {
-        kindWidth = std::max(kindWidth, widthOf(kindText(layers()[fold.front()])));
-    }
     at.deviceRight = width() - margin - 2;
     at.bytesRight = at.deviceRight - (deviceOf(0).isEmpty() ? 0 : widthOf("cuda:8") + labelGap + 2);
     at.occupancyRight = at.bytesRight - widthOf("888.8 MiB") - labelGap;
@@ -125,7 +115,7 @@ void CacheMap::arrange() {
 
     const int head = record_ && rows > 0 ? record_->position : -1;
     const int needed = std::max(head, fault_ ? fault_->position : 0) + 1;
-    setTrack(at.kindLeft + kindWidth + labelGap,
+    setTrack(margin + foldSignWidth + widthOf(QString("×%1").arg(layers().size())) + 2 * labelGap,
              at.hasFigures ? at.occupancyRight - widthOf(fullest) - 2 * labelGap : at.deviceRight - labelGap,
              {0, std::max(std::min(steadyAxisLength(needed), contextTokens_), needed)}, head);
 
@@ -184,14 +174,17 @@ void CacheMap::paintFoldName(QPainter& painter, int index) const {
         texts().draw(painter, area, Qt::AlignRight, total);
     }
     area.adjust(texts().widthOf(name) + labelGap, 0, -texts().widthOf(total) - labelGap, 0);
-    const auto checkpoints = record_ && layer.stateBytes > 0 ? std::ssize(record_->checkpoints) : 0;
-    QStringList details{QString::fromStdString(layerListText(fold, 3)),
-                        checkpoints > 0 ? countText(checkpoints, "checkpoint") : ""};
-    while (!details.isEmpty() && texts().widthOf(dotted(details)) > area.width()) {
-        details.removeFirst();
+    const auto checkpoints = record_ && layer.stateBytes > 0 ? record_->checkpoints.size() : 0;
+    const QString saved = checkpoints > 0 ? countText(static_cast<qint64>(checkpoints), "checkpoint") + ", " +
+                                                bytesText(layer.stateBytes * fold.size() * checkpoints) + " more"
+                                          : "";
+    QString details;
+    for (int runs = 0; runs <= mostListedRuns; ++runs) {  // as many of the layers are listed as there is room for
+        const QString longer = dotted({runs > 1 ? 'L' + QString::fromStdString(layerListText(fold, runs)) : "", saved});
+        details = texts().widthOf(longer) <= area.width() ? longer : details;
     }
     painter.setPen(theme().muted);
-    texts().draw(painter, area, Qt::AlignLeft, dotted(details));
+    texts().draw(painter, area, Qt::AlignLeft, details);
 }
 
 QRectF CacheMap::barOf(int index, PositionRange positions) const {
@@ -214,9 +207,18 @@ void CacheMap::paintRow(QPainter& painter, int index) const {
         texts().draw(painter, QRectF(left, row.top(), right - left, row.height()), alignment, text);
     };
     const bool isFolded = shown.role == CacheRow::Role::Folded;
-    write(margin + foldSignWidth, at.kindLeft, Qt::AlignLeft, isFolded ? theme().muted : theme().text,
+    write(margin + foldSignWidth, trackLeft(), Qt::AlignLeft, isFolded ? theme().muted : theme().text,
           isFolded ? QString("×%1").arg(rows_.folds[shown.fold].size()) : QString("L%1").arg(shown.layer));
-    write(at.kindLeft, trackLeft(), Qt::AlignLeft, theme().muted, kindText(layer));
+    if (layer.kind() == CacheKind::Shared) {  // the words go in the borrowed span, or beside it if it is too short
+        const QString source = QString("reads L%1").arg(layer.source);
+        const QRectF span = barOf(index, {layer.first, layer.last + 1});
+        const bool fitsBefore = span.left() - trackLeft() >= texts().widthOf(source) + labelGap;
+        const bool fitsInside = span.width() >= texts().widthOf(source) + labelGap;
+        const double left = fitsInside   ? span.left()
+                            : fitsBefore ? span.left() - texts().widthOf(source) - labelGap
+                                         : span.right();
+        write(std::max(trackLeft(), qRound(left)) + labelGap / 2, trackRight(), Qt::AlignLeft, theme().text, source);
+    }
     if (!at.hasFigures) {
         return;
     }

@@ -43,7 +43,6 @@ protected:
 private:
     // The positions of the columns beside the track, in viewport coordinates.
     struct Columns {
-        int kindLeft = 0;
         int occupancyRight = 0;
         int bytesRight = 0;
         int deviceRight = 0;

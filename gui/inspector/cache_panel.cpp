@@ -31,7 +31,6 @@ QLayout* makeLegend(const Kinds& kinds, QSize swatchSize, Paint paint, const QFo
         QLabel* name = makeLabel(termFor(kind).name, "muted");
         name->setObjectName(name->text() + nameSuffix);
         name->setFont(font);
-        name->setMinimumWidth(1);  // a model with every kind of layer must not widen the panel
         auto* entry = new QWidget;
         entry->setToolTip(plainToolTip(termFor(kind).meaning));
         makeRow(entry, {.margins = {0, 0, 8, 0}, .spacing = 4}, {swatch, name});
@@ -51,13 +50,11 @@ QString totalsOf(const std::vector<LayerRecord>& layers, const StepRecord* step)
     if (layers.empty()) {
         return {};
     }
-    const std::uint64_t checkpointBytes = step != nullptr ? checkpointBytesOf(*step) : 0;
-    std::uint64_t bytes = 0;
+    std::uint64_t bytes = step != nullptr ? checkpointBytesOf(*step) : 0;
     for (const LayerRecord& layer : layers) {
         bytes += layer.bytes;
     }
-    return bytesText(bytes) + (checkpointBytes > 0 ? " + " + bytesText(checkpointBytes) + " saved"
-                                                   : " in " + countText(std::ssize(layers), "layer"));
+    return bytesText(bytes) + " in all";
 }
 
 // What a layer without keys and values keeps of a position.
@@ -104,8 +101,7 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
       viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
       showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setParent(this);
-    summary_->setToolTip(plainToolTip("The memory of all layers’ keys, values and states. “Saved” is that of the "
-                                      "recurrent state’s checkpoints."));
+    summary_->setToolTip("The memory of all layers’ keys, values and states, with their checkpoints");
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");
     showsLayers_->setChecked(true);
@@ -118,7 +114,9 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
 
     const QFont small = scaledFont(font(), 0.88);
     auto* views = new QStackedLayout(this);
-    views->addWidget(withLegend(map_, makeLegend(spanKinds, {14, 10}, paintSpan, small, "Span")));
+    views->addWidget(withLegend(map_, makeColumn(nullptr, {.margins = {}, .spacing = 2},
+                                                 {makeLegend(spanKinds, {14, 10}, paintSpan, small, "Span"),
+                                                  makeLegend(stateKinds, {14, 12}, paintSpan, small, "Span")})));
     views->addWidget(withLegend(pages_, makeLegend(pageUses, {12, 12}, paintPage, small, "Pages")));
     connect(showsPages_, &QPushButton::toggled, this, [this, views, zoom](bool showsPages) {
         zoom->setVisible(!showsPages);
@@ -186,12 +184,14 @@ void CachePanel::refresh() {
 }
 
 void CachePanel::refreshLegend() {
-    for (const SpanKind kind : spanKinds) {
+    const auto showIfUsed = [this](SpanKind kind) {
         const auto shows = [kind](const LayerRecord& layer) { return canShow(layer, kind); };
         findChild<QLabel*>(termFor(kind).name + QString("Span"))
             ->parentWidget()
             ->setVisible(std::ranges::any_of(map_->layers(), shows));
-    }
+    };
+    std::ranges::for_each(spanKinds, showIfUsed);
+    std::ranges::for_each(stateKinds, showIfUsed);
 }
 
 void CachePanel::followPointer() {

@@ -37,8 +37,9 @@ Term termFor(SpanKind kind) {
          "Outside the window but still in memory: kept to make regenerating cheap, or sharing a page with the "
          "window, or because the cache mode is Full."},
         {"borrowed", "The layer stores nothing, and attends to the keys and values of an earlier layer."},
-        {"state", "A summary of every token so far. Its size never changes, and no token can be taken out of it."},
-        {"state checkpoint",
+        {"recurrent state",
+         "A summary of every token so far. Its size never changes, and no token can be taken out of it."},
+        {"checkpoint of the state",
          "A copy of the state as it was at this position. A retry or an edit recomputes from the last one before it."},
     });
     return terms.at(static_cast<std::size_t>(kind));

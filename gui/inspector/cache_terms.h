@@ -5,16 +5,17 @@
 #include "state/cache_spans.h"
 
 #include <array>
+#include <span>
 
 class QPainter;
 class QRectF;
 
 namespace kvscope {
 
-// In the order of the legend.
-inline constexpr std::array spanKinds = {SpanKind::Reused,     SpanKind::Prompt,     SpanKind::Generated,
-                                         SpanKind::LeftWindow, SpanKind::Checkpoint, SpanKind::Borrowed,
-                                         SpanKind::State,      SpanKind::SavedState};
+// The two lines of the legend. A borrowed span needs no entry, since it says what it is.
+inline constexpr std::array spanKinds = {SpanKind::Reused, SpanKind::Prompt, SpanKind::Generated, SpanKind::LeftWindow,
+                                         SpanKind::Checkpoint};
+inline constexpr std::array stateKinds = {SpanKind::State, SpanKind::SavedState};
 
 Term termFor(SpanKind kind);
 
@@ -24,7 +25,7 @@ void paintSpan(QPainter& painter, const QRectF& area, SpanKind kind);
 // The symbol of a recurrent state's checkpoint. It is hollow once the checkpoint has been released.
 void paintCheckpoint(QPainter& painter, const QRectF& area, bool isHeld);
 
-// "18 recurrent layers", "4 layers that read layer 14"
+// "18 recurrent layers", "4 layers sharing the cache of layer 14"
 QString nameOfLayers(const LayerRecord& layer, qint64 count);
 
 // Says in a few lines what kind of layer this is. With a `step`, it adds what the layer holds after it.

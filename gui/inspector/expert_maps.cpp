@@ -26,6 +26,10 @@ float largestWeightIn(const std::vector<HeatRow>& rows) {
     return largest > 0 ? largest : 1;
 }
 
+double evenShareOf(const HeatRow& row) {
+    return std::accumulate(row.weights.begin(), row.weights.end(), 0.0) / static_cast<double>(row.weights.size());
+}
+
 // The mark leaves the cell's shade visible where there is room for both.
 void paintChosenMark(QPainter& painter, const QRectF& cell) {
     const double inset =
@@ -67,12 +71,14 @@ int ExpertChoiceMap::lowestRow() const {
 
 // Only the faint end of the scale is used, on which the text can be read in either theme.
 float ExpertChoiceMap::intensityOf(float weight) const {
-    return 0.4F * weight / heaviest_;
+    return 0.3F * weight / heaviest_;
 }
 
 void ExpertChoiceMap::paintOverRow(QPainter& painter, int row) const {
-    const bool hasRoomForWeights = pitch() >= texts().widthOf("888 0.88") + 4;
-    if (pitch() < texts().widthOf("888") + 2) {
+    const double numberWidth = texts().widthOf(QString::number(routes_.experts - 1));
+    const bool hasRoomForWeights = pitch() >= numberWidth + texts().widthOf("×.88") + 4;
+    const bool isNarrow = pitch() < numberWidth + texts().widthOf("×0.88") + 8;
+    if (pitch() < numberWidth + 2) {
         return;
     }
     for (int rank = positionsInView().begin; rank < positionsInView().end; ++rank) {
@@ -82,10 +88,13 @@ void ExpertChoiceMap::paintOverRow(QPainter& painter, int row) const {
             continue;
         }
         painter.setPen(theme().text);
-        texts().draw(painter, cell, Qt::AlignLeft, QString::number(route.id));
+        const QRectF number(cell.left(), cell.top(), numberWidth, cell.height());
+        texts().draw(painter, number, Qt::AlignRight, QString::number(route.id));
         if (hasRoomForWeights) {
-            painter.setPen(blend(theme().text, theme().raised, 0.72F));
-            texts().draw(painter, cell, Qt::AlignRight, routeWeightText(route.weight, 2));
+            painter.setPen(blend(theme().text, theme().raised, 0.75F));
+            const QString weight = routeWeightText(route.weight, isNarrow && route.weight >= 0.995F ? 1 : 2);
+            texts().draw(painter, number.translated(number.width() + (isNarrow ? 0 : 3), 0), Qt::AlignLeft,
+                         "×" + weight.mid(isNarrow && weight.startsWith('0') ? 1 : 0));
         }
     }
 }
@@ -93,7 +102,7 @@ void ExpertChoiceMap::paintOverRow(QPainter& painter, int row) const {
 void ExpertChoiceMap::paintLegend(QPainter& painter) const {
     if (int x = margin; readout().isEmpty()) {
         writeInLegend(painter, x,
-                      QString("Each layer chose %1 of %2. A cell has the expert’s number and its weight")
+                      QString("Each layer chose %1 of %2. A cell shows expert × weight")
                           .arg(countText(routes_.chosen), countText(routes_.experts, "expert")));
     }
 }
@@ -140,14 +149,20 @@ void ExpertLoadMap::setLoad(const ExpertLoad& load, const ExpertRoutes& marked) 
     setReadout(pointedCell() ? describeCell(*pointedCell()) : "");
 }
 
+// A few experts often take many times the even share, which would leave a linear scale blank for the rest. The scale is
+// bent so that the even share has about the same shade whatever the busiest expert takes.
 int ExpertLoadMap::prepare(PositionRange /*axis*/) {
+    constexpr double evenIntensity = 0.35;
     busiest_ = largestWeightIn(rows());
+    if (!rows().empty()) {
+        const double evenShare = std::min(evenShareOf(rows().front()) / busiest_, 0.5);
+        exponent_ = static_cast<float>(std::log(evenIntensity) / std::log(evenShare));
+    }
     return 0;
 }
 
-// A few experts often take many times the even share, and would leave a linear scale blank for the rest.
 float ExpertLoadMap::intensityOf(float weight) const {
-    return std::sqrt(weight / busiest_);
+    return std::pow(weight / busiest_, exponent_);
 }
 
 void ExpertLoadMap::paintOverRow(QPainter& painter, int row) const {
@@ -174,7 +189,7 @@ void ExpertLoadMap::paintLegend(QPainter& painter) const {
 
 QString ExpertLoadMap::describeCell(Cell cell) const {
     const std::vector<float>& counts = rows()[cell.row].weights;
-    const double evenShare = std::accumulate(counts.begin(), counts.end(), 0.0) / static_cast<double>(counts.size());
+    const double evenShare = evenShareOf(rows()[cell.row]);
     const auto routes = marked_.of(layers_[cell.row]);
     const auto chosen = std::ranges::find(routes, cell.position, &RoutedExpert::id);
     return dotted({rows()[cell.row].name, QString("expert %1").arg(cell.position),
@@ -190,7 +205,7 @@ QString ExpertLoadMap::describe(QPoint point) const {
     return rows().empty() ? ""
                           : "How many tokens each expert has been given in this chat, in prompts and answers and in "
                             "every branch. A token that came from the cache was not computed, and does not count "
-                            "again.\nShades follow the square root of the count. Ctrl and the wheel zoom in.";
+                            "again.\nAn even share is about a third along the scale. Ctrl and the wheel zoom in.";
 }
 
 }  // namespace kvscope

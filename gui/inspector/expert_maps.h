@@ -56,6 +56,7 @@ private:
     std::vector<int> layers_;  // of each row
     std::int64_t tokens_ = 0;
     float busiest_ = 1;
+    float exponent_ = 1;  // of the colour scale
 };
 
 }  // namespace kvscope

@@ -1,6 +1,6 @@
 #include "state/cache_rows.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -51,13 +51,11 @@ std::string layerListText(std::span<const int> layers, int mostRuns) {
         runs.push_back(last > first ? fmt::format("{}–{}", layers[first], layers[last])
                                     : std::to_string(layers[first]));
     }
-    std::string text;
-    for (int run = 0; run < std::ssize(runs); ++run) {
-        if (run < mostRuns - 1 || run + 1 == std::ssize(runs)) {
-            text += (run == 0 ? "" : run < mostRuns ? ", " : " … ") + runs[run];
-        }
+    if (std::ssize(runs) > mostRuns) {
+        runs.resize(mostRuns);
+        runs.emplace_back("…");
     }
-    return text;
+    return fmt::to_string(fmt::join(runs, ", "));
 }
 
 }  // namespace kvscope

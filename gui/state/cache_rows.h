@@ -37,7 +37,7 @@ struct CacheRows {
     std::vector<CacheRow> rows;
 };
 
-// "0–2, 4–6, 8", or "3, 7, 11 … 23" if there are more runs than `mostRuns`.
+// "0–2, 4–6, 8", or "0–2, 4–6, …" if there are more runs than `mostRuns`.
 std::string layerListText(std::span<const int> layers, int mostRuns);
 
 }  // namespace kvscope

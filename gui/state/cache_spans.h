@@ -61,7 +61,6 @@ inline bool canShow(const LayerRecord& layer, SpanKind kind) {
     switch (kind) {
     case SpanKind::LeftWindow:
     case SpanKind::Checkpoint: return layer.kind() == CacheKind::Sliding;
-    case SpanKind::Borrowed: return layer.kind() == CacheKind::Shared;
     case SpanKind::State:
     case SpanKind::SavedState: return layer.stateBytes > 0;
     default: return layer.attends;

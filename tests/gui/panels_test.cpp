@@ -262,7 +262,7 @@ private Q_SLOTS:
         map.setDevices(devices);
         QCOMPARE(map.rows().folds.back(), std::vector{61});
         QCOMPARE(layerListText(std::vector{0, 1, 2, 4, 5, 6, 8}, 3), "0–2, 4–6, 8");
-        QCOMPARE(layerListText(std::vector{3, 7, 11, 15, 19}, 3), "3, 7 … 19");
+        QCOMPARE(layerListText(std::vector{3, 7, 11, 15, 19}, 3), "3, 7, 11, …");
     }
 
     void layersWithoutPagesAreNeverDrawnAsABarOfTokens_data() {
@@ -292,7 +292,7 @@ private Q_SLOTS:
         QCOMPARE(colorAt(2, 101), theme().success);
         QVERIFY(colorAt(3, 60) != theme().prompt && colorAt(3, 60) != theme().window);
         QCOMPARE(colorAt(4, 60), theme().window);
-        VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(2), 80), "After 80 tokens: state checkpoint");
+        VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(2), 80), "After 80 tokens: checkpoint of the state");
         VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(3), 60), "Reads the keys and values of layer 1");
         VERIFY_CONTAINS(toolTipAt(map, *map.rows().rowOf(4), 60), "Layer 4: no cache");
     }

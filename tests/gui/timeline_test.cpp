@@ -365,7 +365,8 @@ private Q_SLOTS:
         const std::vector<int> checkpoints = app.turns().back().tokens.front().record->checkpoints;
         auto* cache = app.find<CacheMap>();
         QCOMPARE(cache->rows().folds, (std::vector<std::vector<int>>{{0, 2}, {1, 3}}));
-        QVERIFY(app.find<QLabel>("stateSpan")->isVisible() && !app.find<QLabel>("left the windowSpan")->isVisible());
+        QVERIFY(app.find<QLabel>("recurrent stateSpan")->isVisible() &&
+                !app.find<QLabel>("left the windowSpan")->isVisible());
         const int saved = cache->record()->checkpoints.front();
         hoverAt(cache->viewport(), cache->pointOf(1, saved + 1));
         VERIFY_CONTAINS(cache->readout().toStdString(), "an edit here recomputes from " + std::to_string(saved));
