@@ -187,7 +187,7 @@ private Q_SLOTS:
         add("ssm_a taken for A_log", {"qwen3_5", "nemotron_h"}, editing("A_log", leaveExponentiated));
         add("beta and alpha swapped", {"qwen3_5"}, swapping("in_proj_a", "in_proj_b"));
         add("fused experts' halves swapped", {"gemma4_moe", "qwen3_5_moe-fused", "inkling2_loop"},
-            swapping("gate_proj", "up_proj"));
+            swapping("experts.0.gate_proj", "experts.0.up_proj"));
         add("fused keys and values swapped", {"gpt_oss-fused"}, swapping("k_proj", "v_proj"));
         add("stacked experts swapped", {"qwen3_moe"}, swapping("experts.1.", "experts.2."));
         add("rows not interleaved", {"granite", "granite4", "smollm3", "ministral3"},

@@ -219,7 +219,7 @@ private Q_SLOTS:
 
     void noTensorIsSilentlySkipped() {
         QCOMPARE(openError(wholeLlama().bytes(1024)), "(no error)");
-        for (const char* name : {"output.bias", "blk.0.ffn_gate_inp.weight", "blk.0.attn_q.scale", "blk.0.attn_k.bias",
+        for (const char* name : {"output.bias", "blk.0.ffn_gate_inp.weight", "blk.0.attn_q.zero", "blk.0.attn_k.bias",
                                  "blk.1.attn_norm.weight", "blk.0.attn_q_norm.weight", "rope_factors_short.weight"}) {
             VERIFY_CONTAINS(openError(wholeLlama().tensor(name, {32}).bytes(1024)),
                             fmt::format("has the tensor {},", name));
