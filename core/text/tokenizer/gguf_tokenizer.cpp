@@ -44,7 +44,8 @@ enum class GgufVocabulary {
 
 GgufVocabulary vocabularyKindOf(const GgufHeader& header) {
     const std::string_view model = header.text(modelKey);
-    if (model == "gemma4" || (model == "gpt2" && header.text("tokenizer.ggml.pre") == "gemma4")) {
+    // Ollama calls it llama, and some conversions gpt2. Its scores are not the order of its merges.
+    if (model == "gemma4" || (isOneOf(model, {"llama", "gpt2"}) && header.text("tokenizer.ggml.pre") == "gemma4")) {
         return GgufVocabulary::Ranked;
     }
     if (!isOneOf(model, {"llama", "gpt2"})) {
@@ -106,8 +107,11 @@ public:
             }
         }
         const auto begin = ggufTokenWithRole(header_, "bos");
-        if (header_.flag("tokenizer.ggml.add_bos_token", !isByteLevel || ggufSplittingOf(header_).addsBegin) && begin &&
-            vocabulary.has(*begin)) {
+        // Some files of Gemma 4 say that it takes no BOS. It needs one, and llama.cpp overrides them too.
+        const bool addsBegin =
+            kind_ == GgufVocabulary::Ranked ||
+            header_.flag("tokenizer.ggml.add_bos_token", !isByteLevel || ggufSplittingOf(header_).addsBegin);
+        if (addsBegin && begin && vocabulary.has(*begin)) {
             definition.beginToken = begin;
         }
         return definition;

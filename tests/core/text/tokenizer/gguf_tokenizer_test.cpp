@@ -118,7 +118,9 @@ private Q_SLOTS:
             scored({{"a"}, {"b"}, {"▁"}, {"ab", 9}, {"▁a", 1}, {"\n"}, {"\n\n"}, {"<|channel>", 0, UserDefined}});
         file.text("tokenizer.ggml.model", "gemma4").texts("tokenizer.ggml.merges", {"▁ a", "a b", "\n \n"});
         QCOMPARE(showText(file, "ab ab\n\né<|channel>"), "ab| a|b|\n\n|<0xC3>|<0xA9>|{<|channel>}");
-        const Tokenizer tokenizer = load(file);
+        file.text("tokenizer.ggml.model", "llama").text("tokenizer.ggml.pre", "gemma4");  // as Ollama writes it
+        QCOMPARE(showText(file, " ab"), " a|b");
+        const Tokenizer tokenizer = load(file.flag("tokenizer.ggml.add_bos_token", false));
         QCOMPARE(tokenizer.decode(tokenizer.encodeCompletion(" a é")), "<s> a é");
         VERIFY_CONTAINS(loadError(file.remove("tokenizer.ggml.merges")), "tokenizer.ggml.merges is missing");
     }
