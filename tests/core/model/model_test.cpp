@@ -327,7 +327,7 @@ private Q_SLOTS:
     }
 
     void aStackOfExpertsOfAnotherShapeIsNamed() {
-        for (const char* shape : {"[3, 128, 32]", "[6, 32, 64]", "[12288]", "[3, 64, 32]", "[]"}) {
+        for (const char* shape : {"[3, 128, 32]", "[6, 16, 128]", "[12288]", "[3, 64, 32]", "[]"}) {
             const ModelCopy copy("qwen3_5_moe");
             copy.editHeader([&](Json& header) {
                 header["model.language_model.layers.1.mlp.experts.gate_up_proj"]["shape"] = Json::parse(shape);
