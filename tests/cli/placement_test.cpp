@@ -46,6 +46,32 @@ private Q_SLOTS:
         }
     }
 
+    void whatIsCarriedBesideTheResidualStreamCrossesASplit() {
+        REQUIRE_EMULATOR();
+        for (const char* fixture : {"gemma4", "inkling2_loop", "qwen3_5_moe"}) {
+            const ModelSpec spec = readModelConfig(modelPath(fixture)).spec;
+            const int layers = allLayersOf(spec).end;
+            int onGpu = layers - 1;
+            while (!canSplitBefore(spec, onGpu)) {
+                --onGpu;
+            }
+            QVERIFY(onGpu > 0);
+            const Run result = runEmulated(fmt::format(
+                R"x(cli logits -m '{0}' -o l.npy --split cuda:0={1},cpu={2} --tokens $(cat '{0}/reference_tokens.txt'))x",
+                modelPath(fixture).string(), onGpu, layers - onGpu));
+            QVERIFY2(result.exitCode == 0, result.errors.c_str());
+            QVERIFY2(worstRowError(readNpy(folder.path() / "l.npy"), Reference(fixture).logits) < 0.05, fixture);
+        }
+    }
+
+    void aSplitBetweenALayerAndTheCacheThatItReadsIsRefused() {
+        const int layers = allLayersOf(readModelConfig(modelPath("gemma4")).spec).end;
+        const Run result = run(fmt::format("cli generate -m '{}' --tokens 0,9 -n 1 --split cpu={},cuda:0=1",
+                                           modelPath("gemma4").string(), layers - 1));
+        QCOMPARE(result.exitCode, 2);
+        VERIFY_CONTAINS(result.errors, "share the cache or the weights of earlier ones");
+    }
+
     void cublasIsLookedForInTheNamedFolderAndInAToolkit() {
         REQUIRE_EMULATOR();
         // The empty files hide any cuBLAS that this machine has on the loader's path.

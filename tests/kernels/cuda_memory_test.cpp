@@ -1,4 +1,5 @@
 // A GPU's memory: copies, running out of it, and the budget that says whether a model fits.
+#include "cpu/cpu_device.h"
 #include "kernels/cuda_test.h"
 #include "kernels/hollow_tensors.h"
 #include "support/model_support.h"
@@ -91,6 +92,64 @@ private Q_SLOTS:
         const std::uint64_t pageBytes =
             cacheBytesFor(engine.model().spec, {.contextTokens = contextTokens}, 512, contextTokens);
         QCOMPARE_LE(ample.cacheBytes, pageBytes * 32 / 31 + 4 * mebibyte);
+    }
+
+    void expertsThatDoNotFitStayInRamAndTheRestGoesToTheGpu() {
+        const Json config = Json::parse(R"({"model_type": "qwen3_moe", "vocab_size": 1000, "hidden_size": 512,
+            "moe_intermediate_size": 256, "num_experts": 64, "num_experts_per_tok": 4, "num_hidden_layers": 8,
+            "num_attention_heads": 4, "num_key_value_heads": 1, "max_position_embeddings": 8192})");
+        Model model{"hollow", parseModelSpec(config, "hollow"), {}, std::make_unique<HollowTensors>()};
+        model.weights = checkWeights(model.spec, *model.tensors);
+        const auto placeOn = [&](int mebibytes) {
+            qputenv("KVSCOPE_EMU_MEMORY_MB", std::to_string(mebibytes).c_str());
+            return placeModel(model, {}, {.contextTokens = 8192});
+        };
+        QVERIFY(placeOn(1024).parts.at(0).expertHost == nullptr);
+
+        const Placement tight = placeOn(400);  // each layer's experts take 48 MiB
+        const LayerRange layers = tight.parts.at(0).layers;
+        QVERIFY(tight.parts.size() == 1 && tight.parts[0].expertHost != nullptr && layers.first == 0);
+        QCOMPARE(tight.shape.contextTokens, 8192);
+        VERIFY_CONTAINS(tight.note, "stay in RAM");
+        const std::uint64_t freeBytes = tight.parts[0].device->freeBytes();
+        const auto fitsWith = [&](int layersInRam) {
+            return MemoryBudget(*tight.parts[0].device, model, {0, 8, layersInRam}, tight.shape, tight.chunkTokens,
+                                freeBytes - desktopReserveOf(freeBytes))
+                .fitsWhole();
+        };
+        QVERIFY(layers.hostExpertsEnd < 8 && fitsWith(layers.hostExpertsEnd) && !fitsWith(layers.hostExpertsEnd - 1));
+    }
+
+    void expertsInRamMatchTransformersAndReportTheirFaults() {
+        const Reference reference("qwen3_5_moe");
+        Model model = openModel(modelPath("qwen3_5_moe").string(), ModelParts::Weights);
+        Placement placement{.shape = {.contextTokens = 64}, .chunkTokens = 19};
+        placement.parts.push_back({makeCudaDevice(0), {0, allLayersOf(model.spec).end, 2}, makeCpuDevice(1)});
+        Decoder decoder(std::move(placement), model);
+        const auto sequence = decoder.makeSequence();
+        std::vector<float> logits;
+        StepProbe probe{
+            .onLogits = [&](std::span<const float> rows) { logits.insert(logits.end(), rows.begin(), rows.end()); }};
+        const auto feed = [&](std::size_t count) {
+            const auto tokens = std::span(reference.tokens).subspan(sequence->tokens().size(), count);
+            return decoder.step(std::array{Feed{sequence.get(), tokens}}, Sampling::Skip, probe).front();
+        };
+        for (const std::size_t count : {19, 1, 1}) {
+            QCOMPARE(feed(count).fault.site.kind, FaultKind::None);
+        }
+        QCOMPARE(logits.size(), 21U * fixtureVocabulary);
+        QCOMPARE_LT(worstRowError(logits, reference.logits), 0.05);
+
+        probe.afterRouting = [](Device& device, int layer, RoutedExpert* routes) {
+            if (layer == 1) {
+                const RoutedExpert absent{999, 1};
+                device.upload(routes, std::as_bytes(std::span(&absent, 1)));
+            }
+        };
+        const StepOutcome spoilt = feed(1);
+        QVERIFY(spoilt.fault.site.kind == FaultKind::ExpertOutOfRange && spoilt.fault.site.layer == 1);
+        QCOMPARE(spoilt.device->description().id, "cpu");
+        QCOMPARE(sequence->tokens().size(), 21U);
     }
 
     void copiesLargerThanTheStagingMemoryArriveWhole() {
