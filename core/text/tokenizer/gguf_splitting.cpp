@@ -102,11 +102,21 @@ std::string_view usualSplittingOf(const GgufHeader& header) {
     return isLlama3 ? "llama-bpe" : "default";
 }
 
+// Ollama's converter writes "default" for a pre-tokenizer that it does not know, which in these families is wrong.
+std::string_view splittingNameOf(const GgufHeader& header, std::string_view written) {
+    for (const auto& [architecture, name] : {std::pair("gptoss", "gpt-4o"), {"lfm2", "lfm2"}, {"mistral3", "tekken"}}) {
+        if (header.text("general.architecture") == architecture && (written.empty() || written == "default")) {
+            return name;
+        }
+    }
+    return written.empty() ? usualSplittingOf(header) : written;
+}
+
 }  // namespace
 
 const GgufSplitting& ggufSplittingOf(const GgufHeader& header) {
     constexpr const char* key = "tokenizer.ggml.pre";
-    const std::string_view name = header.text(key).empty() ? usualSplittingOf(header) : header.text(key);
+    const std::string_view name = splittingNameOf(header, header.text(key));
     std::vector<std::string_view> known;
     for (const GgufSplitting& splitting : splittings()) {
         if (std::ranges::count(splitting.names, name) > 0) {

@@ -242,6 +242,17 @@ private Q_SLOTS:
         QCOMPARE(split("qwen3", "<s>"), "a|a|1|1");
     }
 
+    void ollamasFilesAreSplitAsTheirFamiliesDo() {
+        const auto split = [](const char* architecture) {
+            GgufBuilder file = byteLevel("default", {"a", "B", "aB", "'", "s", "'s"}, {"a B", "' s"});
+            return showText(file.text("general.architecture", architecture), "aB's");
+        };
+        QCOMPARE(split("llama"), "aB|'|s");
+        QCOMPARE(split("gptoss"), "a|B|'s");
+        QCOMPARE(split("mistral3"), "a|B|'s");
+        QCOMPARE(split("lfm2"), "aB|'s");
+    }
+
     void longRunsTakeLinearTime() {
         for (const char* splitting : {"deepseek-llm", "deepseek-coder", "tekken", "gpt-4o", "default", "deepseek-v3",
                                       "qwen35", "seed-coder", "viking", "falcon"}) {
