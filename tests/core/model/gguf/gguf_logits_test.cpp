@@ -155,6 +155,9 @@ private Q_SLOTS:
         QTest::addColumn<QString>("file");
         QTest::addColumn<int>("chunk");
         for (const char* file : familyFiles) {
+            if (testDevice() != "cpu" && std::string_view(file).ends_with("-ollama")) {
+                continue;  // a device gets the same bytes as from llama.cpp's file
+            }
             for (const int chunk : {1, 19}) {
                 QTest::addRow("%s, chunks of %d", file, chunk) << file << chunk;
             }
