@@ -11,6 +11,10 @@ namespace {
 
 constexpr char32_t firstTokenSymbol = 256;
 
+char32_t symbolOfToken(TokenId id) {
+    return firstTokenSymbol + static_cast<char32_t>(id);
+}
+
 AnswerRules harmonyRules() {
     using enum AnswerPart;
     return {.tokens = {"<|start|>", "<|channel|>", "<|message|>", "<|end|>"},
@@ -166,7 +170,7 @@ AnswerFormat::Symbols AnswerFormat::symbolsOfMarker(std::string_view marker) con
         const auto token = std::ranges::find_if(
             markerTokens_, [&](TokenId id) { return marker.starts_with(tokenizer_->bytesOf(id)); });
         const bool isToken = token != markerTokens_.end();
-        symbols += isToken ? firstTokenSymbol + *token : static_cast<unsigned char>(marker.front());
+        symbols += isToken ? symbolOfToken(*token) : char32_t{static_cast<unsigned char>(marker.front())};
         marker.remove_prefix(isToken ? tokenizer_->bytesOf(*token).size() : 1);
     }
     return symbols;
@@ -181,13 +185,12 @@ std::vector<TokenId> AnswerFormat::tokensOf(std::string_view marker) const {
 }
 
 AnswerFormat::Symbols AnswerFormat::symbolsOf(TokenId id) const {
-    Symbols symbols;
     if (isMarkerToken(id) || tokenizer_->isControl(id)) {
-        symbols += firstTokenSymbol + id;
-        return symbols;
+        return {symbolOfToken(id)};
     }
+    Symbols symbols;
     for (const unsigned char byte : tokenizer_->bytesOf(id)) {
-        symbols += byte;
+        symbols += char32_t{byte};
     }
     return symbols;
 }
