@@ -21,8 +21,13 @@ constexpr int shrunkenContext = 4096;
 // The CPU's default chunk suits a small model. With a wide model, cancelling such a chunk would take many seconds.
 // Experts are another matter: each sees only a few of a chunk's tokens, and is read once for all of them.
 int suitedChunkTokens(const DeviceDescription& device, const ModelSpec& spec) {
-    const bool isSlow = device.sharesHostMemory && spec.hidden > 2048 && routesPerTokenOf(spec) == 0;
-    return isSlow ? std::min(device.chunkTokens, 96) : device.chunkTokens;
+    if (!device.sharesHostMemory) {
+        return device.chunkTokens;
+    }
+    if (routesPerTokenOf(spec) > 0) {
+        return 2 * device.chunkTokens;
+    }
+    return spec.hidden > 2048 ? std::min(device.chunkTokens, 96) : device.chunkTokens;
 }
 
 // Returns the smallest of the devices' chunk sizes, so that even the slowest device can be stopped quickly.
