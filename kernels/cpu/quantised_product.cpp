@@ -209,6 +209,7 @@ HWY_FLATTEN Vector multiplyOneTokenInBytes(Blocks rows, const RoundedBlock* inpu
                     times(hn::Set(Floats(), inputSums<Steps>(input, group.column).codes), -zeroCode).raw);
             }
             const InputBytes* own = bytes + group.column / 4;
+            asm("" : "+r"(own));  // or GCC computes each step's address anew
             HWY_UNROLL(8)
             for (int step = 0; step < Steps; ++step) {
                 const Words stored = group.codesOfStep(step);

@@ -9,9 +9,9 @@ repacked weights. One trial of each mode comes before the rounds, and chooses th
 """
 
 import argparse
-import itertools
 import mmap
 import os
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -30,21 +30,27 @@ def run_kvscope(options: argparse.Namespace, file: Path) -> Figures:
     return {key: figures[key] for key in keys if figures[key] is not None}
 
 
-def run_llama_bench(options: argparse.Namespace, file: Path, mode: str, *sizes: object) -> Figures:
+def run_llama_bench(options: argparse.Namespace, file: Path, *flags: object) -> Iterator[tuple[str, float, int]]:
+    """Gives each result's figure, its speed and its attention mode."""
     load_pages(file)
     common = ["-m", file, "-t", options.threads, "-d", options.depth, "-o", "json"]
-    results = run(options.llama_bench, *common, *mode.split(), *sizes).json()
-    return {"prefill_tps" if result["n_prompt"] else "decode_tps": median(result["samples_ts"]) for result in results}
+    for result in run(options.llama_bench, *common, *flags).json():
+        key = "prefill_tps" if result["n_prompt"] else "decode_tps"
+        yield key, median(result["samples_ts"]), int(result["flash_attn"])
 
 
 def fastest_modes(options: argparse.Namespace, file: Path) -> dict[str, str]:
     """Gives llama-bench's flags for each figure."""
-    repacking = [" --repack 1", " --repack 0"] if "--repack" in run(options.llama_bench, "--help").output else [""]
-    modes = [f"-fa {attention}{flag}" for attention, flag in itertools.product(options.modes, repacking)]
-    sizes = ["-p", options.prompt, "-n", min(options.decode, TRIAL_DECODE_TOKENS), "-r", 1, "--no-warmup"]
-    sides = {mode: partial(run_llama_bench, options, file, mode, *sizes) for mode in modes}
-    trials = alternate(f"{file.stem}, trial", 1, sides)
-    return {key: max((figures[key], mode) for mode, figures in trials.items())[1] for key in trials[modes[0]]}
+    can_choose = "--repack" in run(options.llama_bench, "--help").output
+    flags = ["-p", options.prompt, "-n", min(options.decode, TRIAL_DECODE_TOKENS), "-r", 1, "--no-warmup"]
+    flags += ["-fa", ",".join(map(str, options.modes))]
+    trials: dict[str, list[tuple[float, str]]] = {}
+    for repacking in [f" --repack {value}" for value in options.repack] if can_choose else [""]:
+        for key, speed, attention in run_llama_bench(options, file, *flags, *repacking.split()):
+            mode = f"-fa {attention}{repacking}"
+            trials.setdefault(key, []).append((speed, mode))
+            print(f"{file.stem}, trial, {mode}: {key} {speed:.4g}", file=sys.stderr, flush=True)
+    return {key: max(speeds)[1] for key, speeds in trials.items()}
 
 
 def run_llama_cpp(options: argparse.Namespace, file: Path, modes: dict[str, str]) -> Figures:
@@ -52,7 +58,8 @@ def run_llama_cpp(options: argparse.Namespace, file: Path, modes: dict[str, str]
     for mode in dict.fromkeys(modes.values()):
         prompt = options.prompt if modes.get("prefill_tps") == mode else 0
         decode = options.decode if modes.get("decode_tps") == mode else 0
-        figures |= run_llama_bench(options, file, mode, "-p", prompt, "-n", decode, "-r", options.repeats)
+        results = run_llama_bench(options, file, *mode.split(), "-p", prompt, "-n", decode, "-r", options.repeats)
+        figures |= {key: speed for key, speed, _ in results}
     return figures
 
 
@@ -88,6 +95,7 @@ def main() -> None:
     parser.add_argument("llama_bench", type=Path, help="the path of llama-bench")
     parser.add_argument("files", type=Path, nargs="+", help="GGUF files")
     parser.add_argument("--modes", type=int, nargs="+", default=[0, 1], choices=[0, 1], help="of -fa; default: both")
+    parser.add_argument("--repack", type=int, nargs="+", default=[1, 0], choices=[0, 1], help="likewise")
     options = parser.parse_args()
     if missing := [file for file in options.files if not file.is_file()]:
         parser.error(f"{missing[0]} is not a file")

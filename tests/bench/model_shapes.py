@@ -27,6 +27,7 @@ class Model:
     context: int
     rope_base: float
     layout: Callable[["Model"], Layout]
+    splitter: str = ""  # GGUF's name for the pre-tokenizer of a byte-level vocabulary; empty for SentencePiece
 
 
 def head_settings(heads: int, kv_heads: int | list[int], head_dim: int) -> dict[str, Setting]:
@@ -171,11 +172,11 @@ def lfm2_8b_a1b(model: Model) -> Layout:
 MODELS = {
     "gemma-3-1b": Model("gemma3", 262144, 26, 1152, 32768, 1e6, gemma_3_1b),
     "gemma-4-e2b": Model("gemma4", 262144, 35, 1536, 131072, 1e6, gemma_4_e2b),
-    "lfm2-8b-a1b": Model("lfm2moe", 65536, 24, 2048, 128000, 1e6, lfm2_8b_a1b),
+    "lfm2-8b-a1b": Model("lfm2moe", 65536, 24, 2048, 128000, 1e6, lfm2_8b_a1b, "lfm2"),
     "llama-3-8b": Model(
         "llama", 128256, 32, 4096, 131072, 5e5, partial(llama, inner=14336, heads=32, kv_heads=8, head_dim=128)
     ),
-    "qwen3.5-0.8b": Model("qwen35", 248320, 24, 1024, 262144, 1e7, qwen_3_5_0_8b),
+    "qwen3.5-0.8b": Model("qwen35", 248320, 24, 1024, 262144, 1e7, qwen_3_5_0_8b, "qwen35"),
     "smollm2-135m": Model(
         "llama", 49152, 30, 576, 8192, 1e5, partial(llama, inner=1536, heads=9, kv_heads=3, head_dim=64)
     ),

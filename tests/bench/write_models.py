@@ -6,6 +6,7 @@ quantised blocks from random bytes instead, which needs no llama.cpp and takes s
 
 import argparse
 from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,22 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_token_list(list(tokens))
     writer.add_token_types(list(tokens.values()))
     writer.add_token_scores([-float(rank) for rank in range(size)])
+
+
+def add_byte_level_vocabulary(writer: gguf.GGUFWriter, size: int, splitter: str) -> None:
+    """As add_vocabulary. Each word has one merge, as in real vocabularies of this kind."""
+    printable = [byte for byte in range(256) if chr(byte).isprintable() and chr(byte) != " "]
+    tokens = [chr(byte) for byte in printable] + [chr(256 + at) for at in range(256 - len(printable))]
+    space = chr(256 + ord(" "))
+    words = (start + np.base_repr(number, 36).lower() for number in count() for start in ("", space))
+    tokens += islice((word for word in words if len(word) > 1), size - len(tokens) - 1)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(splitter)
+    writer.add_token_list([*tokens, "<|endoftext|>"])
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL])
+    writer.add_token_merges([f"{word[:-1]} {word[-1]}" for word in tokens[256:]])
+    writer.add_bos_token_id(size - 1)
+    writer.add_eos_token_id(size - 1)
 
 
 def with_more_bits(names: list[str]) -> list[str]:
@@ -104,7 +121,10 @@ def write_model(model: Model, path: Path, matrices: str) -> None:
 
     writer = gguf.GGUFWriter(path, model.architecture)
     add_settings(writer, model, layout)
-    add_vocabulary(writer, model.vocabulary)
+    if model.splitter:
+        add_byte_level_vocabulary(writer, model.vocabulary, model.splitter)
+    else:
+        add_vocabulary(writer, model.vocabulary)
     for name, shape in shapes.items():
         kind = gguf.GGMLQuantizationType[types[name]]
         size = int(np.prod(gguf.quant_shape_to_byte_shape(shape, kind)))
