@@ -53,7 +53,7 @@ public:
     template <typename Element>
     Element* put(const std::vector<Element>& values) {
         auto* address = reserve<Element>(values.size());
-        device_.upload(address, std::as_bytes(std::span(values)));
+        device_.upload(static_cast<void*>(address), std::as_bytes(std::span(values)));
         return address;
     }
 
