@@ -23,7 +23,7 @@ fixture_path() {
 # compare_fixture NAME OPTION...: each has a log folder of its own, because several run at once.
 compare_fixture() {
     local folder=$kit/models/$1 tolerance=0.05
-    [[ ! $1 =~ -q[0-9]|[nf][fp]4 ]] || tolerance=0.08
+    [[ ! $1 =~ -i?q[0-9]|[nf][fp]4|^quantised/ ]] || tolerance=0.08
     XDG_STATE_HOME=$XDG_STATE_HOME/$1 "$cli" compare -m "$(fixture_path "$1")" --tolerance $tolerance \
         --tokens "$(<"$folder/reference_tokens.txt")" --logits "$folder/reference_logits.npy" "${@:2}"
 }
