@@ -158,11 +158,11 @@ private Q_SLOTS:
     // A recurrent state changes its slot with every token, and the experts change too. Neither needs a new graph.
     void aTokenWithStateOrExpertsIsOneGraphLaunch_data() {
         QTest::addColumn<int>("layerKernels");
-        QTest::newRow("qwen3_5_moe") << 18;
-        QTest::newRow("gemma4_moe") << 20;
-        QTest::newRow("gpt_oss") << 12;
-        QTest::newRow("nemotron_h_moe") << 10;
-        QTest::newRow("inkling2_loop") << 80;
+        QTest::newRow("qwen3_5_moe") << 17;
+        QTest::newRow("gemma4_moe") << 18;
+        QTest::newRow("gpt_oss") << 11;
+        QTest::newRow("nemotron_h_moe") << 9;
+        QTest::newRow("inkling2_loop") << 44;
     }
     void aTokenWithStateOrExpertsIsOneGraphLaunch() {
         QFETCH(int, layerKernels);
