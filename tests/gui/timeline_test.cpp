@@ -362,7 +362,7 @@ private Q_SLOTS:
         QVERIFY(app.open(fixtureModel("qwen3_5")));
         app.fixAnswerLength(20);
         QVERIFY(app.ask("Hello there, how are you?"));
-        const std::vector<int> checkpoints = app.turns().back().tokens.front().record->checkpoints;
+        QVERIFY(!app.turns().back().tokens.front().record->checkpoints.empty());
         auto* cache = app.find<CacheMap>();
         QCOMPARE(cache->rows().folds, (std::vector<std::vector<int>>{{0, 2}, {1, 3}}));
         QVERIFY(app.find<QLabel>("recurrent stateSpan")->isVisible() &&
@@ -375,7 +375,7 @@ private Q_SLOTS:
         app.state.selection.selectToken(TokenRef{1, 1});
         auto* plot = app.find<TimelinePlot>();
         const QImage picture = plot->grab().toImage();
-        QCOMPARE(picture.pixelColor(plot->checkpointAreaOf(checkpoints.empty() ? 1 : 0).center()), theme().checkpoint);
+        QCOMPARE(picture.pixelColor(plot->checkpointAreaOf(0).center()), theme().checkpoint);
 
         bringForward(app, "Attention");
         auto* map = app.find<AttentionMap>();
@@ -443,7 +443,9 @@ private Q_SLOTS:
         const QImage image = map.viewport()->grab().toImage();
         QCOMPARE(image.pixelColor(map.pointOf(30, 7)), theme().generated);
         QCOMPARE(image.pixelColor(map.pointOf(30, 100)), map.colorOf(0));
-        QCOMPARE(image.pixelColor(map.pointOf(59, 255) - QPoint(1, 0)), map.colorOf(100));
+        const QPoint last = map.pointOf(59, 255);  // a cell is under two pixels wide, so its middle may round past it
+        QVERIFY(image.pixelColor(last) == map.colorOf(100) ||
+                image.pixelColor(last - QPoint(1, 0)) == map.colorOf(100));
         QTest::keyClick(&map, Qt::Key_End);
         for (int row = 0; row < 59; ++row) {
             QTest::keyClick(&map, Qt::Key_Down);
