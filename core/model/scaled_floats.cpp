@@ -116,8 +116,8 @@ private:
     const StoredTensor& part(const std::string& name) const {
         const auto found = tensors_.find(name);
         if (found == tensors_.end()) {
-            throw Error("{}: {} is missing, and {} cannot be read without it. Download the model again.", stored_.file,
-                        name, stored_.name);
+            throw Error("{}: a tensor of scales is missing, without which {} cannot be read. Download the model again.",
+                        stored_.file, stored_.name);
         }
         return found->second;
     }

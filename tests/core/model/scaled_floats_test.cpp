@@ -207,7 +207,7 @@ private Q_SLOTS:
                             name + " has the shape");
             if (name.find("scale") != std::string::npos) {
                 VERIFY_CONTAINS(refusalWith(entry.first, [&](Json& header) { header.erase(name); }),
-                                name.substr(name.find("layers.")) + " is missing");
+                                "is missing, without which " + name.substr(0, name.find("_scale")));
             }
         }
         VERIFY_CONTAINS(refusalWith("mxfp4", [&](Json& header) { header[scales]["dtype"] = "I8"; }), "bytes of I8");
