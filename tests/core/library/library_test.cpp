@@ -3,6 +3,7 @@
 #include "hub/hub_name.h"
 #include "library/describe.h"
 #include "library/fit.h"
+#include "model/gguf_tensors.h"
 #include "model/model.h"
 
 #include <QtCore/QFile>
@@ -335,6 +336,20 @@ private Q_SLOTS:
             "vocab_size": 1024, "vocab_size_per_layer_input": 1024, "hidden_size_per_layer_input": 64})");
         QCOMPARE(table.tableShare, 6.0 * 1024 * 64 * 2 / (1 << 24));
         QCOMPARE(table.expertShare, 0);
+    }
+
+    void aGgufFilesExpertsAreSizedByTheirOwnType() {
+        const std::string bytes = ggufBytes("qwen3_moe-nvfp4.gguf");
+        const GgufHeader header(std::as_bytes(std::span(bytes)), "m.gguf");
+        std::int64_t expertBytes = 0;
+        for (const auto& [name, tensor] : header.tensors()) {
+            expertBytes +=
+                name.ends_with("_exps.weight") ? weightBytes(weightTypeOf(name, tensor, ""), tensor.elements) : 0;
+        }
+        LibraryEntry entry{.sizeBytes = bytes.size()};
+        library::judge(entry, [&] { library::readHeader(entry, header); });
+        QVERIFY(expertBytes > 0);
+        QCOMPARE(entry.sparseParts.expertShare, static_cast<double>(expertBytes) / static_cast<double>(bytes.size()));
     }
 
     void expertsMayStayInRamBesideAGpu() {
