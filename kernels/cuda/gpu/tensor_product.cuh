@@ -172,12 +172,14 @@ private:
         const int columns = arguments_.weights[0].columns;
         const int firstRow = threadInBlock() / stageRuns;
         const int place = bankedPlace(firstRow, threadInBlock() % stageRuns);
-        const std::uint16_t* source = rowOf(arguments_.input, firstRow_ + firstRow, columns) + column;
+        // Offsets of 32 bits take half the registers that an address for each row would.
+        const std::uint16_t* tile = rowOf(arguments_.input, firstRow_, columns);
+        const unsigned offset = firstRow * columns + column;
         const int presentRows = column < endColumn ? rows_ - firstRow : 0;
         KVSCOPE_UNROLL
         for (int ahead = 0; ahead < tensorTileRows; ahead += turnRows) {
-            startCopy(&sharedMemory<InputStages>().runs[stage][firstRow + ahead][place], rowOf(source, ahead, columns),
-                      ahead < presentRows);
+            startCopy(&sharedMemory<InputStages>().runs[stage][firstRow + ahead][place],
+                      tile + (offset + ahead * columns), ahead < presentRows);
         }
     }
 
