@@ -11,6 +11,7 @@ struct CodebookEntries {
 };
 
 // Each weight of an entry names one of the levels. IQ1_M uses IQ1_S's codebook.
+// NOLINTNEXTLINE(readability-function-size): it is all data
 KVSCOPE_PORTABLE constexpr CodebookEntries codebookEntriesOf(WeightType type) {
     switch (type) {
     case WeightType::IQ1_S:
