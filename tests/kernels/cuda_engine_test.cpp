@@ -159,10 +159,10 @@ private Q_SLOTS:
     void aTokenWithStateOrExpertsIsOneGraphLaunch_data() {
         QTest::addColumn<int>("layerKernels");
         QTest::newRow("qwen3_5_moe") << 17;
-        QTest::newRow("gemma4_moe") << 18;
-        QTest::newRow("gpt_oss") << 11;
+        QTest::newRow("gemma4_moe") << 19;
+        QTest::newRow("gpt_oss") << 12;
         QTest::newRow("nemotron_h_moe") << 9;
-        QTest::newRow("inkling2_loop") << 44;
+        QTest::newRow("inkling2_loop") << 45;
     }
     void aTokenWithStateOrExpertsIsOneGraphLaunch() {
         QFETCH(int, layerKernels);
