@@ -203,7 +203,10 @@ std::vector<StepOutcome> Decoder::step(std::span<const Feed> feeds, Sampling sam
     std::vector<StepOutcome> outcomes;
     try {
         outcomes = run(feeds, sampling, probe);
-        if (std::ranges::any_of(stages_, [](auto& stage) { return stage->device.description().sharesHostMemory; })) {
+        const auto readsMappedWeights = [](const auto& stage) {
+            return stage->device.description().sharesHostMemory || stage->hostExperts;
+        };
+        if (std::ranges::any_of(stages_, readsMappedWeights)) {
             model_.tensors->requireIntact();
         }
     } catch (...) {

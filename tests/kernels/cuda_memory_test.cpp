@@ -152,6 +152,19 @@ private Q_SLOTS:
         QCOMPARE(sequence->tokens().size(), 21U);
     }
 
+    void expertsInRamNoticeThatTheirFileWasCutShort() {
+        const ModelCopy copy("qwen3_5_moe");
+        Model model = openModel(copy.path().string(), ModelParts::Weights);
+        Placement placement{.shape = {.contextTokens = 64}, .chunkTokens = 19};
+        placement.parts.push_back({makeCudaDevice(0), {0, allLayersOf(model.spec).end, 2}, makeCpuDevice(1)});
+        Decoder decoder(std::move(placement), model);
+        const auto sequence = decoder.makeSequence();
+        std::filesystem::resize_file(copy.path() / "model.safetensors", 100);
+        const std::array<TokenId, 1> token{9};
+        VERIFY_CONTAINS(errorOf([&] { decoder.step(std::array{Feed{sequence.get(), token}}, Sampling::Skip, {}); }),
+                        "model.safetensors was cut from");
+    }
+
     void copiesLargerThanTheStagingMemoryArriveWhole() {
         const auto device = makeCudaDevice(0);
         std::string sent(19 << 20, '\0');
