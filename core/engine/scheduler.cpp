@@ -7,6 +7,22 @@
 #include <chrono>
 
 namespace kvscope {
+namespace {
+
+// A state that is in the middle of a block moves to a free slot at every step. The map shows such states in the first
+// of the slots that are theirs or free, so that it stays equal and the records of a block can share it. `states` points
+// to the holders' entries for them.
+void showInFixedSlots(std::span<int* const> states, std::vector<PageUse>& slots) {
+    for (const int* state : states) {
+        slots[*state] = PageUse::Free;
+    }
+    for (int* state : states) {
+        *state = static_cast<int>(std::ranges::find(slots, PageUse::Free) - slots.begin());
+        slots[*state] = PageUse::Own;
+    }
+}
+
+}  // namespace
 
 Scheduler::Scheduler(Engine& engine)
     : engine_(engine), chatHistory_(engine.options().parallel), mostRunning_(engine.options().parallel) {}
@@ -326,6 +342,8 @@ void Scheduler::release(Generation& generation) {
 
 std::shared_ptr<const PageMap> Scheduler::mapPages() {
     PageMap map = engine_.sequences().mapPages();
+    map.holders.reserve(active_.size());
+    std::vector<int*> movingStates;
     for (const auto& generation : active_) {
         PageMap::Holder& holder = map.holders.emplace_back();
         holder.sequence = generation->answer().sequence;
@@ -335,8 +353,12 @@ std::shared_ptr<const PageMap> Scheduler::mapPages() {
             for (int block = 0; block < pagesFor(tables.length()); ++block) {
                 holder.pages[group].push_back(tables.pageAt(group, block).page);
             }
+            if (map.groups[group].isRecurrent && tables.length() % pageTokens != 0) {
+                movingStates.push_back(&holder.pages[group].back());
+            }
         }
     }
+    showInFixedSlots(movingStates, map.groups.back().pages);
     if (!pages_ || *pages_ != map) {
         pages_ = std::make_shared<const PageMap>(std::move(map));
     }

@@ -227,6 +227,20 @@ private Q_SLOTS:
         QCOMPARE(fedTokens, 48 + 2 * 16 + 3 * 2);
     }
 
+    void aRecurrentAnswersRecordsShareTheirPageMapWithinABlock() {
+        const auto engine = loadEngine(modelPath("lfm3"), {.interactive = true});
+        const Transcript run(*engine, Tokens(33, 9), greedy(15));
+        const PageMap& map = *run.records.back().pages;
+        for (const StepRecord& record : std::span(run.records).last(14)) {  // the first step has no free slot yet
+            QVERIFY(record.pages.get() == &map);
+        }
+        const std::vector<int>& slots = map.holders.at(0).pages.back();
+        QVERIFY(slots.size() == 3 && slots[0] == noValue && slots[1] != slots[2]);
+        const std::vector<PageUse>& uses = map.groups.back().pages;
+        QVERIFY(uses.at(slots[1]) == PageUse::Own && uses.at(slots[2]) == PageUse::Own);
+        QCOMPARE(std::ranges::count(uses, PageUse::Free), std::ssize(uses) - 2);
+    }
+
     void aPreemptedRecurrentAnswerResumesFromItsCheckpoint() {
         const auto engine = loadEngine(modelPath("lfm2"), {.cacheTokens = 6 * pageTokens});
         std::vector<int> starts;
