@@ -9,21 +9,23 @@
 namespace kvscope {
 namespace {
 
-constexpr std::array<double, 6> checkpointWeights{0, 1, 3, 4, 6, 16};  // in the order of CheckpointReason
+// In the order of CheckpointReason. A text has many weak checkpoints but only one Latest and one Turn. Those two weigh
+// so much more that they outlast the weak ones of the many other texts that may come before the conversation goes on.
+constexpr std::array<double, 7> checkpointWeights{0, 1, 2, 3, 24, 32, 64};
 
 }  // namespace
 
 CheckpointBudget::Checkpoint CheckpointBudget::newCheckpoint(int block, CheckpointReason reason) const {
-    Checkpoint checkpoint{.block = block, .weight = checkpointWeights.at(static_cast<int>(reason)), .askedAt = texts_};
-    if (reason == CheckpointReason::Interval) {
-        // Every second one weighs a little more, every fourth more still, and so on, so a long text thins out evenly.
-        checkpoint.weight += std::countr_zero(static_cast<unsigned>((block + 1) / intervalBlocks_)) / 32.0;
-    }
-    return checkpoint;
+    return {.block = block, .reason = reason, .askedAt = texts_};
 }
 
 CheckpointBudget::Rank CheckpointBudget::rankOf(const Checkpoint& checkpoint) const {
-    return {checkpoint.weight / static_cast<double>(1 + texts_ - checkpoint.askedAt), checkpoint.block};
+    double weight = checkpointWeights.at(static_cast<int>(checkpoint.reason));
+    if (checkpoint.reason == CheckpointReason::Interval) {
+        // Every second one weighs a little more, every fourth more still, and so on, so a long text thins out evenly.
+        weight += std::countr_zero(static_cast<unsigned>((checkpoint.block + 1) / intervalBlocks_)) / 32.0;
+    }
+    return {weight / static_cast<double>(1 + texts_ - checkpoint.askedAt), checkpoint.block};
 }
 
 void CheckpointBudget::startText() {
@@ -86,8 +88,8 @@ void CheckpointBudget::release(PagePool& pool, PageReference& entry) {
 
 void CheckpointBudget::renew(PageReference slot, CheckpointReason reason) {
     Checkpoint& checkpoint = bySlot_.at(slot.page);
-    if (const Checkpoint renewed = newCheckpoint(checkpoint.block, reason); rankOf(renewed) > rankOf(checkpoint)) {
-        checkpoint.weight = renewed.weight;
+    if (rankOf(newCheckpoint(checkpoint.block, reason)) > rankOf(checkpoint)) {
+        checkpoint.reason = reason;
         checkpoint.askedAt = texts_;
     }
 }

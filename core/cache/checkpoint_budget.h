@@ -14,10 +14,11 @@ namespace kvscope {
 enum class CheckpointReason {
     Guest,     // an inspection or a diagnostic made it, which must never displace an answer's
     Interval,  // it is one of those spread along a long text
-    Message,   // a message starts or ends there
-    Latest,    // it is the last whole block of a sequence that is still growing
-    Turn,      // a prompt or an answer ends there, or a text has resumed from there
+    Message,   // a message starts or ends there, or an earlier turn needed it
+    Opening,   // the system prompt ends there
+    Latest,    // it is the last whole block of a text, and so the end of an answer once that has ended
     Fork,      // two texts diverge there
+    Turn,      // the last message of a prompt ends there, so the next turn can resume whatever becomes of the answer
 };
 
 // A checkpoint's worth is its reason's weight, divided by one more than the number of texts that have started since it
@@ -54,6 +55,11 @@ public:
     // Gives a checkpoint the worth of a new one, unless it has more.
     void renew(PageReference slot, CheckpointReason reason);
 
+    CheckpointReason reasonOf(PageReference slot) const { return bySlot_.at(slot.page).reason; }
+
+    // Replaces a checkpoint's reason, and leaves its age.
+    void setReason(PageReference slot, CheckpointReason reason) { bySlot_.at(slot.page).reason = reason; }
+
     // Memory is short. The first call stops the checkpoints' number from growing, and each later one drops one. Returns
     // false when there is nothing left to give.
     bool shrink(PagePool& pool);
@@ -61,7 +67,7 @@ public:
 private:
     struct Checkpoint {
         int block = 0;
-        double weight = 0;
+        CheckpointReason reason = CheckpointReason::Guest;
         std::int64_t askedAt = 0;
         std::vector<PageReference*> entries;
     };

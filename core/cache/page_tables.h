@@ -51,6 +51,9 @@ public:
 
     bool hasState() const { return state_.has_value(); }
 
+    // See StateTable::takeTurn. Without recurrent state it does nothing, and returns true.
+    bool takeTurn() { return !state_ || state_->takeTurn(); }
+
     // The lengths, in ascending order, to which the recurrent state can be restored from a checkpoint.
     std::vector<int> checkpointPositions() const;
 

@@ -31,11 +31,38 @@ void StateTable::keep(int position, CheckpointReason reason) {
         wanted = std::max(wanted, reason);
         return;
     }
-    passingBlock_ = block == passingBlock_ ? noValue : passingBlock_;
+    if (block == latestBlock_) {
+        latestLastsAs_ = std::max(latestLastsAs_.value_or(reason), reason);
+    }
     if (entries_[block].page != noValue) {
         group_.checkpoints.renew(entries_[block], reason);
     } else if ((block + 1) * pageTokens == length_) {
         keepCurrent(reason);
+    }
+}
+
+bool StateTable::takeTurn() {
+    bool goesOn = false;
+    for (int block = 0; block < length_ / pageTokens; ++block) {
+        const PageReference slot = entries_[block];
+        const auto reason = slot.page != noValue ? group_.checkpoints.reasonOf(slot) : CheckpointReason::Guest;
+        goesOn = reason == CheckpointReason::Latest || reason == CheckpointReason::Turn;
+        if (goesOn) {
+            group_.checkpoints.setReason(slot, CheckpointReason::Message);
+        }
+    }
+    return goesOn || length_ % pageTokens != 0;
+}
+
+// A later block is whole now.
+void StateTable::passLatest() {
+    if (latestBlock_ == noValue || entries_[latestBlock_].page == noValue) {
+        return;
+    }
+    if (!latestLastsAs_) {
+        release(latestBlock_);
+    } else if (!isGuest_ && group_.checkpoints.reasonOf(entries_[latestBlock_]) == CheckpointReason::Latest) {
+        group_.checkpoints.setReason(entries_[latestBlock_], *latestLastsAs_);
     }
 }
 
@@ -51,16 +78,25 @@ void StateTable::keepCurrent(CheckpointReason reason) {
     }
 }
 
+// Returns why the end of `block` should be a checkpoint even when it is not the last whole one.
+std::optional<CheckpointReason> StateTable::lastingReasonFor(int block) const {
+    if (const auto wanted = wanted_.find(block); wanted != wanted_.end()) {
+        return wanted->second;
+    }
+    if (!isGuest_ && group_.checkpoints.isIntervalEnd(block)) {
+        return CheckpointReason::Interval;
+    }
+    return std::nullopt;
+}
+
 // Returns why the end of `block` should be a checkpoint, in a step that passes it on its way to `newLength`.
 std::optional<CheckpointReason> StateTable::reasonFor(int block, int newLength) const {
-    std::optional<CheckpointReason> reason;
-    if (!isGuest_ && group_.checkpoints.isIntervalEnd(block)) {
-        reason = CheckpointReason::Interval;
-    } else if (block + 1 == newLength / pageTokens) {
-        reason = isGuest_ ? CheckpointReason::Guest : CheckpointReason::Latest;
+    const std::optional<CheckpointReason> lasting = lastingReasonFor(block);
+    if (block + 1 != newLength / pageTokens) {
+        return lasting;
     }
-    const auto wanted = wanted_.find(block);
-    return wanted != wanted_.end() ? std::max(reason.value_or(wanted->second), wanted->second) : reason;
+    const CheckpointReason latest = isGuest_ ? CheckpointReason::Guest : CheckpointReason::Latest;
+    return std::max(lasting.value_or(latest), latest);
 }
 
 void StateTable::reserve(int newLength) {
@@ -97,15 +133,13 @@ void StateTable::commit(int newLength) {
     if (!endsBlock) {
         return;
     }
-    const int latest = newLength / pageTokens - 1;
-    const bool lasts = wanted_.contains(latest) || (!isGuest_ && group_.checkpoints.isIntervalEnd(latest));
-    if (const int passed = std::exchange(passingBlock_, lasts ? noValue : latest); passed != noValue) {
-        release(passed);
-    }
+    passLatest();
+    latestBlock_ = newLength / pageTokens - 1;
+    latestLastsAs_ = lastingReasonFor(latestBlock_);
     if (newLength % pageTokens == 0) {
-        keepCurrent(*reasonFor(latest, newLength));
+        keepCurrent(*reasonFor(latestBlock_, newLength));
     }
-    wanted_.erase(wanted_.begin(), wanted_.upper_bound(latest));
+    wanted_.erase(wanted_.begin(), wanted_.upper_bound(latestBlock_));
 }
 
 void StateTable::rollBack() {
@@ -133,7 +167,7 @@ void StateTable::rewind(int length) {
     for (int block = blocks; block < blocksBefore; ++block) {
         release(block);
     }
-    passingBlock_ = passingBlock_ < blocks ? passingBlock_ : noValue;
+    latestBlock_ = latestBlock_ < blocks ? latestBlock_ : noValue;
 }
 
 void StateTable::adopt(std::span<const PageReference> slots) {

@@ -32,6 +32,10 @@ public:
     // step gets there, and one that was passed without being kept cannot be made any more.
     void keep(int position, CheckpointReason reason);
 
+    // A new text starts from the current state. The checkpoints that earlier texts left on the way here for their next
+    // turn have served, and become weak. Returns false if the text starts from some other checkpoint, or from nothing.
+    bool takeTurn();
+
     // From now on it makes only the weakest checkpoints, and gives no other one more worth.
     void becomeGuest() { isGuest_ = true; }
 
@@ -44,9 +48,11 @@ public:
     void adopt(std::span<const PageReference> slots);
 
 private:
+    std::optional<CheckpointReason> lastingReasonFor(int block) const;
     std::optional<CheckpointReason> reasonFor(int block, int newLength) const;
     bool claim(int block, CheckpointReason reason) { return group_.checkpoints.claim(group_.pool, block, reason); }
     void release(int block) { group_.checkpoints.release(group_.pool, entries_[block]); }
+    void passLatest();
     void keepCurrent(CheckpointReason reason);
     void setCurrent(PageReference slot, int length);
 
@@ -56,7 +62,10 @@ private:
     PageReference current_;
     bool isGuest_ = false;
     std::map<int, CheckpointReason> wanted_;  // by block, for the blocks that are not whole yet
-    int passingBlock_ = noValue;              // its checkpoint is kept only until a later block is whole
+
+    // The last whole block, and why its checkpoint should stay once a later block is whole.
+    int latestBlock_ = noValue;
+    std::optional<CheckpointReason> latestLastsAs_;
 
     // The step under way writes a slot for its last token, and one for each checkpoint before that.
     int lastBlock_ = noValue;

@@ -207,13 +207,14 @@ void Generation::askForCheckpoints() {
         return;
     }
     for (const int bound : messageBounds_) {
-        // Other conversations share what comes before the first message, and the next turn all up to the last one's
-        // end.
-        const bool isOuter = bound == messageBounds_.front() || bound == messageBounds_.back();
-        tables.addCheckpoint(bound, isOuter ? CheckpointReason::Turn : CheckpointReason::Message);
+        tables.addCheckpoint(bound,
+                             bound == messageBounds_.front() ? CheckpointReason::Opening : CheckpointReason::Message);
     }
-    tables.addCheckpoint(tables.length());
-    tables.addCheckpoint(context_.promptTokens() - 1);  // a retry needs the logits of the prompt's last token
+    const int retried = context_.promptTokens() - 1;  // a retry needs the logits of the prompt's last token
+    tables.addCheckpoint(retried, CheckpointReason::Message);
+    tables.addCheckpoint(tables.length(), CheckpointReason::Message);
+    tables.addCheckpoint(messageBounds_.empty() ? retried : std::min(messageBounds_.back(), retried),
+                         CheckpointReason::Turn);
 }
 
 Feed Generation::nextFeed(int mostTokens) const {

@@ -181,8 +181,9 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
         const int shared = commonLength(other->text(), wanted) / pageTokens * pageTokens;
         if (!other->isPaused() && other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
             if (shared > std::ssize(other->sequence()->tokens())) {
-                other->sequence()->tables().addCheckpoint(shared, CheckpointReason::Fork);
-                other->sequence()->tables().addCheckpoint(other->answer().promptTokens);  // keeps it the newest
+                PageTables& tables = other->sequence()->tables();
+                tables.addCheckpoint(shared, CheckpointReason::Fork);
+                tables.addCheckpoint(other->answer().promptTokens, CheckpointReason::Message);  // keeps it the newest
             }
             return true;
         }

@@ -38,12 +38,16 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     }
 
     const auto reused = static_cast<int>(sequence.tokens().size());
+    const bool isNextTurn = sequence.tables().takeTurn();
+    if (!isNextTurn) {
+        sequence.tables().addCheckpoint(reused, CheckpointReason::Fork);
+    }
     const int known = std::max(ownTokens, match.knownTokens) / pageTokens * pageTokens;
     if (known <= reused) {
         return std::nullopt;
     }
-    // Where two texts diverge, a third is likely to diverge too.
-    sequence.tables().addCheckpoint(known, CheckpointReason::Fork);
+    // Where two texts diverge, a third is likely to diverge too, unless the second is just the first one's next turn.
+    sequence.tables().addCheckpoint(known, isNextTurn ? CheckpointReason::Message : CheckpointReason::Fork);
     using Cause = CacheMiss::Cause;
     const Cause notKept = sequence.tables().hasState() ? Cause::NoCheckpoint : Cause::WindowMovedOn;
     return CacheMiss{match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : notKept, reused};
@@ -87,7 +91,7 @@ HeldPrefix SequenceStore::peek(std::span<const TokenId> text, int length, bool l
 void SequenceStore::insert(Sequence& sequence) {
     PageTables& tables = sequence.tables();
     if (tables.hasState()) {
-        tables.addCheckpoint(tables.length());
+        tables.addCheckpoint(tables.length(), CheckpointReason::Message);  // it stays even if the text grows
     }
     index_.insert(sequence.tokens(), sequence.hasLongRope(), tables);
 }

@@ -53,7 +53,7 @@ public:
         const int length = lane.tables->length();
         switch (below(12)) {
         case 0: rewind(lane, below(length + 1)); break;
-        case 1: lane.tables->addCheckpoint(below(length + 60), static_cast<CheckpointReason>(1 + below(5))); break;
+        case 1: lane.tables->addCheckpoint(below(length + 60), static_cast<CheckpointReason>(1 + below(6))); break;
         case 2:
             if (&lane != lanes_.data()) {
                 lane.text = lanes_[0].text;

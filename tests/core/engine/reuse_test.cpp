@@ -46,6 +46,12 @@ int wholeBlocksOf(int tokens) {
     return tokens / pageTokens * pageTokens;
 }
 
+// The memory of this many of the qwen3_5 fixture's checkpoints, and half of one more.
+double mebibytesOfCheckpoints(int count) {
+    const auto engine = loadEngine(modelPath("qwen3_5"));
+    return (count + 0.5) * static_cast<double>(engine->decoder().cache().states().slotBytes()) / (1 << 20);
+}
+
 // An engine whose every answer must have the very logits that a cold cache gives.
 struct CheckedEngine {
     CheckedEngine(const char* fixture, EngineOptions options)
@@ -320,12 +326,7 @@ private Q_SLOTS:
     }
 
     void checkpointsStayWithinTheirMemory() {
-        const auto sizing = loadEngine(modelPath("qwen3_5"));
-        double slotMebibytes = 0;
-        for (const LayerSpec& layer : sizing->model().spec.layers) {
-            slotMebibytes += static_cast<double>(layer.memory().stateSlotBytes()) / (1 << 20);
-        }
-        CheckedEngine engine("qwen3_5", {.checkpointMebibytes = 3.5 * slotMebibytes});
+        CheckedEngine engine("qwen3_5", {.checkpointMebibytes = mebibytesOfCheckpoints(3)});
         for (TokenId id = 4; id < 12; ++id) {
             QCOMPARE(engine.reuse(Tokens(40, id), greedy(20)), "0");
         }
@@ -340,6 +341,39 @@ private Q_SLOTS:
         QCOMPARE(without.reuse(longer), "42");
         QCOMPARE(without.reuse(Tokens(40, 4)), "0, no_checkpoint");
         QCOMPARE(without.warm->decoder().cache().groups().back().pool.size(), 2);
+    }
+
+    void interleavedConversationsEachKeepWhatTheirNextTurnNeeds() {
+        for (const std::size_t count : {6, 8, 10}) {
+            const auto engine = loadEngine(modelPath("qwen3_5"), {.checkpointMebibytes = mebibytesOfCheckpoints(16)});
+            std::vector<Messages> chats(count);
+            std::vector<int> promptTokens(count);
+            for (int turn = 0; turn < 4; ++turn) {
+                for (std::size_t index = 0; index < count; ++index) {
+                    const Answer answer = say(*engine, chats[index], std::to_string(index) + longQuestion);
+                    const int before = std::exchange(promptTokens[index], answer.promptTokens);
+                    // Six have room for their answers' ends as well. More resume at least from their last question.
+                    QCOMPARE_GE(answer.cachedTokens, count == 6 ? wholeBlocksOf(before + 3) : before - 2 * pageTokens);
+                }
+            }
+        }
+    }
+
+    void aLongChatTakesOverTheCheckpointsOfStaleTexts() {
+        const auto engine = loadEngine(modelPath("qwen3_5"), {.checkpointMebibytes = mebibytesOfCheckpoints(16)});
+        for (TokenId id = 4; id < 20; ++id) {
+            engine->generate(Tokens(17, id), greedy(1));
+        }
+        for (int retry = 0; retry < 32; ++retry) {
+            engine->generate(Tokens(2, 3), greedy(1));
+        }
+        Messages chat;
+        std::vector<int> promptTokens;
+        for (int turn = 0; turn < 4; ++turn) {
+            promptTokens.push_back(say(*engine, chat, longQuestion).promptTokens);
+        }
+        chat.resize(2);
+        QCOMPARE_GE(say(*engine, chat, "7").cachedTokens, wholeBlocksOf(promptTokens[0]));
     }
 
     void aGuestBorrowsTheNearestCheckpointAndLeavesTheChatsAlone() {
