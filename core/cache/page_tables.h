@@ -60,6 +60,9 @@ public:
     // From now on, its checkpoints of recurrent state never displace those of an answer.
     void becomeGuest();
 
+    // See StateTable::forgoCheckpoints. Without recurrent state it returns false.
+    bool forgoStateCheckpoints() { return state_ && state_->forgoCheckpoints(); }
+
     // From now on, sliding layers release no pages.
     void keepEverything() { keepsEverything_ = true; }
 

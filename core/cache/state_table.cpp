@@ -54,6 +54,17 @@ bool StateTable::takeTurn() {
     return goesOn || length_ % pageTokens != 0;
 }
 
+bool StateTable::forgoCheckpoints() {
+    for (int block = 0; block < length_ / pageTokens; ++block) {
+        release(block);
+    }
+    return !std::exchange(forgoesCheckpoints_, true);
+}
+
+bool StateTable::claim(int block, CheckpointReason reason) {
+    return !forgoesCheckpoints_ && group_.checkpoints.claim(group_.pool, block, reason);
+}
+
 // A later block is whole now.
 void StateTable::passLatest() {
     if (latestBlock_ == noValue || entries_[latestBlock_].page == noValue) {
@@ -154,6 +165,7 @@ void StateTable::rollBack() {
 
 void StateTable::rewind(int length) {
     wanted_.clear();
+    forgoesCheckpoints_ = false;
     if (length == length_) {
         return;
     }

@@ -39,6 +39,9 @@ public:
     // From now on it makes only the weakest checkpoints, and gives no other one more worth.
     void becomeGuest() { isGuest_ = true; }
 
+    // Releases its checkpoints, and makes none until the next rewind. Returns false if it has done so already.
+    bool forgoCheckpoints();
+
     void reserve(int newLength);
     void commit(int newLength);
     void rollBack();
@@ -50,7 +53,7 @@ public:
 private:
     std::optional<CheckpointReason> lastingReasonFor(int block) const;
     std::optional<CheckpointReason> reasonFor(int block, int newLength) const;
-    bool claim(int block, CheckpointReason reason) { return group_.checkpoints.claim(group_.pool, block, reason); }
+    bool claim(int block, CheckpointReason reason);
     void release(int block) { group_.checkpoints.release(group_.pool, entries_[block]); }
     void passLatest();
     void keepCurrent(CheckpointReason reason);
@@ -61,6 +64,7 @@ private:
     int length_ = 0;
     PageReference current_;
     bool isGuest_ = false;
+    bool forgoesCheckpoints_ = false;
     std::map<int, CheckpointReason> wanted_;  // by block, for the blocks that are not whole yet
 
     // The last whole block, and why its checkpoint should stay once a later block is whole.

@@ -31,6 +31,15 @@ std::vector<MemoryBudget> budgetsFor(const Model& model, const Placement& placem
     return budgets;
 }
 
+// Checkpoints leave the desktop its share of each device.
+int spareCheckpointsOf(std::span<const MemoryBudget> budgets) {
+    int spare = std::numeric_limits<int>::max();
+    for (const MemoryBudget& budget : budgets) {
+        spare = std::min(spare, budget.spareCheckpoints(desktopReserveOf(budget.freeBytes)));
+    }
+    return spare;
+}
+
 std::vector<Device*> layerDevicesOf(const Placement& placement) {
     std::vector<Device*> devices;
     for (const PlacedLayers& part : placement.parts) {
@@ -166,8 +175,8 @@ struct Decoder::Stage {
 Decoder::Decoder(Placement placement, Model& model, const ProgressCallback& onProgress, const std::stop_token& stop)
     : placement_(std::move(placement)), model_(model),
       limits_(workLimitsFor(model, placement_.shape, placement_.chunkTokens)), budgets_(budgetsFor(model, placement_)),
-      sampleable_(sampleableTokens(model)),
-      cache_(layerDevicesOf(placement_), model.spec, placement_.shape, placement_.chunkTokens) {
+      sampleable_(sampleableTokens(model)), cache_(layerDevicesOf(placement_), model.spec, placement_.shape,
+                                                   placement_.chunkTokens, spareCheckpointsOf(budgets_)) {
     Progress progress{"Loading the weights"};
     for (const PlacedLayers& part : placement_.parts) {
         progress.totalBytes += model.weights.bytesOf({part.layers.first, part.layers.end});

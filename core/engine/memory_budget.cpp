@@ -7,8 +7,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <limits>
+
 namespace kvscope {
 namespace {
+
+// A check of the cache holds the inspected state while a second sequence steps from one state to the next.
+constexpr int inspectionStates = 3;
 
 std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRange layers, const CacheShape& shape,
                               int chunkTokens) {
@@ -46,7 +52,8 @@ MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange 
                            int chunkTokens, std::uint64_t freeOnDevice)
     : activationBytes(workingBytesFor(device, model, layers, shape, chunkTokens)),
       cacheBytes(slabBytesFor(device, model.spec, layers, shape, chunkTokens, shape.contextTokens)),
-      freeBytes(freeOnDevice), contextTokens(shape.contextTokens) {
+      stateCopyBytes(stateCopyBytesFor(device, model.spec, layers, shape)), freeBytes(freeOnDevice),
+      contextTokens(shape.contextTokens) {
     for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
         weightBytes += device.takenBytes(bytes);
     }
@@ -56,6 +63,16 @@ MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange 
             weightBytes + activationBytes + slabBytesFor(device, model.spec, layers, shape, chunkTokens, tokens);
         (needed <= freeBytes ? fittingTokens : tooMany) = tokens;
     }
+}
+
+int MemoryBudget::spareCheckpoints(std::uint64_t keptBytes) const {
+    constexpr int plenty = std::numeric_limits<int>::max();
+    if (stateCopyBytes == 0) {
+        return plenty;
+    }
+    const std::uint64_t spareBytes =
+        freeBytes - std::min(freeBytes, weightBytes + activationBytes + cacheBytes + keptBytes);
+    return static_cast<int>(std::min<std::uint64_t>(spareBytes / stateCopyBytes, plenty)) - inspectionStates;
 }
 
 std::string MemoryBudget::describe() const {

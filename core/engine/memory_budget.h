@@ -15,12 +15,17 @@ struct MemoryBudget {
 
     bool fitsWhole() const { return fittingTokens == contextTokens; }
 
+    // How many checkpoints of recurrent state fit beside the whole context and an inspection's states, if `keptBytes`
+    // stay free. It is negative if not even the inspection fits.
+    int spareCheckpoints(std::uint64_t keptBytes = 0) const;
+
     // Returns "It needs … and … is free.", followed by the context that would fit if the whole one does not.
     std::string describe() const;
 
     std::uint64_t weightBytes = 0;
     std::uint64_t activationBytes;  // includes everything else that is neither weights nor KV cache pages
     std::uint64_t cacheBytes;       // for the whole context
+    std::uint64_t stateCopyBytes;   // for each checkpoint, and for each of an inspection's states
     std::uint64_t freeBytes;
     int contextTokens;
     int fittingTokens = 0;  // at most contextTokens

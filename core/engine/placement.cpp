@@ -17,6 +17,7 @@ namespace kvscope {
 namespace {
 
 constexpr int shrunkenContext = 4096;
+constexpr int placedCheckpoints = 4;
 
 // The CPU's default chunk suits a small model. With a wide model, cancelling such a chunk would take many seconds.
 // Experts are another matter: each sees only a few of a chunk's tokens, and is read once for all of them.
@@ -86,6 +87,9 @@ public:
             chunkTokens_ = std::min(chunkTokens_, shrunkenContext);
         }
         const MemoryBudget whole = budgetOf(gpus_.front(), all_);
+        if (fill() > 0) {
+            leaveRoomForStates();
+        }
         if (fill() > 0 && routesPerTokenOf(model_.spec) > 0) {
             leaveExpertsInRam();
         }
@@ -150,6 +154,21 @@ private:
 
     bool fitsOnBestGpu() const { return budgetOf(gpus_.front(), all_).fitsWhole(); }
 
+    bool holds(const Gpu& gpu, LayerRange layers) const {
+        const MemoryBudget budget = budgetOf(gpu, layers);
+        const int checkpoints = shape_.checkpointMebibytes == 0.0 ? 0 : placedCheckpoints;
+        return budget.fitsWhole() && (!leavesRoomForStates_ || budget.spareCheckpoints() >= checkpoints);
+    }
+
+    // The GPUs are about to be filled to the brim, so they keep room for a few checkpoints of recurrent state and for
+    // an inspection, unless they would then hold no layer.
+    void leaveRoomForStates() {
+        leavesRoomForStates_ = true;
+        hostExpertsEnd_ = routesPerTokenOf(model_.spec) > 0 ? all_.end : 0;
+        leavesRoomForStates_ = fill() < all_.end;
+        hostExpertsEnd_ = 0;
+    }
+
     // Leaves as few layers' experts in RAM as it can, and the first ones. It keeps the wanted context if that fits too.
     void leaveExpertsInRam() {
         const CacheShape shrunken = std::exchange(shape_, wanted_);
@@ -171,7 +190,7 @@ private:
         int left = all_.end;
         for (Gpu& gpu : gpus_) {
             int first = left;
-            for (int next = left - 1; next >= 0 && budgetOf(gpu, {next, left, hostExpertsEnd_}).fitsWhole(); --next) {
+            for (int next = left - 1; next >= 0 && holds(gpu, {next, left, hostExpertsEnd_}); --next) {
                 first = canSplitBefore(model_.spec, next) ? next : first;
             }
             gpu.part.layers = {first, left, hostExpertsEnd_};
@@ -224,6 +243,7 @@ private:
     LayerRange all_;
     int chunkTokens_ = 0;
     int hostExpertsEnd_ = 0;
+    bool leavesRoomForStates_ = false;
     std::vector<Gpu> gpus_;
     PlacedLayers cpu_;
     std::string failedTests_;  // the reports of the failed self-tests

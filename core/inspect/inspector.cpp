@@ -242,7 +242,18 @@ StepOutcome Inspector::feed(Sequence& sequence, std::span<const TokenId> text, c
         const int chunkTokens = engine_.giveWay(stop);
         const auto lacking = text.subspan(sequence.tokens().size());
         const Feed chunk{&sequence, lacking.first(std::min<std::size_t>(lacking.size(), chunkTokens))};
-        outcome = std::move(engine_.decoder().step({&chunk, 1}, Sampling::Skip, probe).front());
+        try {
+            outcome = std::move(engine_.decoder().step({&chunk, 1}, Sampling::Skip, probe).front());
+        } catch (const DeviceFailure& failure) {
+            // Checkpoints only make stepping back quicker. `sequence_` may hold some while another sequence runs.
+            if (failure.kind != FaultKind::OutOfMemory || !sequence.tables().forgoStateCheckpoints()) {
+                throw;
+            }
+            if (sequence_) {
+                sequence_->tables().forgoStateCheckpoints();
+            }
+            continue;
+        }
         if (outcome.fault.site.kind != FaultKind::None) {
             throw InspectionFault(describeFault(outcome.fault.site, outcome.device->description().id, 0));
         }

@@ -14,7 +14,8 @@ constexpr std::int64_t slabBytesWanted = 8 << 20;
 constexpr std::int64_t mostPagesWanted = 16;
 constexpr int stateSlotsPerSequence = 2;  // the state that a step starts from, and the one that it writes
 constexpr int mostStateCheckpoints = 1024;
-constexpr int leastDefaultCheckpoints = 16;
+constexpr int usualCheckpoints = 16;
+constexpr int leastDefaultCheckpoints = 2;  // what one conversation's next turn needs
 constexpr double defaultCheckpointMebibytes = 256;
 constexpr int checkpointIntervalTokens = 512;
 constexpr int checkpointIntervalWindows = 4;
@@ -69,8 +70,8 @@ std::int64_t pagesPerSlab(const Device& device, std::int64_t pageBytes) {
 
 }  // namespace
 
-KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape,
-                 int chunkTokens) {
+KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens,
+                 int spareCheckpoints) {
     for (const LayerSpec& layer : spec.layers) {
         addLayer(*layerDevices[layers_.size()], layer.memory(), shape, chunkTokens);
     }
@@ -79,7 +80,7 @@ KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, c
                          stateSlotLimitOf(shape));
     }
     if (states_.slotBytes() > 0) {
-        groups_.push_back({.isRecurrent = true, .checkpoints = checkpointBudgetFor(shape)});
+        groups_.push_back({.isRecurrent = true, .checkpoints = checkpointBudgetFor(shape, spareCheckpoints)});
     } else if (groups_.empty()) {
         groups_.emplace_back();  // no layer remembers anything, so its pages need no memory
     }
@@ -126,7 +127,7 @@ void KvCache::addLayer(Device& device, const LayerMemory& memory, const CacheSha
 }
 
 // A state is of no use without the sliding layers' windows at the same position, so a checkpoint costs those too.
-CheckpointBudget KvCache::checkpointBudgetFor(const CacheShape& shape) const {
+CheckpointBudget KvCache::checkpointBudgetFor(const CacheShape& shape, int spareCheckpoints) const {
     auto checkpointBytes = static_cast<double>(states_.slotBytes());
     int intervalBlocks = pagesFor(checkpointIntervalTokens);
     for (const Storage& storage : storage_) {
@@ -136,8 +137,11 @@ CheckpointBudget KvCache::checkpointBudgetFor(const CacheShape& shape) const {
         }
     }
     const double fitting = shape.checkpointMebibytes.value_or(defaultCheckpointMebibytes) * (1 << 20) / checkpointBytes;
-    const double least = shape.checkpointMebibytes ? 0 : leastDefaultCheckpoints;
-    return {static_cast<int>(std::clamp<double>(fitting, least, mostStateCheckpoints)), intervalBlocks};
+    auto count = static_cast<int>(std::min<double>(fitting, mostStateCheckpoints));
+    if (!shape.checkpointMebibytes) {
+        count = std::clamp(spareCheckpoints, leastDefaultCheckpoints, std::max(count, usualCheckpoints));
+    }
+    return {count, intervalBlocks};
 }
 
 std::pair<Device&, std::byte*> KvCache::locate(int layer, int page) const {
@@ -250,6 +254,19 @@ std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRan
         const std::int64_t slabPages = pagesPerSlab(device, pageBytes);
         bytes += pages / slabPages * device.takenBytes(slabPages * pageBytes);
         bytes += pages % slabPages > 0 ? device.takenBytes(pages % slabPages * pageBytes) : 0;
+    }
+    return bytes;
+}
+
+std::uint64_t stateCopyBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                const CacheShape& shape) {
+    if (stateSlotBytesOf(spec, allLayersOf(spec)) == 0) {
+        return 0;
+    }
+    const std::uint64_t slotBytes = stateSlotBytesOf(spec, layers);
+    std::uint64_t bytes = slotBytes > 0 ? device.takenBytes(slotBytes) : 0;
+    for (const auto& [keptTokens, pageBytes] : pageBytesByGroup(spec, layers, shape)) {
+        bytes += keptTokens < shape.contextTokens ? pagesFor(keptTokens) * pageBytes : 0;
     }
     return bytes;
 }

@@ -6,6 +6,7 @@
 #include "layers/state_memory.h"
 #include "model/spec.h"
 
+#include <limits>
 #include <optional>
 
 namespace kvscope {
@@ -21,7 +22,9 @@ struct CacheShape {
 class KvCache {
 public:
     // No memory is allocated for pages yet. A page has a part on every device that runs layers of its group.
-    KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens);
+    // The devices have room for `spareCheckpoints` checkpoints of recurrent state, which limits their default number.
+    KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens,
+            int spareCheckpoints = std::numeric_limits<int>::max());
 
     // There is always at least one.
     std::span<CacheGroup> groups() { return groups_; }
@@ -71,7 +74,7 @@ private:
     };
 
     void addLayer(Device& device, const LayerMemory& memory, const CacheShape& shape, int chunkTokens);
-    CheckpointBudget checkpointBudgetFor(const CacheShape& shape) const;
+    CheckpointBudget checkpointBudgetFor(const CacheShape& shape, int spareCheckpoints) const;
     void addSlab(Storage& storage);
     void provideMemory();
 
@@ -90,6 +93,11 @@ std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int 
 // The device memory that the slabs and slots behind those take, for the layers that this device runs.
 std::uint64_t slabBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers, const CacheShape& shape,
                            int chunkTokens, int tokens);
+
+// The device memory of one more copy of the recurrent state, with the windows that go with it. It is 0 for a model
+// without such a state.
+std::uint64_t stateCopyBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,
+                                const CacheShape& shape);
 
 // The device memory that the page directories and the page tables of all sequences take.
 std::uint64_t cacheTableBytesFor(const Device& device, const ModelSpec& spec, LayerRange layers,

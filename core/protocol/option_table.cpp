@@ -120,7 +120,7 @@ const std::vector<Option> optionRows{
               "The most tokens that the cache holds, for all sequences and cached prefixes together."),
     optionRow(&EngineOptions::checkpointMebibytes, "checkpoint-mib", "X", "Checkpoint MiB", "automatic",
               "The memory for checkpoints of recurrent layers' state, for all sequences and cached prefixes together. "
-              "Without it, they get 256 MiB, or room for 16 if that is more."),
+              "Without it, they get 256 MiB, or room for 16 if that is more, as far as memory is spare."),
     optionRow(&EngineOptions::cache, "cache", "hybrid|full|off", "Cache", "hybrid",
               "hybrid: sliding layers keep only their window. full: every layer keeps everything. off: every step "
               "recomputes the whole sequence.",

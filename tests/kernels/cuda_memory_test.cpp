@@ -120,6 +120,28 @@ private Q_SLOTS:
         QVERIFY(layers.hostExpertsEnd < 8 && fitsWith(layers.hostExpertsEnd) && !fitsWith(layers.hostExpertsEnd - 1));
     }
 
+    void aPackedGpuKeepsRoomForCheckpointsAndMakesNoMoreThanFit() {
+        const Json config = Json::parse(R"({"model_type": "qwen3_5_moe_text", "vocab_size": 1000, "hidden_size": 512,
+            "moe_intermediate_size": 256, "shared_expert_intermediate_size": 256, "num_experts": 32,
+            "num_experts_per_tok": 4, "num_hidden_layers": 8, "num_attention_heads": 4, "num_key_value_heads": 1,
+            "head_dim": 128, "linear_num_key_heads": 8, "linear_num_value_heads": 16, "linear_key_head_dim": 128,
+            "linear_value_head_dim": 128, "linear_conv_kernel_dim": 4, "full_attention_interval": 4,
+            "max_position_embeddings": 8192})");
+        Model model{"hollow", parseModelSpec(config, "hollow"), {}, std::make_unique<HollowTensors>()};
+        model.weights = checkWeights(model.spec, *model.tensors);
+        qputenv("KVSCOPE_CUBLAS", "off");
+        qputenv("KVSCOPE_EMU_MEMORY_MB", "300");  // each layer's experts take 24 MiB, and a state takes 8
+        Placement placement = placeModel(model, {}, {.contextTokens = 4096});
+        QVERIFY(placement.parts.size() == 1 && placement.parts[0].expertHost != nullptr);
+        Decoder decoder(std::move(placement), model);
+        const MemoryBudget& budget = decoder.budgets()[0];
+        const int checkpoints = decoder.cache().groups().back().checkpoints.most();
+        QCOMPARE_GE(checkpoints, 4);
+        QCOMPARE_LE(budget.weightBytes + budget.activationBytes + budget.cacheBytes +
+                        (checkpoints + 3) * decoder.cache().states().slotBytes(),
+                    budget.freeBytes - desktopReserveOf(budget.freeBytes));
+    }
+
     void expertsInRamMatchTransformersAndReportTheirFaults() {
         const Reference reference("qwen3_5_moe");
         Model model = openModel(modelPath("qwen3_5_moe").string(), ModelParts::Weights);

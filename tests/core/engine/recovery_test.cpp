@@ -3,6 +3,7 @@
 #include "diagnose/mistakes.h"
 #include "error.h"
 #include "files.h"
+#include "inspect/inspector.h"
 #include "support/model_support.h"
 
 #include <algorithm>
@@ -295,6 +296,20 @@ private Q_SLOTS:
         isMemoryFull = [&checkpoints] { return checkpoints.count() > 2; };
         QCOMPARE(engine->generate(prompt, greedy(20)).tokens, expected);
         QCOMPARE(checkpoints.count(), 2);
+    }
+
+    void anInspectionGoesOnWithoutCheckpointsThatGetNoMemory() {
+        REQUIRE_CPU();
+        const auto engine = loadEngine(modelPath("qwen3_5"), {.chunkTokens = 24});
+        const PagePool& slots = engine->decoder().cache().groups().back().pool;
+        isMemoryFull = [&slots] { return slots.usedCount() > 2; };
+        InspectionRequest request;
+        request.tokens.assign(70, 9);
+        request.promptTokens = 70;
+        request.position = 69;
+        request.wants.prediction = true;
+        const Findings findings = Inspector(*engine).inspect(request, {});
+        QVERIFY(!findings.fault && findings.prediction);
     }
 
     void aStateThatHasNoRoomIsAFaultThatLeavesTheText() {
