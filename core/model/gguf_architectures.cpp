@@ -322,10 +322,10 @@ void translateNemotronH(GgufTranslator& file) {
     file.copyShapes(0, file.number(epsilon, requiredNumber, 0, 1));
     file["layer_norm_epsilon"] = Json(file["rms_norm_eps"]);
     translateRecurrentHeads(file, "mamba_num_heads", "mamba_head_dim");
-    file.copyWholes({{"intermediate_size", "feed_forward_length"},
-                     {"conv_kernel", "ssm.conv_kernel"},
-                     {"ssm_state_size", "ssm.state_size"},
-                     {"n_groups", "ssm.group_count"}});
+    const LayerFlags feedsForward = file.layersWith("feed_forward_length");
+    file.copyWhole("intermediate_size", "feed_forward_length", 0, feedsForward);
+    file.copyWholes(
+        {{"conv_kernel", "ssm.conv_kernel"}, {"ssm_state_size", "ssm.state_size"}, {"n_groups", "ssm.group_count"}});
     file["use_conv_bias"] = file.layerTensor("ssm_conv1d.bias") != nullptr;
     file["use_bias"] = file.layerTensor("ssm_in.bias") != nullptr;
     file["mlp_bias"] = file.layerTensor("ffn_down_shexp.bias") != nullptr;
@@ -333,7 +333,6 @@ void translateNemotronH(GgufTranslator& file) {
     if (hasExperts) {
         translateNemotronExperts(file);
     }
-    const LayerFlags feedsForward = file.layersWith("feed_forward_length");
     const LayerFlags attends = file.layersWith("attention.head_count_kv");
     for (int layer = 0; layer < file.layers(); ++layer) {
         const char* mixer = attends[layer] ? "full_attention" : "linear_attention";

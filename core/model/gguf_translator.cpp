@@ -79,9 +79,11 @@ int GgufTranslator::copyWhole(const char* configKey, const char* name, int fallb
     for (int layer = 0; layer < layers_ && value == 0; ++layer) {
         value = among.empty() || among[layer] ? counts[layer] : 0;
     }
-    if (value > 0) {  // or else no layer has a use for it
+    if (value > 0) {
         config_[configKey] = value;
         origins_[configKey] = key(name);
+    } else if (among.empty() || std::count(among.begin(), among.end(), true) > 0) {
+        refuse(name, "a number above 0 in the layers that use it");
     }
     return value;
 }
@@ -119,12 +121,9 @@ void GgufTranslator::copyVocabulary() {
 int GgufTranslator::copyShapes(int usualContextTokens, double usualEpsilon) {
     const int hidden = copyWhole("hidden_size", "embedding_length");
     const int heads = copyWhole("num_attention_heads", "attention.head_count");
-    if (heads == 0) {
-        refuse("attention.head_count", "heads in at least one layer");
-    }
     config_["num_hidden_layers"] = layers_;
     origins_["num_hidden_layers"] = key("block_count");
-    copyWhole("num_key_value_heads", "attention.head_count_kv", heads);
+    copyWhole("num_key_value_heads", "attention.head_count_kv", heads, layersWith("attention.head_count_kv"));
     contextTokens_ = copyWhole("max_position_embeddings", "context_length", usualContextTokens);
     config_["rms_norm_eps"] = number("attention.layer_norm_rms_epsilon", usualEpsilon, 0, 1);
     const int headDim = whole("attention.key_length", hidden / heads, 1, maxHeadDim);

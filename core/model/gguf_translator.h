@@ -54,6 +54,7 @@ public:
     Json& operator[](const char* configKey) { return config_[configKey]; }
 
     // Of a key that has a number for each layer, these copy the first that is not 0. readGgufSpec checks the others.
+    // They refuse a key that has only zeros, unless `among` leaves no layer with a use for it.
     int copyWhole(const char* configKey, const char* name, int fallback = 0, const LayerFlags& among = {});
     void copyWholes(std::initializer_list<std::pair<const char*, const char*>> configKeysAndNames);
 

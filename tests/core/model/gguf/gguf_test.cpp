@@ -320,6 +320,19 @@ private Q_SLOTS:
         }
     }
 
+    void aListOfZerosIsRefusedByName() {
+        for (const std::string name : {"gemma2", "gemma3", "llama", "granite", "qwen3"}) {
+            for (const char* ending : {".embedding_length", ".context_length", ".feed_forward_length",
+                                       ".attention.head_count", ".attention.head_count_kv"}) {
+                VERIFY_CONTAINS(refusalOf(model(name, 2).remove(name + ending).numbers(name + ending, {0, 0})),
+                                name + ending + " is");
+            }
+        }
+        const std::string experts = "qwen3moe.expert_count";
+        VERIFY_CONTAINS(refusalOf(withExperts("qwen3moe", 2).remove(experts).numbers(experts, {0, 0})),
+                        experts + " is");
+    }
+
     void qwen35sRecurrentLayersAreGivenInThreeWays() {
         QCOMPARE(mixersOf(summaryOf(qwen35(4)).spec), "RRRA");
         QCOMPARE(mixersOf(summaryOf(qwen35(4).whole("qwen35.full_attention_interval", 2)).spec), "RARA");
