@@ -134,7 +134,9 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
     std::vector<std::uint64_t> newExpertPieces;
     Assembler assembler(spec, tensors, [&](const Piece& piece) {
         const std::uint64_t bytes = placedBytesOf(piece);
-        (piece.isRouted ? newExpertPieces : newPieces).push_back(bytes);
+        std::vector<std::uint64_t>& pieces = piece.isRouted ? newExpertPieces : newPieces;
+        // MemoryBudget finds the table of per-layer embeddings at the start.
+        pieces.insert(piece.role == Piece::Role::Table ? pieces.begin() : pieces.end(), bytes);
         addToFingerprint(piece, facts.fingerprint);
         if (isStoredMatrix(piece)) {
             bytesByType[piece.shape.type] += bytes;

@@ -354,6 +354,19 @@ private Q_SLOTS:
         VERIFY_CONTAINS(against(fixedBytes).describe(), "No context would fit");
     }
 
+    void theCpuNeedsNoRamForPerLayerEmbeddings() {
+        const Model model = openModel(toUtf8(modelPath("gemma4")), ModelParts::Weights);
+        const LayerRange layers = allLayersOf(model.spec);
+        const auto cpu = makeCpuDevice(1);
+        const Shape shape{model.spec.vocabulary, std::int64_t{layers.end} * model.spec.layerInputWidth};
+        std::uint64_t allBytes = 0;
+        for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
+            allBytes += cpu->takenBytes(bytes);
+        }
+        QCOMPARE(allBytes - MemoryBudget(*cpu, model, layers, {.contextTokens = 64}, 16, 1 << 30).weightBytes,
+                 cpu->takenBytes(model.tensors->get("embed_tokens_per_layer.weight", shape).bytes.size()));
+    }
+
     void weightsCutShortInMidAnswerAreNamedAndTheTextIsKept() {
         REQUIRE_CPU();
         const ModelCopy copy("gemma3");
