@@ -16,6 +16,7 @@ namespace kvscope {
 namespace {
 
 constexpr WeightTypeFacts blockFacts = factsOf(WeightType::NF4);  // FP4's are the same
+constexpr std::size_t maxStateBytes = 4096;
 constexpr int maxSize = std::numeric_limits<int>::max();
 
 std::string stateNameOf(const std::string& weight, WeightType type) {
@@ -24,6 +25,10 @@ std::string stateNameOf(const std::string& weight, WeightType type) {
 
 std::int64_t blocksFor(std::int64_t elements, std::int64_t blockElements) {
     return (elements + blockElements - 1) / blockElements;
+}
+
+bool linesUpWithBlocks(std::int64_t columns, std::int64_t storedBlockWeights) {
+    return columns % blockFacts.blockWeights == 0 && storedBlockWeights % blockFacts.blockWeights == 0;
 }
 
 float floatAt(const std::byte* floats, std::int64_t index) {
@@ -82,10 +87,7 @@ public:
         requireUsualCodes();
     }
 
-    WeightType copyType() const {
-        const bool fits = columns_ % blockFacts.blockWeights == 0 && blockWeights_ % blockFacts.blockWeights == 0;
-        return fits ? type_ : WeightType::F32;
-    }
+    WeightType copyType() const { return linesUpWithBlocks(columns_, blockWeights_) ? type_ : WeightType::F32; }
 
     void repack(RowRange rows, std::byte* copy) const {
         constexpr int halfBytes = blockFacts.blockWeights / 4;
@@ -119,7 +121,6 @@ private:
     }
 
     Json readState() const {
-        constexpr std::size_t maxStateBytes = 4096;
         const StoredTensor& state = tensors_.at(stateNameOf(name_, type_));
         try {
             return parseJson(asText(state.bytes).substr(0, maxStateBytes), state.name);
@@ -181,8 +182,19 @@ bool isPacked4Bit(const StoredTensors& tensors, const std::string& name) {
     return tensors.contains(stateNameOf(name, WeightType::NF4)) || tensors.contains(stateNameOf(name, WeightType::FP4));
 }
 
-std::uint64_t repackedBytesOf(const StoredTensor& packed) {
-    return weightBytes(WeightType::NF4, 2 * std::ssize(packed.bytes));
+std::uint64_t repackedBytesOf(const StoredTensors& tensors, const std::string& name) {
+    const std::string nf4 = stateNameOf(name, WeightType::NF4);
+    const StoredTensor& stored = tensors.at(tensors.contains(nf4) ? nf4 : stateNameOf(name, WeightType::FP4));
+    const std::int64_t weights = 2 * std::ssize(tensors.at(name).bytes);
+    try {
+        const Json description = parseJson(asText(stored.bytes).substr(0, maxStateBytes), stored.name);
+        const JsonSection state(description, stored.name);
+        const std::vector<int> sizes = state.wholes("shape", 0, maxSize);
+        const bool widens = !sizes.empty() && !linesUpWithBlocks(sizes.back(), state.whole("blocksize", 0, 1, maxSize));
+        return weightBytes(widens ? WeightType::F32 : WeightType::NF4, weights);
+    } catch (const Error&) {  // a broken state is reported when its weight is asked for
+        return weightBytes(WeightType::NF4, weights);
+    }
 }
 
 Tensor repack4Bit(const StoredTensors& tensors, const std::string& name, const Shape& shape, TensorCopies& copies) {

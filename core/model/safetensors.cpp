@@ -153,7 +153,31 @@ public:
             }
         }
         findTable();
-        copies_.requireRoomFor(bytesToCopy());
+    }
+
+    void requireRoomForCopies() { copies_.requireRoomFor(sizes().copiedBytes); }
+
+    SafetensorsSizes sizes() const {
+        SafetensorsSizes sizes;
+        for (const auto& [name, tensor] : tensors_) {
+            if (isHarmlessLeftover(name)) {
+                continue;
+            }
+            const std::uint64_t copied = copyBytesOf(name);
+            const std::uint64_t replaced = copied > 0 ? bytesWithScalesOf(name) : 0;
+            sizes.copiedBytes += copied;
+            sizes.replacedBytes += replaced;
+            // A copy takes away its scales' bytes here, and the loop adds them when it comes to those tensors.
+            const std::uint64_t loaded = tensor.bytes.size() + copied - replaced;
+            sizes.expertBytes += name.find(".experts.") != std::string::npos ? loaded : 0;
+            sizes.tableBytes += name == "embed_tokens_per_layer.weight" ? loaded : 0;
+            if (const auto type = scaledTypeOf(tensors_, name); type && hasFourBitFloats(*type)) {
+                sizes.scaledType = factsOf(*type).name;
+            } else if (type && sizes.scaledType.empty()) {
+                sizes.scaledType = "FP8";
+            }
+        }
+        return sizes;
     }
 
     bool contains(const std::string& name) const override {
@@ -267,16 +291,23 @@ private:
         unused_.erase(storedHeadName);
     }
 
-    std::uint64_t bytesToCopy() const {
-        std::uint64_t bytes = 0;
-        for (const auto& [name, tensor] : tensors_) {
-            if (isPacked4Bit(tensors_, name)) {
-                bytes += belongsToOtherMedia(name) ? 0 : repackedBytesOf(tensor);
-            } else if (const std::uint64_t blockBytes = scaledBlockBytesOf(tensors_, name); blockBytes > 0) {
-                bytes += isHarmlessLeftover(name) ? 0 : blockBytes;
-            } else if (isStoredTransposed(name) || (isStackToCopy(tensors_, name) && !isHarmlessLeftover(name))) {
-                bytes += tensor.bytes.size();
-            }
+    // Returns 0 for a stored tensor that is read in place.
+    std::uint64_t copyBytesOf(const std::string& name) const {
+        if (isPacked4Bit(tensors_, name)) {
+            return repackedBytesOf(tensors_, name);
+        }
+        if (scaledTypeOf(tensors_, name)) {
+            return scaledCopyBytesOf(tensors_, name);
+        }
+        return isStoredTransposed(name) || isStackToCopy(tensors_, name) ? tensors_.at(name).bytes.size() : 0;
+    }
+
+    std::uint64_t bytesWithScalesOf(const std::string& name) const {
+        std::uint64_t bytes = tensors_.at(name).bytes.size();
+        std::vector<std::string> parts = scaledPartsOf(tensors_, name);
+        parts.push_back(name + ".absmax");  // bitsandbytes' scales
+        for (const std::string& part : parts) {
+            bytes += part != name && tensors_.contains(part) ? tensors_.at(part).bytes.size() : 0;
         }
         return bytes;
     }
@@ -293,7 +324,13 @@ private:
 }  // namespace
 
 std::unique_ptr<TensorSource> openSafetensors(const fs::path& folder, const std::stop_token& stop) {
-    return std::make_unique<Safetensors>(folder, stop);
+    auto tensors = std::make_unique<Safetensors>(folder, stop);
+    tensors->requireRoomForCopies();
+    return tensors;
+}
+
+SafetensorsSizes measureSafetensors(const fs::path& folder) {
+    return Safetensors(folder, {}).sizes();
 }
 
 }  // namespace kvscope

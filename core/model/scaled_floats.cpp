@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 namespace kvscope {
@@ -41,20 +42,15 @@ std::string outerScaleNameOf(const StoredTensors& tensors, const std::string& co
     return codes + (tensors.contains(codes + "_global_scale") ? "_global_scale" : "_scale_2");
 }
 
-// F8_E4M3 stands for FP8 with any scales.
-std::optional<WeightType> scaledTypeOf(const StoredTensors& tensors, const std::string& codes) {
-    const auto found = tensors.find(codes);
-    if (found == tensors.end()) {
-        return std::nullopt;
-    }
-    if (found->second.type == "F8_E4M3") {
-        return codes.ends_with("_scale") ? std::nullopt : std::optional(WeightType::F8_E4M3);
-    }
-    if (found->second.type == "U8" && codes.ends_with(mxfp4Ending)) {
-        return WeightType::MXFP4;
-    }
-    const bool isNvfp4 = tensors.contains(codes + "_scale") || tensors.contains(outerScaleNameOf(tensors, codes));
-    return found->second.type == "U8" && isNvfp4 ? std::optional(WeightType::NVFP4) : std::nullopt;
+// Whether a matrix with rows of this length has to be widened to F16.
+bool breaksBlocks(WeightType type, std::int64_t columns) {
+    return columns % factsOf(type).blockWeights != 0;
+}
+
+// ModelOpt shapes its scales for broadcasting.
+Shape gridShapeOf(const StoredTensor& scales) {
+    const Shape& shape = scales.shape;
+    return shape.size() == 4 && shape[1] == 1 && shape[3] == 1 ? Shape{shape[0], shape[2]} : shape;
 }
 
 // Checkpoints keep weights 2i and 2i + 1 in the low and high nibbles of byte i. A block pairs the halves of a run.
@@ -82,11 +78,11 @@ public:
             codes_ = ownBytesOf(stored_, "F8_E4M3", {storedRows_, columns_});
             readGrid(scales);
         } else if (type_ == WeightType::MXFP4) {
-            runs_ = runsIn(columns_, mxfp4RunWeights);
+            runs_ = wholeRunsOf(mxfp4RunWeights);
             codes_ = ownBytesOf(stored_, "U8", {storedRows_, runs_, mxfp4RunWeights / 2});
             runScales_ = ownBytesOf(scales, "U8", {storedRows_, runs_});
         } else {
-            runs_ = runsIn(columns_, nvfp4RunWeights);
+            runs_ = wholeRunsOf(nvfp4RunWeights);
             codes_ = ownBytesOf(stored_, "U8", {storedRows_, runs_ * nvfp4RunWeights / 2});
             runScales_ = ownBytesOf(scales, "F8_E4M3", {storedRows_, runs_});
             const std::string outer = outerScaleNameOf(tensors, place_.stack);
@@ -97,8 +93,8 @@ public:
 
     Tensor take(const std::string& name, TensorCopies& copies) const {
         Tensor tensor;
-        if (columns_ % factsOf(type_).blockWeights != 0) {
-            tensor = copies.makeOnce(name, WeightType::F32, {rows_, columns_},
+        if (breaksBlocks(type_, columns_)) {
+            tensor = copies.makeOnce(name, WeightType::F16, {rows_, columns_},
                                      [this](RowRange rows, std::byte* copy) { widen(rows, copy); });
         } else if (type_ == WeightType::F8_E4M3 && !place_.isTransposed && !place_.isInterleaved) {
             tensor = {type_, {codes_ + storedRowOf(0) * columns_, static_cast<std::size_t>(rows_ * columns_)}};
@@ -106,7 +102,7 @@ public:
             tensor = copies.makeOnce(name, type_, {rows_, columns_},
                                      [this](RowRange rows, std::byte* copy) { repack(rows, copy); });
         }
-        if (type_ != WeightType::F8_B128 && type_ != WeightType::MXFP4) {
+        if (tensor.type != WeightType::F8_B128 && tensor.type != WeightType::MXFP4) {
             tensor.rowScales = rowScales(name, copies);
         }
         return tensor;
@@ -120,6 +116,16 @@ private:
                         stored_.file, stored_.name);
         }
         return found->second;
+    }
+
+    std::int64_t wholeRunsOf(std::int64_t runWeights) const {
+        if (columns_ % runWeights != 0) {
+            throw Error(
+                "{}: {} is in {}, which has runs of {} weights, but config.json calls for rows of {}. Check that "
+                "both belong to the same model.",
+                stored_.file, stored_.name, factsOf(type_).name, runWeights, columns_);
+        }
+        return columns_ / runWeights;
     }
 
     std::int64_t ownIndex() const { return std::max(place_.expert, 0); }
@@ -176,10 +182,7 @@ private:
     }
 
     void readGrid(const StoredTensor& scales) {
-        Shape shape = scales.shape;
-        if (shape.size() == 4 && shape[1] == 1 && shape[3] == 1) {  // ModelOpt shapes its scales for broadcasting
-            shape = {shape[0], shape[2]};
-        }
+        const Shape shape = gridShapeOf(scales);
         if (shape == storedShapeOf({runsIn(storedRows_, fp8BlockSide), runsIn(columns_, fp8BlockSide)})) {
             gridRowWeights_ = fp8BlockSide;
             gridColumns_ = runsIn(columns_, fp8BlockSide);
@@ -201,12 +204,24 @@ private:
                                          : gridRow * gridColumns_ + gridColumn];
     }
 
+    // A widened row with several scales takes the largest as its own, which keeps its weights in the range of F16.
+    float rowScaleOf(std::int64_t row) const {
+        if (type_ != WeightType::F8_B128) {
+            return scaleOf(row, 0);
+        }
+        float largest = 0;
+        for (std::int64_t gridColumn = 0; gridColumn < gridColumns_; ++gridColumn) {
+            largest = std::max(largest, std::abs(scaleOf(row, gridColumn)));
+        }
+        return std::isnormal(largest) ? largest : 1;
+    }
+
     std::span<const float> rowScales(const std::string& name, TensorCopies& copies) const {
         const std::int64_t count = grid_.size() == 1 ? 1 : rows_;
         const Tensor scales =
             copies.makeOnce(name + " scales", WeightType::F32, {count, 1}, [this](RowRange rows, std::byte* copy) {
                 for (std::int64_t row = rows.first; row < rows.end; ++row) {
-                    const float scale = scaleOf(row, 0);
+                    const float scale = rowScaleOf(row);
                     std::memcpy(copy + row * sizeof scale, &scale, sizeof scale);
                 }
             });
@@ -267,17 +282,26 @@ private:
         }
     }
 
+    // F16 holds FP8's codes, and NVFP4's times their runs' scales, exactly. A block's scale relative to its row's
+    // rounds them to 11 bits, of which FP8 has 4.
     void widen(RowRange rows, std::byte* copy) const {
         const std::int64_t blockWeights = factsOf(type_).blockWeights;
         std::array<std::byte, factsOf(WeightType::F8_B128).blockBytes> block{};  // the largest of these types
         std::array<float, fp8BlockSide> weights{};
+        std::array<std::uint16_t, fp8BlockSide> halves{};
         for (std::int64_t row = rows.first; row < rows.end; ++row) {
+            const float rowScale = rowScaleOf(row);
             for (std::int64_t column = 0; column < columns_; column += blockWeights) {
                 writeBlock(row, column, block.data());
-                widenBlocks(reinterpret_cast<const std::uint8_t*>(block.data()), type_,
-                            std::span(weights).first(blockWeights));
-                std::memcpy(copy + (row * columns_ + column) * sizeof(float), weights.data(),
-                            std::min(blockWeights, columns_ - column) * sizeof(float));
+                if (type_ == WeightType::F8_B128) {
+                    const float scale = scaleOf(row, column / fp8BlockSide) / rowScale;
+                    std::memcpy(block.data(), &scale, sizeof scale);
+                }
+                const auto ofBlock = std::span(weights).first(blockWeights);
+                widenBlocks(reinterpret_cast<const std::uint8_t*>(block.data()), type_, ofBlock);
+                narrowRowToHalf(ofBlock, halves.data());
+                std::memcpy(copy + weightBytes(WeightType::F16, row * columns_ + column), halves.data(),
+                            weightBytes(WeightType::F16, std::min(blockWeights, columns_ - column)));
             }
         }
     }
@@ -303,6 +327,21 @@ private:
 
 }  // namespace
 
+std::optional<WeightType> scaledTypeOf(const StoredTensors& tensors, const std::string& codes) {
+    const auto found = tensors.find(codes);
+    if (found == tensors.end()) {
+        return std::nullopt;
+    }
+    if (found->second.type == "F8_E4M3") {
+        return codes.ends_with("_scale") ? std::nullopt : std::optional(WeightType::F8_E4M3);
+    }
+    if (found->second.type == "U8" && codes.ends_with(mxfp4Ending)) {
+        return WeightType::MXFP4;
+    }
+    const bool isNvfp4 = tensors.contains(codes + "_scale") || tensors.contains(outerScaleNameOf(tensors, codes));
+    return found->second.type == "U8" && isNvfp4 ? std::optional(WeightType::NVFP4) : std::nullopt;
+}
+
 std::vector<std::string> scaledPartsOf(const StoredTensors& tensors, const std::string& name) {
     const std::string codes = storedPlaceOf(tensors, name).stack;
     const std::optional<WeightType> type = scaledTypeOf(tensors, codes);
@@ -321,18 +360,27 @@ Tensor takeScaledFloats(const StoredTensors& tensors, const std::string& name, c
     return ScaledMatrix(tensors, name, shape).take(name, copies);
 }
 
-std::uint64_t scaledBlockBytesOf(const StoredTensors& tensors, const std::string& storedName) {
-    const std::optional<WeightType> type = scaledTypeOf(tensors, storedName);
-    const std::int64_t bytes = std::ssize(tensors.at(storedName).bytes);
-    if (type != WeightType::F8_E4M3) {
-        return type ? weightBytes(*type, 2 * bytes) : 0;
+std::uint64_t scaledCopyBytesOf(const StoredTensors& tensors, const std::string& codes) {
+    const StoredTensor& stored = tensors.at(codes);
+    const std::int64_t bytes = std::ssize(stored.bytes);
+    WeightType type = scaledTypeOf(tensors, codes).value_or(WeightType::F32);
+    if (!isQuantised(type) || stored.shape.size() < 2) {
+        return 0;
     }
-    // Only the scales of blocks have several columns.
-    const auto scales = tensors.find(scalesNameOf(tensors, storedName));
-    const Shape grid = scales != tensors.end() ? scales->second.shape : Shape();
-    const bool hasBlocks =
-        grid.size() == 4 || (grid.size() == tensors.at(storedName).shape.size() && grid.size() > 1 && grid.back() > 1);
-    return hasBlocks ? weightBytes(WeightType::F8_B128, bytes) : 0;
+    if (type != WeightType::F8_E4M3) {  // a byte holds two weights
+        const bool widens = type == WeightType::NVFP4 && stored.shape.back() % (factsOf(type).blockWeights / 2) != 0;
+        return weightBytes(widens ? WeightType::F16 : type, 2 * bytes);
+    }
+    const std::size_t columnAxis = stored.shape.size() - (isTransposedStack(tensors, codes) ? 2 : 1);
+    const auto scales = tensors.find(scalesNameOf(tensors, codes));
+    const Shape grid = scales != tensors.end() ? gridShapeOf(scales->second) : Shape();
+    if (grid.size() == stored.shape.size() && grid[columnAxis] > 1) {  // only the scales of blocks have several columns
+        type = WeightType::F8_B128;
+    }
+    if (breaksBlocks(type, stored.shape[columnAxis])) {
+        return weightBytes(WeightType::F16, bytes);
+    }
+    return type == WeightType::F8_B128 || isStackToCopy(tensors, codes) ? weightBytes(type, bytes) : 0;
 }
 
 bool scalesActivations(std::string_view storedName) {

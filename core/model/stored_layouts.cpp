@@ -172,6 +172,10 @@ Tensor takeFromParts(const StoredTensors& tensors, const std::string& name, cons
                                    : takeUnpaddedHead(tensors.at(name), shape);
 }
 
+bool isTransposedStack(const StoredTensors& tensors, const std::string& name) {
+    return isStackToCopy(tensors, name) && areExpertsTransposed(tensors, expertsPrefixOf(name));
+}
+
 bool isStackToCopy(const StoredTensors& tensors, const std::string& name) {
     const std::string experts = expertsPrefixOf(name);
     const std::string_view stored = std::string_view(name).substr(experts.size());

@@ -26,6 +26,9 @@ std::vector<std::string> storedPartsOf(const StoredTensors& tensors, const std::
 // other there. Throws an Error if the parts do not have the shapes that `shape` calls for.
 Tensor takeFromParts(const StoredTensors& tensors, const std::string& name, const Shape& shape, TensorCopies& copies);
 
+// Whether `name` is a stack of experts that is stored as [experts, inputs, outputs].
+bool isTransposedStack(const StoredTensors& tensors, const std::string& name);
+
 // Whether `name` is a stack of experts whose matrices are transposed or interleaved, and so have to be copied.
 bool isStackToCopy(const StoredTensors& tensors, const std::string& name);
 

@@ -1,8 +1,6 @@
 #include "model/tensor_copies.h"
 
-#include "cpu/thread_pool.h"
 #include "error.h"
-#include "platform/system.h"
 #include "units.h"
 
 #include <algorithm>
@@ -28,15 +26,38 @@ void gatherElements(const std::byte* stored, ElementStrides strides, std::int64_
 
 }  // namespace
 
-TensorCopies::TensorCopies(std::string source, std::stop_token stop)
-    : source_(std::move(source)), stop_(std::move(stop)) {}
+TensorCopies::TensorCopies(std::string source, std::stop_token stop, std::function<std::uint64_t()> measureRoom)
+    : source_(std::move(source)), stop_(std::move(stop)), measureRoom_(std::move(measureRoom)) {}
 
-void TensorCopies::requireRoomFor(std::uint64_t bytes) const {
-    if (const std::uint64_t available = availableMemoryBytes(); bytes > available) {
+// Measuring reads several of the system's files, and a model's experts may need tens of thousands of small copies.
+void TensorCopies::requireRoomFor(std::uint64_t bytes) {
+    constexpr std::uint64_t bytesBetweenMeasurements = 256 << 20;
+    if (bytes <= knownRoomBytes_) {
+        return;
+    }
+    const std::uint64_t available = measureRoom_();
+    if (bytes > available) {
         throw Error("The weights in {} must be rearranged in RAM, which takes {} more, and {} is available. Close "
                     "other programs, or use a GGUF file of the model, which is read in place.",
                     source_, formatBytes(bytes), formatBytes(available));
     }
+    knownRoomBytes_ = std::min(available, bytesBetweenMeasurements);
+}
+
+// Most of the time goes to page faults in the source and the copy, and threads handle those in parallel.
+void TensorCopies::write(std::int64_t rows, std::size_t bytes, const WriteRows& writeRows, std::byte* copy) {
+    constexpr std::size_t leastBytesPerThread = 1 << 20;
+    const std::size_t worthwhile = bytes / leastBytesPerThread;
+    if (worthwhile < 2) {
+        writeRows({0, rows}, copy);
+        return;
+    }
+    if (!pool_) {
+        pool_ = std::make_unique<ThreadPool>(usableCoreCount());
+    }
+    const auto tasks = static_cast<int>(std::min<std::size_t>(worthwhile, pool_->size()));
+    pool_->run(tasks,
+               [&](int task, int /*thread*/) { writeRows({rows * task / tasks, rows * (task + 1) / tasks}, copy); });
 }
 
 Tensor TensorCopies::makeOnce(const std::string& name, WeightType type, const Shape& shape,
@@ -47,14 +68,10 @@ Tensor TensorCopies::makeOnce(const std::string& name, WeightType type, const Sh
     if (!copy) {
         throwIfCancelled(stop_);
         requireRoomFor(bytes);
-        // Most of the time goes to page faults in the source and the copy, and threads handle those in parallel.
-        constexpr std::size_t leastBytesPerThread = 1 << 20;
-        const std::size_t worthwhile = bytes / leastBytesPerThread;
-        ThreadPool pool(worthwhile < 2 ? 1 : static_cast<int>(std::min<std::size_t>(worthwhile, usableCoreCount())));
-        copy = std::make_unique_for_overwrite<std::byte[]>(bytes);
-        pool.run(pool.size(), [&](int task, int /*thread*/) {
-            writeRows({rows * task / pool.size(), rows * (task + 1) / pool.size()}, copy.get());
-        });
+        knownRoomBytes_ -= std::min<std::uint64_t>(knownRoomBytes_, bytes);
+        auto written = std::make_unique_for_overwrite<std::byte[]>(bytes);
+        write(rows, bytes, writeRows, written.get());
+        copy = std::move(written);
         totalBytes_ += bytes;
     }
     return {type, {copy.get(), bytes}};

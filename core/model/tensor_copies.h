@@ -1,7 +1,9 @@
 // Keeps the matrices that had to be copied, because a file does not hold them as the kernels read them.
 #pragma once
 
+#include "cpu/thread_pool.h"
 #include "model/tensor_source.h"
+#include "platform/system.h"
 
 #include <functional>
 #include <map>
@@ -26,11 +28,12 @@ public:
     // `copy` is the start of the whole matrix. Called on several threads at once, and must not throw.
     using WriteRows = std::function<void(RowRange, std::byte* copy)>;
 
-    // `source` names the model in errors.
-    TensorCopies(std::string source, std::stop_token stop);
+    // `source` names the model in errors. `measureRoom` returns the bytes of RAM that are available.
+    TensorCopies(std::string source, std::stop_token stop,
+                 std::function<std::uint64_t()> measureRoom = availableMemoryBytes);
 
     // Throws an Error if less RAM than this is available.
-    void requireRoomFor(std::uint64_t bytes) const;
+    void requireRoomFor(std::uint64_t bytes);
 
     // Returns the copy with this name, and writes it first if it does not exist yet. Throws an Error or Cancelled.
     Tensor makeOnce(const std::string& name, WeightType type, const Shape& shape, const WriteRows& writeRows);
@@ -42,8 +45,13 @@ public:
     std::uint64_t totalBytes() const { return totalBytes_; }
 
 private:
+    void write(std::int64_t rows, std::size_t bytes, const WriteRows& writeRows, std::byte* copy);
+
     std::string source_;
     std::stop_token stop_;
+    std::function<std::uint64_t()> measureRoom_;
+    std::uint64_t knownRoomBytes_ = 0;  // may be copied before the room is measured again
+    std::unique_ptr<ThreadPool> pool_;  // started by the first large copy
     std::map<std::string, std::unique_ptr<std::byte[]>> copies_;
     std::uint64_t totalBytes_ = 0;
 };

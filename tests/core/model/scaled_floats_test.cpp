@@ -4,14 +4,19 @@
 #include "files.h"
 #include "model/quantisation_config.h"
 #include "model/safetensors.h"
+#include "model/tensor_copies.h"
+#include "platform/system.h"
 #include "support/model_support.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <set>
+#include <thread>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -162,8 +167,68 @@ private Q_SLOTS:
         };
         QVERIFY(typesOf("mxfp4") == (std::set{BF16, MXFP4}));
         QVERIFY(typesOf("modelopt") == (std::set{BF16, NVFP4, F8_E4M3}));
-        QVERIFY(typesOf("fp8") == (std::set{F32, BF16, F8_E4M3, F8_B128}));
-        QVERIFY(typesOf("compressed_tensors") == (std::set{F32, BF16, NVFP4, F8_E4M3}));
+        QVERIFY(typesOf("fp8") == (std::set{F16, BF16, F8_E4M3, F8_B128}));
+        QVERIFY(typesOf("compressed_tensors") == (std::set{F16, BF16, NVFP4, F8_E4M3}));
+    }
+
+    void rowsThatBreakFp8sBlocksTakeTwoBytesAWeight() {
+        constexpr int rows = 130;
+        constexpr int columns = 704;
+        constexpr int count = rows * columns;
+        const std::vector<float> scales{3e-4F, 1e-4F, 7e-4F, 2e-5F, -9e-4F, 5e-4F, 0.3F, 11, 0, 700, 0.9F, 41};
+        std::string codes(count, 0);
+        for (int index = 0; index < count; ++index) {
+            codes[index] = static_cast<char>(index * 7 % 127 + index % 2 * 128);
+        }
+        const Json entries = {
+            {"up.weight", {{"dtype", "F8_E4M3"}, {"shape", {rows, columns}}, {"data_offsets", {0, count}}}},
+            {"up.weight_scale_inv", {{"dtype", "F32"}, {"shape", {2, 6}}, {"data_offsets", {count, count + 48}}}}};
+        const std::string header = fmt::format("{:248}", entries.dump());
+        const ScratchFolder folder;
+        folder.write("model.safetensors", fmt::format("{:c}{}{}{}{}", '\xF8', std::string(7, 0), header, codes,
+                                                      std::string(reinterpret_cast<const char*>(scales.data()), 48)));
+        QCOMPARE(measureSafetensors(folder.path()).copiedBytes, 2 * count);
+        const auto tensors = openSafetensors(folder.path());
+        const Tensor tensor = tensors->get("up.weight", {rows, columns});
+        QCOMPARE(tensor.bytes.size(), 2 * count);
+        std::vector<float> unscaled(count);
+        std::vector<float> widened(count);
+        widenRow(codes.data(), WeightType::F8_E4M3, 0, unscaled);
+        widenRow(tensor.bytes.data(), tensor.type, 0, widened);
+        for (int index = 0; index < count; ++index) {
+            const float exact = unscaled[index] * scales[index / columns / 128 * 6 + index % columns / 128];
+            const float rowScale = tensor.rowScales[index / columns];
+            // Half a step of F16, among its normal numbers or among the subnormal ones.
+            QVERIFY(std::abs(widened[index] * rowScale - exact) <= std::abs(exact) * 0x1p-11F + rowScale * 0x1p-24F);
+        }
+    }
+
+    void copiesAreCountedBeforeTheyAreMade() {
+        for (const char* fixture : {"quantised/fp8", "quantised/mxfp4", "quantised/modelopt",
+                                    "quantised/compressed_tensors", "bitsandbytes/nf4", "gpt_oss", "gpt2"}) {
+            const auto made = static_cast<double>(weightsAt(modelPath(fixture)).tensors->copiedBytes());
+            const double share = static_cast<double>(measureSafetensors(modelPath(fixture)).copiedBytes) / made;
+            QVERIFY2(share > 0.95 && share <= 1, fixture);  // the rows' scales are not counted
+        }
+    }
+
+    void manyCopiesShareOneMeasurementAndOnePool() {
+        int measurements = 0;
+        std::atomic<int> threads = 0;
+        TensorCopies copies("m", {}, [&] { return ++measurements == 1 ? 1 << 30 : 0; });
+        const auto copy = [&](int number) {
+            copies.makeOnce(std::to_string(number), WeightType::F32, {1024, 2048}, [&](RowRange, std::byte*) {
+                thread_local bool isCounted = false;
+                threads += std::exchange(isCounted, true) ? 0 : 1;
+                std::this_thread::sleep_for(std::chrono::milliseconds(2));  // so that one thread does not take all
+            });
+        };
+        for (int number = 0; number < 32; ++number) {
+            copy(number);
+        }
+        QCOMPARE(measurements, 1);
+        QCOMPARE_LE(threads.load(), usableCoreCount());
+        VERIFY_CONTAINS(errorOf([&] { copy(32); }), "must be rearranged in RAM");
     }
 
     void fp8WithAScaleForEachRowIsReadInPlace() {
