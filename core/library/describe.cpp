@@ -39,8 +39,25 @@ struct WeightSizes {
     double ofTable = 0;
 };
 
-SparseParts sparsePartsOf(const ModelSpec& spec, const WeightSizes& sizes, std::uint64_t sizeBytes) {
-    SparseParts parts;
+// Parts that leave no room for the other weights were sized by a wrong type, so their shares are unknown.
+void setShares(LibraryEntry& entry, double expertBytes, double tableBytes) {
+    const auto loadedBytes = static_cast<double>(entry.sizeBytes + entry.growthBytes);
+    const bool isPossible = expertBytes + tableBytes < loadedBytes;
+    entry.sparseParts.expertShare = isPossible ? expertBytes / loadedBytes : 0;
+    entry.sparseParts.tableShare = isPossible ? tableBytes / loadedBytes : 0;
+}
+
+void readSizes(LibraryEntry& entry, const SafetensorsSizes& sizes) {
+    entry.copiedBytes = sizes.copiedBytes;
+    entry.growthBytes = sizes.copiedBytes - std::min(sizes.copiedBytes, sizes.replacedBytes);
+    if (!sizes.scaledType.empty()) {
+        entry.weightType = sizes.scaledType;
+    }
+    setShares(entry, static_cast<double>(sizes.expertBytes), static_cast<double>(sizes.tableBytes));
+}
+
+void readSparseParts(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& sizes) {
+    SparseParts& parts = entry.sparseParts;
     double expertWeights = 0;
     for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
         if (const ExpertsSpec* experts = spec.layers[layer].experts();
@@ -52,11 +69,7 @@ SparseParts sparsePartsOf(const ModelSpec& spec, const WeightSizes& sizes, std::
         }
     }
     const auto tableWeights = static_cast<double>(spec.layers.size()) * spec.vocabulary * spec.layerInputWidth;
-    if (sizeBytes > 0) {
-        parts.expertShare = std::min(1.0, expertWeights * sizes.ofExperts / static_cast<double>(sizeBytes));
-        parts.tableShare = std::min(1.0, tableWeights * sizes.ofTable / static_cast<double>(sizeBytes));
-    }
-    return parts;
+    setShares(entry, expertWeights * sizes.ofExperts, tableWeights * sizes.ofTable);
 }
 
 // A quantised checkpoint leaves its tables as they were. Each four-bit format has about half a bit of scales.
@@ -89,7 +102,7 @@ void readSpec(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& siz
     const int tokens = std::min(judgedTokens, spec.maxContextTokens);
     entry.family = spec.family;
     entry.cacheBytes = cacheBytesFor(spec, {.contextTokens = tokens}, largestChunkTokens, tokens);
-    entry.sparseParts = sparsePartsOf(spec, sizes, entry.sizeBytes);
+    readSparseParts(entry, spec, sizes);
 }
 
 std::string weightTypeIn(const JsonSection& config) {
@@ -113,7 +126,9 @@ void judge(LibraryEntry& entry, const std::function<void()>& checks) {
     try {
         checks();
         entry.support = Support::Yes;
-    } catch (const Error& error) {
+    } catch (const Cancelled&) {
+        throw;
+    } catch (const std::exception& error) {  // of any kind, because one strange file must not end a whole search
         entry.support = Support::No;
         entry.reason = error.what();
     }
@@ -122,8 +137,17 @@ void judge(LibraryEntry& entry, const std::function<void()>& checks) {
 void readConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
     const JsonSection root(config, source);
     entry.family = root.text("model_type");
-    entry.weightType = weightTypeIn(root);
+    if (entry.weightType.empty()) {
+        entry.weightType = weightTypeIn(root);
+    }
     readSpec(entry, parseModelSpec(config, source), weightSizesFor(entry.weightType));
+}
+
+void readModelOptConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
+    if (const auto settings = config.find("quantization"); settings != config.end() && settings->is_object()) {
+        const Json asInConfig = {{"quantization_config", *settings}};
+        entry.weightType = quantisationNameOf(JsonSection(asInConfig, source));
+    }
 }
 
 void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
@@ -197,7 +221,7 @@ std::optional<LibraryEntry> describeFolder(const fs::path& folder, const hub::Li
         const Json config = readConfigJson(folder / "config.json");
         namesAFamily = config.contains("model_type");
         readConfig(entry, config, toUtf8(folder / "config.json"));
-        openSafetensors(folder);
+        readSizes(entry, measureSafetensors(folder));
         if (const auto lacking = hub::askForTokenizer([&](const std::string& name) { return files.contains(name); })) {
             throw hub::lackOf(toUtf8(folder), *lacking);
         }

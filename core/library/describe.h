@@ -10,13 +10,17 @@ namespace kvscope::library {
 
 inline constexpr const char* adapterWeightsName = "adapter_model.safetensors";
 
-// Runs the checks. Their Error becomes the reason why the entry is not supported.
+// Runs the checks. What they throw, but for Cancelled, becomes the reason why the entry is not supported.
 void judge(LibraryEntry& entry, const std::function<void()>& checks);
 
 // These three throw an Error for what cannot be run, once they have filled in what they can.
 void readConfig(LibraryEntry& entry, const Json& config, const std::string& source);
 void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::string& source);
 void readHeader(LibraryEntry& entry, const GgufHeader& header);
+
+// ModelOpt may keep its settings in this file alone. Call this before readConfig, which keeps the type that it finds.
+inline constexpr const char* modelOptConfigName = "hf_quant_config.json";
+void readModelOptConfig(LibraryEntry& entry, const Json& config, const std::string& source);
 
 // The format and the size of the safetensors model, else the adapter, among a folder's or a repository's files.
 LibraryEntry entryForFiles(const hub::Listing& files);

@@ -13,11 +13,21 @@ namespace kvscope {
 namespace {
 
 std::uint64_t shareOfWeights(const LibraryEntry& entry, double share) {
-    return static_cast<std::uint64_t>(static_cast<double>(entry.sizeBytes) * std::clamp(share, 0.0, 1.0));
+    return static_cast<std::uint64_t>(static_cast<double>(entry.sizeBytes + entry.growthBytes) *
+                                      std::clamp(share, 0.0, 1.0));
 }
 
 std::uint64_t bytesWithoutExperts(const LibraryEntry& entry) {
     return shareOfWeights(entry, 1 - entry.sparseParts.expertShare) + entry.cacheBytes;
+}
+
+std::uint64_t wholeBytes(const LibraryEntry& entry) {
+    return entry.sizeBytes + entry.growthBytes + entry.cacheBytes;
+}
+
+// The first layer is the first to go to the CPU, which looks the per-layer embeddings up in the mapped file.
+std::uint64_t bytesWithoutTable(const LibraryEntry& entry) {
+    return wholeBytes(entry) - shareOfWeights(entry, entry.sparseParts.tableShare);
 }
 
 }  // namespace
@@ -31,35 +41,42 @@ MemoryRoom measureMemoryRoom() {
 }
 
 Fit fitOf(const LibraryEntry& entry, const MemoryRoom& room) {
-    const std::uint64_t neededBytes = entry.sizeBytes + entry.cacheBytes;
     if (entry.format == ModelFormat::Adapter || entry.sizeBytes == 0) {
         return Fit::Unknown;
     }
-    if (neededBytes <= room.gpuBytes) {
-        return Fit::Gpu;
-    }
-    if (neededBytes > room.gpuBytes + room.ramBytes) {
+    const std::uint64_t allRoomBytes = room.gpuBytes + room.ramBytes;
+    if (entry.copiedBytes > room.ramBytes || bytesWithoutTable(entry) > allRoomBytes) {
         return Fit::No;
     }
-    if (entry.sparseParts.expertShare > 0 && room.gpuBytes > 0 && bytesWithoutExperts(entry) <= room.gpuBytes) {
+    if (wholeBytes(entry) <= room.gpuBytes) {
+        return Fit::Gpu;
+    }
+    if (entry.sparseParts.expertShare > 0 && room.gpuBytes > 0 && bytesWithoutExperts(entry) <= room.gpuBytes &&
+        wholeBytes(entry) <= allRoomBytes) {
         return Fit::ExpertsInRam;
     }
     return room.gpuBytes > 0 ? Fit::PartlyGpu : Fit::Ram;
 }
 
 std::string explainFit(const LibraryEntry& entry, const MemoryRoom& room) {
-    if (fitOf(entry, room) == Fit::Unknown) {
+    const Fit fit = fitOf(entry, room);
+    if (fit == Fit::Unknown) {
         return entry.format == ModelFormat::Adapter ? "An adapter fits where its base does." : "Its size is not known.";
     }
     const std::string gpu = room.gpuBytes > 0 ? formatBytes(room.gpuBytes) + " of GPU memory and " : "";
     const std::string experts =
-        fitOf(entry, room) == Fit::ExpertsInRam
-            ? fmt::format(" The GPU needs only about {} of that, since experts can stay in RAM.",
-                          formatBytes(bytesWithoutExperts(entry)))
+        fit == Fit::ExpertsInRam ? fmt::format(" The GPU needs only about {} of that, since experts can stay in RAM.",
+                                               formatBytes(bytesWithoutExperts(entry)))
+                                 : "";
+    const std::string copies =
+        entry.copiedBytes > 0
+            ? fmt::format(" Loading copies {} of its weights into RAM, on any device.", formatBytes(entry.copiedBytes))
             : "";
-    return fmt::format(
-        "Needs about {} {}, and {}{} of RAM can be used.{}", formatBytes(entry.sizeBytes + entry.cacheBytes),
-        entry.cacheBytes > 0 ? "for up to 4,096 tokens" : "for its weights", gpu, formatBytes(room.ramBytes), experts);
+    const bool gpuHoldsTable = fit == Fit::Gpu || fit == Fit::ExpertsInRam;
+    return fmt::format("Needs about {} {}, and {}{} of RAM can be used.{}{}",
+                       formatBytes(gpuHoldsTable ? wholeBytes(entry) : bytesWithoutTable(entry)),
+                       entry.cacheBytes > 0 ? "for up to 4,096 tokens" : "for its weights", gpu,
+                       formatBytes(room.ramBytes), experts, copies);
 }
 
 std::string explainActiveSize(const LibraryEntry& entry) {

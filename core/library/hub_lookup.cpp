@@ -151,8 +151,13 @@ private:
         const bool isAdapter = entry.format == ModelFormat::Adapter;
         const std::string configName = isAdapter ? hub::adapterConfigName : "config.json";
         const std::string config = files_.contains(configName) ? textOf(configName) : "";
+        const std::string modelOpt =
+            !isAdapter && files_.contains(modelOptConfigName) ? textOf(modelOptConfigName) : "";
         const auto lacking = askForFolder([&](const std::string& name) { return files_.contains(name); });
         judge(entry, [&] {
+            if (const std::string source = modelOptConfigName + (" of " + name_.id); !modelOpt.empty()) {
+                readModelOptConfig(entry, parseConfigJson(modelOpt, source), source);
+            }
             if (const std::string source = configName + " of " + name_.id; files_.contains(configName)) {
                 (isAdapter ? readAdapterConfig : readConfig)(entry, parseConfigJson(config, source), source);
             }

@@ -25,7 +25,7 @@ enum class Support {
     No,
 };
 
-// The parts of a model's weights of which a token reads little. Each is a share of their size.
+// The parts of a model's weights of which a token reads little. Each is a share of their loaded size, or 0 if unknown.
 struct SparseParts {
     double expertShare = 0;  // the routed experts
     int experts = 0;         // in each layer that has any
@@ -42,9 +42,11 @@ struct LibraryEntry {
     ModelFormat format = ModelFormat::Safetensors;
     std::string weightType;  // "BF16", "Q4_K_M", "NF4"; this and `family` may be empty
     std::string family;
-    std::string baseModel;         // an adapter's base model, as its config names it
-    std::uint64_t sizeBytes = 0;   // of the weights; 0 when unknown
-    std::uint64_t cacheBytes = 0;  // pages and state at 4,096 tokens, or at the model's limit if lower; 0 when unknown
+    std::string baseModel;          // an adapter's base model, as its config names it
+    std::uint64_t sizeBytes = 0;    // of the weights; 0 when unknown
+    std::uint64_t cacheBytes = 0;   // pages and state at 4,096 tokens, or at the model's limit if lower; 0 when unknown
+    std::uint64_t copiedBytes = 0;  // of the weights that loading rearranges in RAM; known once they are on the disk
+    std::uint64_t growthBytes = 0;  // by how much that makes the weights larger than `sizeBytes`
     SparseParts sparseParts;
     Presence presence = Presence::Absent;
     std::uint64_t downloadedBytes = 0;  // set for a partial download

@@ -352,6 +352,67 @@ private Q_SLOTS:
         QCOMPARE(entry.sparseParts.expertShare, static_cast<double>(expertBytes) / static_cast<double>(bytes.size()));
     }
 
+    void anImpossibleShareIsUnknown() {
+        LibraryEntry entry{.sizeBytes = 1 << 20};
+        library::readConfig(entry, Json::parse(R"({"model_type": "qwen3_moe", "dtype": "bfloat16"})"), "config");
+        QCOMPARE(entry.sparseParts.expertShare, 0);
+        QCOMPARE(fitOf(entry, {entry.cacheBytes, 1 << 20}), Fit::PartlyGpu);
+    }
+
+    void aFoldersTypeAndExpertsAreReadFromItsHeaders() {
+        auto files = modelFiles("quantised/modelopt");
+        Json config = Json::parse(files["config.json"]);
+        config.erase("quantization_config");
+        files["config.json"] = config.dump();
+        const ScratchFolder root;
+        writeAll(root, "m", files);
+        const LibraryEntry entry = findModels({{root.path()}}).entries.at(0);
+        QCOMPARE(entry.weightType, "NVFP4");
+        const Model model = open(entry);
+        const int width = model.spec.layers[0].experts()->width;
+        const double bytes = static_cast<double>(model.spec.layers.size()) * entry.sparseParts.experts * 3 * width *
+                             model.spec.hidden * 4.5 / 8;
+        QCOMPARE_LT(std::abs(entry.sparseParts.expertShare * static_cast<double>(entry.sizeBytes) / bytes - 1), 0.02);
+    }
+
+    void copiesBearOnTheFitAndNotOnSupport() {
+        constexpr std::uint64_t codeBytes = std::uint64_t{704} << 30;
+        const Json entries = {
+            {"up.weight", {{"dtype", "F8_E4M3"}, {"shape", {1 << 30, 704}}, {"data_offsets", {0, codeBytes}}}},
+            {"up.weight_scale_inv", {{"dtype", "F32"}, {"shape", {1 << 23, 6}}, {"data_offsets", {0, 0}}}}};
+        const std::string start = '\xF8' + std::string(7, 0) + fmt::format("{:248}", entries.dump());
+        const ScratchFolder root;
+        writeAll(root, "m", modelFiles("gemma3"));
+        std::error_code failure;
+        fs::resize_file(root.write("m/model.safetensors", start), start.size() + codeBytes, failure);
+        const LibraryEntry entry = findModels({{root.path()}}).entries.at(0);
+        if (failure || entry.reason.find("Cannot") != std::string::npos) {
+            QSKIP("This system cannot hold or map a sparse file of 704 GiB.");
+        }
+        QCOMPARE(entry.reason, "");
+        QCOMPARE(entry.support, Support::Yes);
+        QCOMPARE(fitOf(entry, {0, 3 * codeBytes}), Fit::Ram);
+        QCOMPARE(fitOf(entry, {0, 2 * codeBytes}), Fit::No);
+        QCOMPARE(fitOf(entry, {3 * codeBytes, codeBytes}), Fit::No);
+        VERIFY_CONTAINS(explainFit(entry, {}), "Loading copies 1.4 TiB");
+    }
+
+    void anyExceptionButCancelledBecomesAReason() {
+        LibraryEntry entry;
+        library::judge(entry, [] { throw std::out_of_range("odd"); });
+        QCOMPARE(entry.support, Support::No);
+        QCOMPARE(entry.reason, "odd");
+        QVERIFY_THROWS_EXCEPTION(Cancelled, library::judge(entry, [] { throw Cancelled(); }));
+    }
+
+    void perLayerEmbeddingsCountOnlyOnAGpu() {
+        const LibraryEntry model{.sizeBytes = 4096, .sparseParts = {.tableShare = 0.5}};
+        QCOMPARE(fitOf(model, {0, 2048}), Fit::Ram);
+        QCOMPARE(fitOf(model, {0, 2047}), Fit::No);
+        QCOMPARE(fitOf(model, {4095, 1}), Fit::PartlyGpu);
+        QCOMPARE(fitOf(model, {4096, 0}), Fit::Gpu);
+    }
+
     void expertsMayStayInRamBesideAGpu() {
         constexpr std::uint64_t mebibyte = 1 << 20;
         const LibraryEntry model{.sizeBytes = 16 * mebibyte,

@@ -35,6 +35,14 @@ class LookUpTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
+    void modelOptsOwnFileNamesTheType() {
+        HubFixture hub;
+        auto files = modelFiles("llama");
+        files["hf_quant_config.json"] = R"({"quantization": {"quant_algo": "NVFP4", "group_size": 16}})";
+        hub.server.commit(files);
+        QCOMPARE(linesOf(lookUpModel(hubId).choices), QStringList{"acme/tiny|Safetensors|NVFP4|Llama|absent|yes"});
+    }
+
     void aSafetensorsModelIsJudgedByItsConfig() {
         for (const FakeHub::Quirk& quirk : {FakeHub::Quirk(), FakeHub::Quirk(hideListing)}) {
             HubFixture hub;
