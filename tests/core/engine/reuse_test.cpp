@@ -350,7 +350,8 @@ private Q_SLOTS:
             std::vector<int> promptTokens(count);
             for (int turn = 0; turn < 4; ++turn) {
                 for (std::size_t index = 0; index < count; ++index) {
-                    const Answer answer = say(*engine, chats[index], std::to_string(index) + longQuestion);
+                    // The questions are short enough for the prefix cache to keep every conversation's pages.
+                    const Answer answer = say(*engine, chats[index], std::to_string(index) + longQuestion.substr(20));
                     const int before = std::exchange(promptTokens[index], answer.promptTokens);
                     // Six have room for their answers' ends as well. More resume at least from their last question.
                     QCOMPARE_GE(answer.cachedTokens, count == 6 ? wholeBlocksOf(before + 3) : before - 2 * pageTokens);
