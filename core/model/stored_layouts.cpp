@@ -181,7 +181,8 @@ bool isStackToCopy(const StoredTensors& tensors, const std::string& name) {
     const std::string_view stored = std::string_view(name).substr(experts.size());
     const auto* kind = std::ranges::find(stackKinds, stored, &StackKind::stored);
     return !experts.empty() && kind != stackKinds.end() &&
-           (areExpertsTransposed(tensors, experts) || (kind->parts > 1 && areExpertsInterleaved(tensors, experts)));
+           ((kind->asked.ends_with(".weight") && areExpertsTransposed(tensors, experts)) ||
+            (kind->parts > 1 && areExpertsInterleaved(tensors, experts)));
 }
 
 }  // namespace kvscope
