@@ -123,6 +123,7 @@ int GgufTranslator::copyShapes(int usualContextTokens, double usualEpsilon) {
     const int heads = copyWhole("num_attention_heads", "attention.head_count");
     config_["num_hidden_layers"] = layers_;
     origins_["num_hidden_layers"] = key("block_count");
+    config_["num_key_value_heads"] = heads;  // stays if no layer has any, which only some families allow
     copyWhole("num_key_value_heads", "attention.head_count_kv", heads, layersWith("attention.head_count_kv"));
     contextTokens_ = copyWhole("max_position_embeddings", "context_length", usualContextTokens);
     config_["rms_norm_eps"] = number("attention.layer_norm_rms_epsilon", usualEpsilon, 0, 1);

@@ -410,7 +410,7 @@ private Q_SLOTS:
         VERIFY_CONTAINS(refusalWith("attention.rope_pattern", {1, 0}), "rope_pattern is a list");
         VERIFY_CONTAINS(refusalWith("attention.head_count", {4}), "for each of the 2 layers");
         VERIFY_CONTAINS(refusalWith("attention.head_count", {4, NAN}), "for each of the 2 layers");
-        VERIFY_CONTAINS(refusalWith("attention.head_count", {0, 0}), "heads in at least one layer");
+        VERIFY_CONTAINS(refusalWith("attention.head_count", {0, 0}), "head_count is a list of 2 numbers");
         for (const char* name : {"expert_gating_func", "expert_group_count", "expert_weights_scale"}) {
             VERIFY_CONTAINS(refusalOf(withExperts("qwen3moe").whole(fmt::format("qwen3moe.{}", name), 2)),
                             fmt::format("qwen3moe.{} is 2", name));
