@@ -369,12 +369,12 @@ private Q_SLOTS:
             engine->generate(Tokens(2, 3), greedy(1));
         }
         Messages chat;
-        std::vector<int> promptTokens;
-        for (int turn = 0; turn < 4; ++turn) {
-            promptTokens.push_back(say(*engine, chat, longQuestion).promptTokens);
+        const int firstPrompt = say(*engine, chat, longQuestion).promptTokens;
+        for (int turn = 1; turn < 4; ++turn) {
+            say(*engine, chat, longQuestion);
         }
         chat.resize(2);
-        QCOMPARE_GE(say(*engine, chat, "7").cachedTokens, wholeBlocksOf(promptTokens[0]));
+        QCOMPARE_GE(say(*engine, chat, "7").cachedTokens, wholeBlocksOf(firstPrompt));
     }
 
     void aGuestBorrowsTheNearestCheckpointAndLeavesTheChatsAlone() {
