@@ -117,12 +117,12 @@ public:
     virtual void attend(const AttendArguments& arguments) = 0;
     virtual void addProjection(const AddProjectionArguments& arguments) = 0;
     virtual void gate(const GateArguments& arguments) = 0;
-    virtual void combine(const CombineArguments&) { throw std::logic_error("TODO"); }
-    virtual void blend(const BlendArguments&) { throw std::logic_error("TODO"); }
-    virtual void convolve(const ConvolveArguments&) { throw std::logic_error("TODO"); }
-    virtual void recur(const RecurArguments&) { throw std::logic_error("TODO"); }
-    virtual void route(const RouteArguments&) { throw std::logic_error("TODO"); }
-    virtual void runExperts(const ExpertsArguments&) { throw std::logic_error("TODO"); }
+    virtual void combine(const CombineArguments& arguments) = 0;
+    virtual void blend(const BlendArguments& arguments) = 0;
+    virtual void convolve(const ConvolveArguments& arguments) = 0;
+    virtual void recur(const RecurArguments& arguments) = 0;
+    virtual void route(const RouteArguments& arguments) = 0;
+    virtual void runExperts(const ExpertsArguments& arguments) = 0;
     virtual void selectLast(const SelectLastArguments& arguments) = 0;
     virtual void sample(const SampleArguments& arguments) = 0;
 
