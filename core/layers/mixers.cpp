@@ -97,16 +97,17 @@ void run(const DeltaNetWeights& block, const LayerStep& at) {
     const DeltaNetSpec& spec = *block.spec;
     const int keyWidth = spec.keyHeads * spec.keyDim;
     WorkingRows rows = at.work.working;
-    const Columns mixed = rows.take(spec.valueHeads * spec.valueDim);
-    const Columns projected = rows.take(spec.channels() + mixed.stride);
-    const Columns perHead = rows.take(2 * spec.valueHeads);
     const Columns qkv = rows.take(spec.channels());
-    at.project(at.work.hidden, block.norm, {block.queryKeyValue, block.gate}, projected);
-    at.project(at.work.hidden, block.norm, {block.strength, block.stepSize}, perHead);
-
-    ConvolveArguments convolution = at.convolving(block.convolution, 0, spec.channels(), spec.taps, projected, qkv);
+    const Columns unconvolved = WorkingRows(rows).take(spec.channels());  // the buffers below use this memory again
+    at.project(at.work.hidden, block.norm, {block.queryKeyValue}, unconvolved);
+    ConvolveArguments convolution = at.convolving(block.convolution, 0, spec.channels(), spec.taps, unconvolved, qkv);
     convolution.appliesSilu = true;
     at.device.convolve(convolution);
+
+    const Columns mixed = rows.take(spec.valueHeads * spec.valueDim);
+    const Columns gates = rows.take(mixed.stride + 2 * spec.valueHeads);
+    const Columns perHead = gates.from(mixed.stride);
+    at.project(at.work.hidden, block.norm, {block.gate, block.strength, block.stepSize}, gates);
     at.device.recur({.step = at.step,
                      .state = at.cache.state(at.layer, 1),
                      .rule = RecurrenceRule::GatedDelta,
@@ -126,7 +127,7 @@ void run(const DeltaNetWeights& block, const LayerStep& at) {
 
     const Norm headNorm{block.recurrence.resultNorm, at.model.normEpsilon};
     CombineArguments gating = at.normalising(mixed, mixed, headNorm, spec.valueDim, spec.valueHeads);
-    gating.gate = projected.from(spec.channels());
+    gating.gate = gates;
     gating.activation = Activation::Silu;
     at.device.combine(gating);
     at.addProjection(Operation::AttentionOutput, mixed, block.output, {}, rows);

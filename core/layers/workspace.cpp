@@ -62,7 +62,8 @@ private:
 
     int workingWidth(const DeltaNetSpec& spec) {
         const int values = input(spec.valueHeads * spec.valueDim);
-        return sumOf({spec.channels() + values, 2 * spec.valueHeads, spec.channels(), values, hidden_});
+        return sumOf({spec.channels()}) +
+               std::max(sumOf({spec.channels()}), sumOf({values, values + 2 * spec.valueHeads, hidden_}));
     }
 
     int workingWidth(const ShortConvolutionSpec& spec) {
