@@ -11,8 +11,6 @@
 
 namespace kvscope {
 
-using State = ModelDownload::State;
-
 struct Downloads::Transfer {
     void collect() {
         constexpr int sampleMilliseconds = 1000;
@@ -72,7 +70,7 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
         transfer = transfers_.insert(transfers_.begin(), std::make_unique<Transfer>())->get();
         connect(&transfer->job, &BackgroundJob::failed, this, [this, transfer](const Failure& failure) {
             transfer->download.failure = failure;
-            end(*transfer, State::Failed);
+            end(*transfer, ModelDownload::State::Failed);
         });
     }
     transfer->download = {.model = model,
@@ -92,7 +90,7 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
         },
         [this, transfer](const std::filesystem::path& path) {
             transfer->download.model.path = path;
-            end(*transfer, State::Done);
+            end(*transfer, ModelDownload::State::Done);
             Q_EMIT finished(transfer->download);
         });
     tick_.start();
@@ -102,7 +100,7 @@ void Downloads::start(const LibraryEntry& model, const QString& adapter) {
 void Downloads::cancel(const std::string& source) {
     if (Transfer* transfer = transferOf(source); transfer != nullptr && transfer->job.isRunning()) {
         transfer->job.cancel();
-        end(*transfer, State::Cancelled);
+        end(*transfer, ModelDownload::State::Cancelled);
     }
 }
 
@@ -117,7 +115,7 @@ QString Downloads::takeAdapter(const std::string& source) {
     return transfer != nullptr ? std::exchange(transfer->download.adapter, {}) : QString();
 }
 
-void Downloads::end(Transfer& transfer, State state) {
+void Downloads::end(Transfer& transfer, ModelDownload::State state) {
     transfer.collect();
     transfer.download.state = state;
     Q_EMIT changed();
