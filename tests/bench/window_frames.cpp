@@ -152,10 +152,10 @@ void zoomAndPoint(PositionView* view, int frame) {
     turnWheel(view->viewport(), place, frame / 24 % 2 == 0 ? 1 : -1, Qt::ControlModifier);
 }
 
-std::vector<AttentionRow> madeUpAttention(int positions) {
+std::vector<HeatRow> madeUpAttention(int positions) {
     std::mt19937 random;
-    std::vector<AttentionRow> rows(layerCount, {.name = "L", .weights = std::vector<float>(positions)});
-    for (AttentionRow& row : rows) {
+    std::vector<HeatRow> rows(layerCount, {.name = "L", .weights = std::vector<float>(positions)});
+    for (HeatRow& row : rows) {
         std::ranges::generate(row.weights, [&random] { return std::lognormal_distribution(-12.0F, 2.0F)(random); });
     }
     return rows;
@@ -187,7 +187,7 @@ void useChat(FrameBench& bench, int positions) {
     window.docks().bringForward("Attention");
     QApplication::processEvents();
     auto* attention = window.findChild<AttentionMap*>();
-    const std::vector<AttentionRow> rows = madeUpAttention(positions - positions / 8);
+    const std::vector<HeatRow> rows = madeUpAttention(positions - positions / 8);
     phase("zooming the attention map", [&](int frame) {
         if (frame % 30 == 1) {
             const int row = frame / 30 % layerCount;
