@@ -1,4 +1,5 @@
 // `selftest`, and the quick form that `--device auto` runs on a GPU that is new to it.
+#include "arguments.h"
 #include "cli/shell.h"
 #include "cuda/gpu_presence.h"
 #include "cuda/kernel_table.h"
@@ -99,7 +100,7 @@ private Q_SLOTS:
         QVERIFY(!fellBack(runCounted(std::string(generate) + "-n 0")));
         const Json kernels = counts()["kernels_by_name"];
         const int launches = counts()["kernels"][0].get<int>();
-        QVERIFY2(launches > 20 && launches <= 90, std::to_string(launches).c_str());
+        QVERIFY2(launches > 20 && launches <= 150, std::to_string(launches).c_str());
         for (const auto& kernel : kernels.items()) {
             const Run result =
                 runEmulated(fmt::format("rm -r state; KVSCOPE_EMU_SPOIL_KERNEL={} {}", kernel.key(), generate));
@@ -136,7 +137,9 @@ private Q_SLOTS:
 
     void aGpuThatIsLostUnderAFastKernelIsNextTriedWithoutIt() {
         REQUIRE_EMULATOR();
-        const Run lost = runCounted(std::string("KVSCOPE_EMU_FAIL_AT_LAUNCH=7 ") + generate);
+        // The first check takes every weight type through the plain kernel, and the second starts with the fast one.
+        const int firstFastLaunch = (weightTypeCount + maxFusedLinears - 1) / maxFusedLinears + 1;
+        const Run lost = runCounted(fmt::format("KVSCOPE_EMU_FAIL_AT_LAUNCH={} {}", firstFastLaunch, generate));
         QCOMPARE(lost.json()["recovered_fault"]["kind"], "device_lost");
         QCOMPARE(counts()["kernels_by_name"]["matvecQuantised1"], 1);  // the launch that failed
         for (const bool testsItself : {true, false}) {
