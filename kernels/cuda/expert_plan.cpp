@@ -37,6 +37,9 @@ Experts::Experts(Context& context, FastKernels fast, const WorkLimits& limits)
         sums_ = context.allocate(sums);
         places_ = context.allocate(places);
         tiles_ = context.allocate(tiles);
+        // Both hold indices, which must be in range even on a GPU whose groupRoutes fails the self-test.
+        context.zero(places_.get(), places);
+        context.zero(tiles_.get(), tiles);
     }
 }
 
