@@ -111,9 +111,6 @@ void ForwardPass::embed(const Step& step) {
 }
 
 void ForwardPass::runRange(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe) {
-    if (first == 0 && &work == &work_) {
-        embed(step);
-    }
     for (int index = first; index < end; ++index) {
         if (probe.beforeLayer) {
             probe.beforeLayer(device_, index, work.hidden.data);
@@ -138,6 +135,9 @@ void ForwardPass::runRange(const Step& step, int first, int end, const Workspace
 }
 
 void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {
+    if (layers_.first == 0) {
+        embed(step);
+    }
     runRange(step, layers_.first, layers_.end, work_, probe);
 }
 
@@ -147,6 +147,9 @@ void ForwardPass::runLayersForLastTokens(const Step& step, const Step& lastToken
         return;
     }
     const int narrowed = probe.looksInside() ? layers_.end : firstForgetfulLayer_;
+    if (layers_.first == 0) {
+        embed(step);
+    }
     runRange(step, layers_.first, narrowed, work_, probe);
     device_.selectLast({step, work_.output.data, spec_.hidden, lastWork_.hidden.data});
     if (narrowed < layers_.end && work_.carried.stride > 0) {

@@ -9,7 +9,7 @@
 namespace kvscope {
 
 enum class SelfTestExtent {
-    Quick,  // a few dozen small launches, which end at the first failed check
+    Quick,  // at most 150 small launches, which end at the first failed check
     Full,
 };
 
