@@ -57,9 +57,9 @@ MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange 
     for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
         weightBytes += device.takenBytes(bytes);
     }
-    // The table of per-layer embeddings is the first piece. The CPU looks its rows up in the mapped file.
+    // The CPU looks the rows of the per-layer embeddings up in the mapped file.
     if (device.description().sharesHostMemory && layers.first == 0 && model.spec.layerInputWidth > 0) {
-        weightBytes -= device.takenBytes(model.weights.embeddingPieces.front());
+        weightBytes -= device.takenBytes(model.weights.layerInputTableBytes);
     }
     for (int tooMany = contextTokens + 1; fittingTokens + 1 < tooMany;) {
         const int tokens = (fittingTokens + tooMany) / 2;

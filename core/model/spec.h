@@ -20,6 +20,7 @@ struct LoopSpec {
 
     // These take an index into ModelSpec::layers. Outside the loop, the pass is 0.
     int passOf(int layer) const;
+    int firstRunOf(int layer) const { return layer - passOf(layer) * length(); }
     int storedLayerOf(int layer) const;
 
     int first = 0;
@@ -65,7 +66,7 @@ struct ModelSpec {
 struct LayerRange {
     // A loop's later passes use the experts of its first, wherever those are.
     bool keepsExpertsOnHost(const ModelSpec& spec, int layer) const {
-        return layer - spec.loop.passOf(layer) * spec.loop.length() < hostExpertsEnd;
+        return spec.loop.firstRunOf(layer) < hostExpertsEnd;
     }
 
     int first = 0;

@@ -134,9 +134,8 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
     std::vector<std::uint64_t> newExpertPieces;
     Assembler assembler(spec, tensors, [&](const Piece& piece) {
         const std::uint64_t bytes = placedBytesOf(piece);
-        std::vector<std::uint64_t>& pieces = piece.isRouted ? newExpertPieces : newPieces;
-        // MemoryBudget finds the table of per-layer embeddings at the start.
-        pieces.insert(piece.role == Piece::Role::Table ? pieces.begin() : pieces.end(), bytes);
+        (piece.isRouted ? newExpertPieces : newPieces).push_back(bytes);
+        facts.layerInputTableBytes += piece.role == Piece::Role::Table ? bytes : 0;
         addToFingerprint(piece, facts.fingerprint);
         if (isStoredMatrix(piece)) {
             bytesByType[piece.shape.type] += bytes;
@@ -151,7 +150,7 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
         assembler.addLayer(layer, weights);
         facts.layerPieces.push_back(std::exchange(newPieces, {}));
         facts.expertPieces.push_back(std::exchange(newExpertPieces, {}));
-        const int firstRun = layer - spec.loop.passOf(layer) * spec.loop.length();
+        const int firstRun = spec.loop.firstRunOf(layer);
         facts.bytesPerToken += sumOfPieces(facts.layerPieces[firstRun]);
         if (const ExpertsSpec* experts = spec.layers[layer].experts()) {
             facts.bytesPerToken +=

@@ -31,6 +31,7 @@ struct WeightFacts {
     std::uint64_t totalBytes = 0;
     std::uint64_t bytesPerToken = 0;  // read for each decoded token: not whole tables, and only the routed experts
     std::vector<std::uint64_t> embeddingPieces;
+    std::uint64_t layerInputTableBytes = 0;  // the piece among them that holds Gemma 4's per-layer embeddings
     std::vector<std::vector<std::uint64_t>> layerPieces;
     std::vector<std::vector<std::uint64_t>> expertPieces;  // for each layer, those of its routed experts
     std::vector<std::uint64_t> headPieces;
