@@ -12,6 +12,7 @@ namespace kvscope {
 // What a caller can do about an error. Callers decide by the kind, and never by reading the message.
 enum class ErrorKind {
     BadInput,          // the user has to correct a file, an option or a request
+    PromptTooLong,     // the prompt leaves no room for an answer in the context
     NoModel,           // the request needs a model, and none is loaded
     NeedsBaseModel,    // an adapter was opened alone, and its base model cannot be found
     NeedsAccessToken,  // the hub may show the model to someone with the right access token

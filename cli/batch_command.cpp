@@ -137,7 +137,7 @@ private:
         return Generate{.prompt = std::move(body.prompt),
                         .options = overridden(arguments_.answer, body.options),
                         .firstSequence = number,
-                        .isBatched = arguments_.engine.parallel > 1};
+                        .origin = arguments_.engine.parallel > 1 ? Origin::Batch : Origin::Chat};
     }
 
     void handle(Event& event) {

@@ -26,6 +26,10 @@ struct PageReference {
     bool operator==(const PageReference&) const = default;
 };
 
+// How many of the likeliest tokens a sample lists, unless a request asks for more, and the most that it can ask for.
+inline constexpr int topCandidateCount = 10;
+inline constexpr int mostTopCandidates = 20;
+
 // The samplers run in this order, as in Transformers. Tokens that tie at a cut are all kept.
 struct SamplerSettings {
     float repeatPenalty = 1;  // divides a positive logit of a token seen before, multiplies a negative one
@@ -34,6 +38,7 @@ struct SamplerSettings {
     float topP = 1;           // keeps the fewest likeliest tokens that hold this share of what top-k left
     float minP = 0;           // keeps tokens at least this share as likely as the likeliest
     std::uint64_t seed = 0;
+    std::int32_t topCount = topCandidateCount;  // the entries of Sample::top that are filled
 };
 
 struct StepSequence {
@@ -44,20 +49,19 @@ struct StepSequence {
     const PageReference* tables = nullptr;   // [groups, tableBlocks], indexed by slot / pageTokens
     const std::uint32_t* seen = nullptr;     // a bit per logit, for the repeat penalty; null if there is none
     const std::uint32_t* allowed = nullptr;  // a bit per logit: the tokens that may be sampled
-    std::int32_t allowedBits = 0;            // anything but the number of logits is `mask_mismatch`
+    const float* bias = nullptr;   // a number per logit, added after the repeat penalty; null if there is none
+    std::int32_t allowedBits = 0;  // anything but the number of logits is `mask_mismatch`
     SamplerSettings sampler;
     bool longRope = false;         // it is longer than the context that a LongRoPE model was first trained for
     bool measuresBlocked = false;  // fill Sample::blockedProbability
     PageReference state;           // the slot with the recurrent state after the token before its first
 };
 
-inline constexpr int topCandidateCount = 10;
-
 struct Candidate {
     std::int32_t id = noValue;  // noValue where the vocabulary has fewer tokens than the list
     float logit = 0;
     float probability = 0;  // the model's own softmax, before any sampler or mask
-    float score = 0;        // the logit after the repeat penalty; minus infinity if the mask forbids the token
+    float score = 0;        // the logit after the penalties and the bias; minus infinity if the mask forbids the token
 };
 
 // With these, a token's score tells its chance of being drawn, or which sampler cut it. A greedy choice has no cuts.
@@ -71,7 +75,7 @@ struct SamplerCuts {
 struct Sample {
     Candidate chosen;
     float entropy = 0;                 // nats, of the model's own softmax
-    Candidate top[topCandidateCount];  // by falling logit, and of equals by rising id
+    Candidate top[mostTopCandidates];  // by falling logit, and of equals by rising id
     float blockedProbability = 0;      // of the tokens that the mask forbids, in the model's own softmax
     SamplerCuts cuts;
 };

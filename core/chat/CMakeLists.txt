@@ -11,6 +11,7 @@ target_sources(kvscope_core PRIVATE
     conversation_store.cpp
     conversation_writer.cpp
     expert_load.cpp
+    prompt_spelling.cpp
     record_budget.cpp
     request_body.cpp
     request_fields.cpp

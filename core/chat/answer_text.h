@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/model.h"
+#include "protocol/answer_delta.h"
 #include "protocol/thought.h"
 #include "text/tokenizer/answer_format.h"
 #include "text/tokenizer/text_stream.h"
@@ -32,6 +33,9 @@ public:
     // These two return the text that is now safe to show. What may yet become a marker or a stop string is held back.
     std::string push(TokenId id);
     std::string finish();
+
+    // The parsed pieces of the text that has been returned since the last call.
+    std::vector<AnswerPiece> takePieces() { return {}; }
 
     bool sawStopString() const { return stream_.sawStopString(); }
     bool hasThinkingTokens() const { return format_ && format_->hasMarkerTokens(); }

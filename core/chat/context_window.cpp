@@ -45,7 +45,8 @@ ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int conte
     }
     if (isFull()) {
         const bool couldShift = onFull == OnFull::Stop && turnStarts_.size() > 1;
-        throw Error("The prompt has {} tokens and the context holds {}, which leaves no room for an answer. Shorten "
+        throw Error(ErrorKind::PromptTooLong,
+                    "The prompt has {} tokens and the context holds {}, which leaves no room for an answer. Shorten "
                     "it, or raise the context (--ctx; this model's limit is {}){}.",
                     promptTokens_, contextTokens_, model.spec.maxContextTokens,
                     couldShift ? ", or let old turns go (--on-full shift)" : "");

@@ -21,6 +21,7 @@ public:
     ContextWindow(const Model& model, const Prompt& prompt, int contextTokens, OnFull onFull, NoticeCallback onNotice);
 
     std::span<const TokenId> tokens() const { return tokens_; }
+    const std::string& promptText() const { return rendered_.prompt.text; }  // empty for a prompt of token ids
     int promptTokens() const { return promptTokens_; }
     std::size_t droppedTurns() const { return droppedTurns_; }
     bool isFull() const { return std::ssize(tokens_) >= contextTokens_; }

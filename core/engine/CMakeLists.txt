@@ -3,6 +3,7 @@ target_sources(kvscope_core PRIVATE
     decoder.cpp
     engine.cpp
     generation.cpp
+    logprobs.cpp
     memory_budget.cpp
     placement.cpp
     scheduler.cpp

@@ -6,6 +6,7 @@
 #include "engine/turn_lock.h"
 #include "grammar/grammar.h"
 #include "protocol/answer.h"
+#include "protocol/answer_delta.h"
 #include "protocol/step_record.h"
 
 namespace kvscope {
@@ -18,6 +19,9 @@ struct AnswerListener {
     NoticeCallback onNotice;
     std::function<void(PromptLaidOut)> onLayout;
     std::function<void(Answer)> onEnd;
+    std::function<void(AnswerStarted)> onStart;
+    std::function<void(AnswerDelta)> onDelta;
+    std::function<void(PromptLogprobs)> onPromptLogprobs;
 };
 
 using FeedResult = std::variant<StepOutcome, Fault>;

@@ -10,18 +10,33 @@
 namespace kvscope {
 namespace {
 
-Request validated(Request request) {
+Request validated(Request request, const Model& model) {
     validate(request.options);
+    for (const auto& [id, bias] : request.options.adjustments.bias) {
+        if (id < 0 || id >= model.spec.vocabulary) {
+            throw Error("logit_bias has id {}, and {} has ids from 0 to {}.", id, model.name,
+                        model.spec.vocabulary - 1);
+        }
+    }
     return request;
 }
 
-SamplerSettings resolveSampler(const SamplingOptions& chosen, const SamplingOptions& defaults) {
+// Where the model sets no sampling, a served request gets what the APIs promise: the model's own distribution.
+SamplerSettings resolveSampler(const Request& request, const Engine& engine) {
+    const SamplingOptions& chosen = request.options.sampling;
+    SamplingOptions defaults = engine.summary().samplingDefaults;
+    if (const GenerationConfig& config = engine.model().generation;
+        request.origin == Origin::Server && !config.choosesSampling) {
+        defaults.temperature = 1;
+        defaults.topP = config.sampler.topP;
+    }
     return {.repeatPenalty = chosen.repeatPenalty.value_or(*defaults.repeatPenalty),
             .temperature = chosen.temperature.value_or(*defaults.temperature),
             .topK = chosen.topK.value_or(*defaults.topK),
             .topP = chosen.topP.value_or(*defaults.topP),
             .minP = chosen.minP.value_or(*defaults.minP),
-            .seed = chosen.seed ? *chosen.seed : std::random_device()()};
+            .seed = chosen.seed ? *chosen.seed : std::random_device()(),
+            .topCount = std::max(topCandidateCount, request.options.logprobs.value_or(0))};
 }
 
 // The model's own stop strings end its turn as its end tokens do, so `ignoreEos` ignores them too.
@@ -64,16 +79,16 @@ std::vector<int> messageBoundsOf(const PromptLayout& layout) {
 }  // namespace
 
 Generation::Generation(Engine& engine, Request request)
-    : engine_(engine), request_(validated(std::move(request))),
-      isInteractiveChat_(engine.options().interactive && !request_.isBatched &&
+    : engine_(engine), request_(validated(std::move(request), engine.model())),
+      isInteractiveChat_(engine.options().interactive && request_.origin == Origin::Chat &&
                          std::holds_alternative<std::vector<Message>>(request_.prompt)),
-      context_(engine.model(), request_.prompt, engine.options().contextTokens, engine.options().onFull,
+      onFull_(request_.options.onFull.value_or(engine.options().onFull)),
+      context_(engine.model(), request_.prompt, engine.options().contextTokens, onFull_,
                [this](const std::string& notice) { notify(notice); }),
-      sampler_(resolveSampler(request_.options.sampling, engine.summary().samplingDefaults)),
-      text_(engine.model(),
-            {context_.tokens(), context_.continuesMessage(),
-             dropsLeadingSpace(engine.model(), request_.prompt, context_)},
-            stopStringsOf(request_.options, engine.model().generation)),
+      sampler_(resolveSampler(request_, engine)), text_(engine.model(),
+                                                        {context_.tokens(), context_.continuesMessage(),
+                                                         dropsLeadingSpace(engine.model(), request_.prompt, context_)},
+                                                        stopStringsOf(request_.options, engine.model().generation)),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
     const Model& model = engine.model();
     if (const auto& constraint = request_.options.constraint) {
@@ -83,6 +98,10 @@ Generation::Generation(Engine& engine, Request request)
         for (const std::string& warning : started.warnings) {
             notify(warning);
         }
+    }
+    if (request_.options.scoresPrompt) {
+        scorer_.emplace(model, text(), request_.options.logprobs.value_or(0));
+        reportPromptLogprobs();  // a prompt of one token has nothing to compute
     }
     open();
     if (mask_ && !finish_) {  // the first mask is often the slowest, and no step has to wait for it here
@@ -163,32 +182,26 @@ void Generation::notify(const std::string& notice) const {
     }
 }
 
-std::optional<TokenizedChat> Generation::chat() const {
-    if (!isInteractiveChat_) {
-        return std::nullopt;
-    }
-    return TokenizedChat{
-        std::get<std::vector<Message>>(request_.prompt), {text().begin(), text().end()}, context_.droppedTurns()};
-}
-
-void Generation::start(Sequence& sequence) {
+std::optional<CacheMiss> Generation::start(Sequence& sequence) {
     sequence_ = &sequence;
-    const std::optional<CacheMiss> miss = resume();
+    std::optional<CacheMiss> miss = resume();
     if (!std::exchange(hasStarted_, true)) {
         answer_.cachedTokens = reusedTokens_;
-        answer_.cacheMiss = miss ? miss : answer_.cacheMiss;
     }
+    return miss;
 }
 
 // Reuses what the KV cache holds of the text, after the answer gets a sequence or its context shifts.
 std::optional<CacheMiss> Generation::resume() {
     sequence_->setSampler(sampler_, mask_ != nullptr, answer_.tokens.empty() ? context_.promptTokens() : 0);
+    sequence_->setAdjustments(request_.options.adjustments, context_.promptTokens());
     if (engine_.options().cache == CacheMode::Off) {
         sequence_->rewind(0);
         sequence_->expectLength(static_cast<int>(text().size()));
         return std::nullopt;
     }
-    const std::optional<CacheMiss> miss = engine_.sequences().resume(*sequence_, text(), context_.promptTokens());
+    const int reusable = scorer_ ? scorer_->scoredTokens() : static_cast<int>(text().size()) - 1;
+    std::optional<CacheMiss> miss = engine_.sequences().resume(*sequence_, text(), context_.promptTokens(), reusable);
     // Pages that an answer finds again after being preempted are its own work, and do not count as reused.
     const auto held = static_cast<int>(sequence_->tokens().size());
     reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
@@ -218,6 +231,9 @@ void Generation::askForCheckpoints() {
 }
 
 Feed Generation::nextFeed(int mostTokens) const {
+    if (scorer_) {
+        mostTokens = std::min(mostTokens, static_cast<int>(pending().size()) - 1);
+    }
     return {sequence_, pending().first(std::min<std::size_t>(pending().size(), mostTokens)), request_.number};
 }
 
@@ -243,6 +259,7 @@ void Generation::absorb(std::int64_t step, const Sample& sample, StepRecord reco
     const bool draws = pending().empty();
     record.promptTokens = context_.promptTokens();
     record.cachedTokens = reusedTokens_;
+    record.request = request_.id;
     if (draws) {
         record.generated = accept(sample);
     }
@@ -251,13 +268,38 @@ void Generation::absorb(std::int64_t step, const Sample& sample, StepRecord reco
     if (request_.listener.onStep) {
         request_.listener.onStep(shared);
     }
+    reportPromptLogprobs();
     if (draws) {
+        reportDelta(&sample);
         finish_ = afterToken();
+    }
+}
+
+void Generation::reportPromptLogprobs() {
+    if (scorer_ && scorer_->missingTokens() == 0) {
+        if (request_.listener.onPromptLogprobs) {
+            request_.listener.onPromptLogprobs(scorer_->take());
+        }
+        scorer_.reset();
+    }
+}
+
+// `sample` is null at the answer's end, where only text that was held back is left to report.
+void Generation::reportDelta(const Sample* sample) {
+    AnswerDelta delta{request_.number, sampledTokens(), text_.takePieces()};
+    if (const auto& alternatives = request_.options.logprobs; alternatives && sample != nullptr) {
+        delta.logprobs = logprobsOf(engine_.model(), *sample, *alternatives);
+    }
+    if (request_.listener.onDelta && (sample != nullptr || !delta.pieces.empty())) {
+        request_.listener.onDelta(std::move(delta));
     }
 }
 
 void Generation::noteFailed(std::int64_t step, const Feed& feed, int position) {
     const auto count = static_cast<int>(feed.tokens.size());
+    if (scorer_) {
+        scorer_->rewind(position);
+    }
     events_.push_back({step, {0, position, count, nullptr, position + count < std::ssize(text())}});
 }
 
@@ -295,7 +337,7 @@ std::optional<Finish> Generation::endOfText() const {
 }
 
 bool Generation::shift() {
-    if (engine_.options().onFull != OnFull::Shift || !context_.shift()) {
+    if (onFull_ != OnFull::Shift || !context_.shift()) {
         return false;
     }
     ++sampler_.seed;  // positions repeat after a shift, and must not repeat their random numbers
@@ -331,11 +373,14 @@ std::optional<Finish> Generation::afterToken() {
     return std::nullopt;
 }
 
+int Generation::sampledTokens() const {
+    return static_cast<int>(std::ssize(answer_.tokens) - std::ssize(request_.options.opening.tokens));
+}
+
 // With no limit given, a shifting context would never end an answer that loops.
 bool Generation::reachedLimit() const {
-    const auto drawn = std::ssize(answer_.tokens) - std::ssize(request_.options.opening.tokens);
     const int modelsLimit = engine_.model().generation.maxTokens;
-    return drawn >=
+    return sampledTokens() >=
            request_.options.maxTokens.value_or(modelsLimit > 0 ? modelsLimit : engine_.options().contextTokens);
 }
 
@@ -343,19 +388,21 @@ std::optional<Finish> Generation::ending() const {
     if (finish_ || answer_.fault || answer_.error) {
         return finish_ ? finish_ : answer_.fault ? Finish::Fault : Finish::Error;
     }
-    if (reachedLimit()) {
+    if (reachedLimit() && !scorer_) {
         return Finish::Length;
     }
     return request_.stop.stop_requested() ? std::optional(Finish::Cancelled) : std::nullopt;
 }
 
 CapturedSequence Generation::captured() const {
-    return {{text().begin(), text().end()}, {}, context_.promptTokens(), std::nullopt, sampler_};
+    return {{text().begin(), text().end()}, {}, context_.promptTokens(), std::nullopt, sampler_,
+            request_.options.adjustments};
 }
 
 Answer Generation::finish(Finish finish) {
     answer_.finish = finish;
     answer_.text += text_.finish();
+    reportDelta(nullptr);
     answer_.thought = text_.thoughtIn(answer_.text);
     if (mask_) {
         answer_.incomplete = finish != Finish::Eos && (finish == Finish::Stop || !mask_->matcher().isComplete());

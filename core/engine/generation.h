@@ -3,9 +3,10 @@
 
 #include "chat/answer_text.h"
 #include "engine/answer_mask.h"
-#include "engine/chat_history.h"
 #include "engine/engine.h"
+#include "engine/logprobs.h"
 #include "protocol/capture.h"
+#include "protocol/command.h"
 
 namespace kvscope {
 
@@ -14,8 +15,9 @@ struct Request {
     AnswerOptions options;
     AnswerListener listener;
     std::stop_token stop;
-    int number = 0;          // the `sequence` in this request's step records, faults and answer
-    bool isBatched = false;  // as in Generate
+    int number = 0;  // the `sequence` in this request's step records, faults and answer
+    Origin origin = Origin::Chat;
+    RequestId id = 0;
 
     // While this points to a number, the answer counts it down with each sampled token, and pauses at 0.
     std::optional<int>* allowedTokens = nullptr;
@@ -39,20 +41,26 @@ public:
     const Request& request() const { return request_; }
     bool isPaused() const { return request_.allowedTokens != nullptr && *request_.allowedTokens == 0; }
 
-    // Empty unless this is a turn of a chat on an interactive engine.
-    std::optional<TokenizedChat> chat() const;
+    // Whether this is a turn of the user's chat on an interactive engine.
+    bool isInteractiveChat() const { return isInteractiveChat_; }
 
     std::span<const TokenId> text() const { return context_.tokens(); }
+    std::size_t droppedTurns() const { return context_.droppedTurns(); }
 
     // The sequence that it runs on; null before `start` and after `leave`.
     Sequence* sequence() const { return sequence_; }
-    void start(Sequence& sequence);
+
+    // Returns why the cache gave less of the text than had once been computed, if it did.
+    std::optional<CacheMiss> start(Sequence& sequence);
     bool hasStarted() const { return hasStarted_; }
     void leave() { sequence_ = nullptr; }
 
     // The tokens of the text that are not in the KV cache yet. The step that feeds the last of them samples a token.
     std::span<const TokenId> pending() const { return text().subspan(sequence_->tokens().size()); }
     Feed nextFeed(int mostTokens) const;
+
+    // Null unless the prompt still lacks logprobs. Such a feed needs a step that gives every token's logits.
+    PromptScorer* scorer() { return scorer_ ? &*scorer_ : nullptr; }
 
     // Null without a constraint.
     AnswerMask* mask() const { return mask_.get(); }
@@ -84,6 +92,8 @@ private:
     std::optional<CacheMiss> resume();
     void askForCheckpoints();
     GeneratedToken accept(const Sample& sample);
+    void reportPromptLogprobs();
+    void reportDelta(const Sample* sample);
     void open();
     void force(TokenId id);
     std::string write(TokenId id);
@@ -91,16 +101,19 @@ private:
     std::optional<Finish> endOfText() const;
     bool shift();
     void layOut(std::optional<std::vector<std::string>> openingPieces = {});
+    int sampledTokens() const;
     bool reachedLimit() const;
     bool isEndToken(TokenId id) const;
 
     Engine& engine_;
     Request request_;
     bool isInteractiveChat_;
+    OnFull onFull_;
     ContextWindow context_;
     SamplerSettings sampler_;
     AnswerText text_;
     std::unique_ptr<AnswerMask> mask_;
+    std::optional<PromptScorer> scorer_;
     Sequence* sequence_ = nullptr;
     std::vector<Event> events_;
     std::vector<TokenId> openingTextTokens_;

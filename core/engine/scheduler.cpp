@@ -5,6 +5,7 @@
 #include "log.h"
 
 #include <chrono>
+#include <map>
 
 namespace kvscope {
 namespace {
@@ -20,6 +21,25 @@ void showInFixedSlots(std::span<int* const> states, std::vector<PageUse>& slots)
         *state = static_cast<int>(std::ranges::find(slots, PageUse::Free) - slots.begin());
         slots[*state] = PageUse::Own;
     }
+}
+
+// A capture holds the text of its sequences. The user's own answers share one, and each served request has its own.
+RequestId audienceOf(const Generation* generation) {
+    return generation->request().origin == Origin::Server ? generation->request().id : 0;
+}
+
+std::vector<Generation*> withAudience(RequestId audience, std::vector<Generation*> generations) {
+    std::erase_if(generations, [audience](const Generation* each) { return audienceOf(each) != audience; });
+    return generations;
+}
+
+std::optional<TokenizedChat> chatOf(const Generation& generation) {
+    if (!generation.isInteractiveChat()) {
+        return std::nullopt;
+    }
+    return TokenizedChat{std::get<std::vector<Message>>(generation.request().prompt),
+                         {generation.text().begin(), generation.text().end()},
+                         generation.droppedTurns()};
 }
 
 }  // namespace
@@ -40,12 +60,12 @@ bool Scheduler::hasUnpausedAnswers() const {
 void Scheduler::add(std::unique_ptr<Generation> generation) {
     assert(hasRoomFor(1));
     SequenceStore& sequences = engine_.sequences();
-    isBatching_ = generation->request().isBatched || !isIdle();
+    isBatching_ = generation->request().origin != Origin::Chat || !isIdle();
     if (isBatching_ && cachesEagerly() && sequences.isIdle()) {
         sequences.retire(sequences.resident());
     }
     Generation& added = *active_.emplace_back(std::move(generation));
-    if (const auto chat = added.chat(); chat && engine_.options().cache != CacheMode::Off) {
+    if (const auto chat = chatOf(added); chat && engine_.options().cache != CacheMode::Off) {
         added.answer().cacheMiss = chatHistory_.explain(*chat);
     }
     if (const SharedCapture capture = engine_.takeEarlyLoss(added.text())) {
@@ -66,13 +86,16 @@ std::vector<Generation*> Scheduler::running() const {
 }
 
 bool Scheduler::step() {
-    const Batch batch = gather();
-    if (!batch.feeds.empty()) {
-        run(batch);
+    bool hasRun = false;
+    for (const bool scores : {true, false}) {
+        if (const Batch batch = gather(scores); !batch.feeds.empty()) {
+            run(batch);
+            hasRun = true;
+        }
     }
     const std::size_t before = active_.size();
     dismissEnded();
-    if (!batch.feeds.empty() || active_.size() < before) {
+    if (hasRun || active_.size() < before) {
         return true;
     }
     if (const auto waiting = std::ranges::find_if(active_, &Generation::waitsForMask); waiting != active_.end()) {
@@ -96,10 +119,13 @@ void Scheduler::dismissEnded() {
 void Scheduler::end(Generation& generation, Finish finish) {
     release(generation);
     Answer answer = generation.finish(finish);
-    answer.capture = answer.capture ? answer.capture : captureOf(engine_, {&generation});
+    if (const Request& request = generation.request();
+        !answer.capture && (request.origin != Origin::Server || request.listener.onStep)) {
+        answer.capture = captureOf(engine_, {&generation});
+    }
     logInfo(fmt::format("Answered {} prompt tokens ({} reused) with {}; seed {}, finish {}", answer.promptTokens,
                         answer.cachedTokens, answer.tokens.size(), answer.seed, nameOf(finish)));
-    if (auto chat = generation.chat(); chat && generation.hasStarted()) {
+    if (auto chat = chatOf(generation); chat && generation.hasStarted()) {
         chat->messages.push_back({"assistant", answer.text});
         chatHistory_.add(std::move(*chat));
     }
@@ -130,14 +156,14 @@ void Scheduler::restartOnCpu(const Fault& loss) {
 }
 
 // Each decoding sequence gets one token of the step. Prefill chunks share the remaining tokens, the oldest first.
-Scheduler::Batch Scheduler::gather() {
+Scheduler::Batch Scheduler::gather(bool scores) {
     const auto isDecoding = [](const Generation* generation) { return generation->pending().size() == 1; };
     int promptBudget = engine_.decoder().stepTokens() - static_cast<int>(std::ranges::count_if(running(), isDecoding));
-    Batch batch;
+    Batch batch{.scores = scores};
     for (const auto& generation : active_) {
         const bool isNew = generation->sequence() == nullptr;
-        if (generation->ending() || generation->isPaused() || generation->waitsForMask() ||
-            (isNew && (promptBudget == 0 || !start(*generation)))) {
+        if ((generation->scorer() != nullptr) != scores || generation->ending() || generation->isPaused() ||
+            generation->waitsForMask() || (isNew && (promptBudget == 0 || !start(*generation)))) {
             continue;
         }
         const bool hasItsToken = !isNew && isDecoding(generation.get());
@@ -157,11 +183,18 @@ Scheduler::Batch Scheduler::gather() {
 
 bool Scheduler::start(Generation& generation) {
     if (std::ranges::count(running(), false, &Generation::isPaused) >= mostRunning_ ||
-        sharesAPromptUnderWay(generation)) {
+        (generation.scorer() == nullptr && sharesAPromptUnderWay(generation))) {
         return false;
     }
     try {
-        generation.start(engine_.sequences().take());
+        const bool isFirst = !generation.hasStarted();
+        const std::optional<CacheMiss> miss = generation.start(engine_.sequences().take());
+        if (Answer& answer = generation.answer(); isFirst) {
+            answer.cacheMiss = miss ? miss : answer.cacheMiss;
+            if (const auto& onStart = generation.request().listener.onStart) {
+                onStart({answer.sequence, answer.promptTokens, answer.cachedTokens, answer.cacheMiss});
+            }
+        }
         return true;
     } catch (const DeviceFailure& failure) {
         if (preemptPaused()) {
@@ -191,23 +224,40 @@ bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
     return false;
 }
 
-void Scheduler::run(const Batch& batch) {
-    const auto started = std::chrono::steady_clock::now();
+StepProbe Scheduler::probeFor(const Batch& batch) {
+    StepProbe probe;
+    if (batch.scores) {
+        const std::size_t vocabulary = engine_.model().spec.vocabulary;
+        // The rows come in the order of the feeds. They start over if the step is tried again with more memory.
+        probe.onLogits = [&batch, vocabulary, feed = std::size_t{0}, row = 0](std::span<const float> rows) mutable {
+            for (; !rows.empty(); rows = rows.subspan(vocabulary)) {
+                batch.members[feed]->scorer()->add(batch.positions[feed] + row, rows.first(vocabulary));
+                if (++row == std::ssize(batch.feeds[feed].tokens)) {
+                    row = 0;
+                    feed = (feed + 1) % batch.feeds.size();
+                }
+            }
+        };
+    }
     std::vector<Generation*> constrained = batch.members;
     std::erase_if(constrained, [](const Generation* generation) { return generation->mask() == nullptr; });
-    StepProbe probe;
     if (!constrained.empty() && batch.samples) {
         std::ranges::for_each(constrained, &AnswerMask::begin, &Generation::mask);
-        probe.beforeSampling = [&] {
+        probe.beforeSampling = [constrained] {
             const auto deadline = std::chrono::steady_clock::now() + grammarPatience;
             for (Generation* generation : constrained) {
                 generation->applyMask(deadline);
             }
         };
     }
+    return probe;
+}
+
+void Scheduler::run(const Batch& batch) {
+    const auto started = std::chrono::steady_clock::now();
     std::vector<FeedResult> results;
     try {
-        results = engine_.step(batch.feeds, batch.samples ? Sampling::Draw : Sampling::Skip, probe);
+        results = engine_.step(batch.feeds, batch.samples ? Sampling::Draw : Sampling::Skip, probeFor(batch));
     } catch (const Error& error) {
         for (Generation* generation : batch.members) {
             generation->answer().error = error.what();
@@ -221,16 +271,9 @@ void Scheduler::run(const Batch& batch) {
         return;
     }
     ++steps_;
-    for (std::size_t index = 0; index < results.size(); ++index) {
-        if (const auto* outcome = std::get_if<StepOutcome>(&results[index])) {
-            absorb(*batch.members[index], batch.feeds[index], *outcome, elapsed.count());
-        } else {
-            batch.members[index]->noteFailed(steps_, batch.feeds[index], batch.positions[index]);
-            batch.members[index]->answer().fault = faultOf(results[index]);
-        }
-    }
+    absorb(batch, results, elapsed.count());
     if (first && (first->kind == FaultKind::OutOfMemory || first->kind == FaultKind::DeviceLost)) {
-        afterDeviceFailure(*batch.members.front());
+        afterDeviceFailure(*first);
         return;
     }
     for (Generation* generation : batch.members) {
@@ -240,18 +283,30 @@ void Scheduler::run(const Batch& batch) {
     }
 }
 
-void Scheduler::absorb(Generation& generation, const Feed& feed, const StepOutcome& outcome, double seconds) {
-    if (feed.sequence->isStepAbandoned()) {
-        return;
+void Scheduler::absorb(const Batch& batch, std::span<const FeedResult> results, double seconds) {
+    const auto outcomeOf = [&](std::size_t index) {
+        return batch.feeds[index].sequence->isStepAbandoned() ? nullptr : std::get_if<StepOutcome>(&results[index]);
+    };
+    for (std::size_t index = 0; index < results.size(); ++index) {
+        Generation& generation = *batch.members[index];
+        if (const auto fault = faultOf(results[index])) {
+            generation.noteFailed(steps_, batch.feeds[index], batch.positions[index]);
+            generation.answer().fault = fault;
+        } else if (outcomeOf(index) != nullptr && cachesEagerly() && generation.pending().empty() &&
+                   generation.answer().tokens.empty()) {
+            engine_.sequences().publish(*generation.sequence());
+            generation.sequence()->tables().dropCheckpoints();  // the prefix cache now holds their windows
+        }
     }
-    if (cachesEagerly() && generation.pending().empty() && generation.answer().tokens.empty()) {
-        engine_.sequences().publish(*feed.sequence);
-        feed.sequence->tables().dropCheckpoints();  // the prefix cache now holds their windows
+    const std::shared_ptr<const PageMap> pages = engine_.options().interactive ? mapPages() : nullptr;
+    for (std::size_t index = 0; index < results.size(); ++index) {
+        if (const StepOutcome* outcome = outcomeOf(index)) {
+            StepRecord record = recordOf(engine_, batch.feeds[index], *outcome);
+            record.seconds = seconds;
+            record.pages = pages;
+            batch.members[index]->absorb(steps_, outcome->sample, std::move(record));
+        }
     }
-    StepRecord record = recordOf(engine_, feed, outcome);
-    record.seconds = seconds;
-    record.pages = engine_.options().interactive ? mapPages() : nullptr;
-    generation.absorb(steps_, outcome.sample, std::move(record));
 }
 
 // Pages have run out and nothing is left to evict, so this preempts an answer or shrinks the step. Returns whether
@@ -296,26 +351,29 @@ bool Scheduler::preemptPaused() {
     return paused != all.end();
 }
 
-// The device has failed every sequence of the step, and `first` is one of them.
-void Scheduler::afterDeviceFailure(Generation& first) {
-    const Fault fault = *first.answer().fault;
+// The device has failed every sequence of the step.
+void Scheduler::afterDeviceFailure(const Fault& fault) {
     const std::vector<Generation*> all = running();
-    const SharedCapture capture = captureOf(engine_, all, &first);  // before anything else can go wrong
-    if (!engine_.recoverOnCpu(fault)) {
-        for (Generation* generation : all) {
-            generation->answer().capture = generation->answer().fault ? capture : nullptr;
+    std::map<RequestId, SharedCapture> captures;  // by audience, and made before anything else can go wrong
+    for (Generation* generation : all) {
+        if (const RequestId audience = audienceOf(generation); generation->answer().fault && !captures[audience]) {
+            captures[audience] = captureOf(engine_, withAudience(audience, all), generation);
         }
-        return;
     }
+    const bool hasRecovered = engine_.recoverOnCpu(fault);
     for (Generation* generation : all) {
         Answer& answer = generation->answer();
-        answer.recoveredFault = std::exchange(answer.fault, std::nullopt).value_or(fault);
-        answer.recoveredCapture = capture;
+        if (hasRecovered) {
+            answer.recoveredFault = std::exchange(answer.fault, std::nullopt).value_or(fault);
+            answer.recoveredCapture = captures[audienceOf(generation)];
+        } else if (answer.fault) {
+            answer.capture = captures[audienceOf(generation)];
+        }
     }
 }
 
 void Scheduler::afterFault(Generation& generation) {
-    std::vector<Generation*> live = running();
+    std::vector<Generation*> live = withAudience(audienceOf(&generation), running());
     // A replay reports its first fault, which must be this one.
     std::erase_if(live, [&](Generation* other) { return other != &generation && other->answer().fault; });
     generation.answer().capture = captureOf(engine_, live, &generation);
@@ -348,6 +406,7 @@ std::shared_ptr<const PageMap> Scheduler::mapPages() {
     for (const auto& generation : active_) {
         PageMap::Holder& holder = map.holders.emplace_back();
         holder.sequence = generation->answer().sequence;
+        holder.request = generation->request().id;
         holder.pages.resize(map.groups.size());
         for (int group = 0; generation->sequence() != nullptr && group < std::ssize(map.groups); ++group) {
             const PageTables& tables = generation->sequence()->tables();

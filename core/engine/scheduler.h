@@ -1,6 +1,7 @@
 // Continuous batching: answers join and leave between steps, and prefill chunks share steps with decoding.
 #pragma once
 
+#include "engine/chat_history.h"
 #include "engine/generation.h"
 
 #include <limits>
@@ -19,8 +20,8 @@ public:
     // The caller must check `hasRoomFor` first. Anything that goes wrong from here on is reported in the Answer.
     void add(std::unique_ptr<Generation> generation);
 
-    // Runs at most one step, and gives the answers that have ended to their listeners. Returns false if there is
-    // nothing to do until an answer is added, resumed or cancelled.
+    // Runs at most one step for the answers and one for prompts that are scored, and gives the answers that have ended
+    // to their listeners. Returns false if there is nothing to do until an answer is added, resumed or cancelled.
     bool step();
 
     // Gives the answers that have ended to their listeners, without running a step.
@@ -38,16 +39,18 @@ private:
         std::vector<Feed> feeds;
         std::vector<int> positions;  // of each feed's first token
         bool samples = false;        // whether any feed reaches the end of its text
+        bool scores = false;         // every feed is of a prompt that is scored
     };
 
-    Batch gather();
+    Batch gather(bool scores);
     bool start(Generation& generation);
     bool sharesAPromptUnderWay(const Generation& generation);
     void run(const Batch& batch);
-    void absorb(Generation& generation, const Feed& feed, const StepOutcome& outcome, double seconds);
+    StepProbe probeFor(const Batch& batch);
+    void absorb(const Batch& batch, std::span<const FeedResult> results, double seconds);
     bool relieve(const Feed& first);
     bool preemptPaused();
-    void afterDeviceFailure(Generation& first);
+    void afterDeviceFailure(const Fault& fault);
     void afterFault(Generation& generation);
     void end(Generation& generation, Finish finish);
     void release(Generation& generation);

@@ -4,6 +4,7 @@
 #include "cache/page_tables.h"
 #include "layers/device_array.h"
 #include "model/config.h"
+#include "protocol/options.h"
 
 namespace kvscope {
 
@@ -75,6 +76,9 @@ public:
 
     // `answerStart` is the position of the answer's first token, or 0 if this sequence will not sample that token.
     void setSampler(const SamplerSettings& sampler, bool isConstrained = false, int answerStart = 0);
+
+    // Call it after `setSampler`, which clears them. The penalties count the tokens from `promptTokens` on.
+    void setAdjustments(const LogitAdjustments& /*adjustments*/, int /*promptTokens*/) {}
 
     // A step that feeds in `fed` is a transaction: call `begin`, and then `commit` or `rollBack`.
     StepSequence begin(std::span<const TokenId> fed);  // leaves `tables` unset; see tablesOn

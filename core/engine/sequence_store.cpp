@@ -21,8 +21,9 @@ void SequenceStore::giveBack(Sequence& sequence) {
     index_.trim();
 }
 
-std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens) {
-    const auto wanted = text.first(text.size() - 1);
+std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens,
+                                               int mostTokens) {
+    const auto wanted = text.first(mostTokens);
     const int ownTokens = commonLength(sequence.tokens(), wanted);
     // A replaced answer's pages are released. A different prompt's pages are cached, since the user may return to it.
     if (&sequence == &resident() && ownTokens + 1 < std::exchange(residentPromptTokens_, promptTokens)) {
@@ -33,7 +34,7 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     }
     const bool changedRange = sequence.expectLength(static_cast<int>(text.size()));
     const PrefixMatch match = index_.find(wanted, sequence.hasLongRope());
-    if (match.usableTokens > sequence.keepPrefixOf(text)) {
+    if (match.usableTokens > sequence.keepPrefixOf(text.first(mostTokens + 1))) {
         sequence.adopt(text, match.pages);
     }
 

@@ -26,9 +26,10 @@ public:
     void giveBack(Sequence& sequence);
     bool isIdle() const { return taken_.empty(); }
 
-    // Gives `sequence` the longest prefix of `text`, without its last token, that it or the prefix cache holds. Returns
+    // Gives `sequence` the longest prefix of `text`, up to `mostTokens`, that it or the prefix cache holds. Returns
     // the cause of the miss if that prefix lacks part of a full page that was once computed.
-    std::optional<CacheMiss> resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens);
+    std::optional<CacheMiss> resume(Sequence& sequence, std::span<const TokenId> text, int promptTokens,
+                                    int mostTokens);
 
     // Finds as much of the first `length` tokens of `text` as the sequences and the prefix cache hold together. It
     // changes nothing, not even the order of eviction. With recurrent state, the prefix ends at a checkpoint.

@@ -79,14 +79,14 @@ std::vector<LayerSummary> layerSummariesOf(const ModelSpec& spec) {
     layers.reserve(spec.layers.size());
     for (const LayerSpec& layer : spec.layers) {
         const auto index = static_cast<int>(layers.size());
-        const int pass = spec.loop.passOf(index);
+        const int firstRun = spec.loop.firstRunOf(index);
         const LayerMemory memory = layer.memory();
         layers.push_back({.windowTokens = memory.windowTokens,
                           .attends = memory.attends(),
                           .source = memory.sourceLayer,
                           .stateBytes = static_cast<std::uint64_t>(memory.stateBytes()),
                           .experts = layer.experts() != nullptr ? layer.experts()->routing.experts : 0,
-                          .repeatOf = pass > 0 ? index - pass * spec.loop.length() : noValue});
+                          .repeatOf = firstRun < index ? firstRun : noValue});
     }
     return layers;
 }
@@ -135,7 +135,7 @@ GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const 
                            .verdict = verdictOn(candidate, sample, sampler)};
     };
     GeneratedToken token{.chosen = scored(sample.chosen), .entropy = sample.entropy};
-    for (const Candidate& candidate : sample.top) {
+    for (const Candidate& candidate : std::span(sample.top).first(topCandidateCount)) {
         if (candidate.id != noValue) {
             token.top.push_back(scored(candidate));
         }

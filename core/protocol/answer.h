@@ -38,6 +38,7 @@ struct ModelSummary {
     std::string placement;                  // which GPUs `auto` left out, and what it did to fit; or empty
     std::string deviceAdvice;               // what could be installed to make a device faster; or empty
     std::vector<std::string> notes;         // what a user should know about how the model's files were read
+    std::string remoteAddress;  // of the server that runs the model, without a password; empty if it runs here
 };
 
 // The layout of an answer's prompt. It is sent before the first step, and again after each context shift.
@@ -47,6 +48,14 @@ struct PromptLaidOut {
 
     // Set only the first time: the text that each token of the AnswerOpening adds, up to one that ends the answer.
     std::optional<std::vector<std::string>> openingPieces;
+};
+
+// The answer has left the queue, and its prefill begins.
+struct AnswerStarted {
+    int sequence = 0;
+    int promptTokens = 0;
+    int cachedTokens = 0;
+    std::optional<CacheMiss> cacheMiss;
 };
 
 enum class Finish { Eos, Stop, Length, ContextFull, Cancelled, Fault, Error };
@@ -78,6 +87,8 @@ struct Answer {
     std::optional<std::string> violation;
 
     std::optional<Thought> thought;  // where `text` has its reasoning, if it has any
+    std::vector<ToolCall> toolCalls;
+    std::string stopString;  // with Finish::Stop, the one that ended it
 };
 
 }  // namespace kvscope

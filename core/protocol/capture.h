@@ -23,6 +23,7 @@ struct CapturedSequence {
     int promptTokens = 0;
     std::optional<int> sharesWith;  // the sequence whose prefix pages this one shared at its start
     SamplerSettings sampler;
+    LogitAdjustments adjustments;
 };
 
 // The tokens that one sequence fed into a step. Positions before a sequence's first feed were already in its KV cache.

@@ -21,17 +21,29 @@ struct LoadModel {
 // Cancels the model's requests, frees its memory on every device, and gives ModelUnloaded.
 struct UnloadModel {};
 
+// Who asks for an answer.
+enum class Origin {
+    Chat,    // the user, whose next request is likely to continue this one. It goes ahead of those from the server
+    Batch,   // one of many prompts, which join the scheduler in their order
+    Server,  // a client, whose text no other request's capture may hold
+};
+
+inline constexpr int mostServedAnswers = 128;
+
 // Generates `count` answers in parallel from one prompt. Answer i uses seed + i, and its events name the sequence
-// `firstSequence` + i. Each answer gives PromptLaidOut (unless it is batched), step records and notices, and then its
-// Answer, even if it is cancelled. A request that is refused, or is cancelled before it has joined the scheduler, gives
-// no Answer.
+// `firstSequence` + i. Each answer gives PromptLaidOut (unless it is of a batch), AnswerStarted, step records, deltas
+// and notices, and then its Answer, even if it is cancelled. The first answer gives PromptLogprobs before its first
+// token, if the options ask for them. A request that is refused, or is cancelled before it has joined the scheduler,
+// gives no Answer.
 struct Generate {
     Prompt prompt;
     AnswerOptions options;
     int count = 1;
     int firstSequence = 0;
     std::optional<int> allowedTokens;  // if set, the request starts paused, and each answer may sample this many tokens
-    bool isBatched = false;  // it is one of many prompts, and not a turn of a chat that the next request will continue
+    Origin origin = Origin::Chat;
+    bool isInspected = true;   // if not, it gives no layouts and no step records, and only a fault has a capture
+    bool givesDeltas = false;  // it gives AnswerDelta
 };
 
 // Compiles a constraint that many answers will use. It fails as they would, and gives each warning as a Notice.
@@ -43,6 +55,15 @@ struct CompileConstraint {
 struct EncodePrompt {
     Prompt prompt;
 };
+
+// Gives SpelledPrompt. The prompt does not have to fit the context.
+struct SpellPrompt {
+    Prompt prompt;
+    bool addsBos = true;  // a plain text gets the BOS that it would get as a prompt
+};
+
+// Gives EngineMetrics.
+struct ReadMetrics {};
 
 // Runs one of labScenarios() on the loaded model, and gives LabResult.
 struct RunLab {
@@ -80,9 +101,9 @@ struct TestDevices {
 };
 
 // An InspectionRequest gives SharedFindings. A BenchmarkPlan gives BenchmarkResult, and needs the engine to itself.
-using Command =
-    std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest, RunLab,
-                 ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan, TestDevices>;
+using Command = std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest,
+                             RunLab, ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan,
+                             TestDevices, SpellPrompt, ReadMetrics>;
 
 // What can be done to a request that is under way. Only a Generate request can be paused.
 enum class Control {

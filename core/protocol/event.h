@@ -3,13 +3,13 @@
 
 #include "error.h"
 #include "progress.h"
+#include "protocol/answer_delta.h"
 #include "protocol/diagnoses.h"
+#include "protocol/request_id.h"
 
 #include <variant>
 
 namespace kvscope {
-
-using RequestId = std::uint64_t;  // never 0
 
 struct Findings;
 using SharedFindings = std::shared_ptr<const Findings>;
@@ -33,10 +33,21 @@ struct ModelLoaded {
 
 struct ModelUnloaded {};
 
-// The GPU was lost, and the model now runs on the CPU. It belongs to no request, and comes before the results that the
-// CPU has computed.
+// The GPU was lost, and the model now runs on the CPU. It belongs to no request, and goes to the client that loaded the
+// model, before the results that the CPU has computed.
 struct DeviceChanged {
     ModelSummary model;
+};
+
+struct SpelledPrompt {
+    std::string text;  // as the template rendered it, or as the ids decode
+    std::vector<TokenId> ids;
+    std::vector<std::string> pieces;  // each token's bytes
+};
+
+// The engine's gauges and counters under their Prometheus names, such as "vllm:kv_cache_usage_perc".
+struct EngineMetrics {
+    std::map<std::string, double> values;
 };
 
 // The last event of every request.
@@ -49,7 +60,8 @@ struct Event {
     using Content =
         std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged, PromptLaidOut,
                      SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport, Comparison, SharedCapture,
-                     ReplayResult, BenchmarkResult, SelfTestReport, RequestEnded>;
+                     ReplayResult, BenchmarkResult, SelfTestReport, AnswerStarted, AnswerDelta, PromptLogprobs,
+                     SpelledPrompt, EngineMetrics, RequestEnded>;
 
     RequestId request = 0;
     Content content;

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "plain_text.h"
+#include "step.h"
 #include "utf8.h"
 
 #include <algorithm>
@@ -91,6 +92,14 @@ void validate(const AnswerOptions& options) {
     require("--min-p", sampling.minP, isShare, "from 0 to 1");
     require("--repeat-penalty", sampling.repeatPenalty, [](float value) { return value > 0; }, "above 0 (1 is none)");
     require("-n (the token limit)", options.maxTokens, notNegative, "0 or more");
+    const auto isPenalty = [](float value) { return std::abs(value) <= 2; };
+    require("--presence-penalty", options.adjustments.presencePenalty, isPenalty, "from -2 to 2");
+    require("--frequency-penalty", options.adjustments.frequencyPenalty, isPenalty, "from -2 to 2");
+    for (const auto& [id, bias] : options.adjustments.bias) {
+        require<float>("A logit bias", bias, [](float value) { return std::abs(value) <= 100; }, "from -100 to 100");
+    }
+    const auto isTopCount = [](int value) { return value >= 0 && value <= mostTopCandidates; };
+    require("The number of logprobs", options.logprobs, isTopCount, "from 0 to 20");
     for (const std::string& stop : options.stopStrings) {
         requireUtf8(stop, "--stop");
         if (stop.empty()) {

@@ -4,6 +4,7 @@
 #include "protocol/constraint.h"
 #include "protocol/message.h"
 #include "protocol/token_id.h"
+#include "protocol/tool_call.h"
 
 #include <cstdint>
 #include <optional>
@@ -44,7 +45,8 @@ struct EngineOptions {
     int cacheTokens = 0;                  // the most that the cache holds for all of them together; 0: as memory allows
     std::filesystem::path cublasFolder;   // where to look for cuBLAS first
 
-    // The memory for all checkpoints of recurrent state. Unset: 256, or room for 16 checkpoints if that is more.
+    // The memory for all checkpoints of recurrent state. Unset: 256, or room for 16 checkpoints if that is more, as far
+    // as the devices have that to spare.
     std::optional<double> checkpointMebibytes;
 };
 
@@ -62,6 +64,15 @@ struct SamplingOptions {
     std::optional<std::uint64_t> seed;  // unset: a new one for each answer
 };
 
+// What is added to the logits after the repeat penalty. The two penalties count only the answer's own tokens.
+struct LogitAdjustments {
+    std::optional<float> presencePenalty;   // taken off a token that the answer holds
+    std::optional<float> frequencyPenalty;  // taken off it once for each time that the answer holds it
+    std::map<TokenId, float> bias;
+
+    bool operator==(const LogitAdjustments&) const = default;
+};
+
 // The forced start of an answer, before any token is sampled: `text`, which no stop string cuts, and then `tokens`.
 struct AnswerOpening {
     std::string text;
@@ -75,6 +86,11 @@ struct AnswerOptions {
     bool ignoreEos = false;  // an EOS that completes a constraint still ends the answer
     std::optional<Constraint> constraint;
     AnswerOpening opening;
+    LogitAdjustments adjustments;
+    ToolChoice toolChoice;
+    std::optional<int> logprobs;   // if set, tokens come with their logprobs and this many alternatives, at most 20
+    bool scoresPrompt = false;     // the prompt's tokens get logprobs too, for which they are all computed anew
+    std::optional<OnFull> onFull;  // unset: as the engine's options say
 };
 
 // How much of a model is opened. Each value includes the ones before it, and an unneeded part cannot fail the load.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/layer_summary.h"
+#include "protocol/request_id.h"
 #include "protocol/token_id.h"
 
 #include <array>
@@ -70,7 +71,7 @@ inline constexpr std::array<std::string_view, 6> cutNames{"", "mask", "greedy", 
 // How the samplers treated a token.
 struct SamplerVerdict {
     float chance = 0;   // the probability of being sampled, after all samplers
-    float penalty = 0;  // what the repeat penalty took off its logit
+    float penalty = 0;  // what the penalties and the bias took off its logit
     CutBy cutBy = CutBy::Nothing;
 
     bool operator==(const SamplerVerdict&) const = default;
@@ -117,6 +118,7 @@ struct PageMap {
     struct Holder {
         int sequence = 0;
         std::vector<std::vector<int>> pages;  // [groups, positions / 16]: an index into Group::pages, or -1
+        RequestId request = 0;                // each request numbers its own sequences
 
         bool operator==(const Holder&) const = default;
     };
@@ -141,6 +143,7 @@ struct StepRecord {
     // The lengths, in rising order, after which the recurrent state is kept for a rewind. The current state is not one.
     std::vector<int> checkpoints;
     ExpertRoutes experts;
+    RequestId request = 0;  // with `sequence`, it names this record's holder in `pages`
 };
 
 // The memory of the recurrent state's checkpoints, in all layers.

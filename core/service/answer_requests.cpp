@@ -8,10 +8,13 @@ namespace kvscope {
 
 void AnswerRequests::add(Generate command, const RequestLink& link) {
     const int count = command.count;
-    if (const int most = served_.engine.options().parallel; count < 1 || count > most) {
+    const bool isServed = command.origin == Origin::Server;
+    if (const int most = isServed ? mostServedAnswers : served_.engine.options().parallel; count < 1 || count > most) {
         throw Error("{} answers were asked for, but from 1 to {} can run in parallel.", count, most);
     }
-    Entry& entry = entries_.emplace_back(Entry{.command = std::move(command), .link = link, .unendedAnswers = count});
+    const auto originOf = [](const Entry& entry) { return entry.command.origin; };
+    Entry& entry = *entries_.insert(isServed ? entries_.end() : std::ranges::find(entries_, Origin::Server, originOf),
+                                    Entry{.command = std::move(command), .link = link, .unendedAnswers = count});
     entry.allowedTokens.resize(count, entry.command.allowedTokens);
 }
 
@@ -20,12 +23,19 @@ AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
     const RequestLink& link = entry.link;
     Request request{.prompt = command.prompt,
                     .options = command.options,
-                    .listener = {.onStep = link.post, .onNotice = link.onNotice()},
+                    .listener = {.onNotice = link.onNotice(), .onStart = link.post, .onPromptLogprobs = link.post},
                     .stop = link.stop.get_token(),
                     .number = command.firstSequence,
-                    .isBatched = command.isBatched};
-    if (!command.isBatched) {
+                    .origin = command.origin,
+                    .id = link.id};
+    if (command.isInspected) {
+        request.listener.onStep = link.post;
+    }
+    if (command.isInspected && command.origin != Origin::Batch) {
         request.listener.onLayout = link.post;
+    }
+    if (command.givesDeltas) {
+        request.listener.onDelta = link.post;
     }
     request.listener.onEnd = [&entry](Answer answer) {
         entry.link.post(std::move(answer));
@@ -41,6 +51,7 @@ AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
         request.allowedTokens = &allowedTokens;
         generations.push_back(std::make_unique<Generation>(served_.engine, request));
         request.listener.onNotice = {};  // every answer would give the same notices
+        request.options.scoresPrompt = false;
         ++request.number;
     }
     return generations;
@@ -63,19 +74,46 @@ void AnswerRequests::control(RequestId request, Control control) {
 // or awaited for a moment if it has a grammar, so that the step which it joins does not depend on timing.
 void AnswerRequests::pollPreparation(Entry& entry, std::chrono::steady_clock::time_point patience) {
     const Generate& command = entry.command;
+    const bool isBatched = command.origin == Origin::Batch;
     const bool isNew = !std::exchange(entry.hasStarted, true);
     if (isNew) {
-        const auto policy =
-            command.isBatched && !command.options.constraint ? std::launch::deferred : std::launch::async;
+        const auto policy = isBatched && !command.options.constraint ? std::launch::deferred : std::launch::async;
         entry.preparing = std::async(policy, [this, &entry] { return prepare(entry); });
     }
-    const auto deadline = isNew && command.isBatched ? patience : std::chrono::steady_clock::time_point();
+    const auto deadline = isNew && isBatched ? patience : std::chrono::steady_clock::time_point();
     if (entry.preparing.valid() && entry.preparing.wait_until(deadline) != std::future_status::timeout) {
         entry.hasEnded = !entry.link.attempt([&entry] { entry.prepared = entry.preparing.get(); });
     }
 }
 
-// Requests join in the order of their arrival. One that is still being prepared holds up only the later lines of a
+// The answers of a served request join one by one, since there may be more of them than can run at once. The others
+// join together. Returns whether all have joined.
+bool AnswerRequests::join(Entry& entry) {
+    Scheduler& scheduler = served_.engine.scheduler();
+    auto next = entry.prepared.begin();
+    if (scheduler.hasRoomFor(entry.command.origin == Origin::Server ? 1 : entry.command.count)) {
+        for (; next != entry.prepared.end() && scheduler.hasRoomFor(1); ++next) {
+            scheduler.add(std::move(*next));
+        }
+    }
+    entry.prepared.erase(entry.prepared.begin(), next);
+    return entry.prepared.empty();
+}
+
+// Ends the answers of a cancelled request that have not joined the scheduler.
+void AnswerRequests::withdraw(Entry& entry) {
+    const Generations waiting = std::exchange(entry.prepared, {});
+    if (std::ssize(waiting) == entry.command.count) {
+        entry.hasEnded = true;
+        entry.link.post(RequestEnded{.wasCancelled = true});
+        return;
+    }
+    for (const auto& generation : waiting) {
+        generation->request().listener.onEnd(generation->finish(Finish::Cancelled));
+    }
+}
+
+// Requests join in the order of `entries_`. One that is still being prepared holds up only the later lines of a
 // batch, and one that lacks room holds up the others only while room can be expected.
 void AnswerRequests::admit() {
     Scheduler& scheduler = served_.engine.scheduler();
@@ -83,21 +121,16 @@ void AnswerRequests::admit() {
     bool batchWaits = false;
     bool isFull = false;
     for (Entry& entry : entries_) {
-        if (!(entry.command.isBatched && batchWaits)) {
+        if (const bool isBatched = entry.command.origin == Origin::Batch; !(isBatched && batchWaits)) {
             pollPreparation(entry, patience);
-            batchWaits = batchWaits || (entry.command.isBatched && entry.preparing.valid());
+            batchWaits = batchWaits || (isBatched && entry.preparing.valid());
         }
         if (entry.prepared.empty()) {
             continue;
         }
-        isFull = (isFull && scheduler.hasUnpausedAnswers()) || !scheduler.hasRoomFor(entry.command.count);
-        if (!isFull) {
-            for (auto& generation : std::exchange(entry.prepared, {})) {
-                scheduler.add(std::move(generation));
-            }
-        } else if (entry.link.stop.stop_requested()) {
-            entry.hasEnded = true;
-            entry.link.post(RequestEnded{.wasCancelled = true});
+        isFull = (isFull && scheduler.hasUnpausedAnswers()) || !join(entry);
+        if (isFull && entry.link.stop.stop_requested()) {
+            withdraw(entry);
         }
     }
 }

@@ -43,10 +43,12 @@ private:
     // Renders the template, tokenizes the prompt and compiles the grammar.
     Generations prepare(Entry& entry);
     void pollPreparation(Entry& entry, std::chrono::steady_clock::time_point patience);
+    bool join(Entry& entry);
+    static void withdraw(Entry& entry);
     void admit();
 
     ServedModel& served_;
-    std::list<Entry> entries_;  // the oldest first
+    std::list<Entry> entries_;  // the oldest first, but the server's after all others
 };
 
 }  // namespace kvscope

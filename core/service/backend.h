@@ -1,4 +1,5 @@
-// The only way in which the window and the command line use the engine: commands go in, and events come out.
+// The only way in which the window, the command line and the server use the engine: commands go in, and events come
+// out.
 #pragma once
 
 #include "protocol/command.h"
@@ -7,13 +8,13 @@
 namespace kvscope {
 
 // Requests run side by side, and a new one never stops another, except that a load or an unload cancels those under
-// way. Any thread may call these functions, and none of them waits for the engine. The destructor cancels every request
-// and waits for them.
+// way. Any thread may call these functions, and none of them waits for the engine. The destructor cancels this client's
+// requests, and calls the listener no more. That of the engine's last client also waits for them.
 class Backend {
 public:
-    // The listener is called on a backend thread when there are events to take. Step records and progress can wait, so
-    // they call it only if no event was already waiting. Every other event always calls it. The thread waits for the
-    // listener, so whatever the listener submits or cancels takes effect before the next step.
+    // The listener is called on a backend thread when there are events to take. Step records, deltas and progress can
+    // wait, so they call it only if no event was already waiting. Every other event always calls it. The thread waits
+    // for the listener, so whatever the listener submits or cancels takes effect before the next step.
     using Listener = std::function<void(bool canWait)>;
 
     virtual ~Backend() = default;
@@ -31,6 +32,9 @@ public:
     virtual void control(RequestId request, Control control) = 0;
 
     virtual std::vector<Event> takeEvents() = 0;
+
+    // Returns another client of the same engine, with a listener and events of its own.
+    virtual std::unique_ptr<Backend> connect() = 0;
 };
 
 // Runs models in this process.

@@ -2,9 +2,9 @@
 // thread for each side request.
 #include "model/synthetic.h"
 #include "service/answer_requests.h"
-#include "service/backend.h"
+#include "service/request_runner.h"
 
-#include <map>
+#include <condition_variable>
 #include <thread>
 
 namespace kvscope {
@@ -18,50 +18,24 @@ Model openModelFor(const LoadModel& command, const RequestLink& link) {
                      link.onProgress(), link.stop.get_token());
 }
 
-class LocalBackend final : public Backend {
+class LocalRunner final : public RequestRunner {
 public:
-    LocalBackend() : worker_([this](const std::stop_token& closing) { serve(closing); }) {}
+    LocalRunner() : worker_([this](const std::stop_token& closing) { serve(closing); }) {}
 
-    ~LocalBackend() override {
-        const std::lock_guard lock(mutex_);
-        for (auto& [request, stop] : stops_) {
-            stop.request_stop();
-        }
-        worker_.request_stop();
-    }
-
-    void setListener(Listener listener) override { listener_ = std::move(listener); }
-
-    RequestId submitAll(std::vector<Command> commands) override {
-        const std::lock_guard lock(mutex_);
-        const RequestId first = newestRequest_ + 1;
-        for (Command& command : commands) {
-            const RequestId id = ++newestRequest_;
-            RequestLink link{id, stops_[id], [this, id](Event::Content content) { post({id, std::move(content)}); }};
-            inbox_.emplace_back([this, command = std::move(command), link = std::move(link)]() mutable {
-                start(std::move(command), link);
-            });
-        }
-        inboxFilled_.notify_one();
-        return first;
+    void start(std::vector<SubmittedRequest> requests) override {
+        enqueue([this, requests = std::move(requests)]() mutable {
+            for (auto& [command, link] : requests) {
+                startOne(std::move(command), link);
+            }
+        });
     }
 
     void control(RequestId request, Control control) override {
-        const std::lock_guard lock(mutex_);
-        if (const auto stop = stops_.find(request); stop != stops_.end() && control == Control::Cancel) {
-            stop->second.request_stop();
-        }
-        inbox_.emplace_back([this, request, control] {
+        enqueue([this, request, control] {
             if (answers_) {
                 answers_->control(request, control);
             }
         });
-        inboxFilled_.notify_one();
-    }
-
-    std::vector<Event> takeEvents() override {
-        const std::lock_guard lock(mutex_);
-        return std::exchange(events_, {});
     }
 
 private:
@@ -70,23 +44,10 @@ private:
         std::future<void> ended;
     };
 
-    void post(Event event) {
-        const bool isProgress = std::holds_alternative<Progress>(event.content);
-        const bool canWait = isProgress || std::holds_alternative<SharedStepRecord>(event.content);
-        std::unique_lock lock(mutex_);
-        if (std::holds_alternative<RequestEnded>(event.content)) {
-            stops_.erase(event.request);
-        }
-        const bool noneWaiting = events_.empty();
-        if (!noneWaiting && isProgress && events_.back().request == event.request &&
-            std::holds_alternative<Progress>(events_.back().content)) {
-            events_.pop_back();
-        }
-        events_.push_back(std::move(event));
-        lock.unlock();
-        if (noneWaiting || !canWait) {
-            listener_(canWait);
-        }
+    void enqueue(std::function<void()> work) {
+        const std::lock_guard lock(mutex_);
+        inbox_.push_back(std::move(work));
+        inboxFilled_.notify_one();
     }
 
     void serve(const std::stop_token& closing) {
@@ -102,7 +63,7 @@ private:
         unload();
     }
 
-    void start(Command command, const RequestLink& link) {
+    void startOne(Command command, const RequestLink& link) {
         link.attempt([&] {
             if (auto* generate = std::get_if<Generate>(&command)) {
                 requireModel(served_.get());
@@ -150,9 +111,9 @@ private:
             link.post(ModelUnloaded{});
         }
         served_ = std::make_unique<ServedModel>(std::move(model), options, link);
-        served_->engine.onDeviceChanged = [this, served = served_.get()] {
+        served_->engine.onDeviceChanged = [announce = link.announce, served = served_.get()] {
             served->idleInspector.reset();
-            post({0, DeviceChanged{served->engine.summary()}});
+            announce(DeviceChanged{served->engine.summary()});
         };
         answers_.emplace(*served_);
         link.post(ModelLoaded{served_->engine.summary()});
@@ -170,19 +131,14 @@ private:
         served_.reset();
     }
 
-    Listener listener_;
-
     // Only the worker thread touches these three.
     std::unique_ptr<ServedModel> served_;
     std::optional<AnswerRequests> answers_;
     std::vector<SideThread> sideThreads_;
 
-    std::mutex mutex_;  // guards the members from here on
+    std::mutex mutex_;  // guards the inbox
     std::condition_variable_any inboxFilled_;
-    std::vector<std::function<void()>> inbox_;     // commands and controls, for the worker thread to handle in order
-    std::map<RequestId, std::stop_source> stops_;  // one for each request that has not ended
-    RequestId newestRequest_ = 0;
-    std::vector<Event> events_;
+    std::vector<std::function<void()>> inbox_;  // commands and controls, for the worker thread to handle in order
 
     std::jthread worker_;  // last, so that it is joined first
 };
@@ -190,7 +146,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Backend> startLocalBackend() {
-    return std::make_unique<LocalBackend>();
+    return connectTo(std::make_unique<LocalRunner>());
 }
 
 }  // namespace kvscope

@@ -32,7 +32,8 @@ struct RequestLink {
 
     RequestId id = 0;
     std::stop_source stop;
-    std::function<void(Event::Content)> post;  // any thread may call it
+    std::function<void(Event::Content)> post;      // any thread may call it
+    std::function<void(Event::Content)> announce;  // posts an event of no request to the same client
 };
 
 }  // namespace kvscope

@@ -1,5 +1,6 @@
 #include "service/side_requests.h"
 
+#include "chat/prompt_spelling.h"
 #include "diagnose/diagnostics.h"
 #include "diagnose/npy.h"
 #include "diagnose/selftest.h"
@@ -21,6 +22,25 @@ struct SideRequest {
                                                : ContextWindow(model, command.prompt, options.contextTokens,
                                                                options.onFull, link.onNotice())
                                                      .layout({}, {})});
+    }
+
+    void operator()(const SpellPrompt& command) const { link.post(spell(engine().model(), command)); }
+
+    // The cache grows as it is used, so its usage is a share of the pages that it has so far.
+    void operator()(const ReadMetrics& /*command*/) const {
+        const std::lock_guard turn(engine().turns());
+        std::map<PageUse, double> pages;
+        for (const PageMap::Group& group : engine().sequences().mapPages().groups) {
+            for (const PageUse use : group.pages) {
+                ++pages[use];
+            }
+        }
+        const double used = pages[PageUse::Own] + pages[PageUse::Shared];
+        const double all = used + pages[PageUse::Cached] + pages[PageUse::Free];
+        link.post(EngineMetrics{{{"vllm:kv_cache_usage_perc", all > 0 ? used / all : 0},
+                                 {"kvscope:kv_pages_used", used},
+                                 {"kvscope:kv_pages_cached", pages[PageUse::Cached]},
+                                 {"kvscope:kv_pages_free", pages[PageUse::Free]}}});
     }
 
     void operator()(const InspectionRequest& request) const {

@@ -52,6 +52,10 @@ public:
         }
     }
 
+    std::unique_ptr<Backend> connect() override {
+        return real_ ? real_->connect() : std::make_unique<ScriptedBackend>();
+    }
+
     std::vector<Event> takeEvents() override {
         std::vector<Event> events = real_ ? real_->takeEvents() : std::vector<Event>();
         std::ranges::move(events_, std::back_inserter(events));

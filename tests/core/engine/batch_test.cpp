@@ -28,7 +28,7 @@ std::vector<Answer> runBatch(Engine& engine, std::vector<Request> requests, int 
     for (int next = 0; next < std::ssize(requests) || active > 0; engine.scheduler().step()) {
         for (; next < std::ssize(requests) && active < parallel; ++next, ++active) {
             requests[next].number = next;
-            requests[next].isBatched = true;
+            requests[next].origin = Origin::Batch;
             requests[next].listener.onEnd = [&, next](Answer answer) {
                 answers[next] = std::move(answer);
                 --active;

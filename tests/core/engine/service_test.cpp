@@ -24,7 +24,7 @@ Generate chatOf(int tokens) {
 }
 
 Generate batchLine(int number, int tokens) {
-    Generate line{Reference("gemma3").firstTokens(20 + 9 * number), greedy(tokens), 1, number, {}, true};
+    Generate line{Reference("gemma3").firstTokens(20 + 9 * number), greedy(tokens), 1, number, {}, Origin::Batch};
     line.options.sampling = {.temperature = 1, .seed = number};
     if (number == 1) {
         line.options.constraint = Constraint{Constraint::Kind::Regex, "[a-z ]{400}"};
@@ -217,7 +217,7 @@ private Q_SLOTS:
         });
         client.load("gemma3");
         Generate line = batchLine(1, 3);
-        line.isBatched = false;
+        line.origin = Origin::Chat;
         const RequestId constrained = client.backend->submit(line);
         isHeld.wait();
         const auto other = client.run<Answer>(chatOf(5));

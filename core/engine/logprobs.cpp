@@ -1,0 +1,68 @@
+#include "engine/logprobs.h"
+
+#include "error.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace kvscope {
+namespace {
+
+TokenLogprob spelledLogprob(const Model& model, TokenId id, double logprob) {
+    return {id, std::string(model.tokenizer ? model.tokenizer->bytesOf(id) : ""), static_cast<float>(logprob)};
+}
+
+}  // namespace
+
+PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives) {
+    // An unlikely token's probability may have rounded to 0, but the likeliest token's never does.
+    const double logSum = sample.top[0].logit - std::log(double{sample.top[0].probability});
+    PositionLogprobs logprobs{spelledLogprob(model, sample.chosen.id, sample.chosen.logit - logSum)};
+    for (const Candidate& candidate : std::span(sample.top).first(alternatives)) {
+        if (candidate.id != noValue) {
+            logprobs.alternatives.push_back(spelledLogprob(model, candidate.id, candidate.logit - logSum));
+        }
+    }
+    return logprobs;
+}
+
+PromptScorer::PromptScorer(const Model& model, std::span<const TokenId> prompt, int alternatives)
+    : model_(model), prompt_(prompt.begin(), prompt.end()), alternatives_(alternatives),
+      scores_{{{spelledLogprob(model, prompt.front(), 0)}}} {
+    for (const TokenId id : prompt) {
+        if (id < 0 || id >= model.spec.vocabulary) {
+            throw Error("The prompt has id {}, which has no logprob: {} has ids from 0 to {}.", id, model.name,
+                        model.spec.vocabulary - 1);
+        }
+    }
+}
+
+void PromptScorer::add(int position, std::span<const float> logits) {
+    if (position != scoredTokens() || missingTokens() == 0) {
+        return;
+    }
+    const float highest = std::ranges::max(logits);
+    double sum = 0;
+    std::vector<TokenId> likeliest;  // by falling logit, and of equals by rising id
+    for (TokenId id = 0; id < std::ssize(logits); ++id) {
+        sum += std::exp(logits[id] - highest);
+        if (std::ssize(likeliest) < alternatives_ || (alternatives_ > 0 && logits[id] > logits[likeliest.back()])) {
+            likeliest.insert(std::ranges::find_if(likeliest, [&](TokenId other) { return logits[id] > logits[other]; }),
+                             id);
+            likeliest.resize(std::min<std::size_t>(likeliest.size(), alternatives_));
+        }
+    }
+    const double logSum = highest + std::log(sum);
+    const TokenId next = prompt_[position + 1];
+    PositionLogprobs& scores = scores_.positions.emplace_back();
+    scores.token = spelledLogprob(model_, next, logits[next] - logSum);
+    for (const TokenId id : likeliest) {
+        scores.alternatives.push_back(spelledLogprob(model_, id, logits[id] - logSum));
+    }
+}
+
+void PromptScorer::rewind(int position) {
+    scores_.positions.resize(std::min(position, scoredTokens()) + 1);
+}
+
+}  // namespace kvscope

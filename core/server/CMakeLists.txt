@@ -1,0 +1,1 @@
+target_sources(kvscope_core PRIVATE)
