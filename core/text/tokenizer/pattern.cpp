@@ -164,7 +164,7 @@ TracedText Pattern::replaceAll(TracedView input, std::string_view replacement, s
     TracedText output;
     std::size_t offset = 0;
     for (const ByteRange& match : findAll(input.text)) {
-        Origin origin = input.origins[match.end > 0 ? match.end - 1 : 0];
+        ByteOrigin origin = input.origins[match.end > 0 ? match.end - 1 : 0];
         origin.inMessage = origin.inMessage || input.slice(match.begin, match.end).touchesMessage();
         output.append(input.slice(offset, match.begin));
         output.append(replacement, origin);

@@ -79,7 +79,7 @@ struct PreTokenizerStepRunner {
 
     void operator()(PreTokenizer::ToByteLevel) const {
         std::string text;
-        std::vector<Origin> origins;
+        std::vector<ByteOrigin> origins;
         origins.reserve(2 * word.text.size());
         for (std::size_t offset = 0; offset < word.text.size(); ++offset) {
             for (const char byte : byteLevelCharacter(word.text[offset])) {

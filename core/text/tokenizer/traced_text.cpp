@@ -22,7 +22,7 @@ void TracedText::append(TracedView part) {
     origins_.insert(origins_.end(), part.origins.begin(), part.origins.end());
 }
 
-void TracedText::append(std::string_view text, Origin origin) {
+void TracedText::append(std::string_view text, ByteOrigin origin) {
     text_ += text;
     origins_.insert(origins_.end(), text.size(), origin);
 }

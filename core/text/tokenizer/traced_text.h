@@ -12,21 +12,21 @@
 
 namespace kvscope {
 
-struct Origin {
+struct ByteOrigin {
     bool inMessage : 1 = false;
     bool firstCharacter : 1 = false;  // the byte belongs to the first character of the whole input
 };
 
 struct TracedView {
     std::string_view text;
-    std::span<const Origin> origins;  // one per byte
+    std::span<const ByteOrigin> origins;  // one per byte
 
     TracedView slice(std::size_t begin, std::size_t end) const {
         return {text.substr(begin, end - begin), origins.subspan(begin, end - begin)};
     }
 
     bool touchesMessage() const {
-        return std::ranges::any_of(origins, [](Origin origin) { return origin.inMessage; });
+        return std::ranges::any_of(origins, [](ByteOrigin origin) { return origin.inMessage; });
     }
 
     bool startsInput() const { return !origins.empty() && origins.front().firstCharacter; }
@@ -42,13 +42,13 @@ public:
     explicit TracedText(TracedView part) { append(part); }
 
     void append(TracedView part);
-    void append(std::string_view text, Origin origin);
+    void append(std::string_view text, ByteOrigin origin);
 
     TracedView view() const { return {text_, origins_}; }
 
 private:
     std::string text_;
-    std::vector<Origin> origins_;
+    std::vector<ByteOrigin> origins_;
 };
 
 }  // namespace kvscope
