@@ -32,6 +32,13 @@ Generate batchLine(int number, int tokens) {
     return line;
 }
 
+Generate served(Generate command) {
+    command.origin = Origin::Server;
+    command.isInspected = false;
+    command.givesDeltas = true;
+    return command;
+}
+
 InspectionRequest inspectionAt(int position) {
     return {Reference("llama").firstTokens(60), 60, position, {.attention = {1}, .lens = true}};
 }
@@ -39,7 +46,9 @@ InspectionRequest inspectionAt(int position) {
 class Client {
 public:
     // `onWake` is called by the backend's threads, as part of the listener.
-    explicit Client(std::function<void()> onWake = [] {}) {
+    explicit Client(
+        std::function<void()> onWake = [] {}, std::unique_ptr<Backend> given = startLocalBackend())
+        : backend(std::move(given)) {
         backend->setListener([this, onWake = std::move(onWake)](bool /*canWait*/) {
             arrived_.release();
             onWake();
@@ -96,7 +105,7 @@ private:
     std::map<RequestId, std::deque<Event::Content>> events_;
 
 public:
-    std::unique_ptr<Backend> backend = startLocalBackend();  // last, so that its threads end first
+    std::unique_ptr<Backend> backend;  // last, so that its threads end first
 };
 
 }  // namespace
@@ -113,6 +122,97 @@ private Q_SLOTS:
         const auto first = client.await<SharedStepRecord>(load + 1);
         QCOMPARE(client.await<Answer>(load + 1).tokens.front(), first->generated->chosen.id);
         QVERIFY(!client.await<RequestEnded>(load + 1).failure);
+    }
+
+    void aSecondClientHasItsOwnEventsAndTakesItsRequestsAway() {
+        Client window;
+        window.load("gemma3");
+        const RequestId chat = window.backend->submit(chatOf(endless));
+        window.awaitToken(chat);
+        {
+            Client server([] {}, window.backend->connect());
+            const RequestId request = server.backend->submit(served(chatOf(endless)));
+            server.await<AnswerDelta>(request);
+            server.backend->control(chat, Control::Cancel);  // it is not this client's to cancel
+            server.await<AnswerDelta>(request);
+            for (const Event& event : server.backend->takeEvents()) {
+                QCOMPARE(event.request, request);
+                QVERIFY(!std::holds_alternative<SharedStepRecord>(event.content));
+            }
+        }
+        while (window.await<SharedStepRecord>(chat)->pages->holders.size() < 2) {
+        }
+        while (window.await<SharedStepRecord>(chat)->pages->holders.size() > 1) {
+        }
+        window.backend->control(chat, Control::Cancel);
+        QCOMPARE(window.await<Answer>(chat).finish, Finish::Cancelled);
+        QCOMPARE(window.run<EngineMetrics>(ReadMetrics{}).values.at("kvscope:kv_pages_used"), 0);
+    }
+
+    void aServedRequestMayHaveMoreAnswersThanRunAtOnce() {
+        if (testDevice() != "cpu") {
+            QSKIP("Only the CPU gives the same bits in any batch");
+        }
+        Client client;
+        client.load("gemma3", {.parallel = 2});
+        Generate five = served(chatOf(6));
+        five.count = 5;
+        five.options.sampling = {.temperature = 1, .seed = 7};
+        const RequestId request = client.backend->submit(five);
+        std::map<int, Tokens> answers;
+        while (std::ssize(answers) < five.count) {
+            const auto answer = client.await<Answer>(request);
+            answers[answer.sequence] = answer.tokens;
+        }
+        QVERIFY(!client.await<RequestEnded>(request).failure);
+        Generate last = five;
+        last.count = 1;
+        last.options.sampling.seed = 11;
+        QCOMPARE(client.run<Answer>(last).tokens, answers[4]);
+
+        five.options.maxTokens = endless;
+        const RequestId cancelled = client.backend->submit(five);
+        client.await<AnswerDelta>(cancelled);
+        client.backend->control(cancelled, Control::Cancel);
+        for (int answer = 0; answer < five.count; ++answer) {
+            QCOMPARE(client.await<Answer>(cancelled).finish, Finish::Cancelled);
+        }
+        client.await<RequestEnded>(cancelled);
+    }
+
+    void theChatGoesAheadOfTheServersQueue() {
+        Client client;
+        client.load("gemma3", {.parallel = 1});
+        const RequestId running = client.backend->submit(served(chatOf(endless)));
+        client.await<AnswerDelta>(running);
+        client.backend->submit(served(chatOf(endless)));
+        const RequestId chat = client.backend->submit(chatOf(3));
+        client.await<PromptLaidOut>(chat);
+        client.backend->control(running, Control::Cancel);
+        QCOMPARE(client.await<Answer>(chat).finish, Finish::Length);
+    }
+
+    void sampledTokensHaveTheLogprobsThatTheyGetAsAPrompt() {
+        Client client;
+        client.load("llama");
+        Tokens text = Reference("llama").firstTokens(20);
+        Generate command = served({text, greedy(1)});
+        command.options.logprobs = mostTopCandidates;
+        const auto sampled = client.run<AnswerDelta>(command).logprobs.value();
+        QCOMPARE(sampled.alternatives.size(), mostTopCandidates);
+
+        text.push_back(sampled.token.id);
+        command.prompt = text;
+        command.options.maxTokens = 0;
+        command.options.scoresPrompt = true;
+        const auto scores = client.run<PromptLogprobs>(command).positions;
+        QCOMPARE(scores.size(), text.size());
+        const float tolerance = testDevice() == "cpu" ? 1e-4F : 0.1F;
+        for (int place = 0; place < mostTopCandidates; ++place) {
+            QCOMPARE_LT(std::abs(scores.back().alternatives[place].logprob - sampled.alternatives[place].logprob),
+                        tolerance);
+        }
+        QCOMPARE_LT(std::abs(scores.back().token.logprob - sampled.token.logprob), tolerance);
     }
 
     // The chat and the last line never end by themselves, so everything else happens while they stream.
