@@ -185,7 +185,8 @@ private Q_SLOTS:
         client.load("gemma3", {.parallel = 1});
         const RequestId running = client.backend->submit(served(chatOf(endless)));
         client.await<AnswerDelta>(running);
-        client.backend->submit(served(chatOf(endless)));
+        // The first of these may slip in while the chat's prompt is still being prepared.
+        client.backend->submitAll({served(chatOf(400)), served(chatOf(endless))});
         const RequestId chat = client.backend->submit(chatOf(3));
         client.await<PromptLaidOut>(chat);
         client.backend->control(running, Control::Cancel);
