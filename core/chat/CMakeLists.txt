@@ -1,5 +1,7 @@
 target_sources(kvscope_core PRIVATE
     answer_context.cpp
+    answer_message.cpp
+    answer_splitter.cpp
     answer_text.cpp
     branch_tree.cpp
     context_window.cpp

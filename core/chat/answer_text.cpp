@@ -21,7 +21,8 @@ bool isHeader(AnswerPart part) {
 }  // namespace
 
 AnswerText::AnswerText(const Model& model, const Beginning& beginning, std::vector<std::string> stopStrings)
-    : model_(model), stream_(std::move(stopStrings)), dropsLeadingSpace_(beginning.dropsLeadingSpace) {
+    : model_(model), stream_(std::move(stopStrings)), dropsLeadingSpace_(beginning.dropsLeadingSpace),
+      isConversation_(beginning.isConversation) {
     if (!model.tokenizer) {
         return;
     }
@@ -31,6 +32,7 @@ AnswerText::AnswerText(const Model& model, const Beginning& beginning, std::vect
     isInThought_ = part_ == AnswerPart::Thought && (!format_->translatesMarkers() || beginning.continuesMessage);
     if (isInThought_) {
         thought_.emplace();
+        mark(0, AnswerSplitter::Section::Reasoning);
     }
 }
 
@@ -48,6 +50,15 @@ std::vector<TokenId> AnswerText::open(const std::string& text) {
     part_ = isInThought_ ? AnswerPart::Thought : isWrapped ? AnswerPart::WrappedReply : AnswerPart::Reply;
     openingBytes_ = static_cast<int>(text.size());
     dropsLeadingSpace_ = false;
+    if (thought) {
+        mark(0, AnswerSplitter::Section::Marker);
+        mark(thought->begin, AnswerSplitter::Section::Reasoning);
+    }
+    if (thought && thought->isClosed) {
+        mark(thought->end, AnswerSplitter::Section::Marker);
+        mark(thought->reply, AnswerSplitter::Section::Reply);
+    }
+    splitter_.push(text);
     return tokens;
 }
 
@@ -97,7 +108,7 @@ std::string AnswerText::push(TokenId id) {
         read(true);
     }
     flush();
-    return std::exchange(released_, {});
+    return release();
 }
 
 std::string AnswerText::finish() {
@@ -106,7 +117,10 @@ std::string AnswerText::finish() {
         read(false);
     }
     flush();
-    return std::exchange(released_, {}) + stream_.finish();
+    released_ += stream_.finish();
+    std::string rest = release();
+    splitter_.finish();
+    return rest;
 }
 
 std::optional<Thought> AnswerText::thoughtIn(std::string_view text) const {
@@ -182,15 +196,15 @@ void AnswerText::enter(AnswerPart part) {
     }
     if (part == AnswerPart::Thought && !isInThought_) {
         isInThought_ = true;
-        letters_ += tags.opening;
+        const int begin = writeTag(tags.opening, AnswerSplitter::Section::Reasoning);
         if (!thought_ && !hasReply_) {
-            thought_ = Thought{.begin = flush()};
+            thought_ = Thought{.begin = begin};
         }
     } else if (part != AnswerPart::Thought && isInThought_) {
         isInThought_ = false;
-        letters_ += tags.closing;
+        const int reply = writeTag(tags.closing, AnswerSplitter::Section::Reply);
         if (thought_ && !thought_->isClosed) {
-            thought_->reply = flush();
+            thought_->reply = reply;
             thought_->end = thought_->reply - static_cast<int>(tags.closing.size());
             thought_->isClosed = true;
         }
@@ -205,6 +219,26 @@ void AnswerText::enter(AnswerPart part) {
 void AnswerText::hide(TokenId id) {
     flush();
     released_ += stream_.pushHidden(format_->tokenizer().bytesOf(id));
+}
+
+// Returns the offset after the tag.
+int AnswerText::writeTag(std::string_view tag, AnswerSplitter::Section next) {
+    letters_ += tag;
+    const int end = flush();
+    mark(end - static_cast<int>(tag.size()), AnswerSplitter::Section::Marker);
+    mark(end, next);
+    return end;
+}
+
+void AnswerText::mark(int offset, AnswerSplitter::Section section) {
+    if (isConversation_) {
+        splitter_.mark(offset, section);
+    }
+}
+
+std::string AnswerText::release() {
+    splitter_.push(released_);
+    return std::exchange(released_, {});
 }
 
 // Returns the length of the text so far, with what the stream holds back.

@@ -1,8 +1,8 @@
 // Turns an answer's tokens into its text as they arrive, and finds its reasoning on the way.
 #pragma once
 
+#include "chat/answer_splitter.h"
 #include "model/model.h"
-#include "protocol/answer_delta.h"
 #include "protocol/thought.h"
 #include "text/tokenizer/answer_format.h"
 #include "text/tokenizer/text_stream.h"
@@ -22,6 +22,7 @@ public:
         std::span<const TokenId> prompt;
         bool continuesMessage = false;   // the prompt ends inside the assistant's message
         bool dropsLeadingSpace = false;  // a space at the start of the first token is left out
+        bool isConversation = true;      // if not, the pieces are the whole text, as a reply
     };
 
     // `model` must outlive this. Without a tokenizer, the text stays empty.
@@ -35,9 +36,10 @@ public:
     std::string finish();
 
     // The parsed pieces of the text that has been returned since the last call.
-    std::vector<AnswerPiece> takePieces() { return {}; }
+    std::vector<AnswerPiece> takePieces() { return splitter_.takePieces(); }
 
     bool sawStopString() const { return stream_.sawStopString(); }
+    const std::string& stopString() const { return stream_.stopString(); }
     bool hasThinkingTokens() const { return format_ && format_->hasMarkerTokens(); }
 
     // The reasoning in the finished text, which a stop string may have cut short.
@@ -50,11 +52,15 @@ private:
     void takeLetters(std::string_view letters);
     void enter(AnswerPart part);
     void hide(TokenId id);
+    int writeTag(std::string_view tag, AnswerSplitter::Section next);
+    void mark(int offset, AnswerSplitter::Section section);
     int flush();
+    std::string release();
 
     const Model& model_;
     std::optional<AnswerFormat> format_;
     TextStream stream_;
+    AnswerSplitter splitter_;
     AnswerPart part_ = AnswerPart::Reply;
     AnswerFormat::Symbols unread_;  // they may be the start of a marker
     std::string header_;
@@ -65,6 +71,7 @@ private:
     bool isInThought_ = false;  // the text has an opening tag, or follows one in the prompt, and no closing tag yet
     bool hasReply_ = false;
     bool dropsLeadingSpace_;
+    bool isConversation_;
 };
 
 }  // namespace kvscope

@@ -87,7 +87,8 @@ Generation::Generation(Engine& engine, Request request)
                [this](const std::string& notice) { notify(notice); }),
       sampler_(resolveSampler(request_, engine)), text_(engine.model(),
                                                         {context_.tokens(), context_.continuesMessage(),
-                                                         dropsLeadingSpace(engine.model(), request_.prompt, context_)},
+                                                         dropsLeadingSpace(engine.model(), request_.prompt, context_),
+                                                         std::holds_alternative<std::vector<Message>>(request_.prompt)},
                                                         stopStringsOf(request_.options, engine.model().generation)),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
     const Model& model = engine.model();
@@ -403,6 +404,7 @@ Answer Generation::finish(Finish finish) {
     answer_.finish = finish;
     answer_.text += text_.finish();
     reportDelta(nullptr);
+    answer_.stopString = finish == Finish::Stop ? text_.stopString() : "";
     answer_.thought = text_.thoughtIn(answer_.text);
     if (mask_) {
         answer_.incomplete = finish != Finish::Eos && (finish == Finish::Stop || !mask_->matcher().isComplete());

@@ -1,4 +1,5 @@
 target_sources(kvscope_core PRIVATE
+    answer_parts.cpp
     cache_miss.cpp
     command.cpp
     diagnoses.cpp

@@ -40,7 +40,7 @@ TextStream::TextStream(std::vector<std::string> stopStrings) : stopStrings_(std:
 }
 
 std::string TextStream::push(std::string_view bytes) {
-    if (sawStopString_) {
+    if (sawStopString()) {
         return {};
     }
     heldBytes_ += bytes;
@@ -55,7 +55,7 @@ std::string TextStream::push(std::string_view bytes) {
 
 std::string TextStream::pushHidden(std::string_view name) {
     const auto holdsName = [&](const std::string& stop) { return stop.find(name) != std::string::npos; };
-    if (sawStopString_ || std::ranges::none_of(stopStrings_, holdsName)) {
+    if (sawStopString() || std::ranges::none_of(stopStrings_, holdsName)) {
         return {};
     }
     heldText_ += name;
@@ -67,12 +67,14 @@ std::string TextStream::releaseUpToStop() {
     std::size_t match = std::string::npos;
     std::size_t partialMatch = heldText_.size();
     for (const std::string& stop : stopStrings_) {
-        match = std::min(match, heldText_.find(stop));
+        if (const std::size_t found = heldText_.find(stop); found < match) {
+            match = found;
+            stopString_ = stop;
+        }
         partialMatch = std::min(partialMatch, startOfPartialMatch(heldText_, stop));
     }
-    sawStopString_ = match != std::string::npos;
-    std::string released = release(sawStopString_ ? match : partialMatch);
-    if (sawStopString_) {
+    std::string released = release(sawStopString() ? match : partialMatch);
+    if (sawStopString()) {
         release(heldText_.size());
     }
     return released;

@@ -24,7 +24,8 @@ public:
     // The length of the text that has been released or is held back, without an unfinished character.
     std::size_t pushedBytes() const { return pushedBytes_; }
 
-    bool sawStopString() const { return sawStopString_; }
+    bool sawStopString() const { return !stopString_.empty(); }
+    const std::string& stopString() const { return stopString_; }  // the one that was seen
 
 private:
     std::string releaseUpToStop();
@@ -35,7 +36,7 @@ private:
     std::string heldText_;
     std::vector<bool> isHidden_;  // for each byte of `heldText_`
     std::size_t pushedBytes_ = 0;
-    bool sawStopString_ = false;
+    std::string stopString_;
 };
 
 }  // namespace kvscope
