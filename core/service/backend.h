@@ -4,6 +4,7 @@
 
 #include "protocol/command.h"
 #include "protocol/event.h"
+#include "protocol/remote_options.h"
 
 namespace kvscope {
 
@@ -39,5 +40,9 @@ public:
 
 // Runs models in this process.
 std::unique_ptr<Backend> startLocalBackend();
+
+// Sends the requests to another server. In its answers and step records, an id, a position or a count that the server
+// does not tell is noValue, and a logit, a probability or an entropy is NaN. Throws an Error for malformed options.
+std::unique_ptr<Backend> startRemoteBackend(const RemoteOptions& options);
 
 }  // namespace kvscope
