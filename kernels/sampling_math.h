@@ -18,6 +18,11 @@ KVSCOPE_PORTABLE float penalise(float logit, float repeatPenalty) {
     return logit > 0 ? logit / repeatPenalty : logit * repeatPenalty;
 }
 
+// How many entries of Sample::top are filled. It stays within the list, whatever the descriptor says.
+KVSCOPE_PORTABLE int topCountOf(const SamplerSettings& sampler) {
+    return sampler.topCount < 1 ? 1 : sampler.topCount > mostTopCandidates ? mostTopCandidates : sampler.topCount;
+}
+
 // SplitMix64's finaliser.
 KVSCOPE_PORTABLE std::uint64_t scramble(std::uint64_t bits) {
     bits += 0x9E3779B97F4A7C15ULL;

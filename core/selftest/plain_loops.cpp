@@ -175,7 +175,8 @@ std::vector<double> referenceSoftmax(const Floats& logits) {
 }
 
 std::vector<double> referenceChances(const Floats& logits, const SamplerSettings& sampler,
-                                     const std::vector<bool>& seen, const std::vector<bool>& allowed) {
+                                     const std::vector<bool>& seen, const std::vector<bool>& allowed,
+                                     const Floats& bias) {
     Floats scores = logits;
     for (std::size_t id = 0; id < scores.size(); ++id) {
         if (!allowed[id]) {
@@ -183,6 +184,7 @@ std::vector<double> referenceChances(const Floats& logits, const SamplerSettings
         } else if (seen[id]) {
             scores[id] = scores[id] > 0 ? scores[id] / sampler.repeatPenalty : scores[id] * sampler.repeatPenalty;
         }
+        scores[id] += bias.empty() ? 0 : bias[id];
     }
     const std::vector<int> order = sortedIds(scores);
     std::vector<double> chances(scores.size());

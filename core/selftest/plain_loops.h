@@ -52,8 +52,9 @@ std::vector<int> sortedIds(const Floats& values);
 
 std::vector<double> referenceSoftmax(const Floats& logits);
 
-// Returns each token's probability of being sampled. It sorts the tokens, as Transformers does.
+// Returns each token's probability of being sampled. It sorts the tokens, as Transformers does. `bias` may be empty.
 std::vector<double> referenceChances(const Floats& logits, const SamplerSettings& sampler,
-                                     const std::vector<bool>& seen, const std::vector<bool>& allowed);
+                                     const std::vector<bool>& seen, const std::vector<bool>& allowed,
+                                     const Floats& bias);
 
 }  // namespace kvscope::selftest

@@ -61,7 +61,8 @@ double lastRowsError(DeviceRig& rig) {
     return worstRowError(rig.get(output, expected.size()), expected, width);
 }
 
-// One sequence's logits, the tokens that it has seen (a third) and those that its mask allows (three in four).
+// One sequence's logits, the tokens that it has seen (a third) and those that its mask allows (three in four). The
+// first sequence of a step, and every second one after it, has a bias too.
 class SamplingTrial {
 public:
     SamplingTrial(DeviceRig& rig, int vocabulary, const SamplerSettings& sampler, StepPlan& plan)
@@ -69,11 +70,14 @@ public:
           seen_(randomSet(rig, 1 / 3.0F)), allowed_(randomSet(rig, 0.75F)) {
         if (plan.sequences.size() % 2 == 1) {  // puts the winner near the end, which too small a grid would miss
             std::for_each(logits.end() - vocabulary / 8, logits.end(), [](float& logit) { logit += 1; });
+        } else {
+            bias_ = rig.random(vocabulary);
         }
         StepSequence& sequence = plan.add(position_, 1);
         sequence.sampler = sampler;
         sequence.seen = putBits(rig, seen_);
         sequence.allowed = putBits(rig, allowed_);
+        sequence.bias = bias_.empty() ? nullptr : rig.put(bias_);
         sequence.allowedBits = vocabulary;
         sequence.measuresBlocked = true;
     }
@@ -93,14 +97,20 @@ public:
             if (candidate.id != id) {
                 throw Mismatch(fmt::format("token {} was {} in place of {}", candidate.id, role, id));
             }
-            found.insert(found.end(), {candidate.logit, candidate.probability});
-            expected.insert(expected.end(), {logits[id], static_cast<float>(shares[id])});
+            if (id != noValue) {
+                found.insert(found.end(), {candidate.logit, candidate.probability});
+                expected.insert(expected.end(), {logits[id], static_cast<float>(shares[id])});
+            }
         };
         const std::vector<int> order = sortedIds(logits);
-        for (int place = 0; place < topCandidateCount; ++place) {
-            compare(sample.top[place], order[place], "listed");
+        for (int place = 0; place < mostTopCandidates; ++place) {
+            compare(sample.top[place], place < sampler_.topCount ? order[place] : noValue, "listed");
         }
-        compare(sample.chosen, draw(), "drawn");
+        const int drawn = draw();
+        compare(sample.chosen, drawn, "drawn");
+        found.push_back(sample.chosen.score);
+        expected.push_back(penalise(logits[drawn], seen_[drawn] ? sampler_.repeatPenalty : 1) +
+                           (bias_.empty() ? 0 : bias_[drawn]));
         return worstRowError(found, expected, 1);
     }
 
@@ -124,7 +134,7 @@ private:
     }
 
     int draw() const {
-        std::vector<double> scores = referenceChances(logits, sampler_, seen_, allowed_);
+        std::vector<double> scores = referenceChances(logits, sampler_, seen_, allowed_, bias_);
         for (int id = 0; double& score : scores) {
             score = std::log(score) + gumbelNoise(sampler_.seed, position_, id++);
         }
@@ -135,6 +145,7 @@ private:
     int position_;
     std::vector<bool> seen_;
     std::vector<bool> allowed_;
+    Floats bias_;
 };
 
 // Corrupts the first sequence's logits or descriptor, and returns the fault that the guards must report.
@@ -164,7 +175,7 @@ double samplingError(DeviceRig& rig, int vocabulary, const std::vector<SamplerSe
 
 // Each cut keeps a few of many almost equally likely tokens, so a sampler that skips the cut picks another token.
 constexpr SamplerSettings penalisedGreedy{.repeatPenalty = 1.5F, .temperature = 0};
-constexpr SamplerSettings topKOnly{.temperature = 2, .topK = 4, .seed = 1};
+constexpr SamplerSettings topKOnly{.temperature = 2, .topK = 4, .seed = 1, .topCount = mostTopCandidates};
 constexpr SamplerSettings topPOnly{.temperature = 2, .topP = 0.03F, .seed = 2};
 constexpr SamplerSettings minPOnly{.temperature = 2, .minP = 0.95F, .seed = 3};
 constexpr SamplerSettings everyCut{1.2F, 0.7F, 200, 0.3F, 0.05F, 4};

@@ -102,7 +102,7 @@ private:
     float winnersNoisy_;
 };
 
-// One sequence's logits, and their scores: penalised, or forbiddenScore where the mask says so.
+// One sequence's logits, and their scores: penalised and biased, or forbiddenScore where the mask says so.
 class ScoredLogits {
 public:
     ScoredLogits(std::span<const float> logits, const StepSequence& sequence, SamplerScratch& scratch, ThreadPool& pool)
@@ -147,7 +147,9 @@ public:
     }
 
     void describe(std::int32_t chosen, Sample& sample) {
-        findTopCandidates(sample.top);
+        std::ranges::fill(sample.top, Candidate{noValue, forbiddenScore, 0, forbiddenScore});
+        const std::span top(sample.top, topCountOf(sequence_.sampler));
+        findTopCandidates(top);
         const float largest = sample.top[0].logit;
         double total = 0;
         double weighted = 0;
@@ -163,7 +165,7 @@ public:
         sample.entropy = static_cast<float>(std::log(total) - weighted / total);
         sample.chosen = {chosen, logits_[chosen], probabilityOf(logits_[chosen]), scoreOf(chosen)};
         sample.blockedProbability = static_cast<float>(blocked / total);
-        for (Candidate& candidate : sample.top) {
+        for (Candidate& candidate : top) {
             candidate.probability = probabilityOf(candidate.logit);
             candidate.score = candidate.id != noValue ? scoreOf(candidate.id) : forbiddenScore;
         }
@@ -180,7 +182,7 @@ private:
 
     int endRunOf(int segment) const { return std::min(runCount_, (segment + 1) * segmentRuns); }
 
-    // The logits themselves where neither mask nor penalty touches the run; otherwise the scores are in `buffer`.
+    // The logits themselves where no mask, penalty or bias touches the run; otherwise the scores are in `buffer`.
     std::span<const float> scoresOf(int run, RunBuffer& buffer) const {
         const std::span<const float> logits = logitsOf(run);
         const int size = static_cast<int>(logits.size());
@@ -192,7 +194,7 @@ private:
         for (int word = 0; word < words; ++word) {
             touched |= ~allowed[word] | seenIn(word);
         }
-        if (touched == 0) {
+        if (touched == 0 && sequence_.bias == nullptr) {
             return logits;
         }
         maskRow(logits, allowed, buffer.data());
@@ -203,6 +205,9 @@ private:
                         std::clamp(penalise(logits[i], sequence_.sampler.repeatPenalty), -largestFloat, largestFloat);
                 }
             }
+        }
+        if (sequence_.bias != nullptr) {
+            addRow({sequence_.bias + std::ptrdiff_t{runTokens} * run, logits.size()}, buffer.data());
         }
         return std::span(buffer).first(size);
     }
@@ -244,9 +249,9 @@ private:
         return highest.back();
     }
 
+    // The logits in `top` must start as forbiddenScore.
     void findTopCandidates(std::span<Candidate> top) {
-        std::ranges::fill(top, Candidate{noValue, forbiddenScore});
-        const float lowest = floorOfHighest(scratch_.largestLogits, topCandidateCount);
+        const float lowest = floorOfHighest(scratch_.largestLogits, static_cast<int>(top.size()));
         for (int run = 0; run < runCount_; ++run) {
             if (scratch_.largestLogits[run] < lowest || scratch_.largestLogits[run] <= top.back().logit) {
                 continue;

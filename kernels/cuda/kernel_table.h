@@ -222,11 +222,11 @@ using Rank = Bits64;
 
 struct SliceSummary {
     float maximum = 0;
-    float sum = 0;          // of exp(logit - maximum)
-    float weightedSum = 0;  // of exp(logit - maximum) * (logit - maximum)
-    float blockedSum = 0;   // as `sum`, of the tokens that the mask forbids
-    Rank best = 0;          // by penalised score, among the allowed tokens
-    Rank top[topCandidateCount] = {};
+    float sum = 0;                     // of exp(logit - maximum)
+    float weightedSum = 0;             // of exp(logit - maximum) * (logit - maximum)
+    float blockedSum = 0;              // as `sum`, of the tokens that the mask forbids
+    Rank best = 0;                     // by penalised score, among the allowed tokens
+    Rank top[mostTopCandidates] = {};  // only the first topCountOf(the sampler) are written
 };
 
 // What the sampling kernels hand on to each other for one sequence.

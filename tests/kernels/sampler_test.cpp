@@ -4,6 +4,7 @@
 #include "sampling_math.h"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 
@@ -20,8 +21,9 @@ struct Request {
     std::vector<bool> seen = std::vector<bool>(logits.size());
     std::vector<bool> allowed = std::vector<bool>(logits.size(), true);
     bool measuresBlocked = false;
+    Floats bias;  // empty for none
 
-    std::vector<double> chances() const { return referenceChances(logits, sampler, seen, allowed); }
+    std::vector<double> chances() const { return referenceChances(logits, sampler, seen, allowed, bias); }
 };
 
 const std::uint32_t* putBits(Rig& rig, const std::vector<bool>& bits) {
@@ -39,6 +41,7 @@ Step sample(Rig& rig, const std::vector<Request>& requests) {
         StepSequence& sequence = plan.add(lastPosition - 1, 2);
         sequence.seen = request.sampler.repeatPenalty == 1 ? nullptr : putBits(rig, request.seen);
         sequence.allowed = putBits(rig, request.allowed);
+        sequence.bias = request.bias.empty() ? nullptr : rig.put(request.bias);
         sequence.allowedBits = static_cast<int>(request.allowed.size());
         sequence.sampler = request.sampler;
         sequence.measuresBlocked = request.measuresBlocked;
@@ -72,7 +75,8 @@ int referenceDraw(const std::vector<double>& chances, std::uint64_t seed) {
 
 float scoreOf(const Request& request, int id) {
     const float penalty = request.seen[id] ? request.sampler.repeatPenalty : 1;
-    return request.allowed[id] ? penalise(request.logits[id], penalty) : -INFINITY;
+    const float bias = request.bias.empty() ? 0 : request.bias[id];
+    return request.allowed[id] ? penalise(request.logits[id], penalty) + bias : -INFINITY;
 }
 
 int countFrom(const Request& request, float lowestScore) {
@@ -128,6 +132,50 @@ private Q_SLOTS:
             QVERIFY(isNear(result.entropy, entropy));
             QCOMPARE(result.chosen.id, vocabulary - 1);
             QVERIFY(isNear(result.chosen.probability, softmax.back()));
+        }
+    }
+
+    // The longest list comes first, so that what it leaves in the scratch memory would show in the shorter ones.
+    void eachSequenceListsAsManyCandidatesAsItAsksFor() {
+        Rig rig(currentBackend());
+        for (const int vocabulary : {4501, 15}) {
+            for (const auto& counts : {std::array{mostTopCandidates, 1000}, {topCandidateCount, 13}}) {
+                const std::vector<Request> requests{
+                    {rig.random(vocabulary), {.temperature = 0, .topCount = counts[0]}},
+                    {rig.random(vocabulary), {.temperature = 0, .topCount = counts[1]}}};
+                const std::vector<Sample> samples = samplesOf(rig, requests);
+                for (const int index : {0, 1}) {
+                    std::vector<int> expected = sortedIds(requests[index].logits);
+                    expected.resize(std::min(counts[index], vocabulary));
+                    expected.resize(mostTopCandidates, noValue);
+                    QVERIFY(std::ranges::equal(samples[index].top, expected, {}, &Candidate::id));
+                }
+            }
+        }
+    }
+
+    void aBiasBansOrForcesATokenAndLeavesTheProbabilities() {
+        Rig rig(currentBackend());
+        constexpr int vocabulary = 4501;
+        const Request plain{rig.random(vocabulary, 3), {.temperature = 0}};
+        const std::vector<int> order = sortedIds(plain.logits);
+        std::vector<Request> requests(5, plain);
+        for (Request& request : std::span(requests).subspan(1)) {
+            request.bias.resize(vocabulary);
+        }
+        requests[1].bias[order[0]] = -100;
+        requests[2].bias[order.back()] = requests[3].bias[vocabulary - 1] = requests[4].bias[order[5]] = 100;
+        requests[3].sampler = {.temperature = 2, .topK = 50, .topP = 0.9F};
+        requests[4].allowed[order[5]] = false;  // the mask wins
+        const std::vector<int> expected{order[0], order[1], order.back(), vocabulary - 1, order[0]};
+        const std::vector<double> softmax = referenceSoftmax(plain.logits);
+        const std::vector<Sample> samples = samplesOf(rig, requests);
+        for (std::size_t index = 0; index < samples.size(); ++index) {
+            const Sample& result = samples[index];
+            QCOMPARE(result.chosen.id, expected[index]);
+            QCOMPARE(result.chosen.score, scoreOf(requests[index], expected[index]));
+            QVERIFY(isNear(result.chosen.probability, softmax[expected[index]]));
+            QVERIFY(result.top[0].id == order[0] && result.entropy == samples[0].entropy);
         }
     }
 
@@ -187,6 +235,7 @@ private Q_SLOTS:
                  {.temperature = 2, .minP = 0.7F},
                  {.repeatPenalty = 1.3F, .temperature = 0.7F, .topK = 200, .topP = 0.5F, .minP = 0.02F}}) {
             request.sampler = sampler;
+            request.bias = request.bias.empty() ? rig.random(vocabulary, 2) : Floats();  // every second one has a bias
             const std::vector<double> chances = request.chances();
             const std::vector<Request> requests = withSeeds(request, 0, 3);
             const std::vector<Sample> samples = samplesOf(rig, requests);
@@ -200,7 +249,7 @@ private Q_SLOTS:
                 QCOMPARE(countFrom(request, cuts.topKFloor), countKept(request, sampler.topK, 1));
                 QCOMPARE(countFrom(request, cuts.topPFloor), countKept(request, sampler.topK, sampler.topP));
             }
-            for (const Candidate& candidate : samples[0].top) {
+            for (const Candidate& candidate : std::span(samples[0].top).first(topCandidateCount)) {
                 QCOMPARE(candidate.score, scoreOf(request, candidate.id));
             }
         }
@@ -225,6 +274,7 @@ private Q_SLOTS:
                                                     {.repeatPenalty = 1.2F, .temperature = 2, .topP = 0.02F},
                                                     {.topK = 64, .topP = 0.9F}}) {
             request.sampler = sampler;
+            request.bias = request.bias.empty() ? alone.random(vocabulary) : Floats();  // every second one has a bias
             const std::vector<double> chances = request.chances();
             const std::vector<Request> requests = withSeeds(request, 0, 6);
             std::vector<int> expected(requests.size());

@@ -35,6 +35,7 @@ public:
 
     __device__ const StepSequence& sequence() const { return sequence_; }
     __device__ int lastToken() const { return sequence_.firstToken + sequence_.tokenCount - 1; }
+    __device__ int topCount() const { return topCountOf(sequence_.sampler); }
     __device__ bool maskFits() const { return sequence_.allowedBits == vocabulary_; }
     __device__ bool measuresBlocked() const { return sequence_.measuresBlocked && maskFits(); }
 
@@ -48,12 +49,12 @@ public:
         }
     }
 
-    // The same for the tokens that the mask allows, with their penalised scores. The mask must fit.
+    // The same for the tokens that the mask allows, with their scores. The mask must fit.
     template <typename Visit>
     __device__ void forEachScore(Visit visit) const {
         forEachLogit([&](int id, float logit) {
             if (testBit(sequence_.allowed, id)) {
-                visit(id, penalised(id, logit));
+                visit(id, adjusted(id, logit));
             }
         });
     }
@@ -64,13 +65,15 @@ public:
         }
         const float logit = logits_[idOf(rank)];
         const bool isAllowed = maskFits() && testBit(sequence_.allowed, idOf(rank));
-        return {idOf(rank), logit, expf(logit - maximum) / sum, isAllowed ? penalised(idOf(rank), logit) : -INFINITY};
+        return {idOf(rank), logit, expf(logit - maximum) / sum, isAllowed ? adjusted(idOf(rank), logit) : -INFINITY};
     }
 
 private:
-    __device__ float penalised(int id, float logit) const {
+    __device__ float adjusted(int id, float logit) const {
         const bool seen = sequence_.seen != nullptr && testBit(sequence_.seen, id);
-        return fminf(fmaxf(seen ? penalise(logit, sequence_.sampler.repeatPenalty) : logit, -FLT_MAX), FLT_MAX);
+        const float penalised =
+            fminf(fmaxf(seen ? penalise(logit, sequence_.sampler.repeatPenalty) : logit, -FLT_MAX), FLT_MAX);
+        return sequence_.bias != nullptr ? penalised + sequence_.bias[id] : penalised;
     }
 
     StepSequence sequence_;
@@ -78,12 +81,12 @@ private:
     int vocabulary_;
 };
 
-// Hands thread 0 the block's highest ranks in falling order. `forEachRank` visits one thread's ranks.
+// Hands thread 0 the block's `count` highest ranks in falling order. `forEachRank` visits one thread's ranks.
 template <typename ForEachRank, typename Take>
-__device__ void findTopRanks(ForEachRank forEachRank, Take take) {
+__device__ void findTopRanks(int count, ForEachRank forEachRank, Take take) {
     Rank ceiling = ~Rank{0};
     Rank own = ceiling;  // this thread's best below the ceiling
-    for (int place = 0; place < topCandidateCount; ++place) {
+    for (int place = 0; place < count; ++place) {
         if (own == ceiling) {
             own = 0;
             forEachRank([&](Rank rank) { own = rank < ceiling ? greater(own, rank) : own; });
@@ -140,8 +143,9 @@ inline __device__ void scanLogits(const SamplingArguments& arguments) {
         summary.blockedSum = blockedSum;
         summary.best = best;
     }
-    findTopRanks([&](auto visit) { row.forEachLogit([&](int id, float logit) { visit(rankOf(logit, id)); }); },
-                 [&](int place, Rank rank) { summary.top[place] = rank; });
+    findTopRanks(
+        row.topCount(), [&](auto visit) { row.forEachLogit([&](int id, float logit) { visit(rankOf(logit, id)); }); },
+        [&](int place, Rank rank) { summary.top[place] = rank; });
 }
 
 inline __device__ void summariseLogits(const SamplingArguments& arguments) {
@@ -180,14 +184,18 @@ inline __device__ void summariseLogits(const SamplingArguments& arguments) {
 
     Sample& sample = step.samples[blockX()];
     findTopRanks(
+        row.topCount(),
         [&](auto visit) {
             forEachSlice([&](const SliceSummary& slice) {
-                for (const Rank rank : slice.top) {
-                    visit(rank);
+                for (int place = 0; place < row.topCount(); ++place) {
+                    visit(slice.top[place]);
                 }
             });
         },
         [&](int place, Rank rank) { sample.top[place] = row.candidate(rank, maximum, sum); });
+    if (const int place = row.topCount() + threadInBlock(); place < mostTopCandidates) {
+        sample.top[place] = Candidate{};
+    }
 
     SamplerState& state = arguments.states[blockX()];
     for (int bin = threadInBlock(); bin < cutBins; bin += blockThreads) {
