@@ -39,6 +39,16 @@ std::string describeLayers(std::span<const LayerSummary> layers) {
     return experts > 0 ? fmt::format("{}; {} experts", text, experts) : text;
 }
 
+// The biased tokens are only counted, because their ids would tell what a request was about.
+std::string describeAdjustments(const LogitAdjustments& adjustments) {
+    if (adjustments == LogitAdjustments()) {
+        return {};
+    }
+    return fmt::format(", presence-penalty {}, frequency-penalty {}, biased tokens {}",
+                       adjustments.presencePenalty.value_or(0), adjustments.frequencyPenalty.value_or(0),
+                       adjustments.bias.size());
+}
+
 std::string describeSettings(const Capture& capture, const CapturedSequence& sequence) {
     const ModelSummary& model = capture.model;
     const SamplerSettings& sampler = sequence.sampler;
@@ -46,14 +56,15 @@ std::string describeSettings(const Capture& capture, const CapturedSequence& seq
                        "Model: {}{} ({}, {} layers, {}fingerprint {})\n"
                        "Layers: {}\n"
                        "Settings: ctx {}, chunk {}, cache {}, on-full {}\n"
-                       "Sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat-penalty {}, seed {}\n"
+                       "Sampling: temp {}, top-k {}, top-p {}, min-p {}, repeat-penalty {}{}, seed {}\n"
                        "Tokens: {} of prompt, {} in all\n",
                        model.deviceId, model.deviceName, model.deviceDetail, model.name,
                        model.adapterName.empty() ? "" : " with " + model.adapterName, model.family, model.layers.size(),
                        model.weightTypes.empty() ? "" : model.weightTypes + ", ", model.fingerprint,
                        describeLayers(model.layers), model.contextTokens, capture.chunkTokens, nameOf(capture.cache),
                        nameOf(capture.onFull), sampler.temperature, sampler.topK, sampler.topP, sampler.minP,
-                       sampler.repeatPenalty, sampler.seed, sequence.promptTokens, sequence.tokens.size());
+                       sampler.repeatPenalty, describeAdjustments(sequence.adjustments), sampler.seed,
+                       sequence.promptTokens, sequence.tokens.size());
 }
 
 std::string withTildeFor(const std::string& home, std::string_view text) {

@@ -100,6 +100,12 @@ CapturedSequence readSequence(const JsonSection& json, const Capture& capture) {
                         .topP = floatOf(json, "top_p", 0, 1),
                         .minP = floatOf(json, "min_p", 0, 1),
                         .seed = seed->get<std::uint64_t>()};
+    sequence.adjustments = {.presencePenalty = json.optionalFloat("presence_penalty", -2, 2),
+                            .frequencyPenalty = json.optionalFloat("frequency_penalty", -2, 2)};
+    for (const JsonSection& entry : json.sections("logit_bias", capture.model.vocabulary)) {
+        const TokenId id = entry.whole("id", missing, 0, capture.model.vocabulary - 1);
+        sequence.adjustments.bias[id] = floatOf(entry, "bias", -100, 100);
+    }
     return sequence;
 }
 

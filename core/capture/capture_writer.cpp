@@ -14,16 +14,27 @@ namespace fs = std::filesystem;
 
 OrderedJson sequenceJson(const CapturedSequence& sequence) {
     const SamplerSettings& sampler = sequence.sampler;
-    return {{"tokens", sequence.tokens},
-            {"pieces", sequence.pieces},
-            {"prompt_tokens", sequence.promptTokens},
-            {"shares_with", orNull(sequence.sharesWith)},
-            {"seed", sampler.seed},
-            {"temperature", asPrinted(sampler.temperature)},
-            {"top_k", sampler.topK},
-            {"top_p", asPrinted(sampler.topP)},
-            {"min_p", asPrinted(sampler.minP)},
-            {"repeat_penalty", asPrinted(sampler.repeatPenalty)}};
+    OrderedJson json{{"tokens", sequence.tokens},
+                     {"pieces", sequence.pieces},
+                     {"prompt_tokens", sequence.promptTokens},
+                     {"shares_with", orNull(sequence.sharesWith)},
+                     {"seed", sampler.seed},
+                     {"temperature", asPrinted(sampler.temperature)},
+                     {"top_k", sampler.topK},
+                     {"top_p", asPrinted(sampler.topP)},
+                     {"min_p", asPrinted(sampler.minP)},
+                     {"repeat_penalty", asPrinted(sampler.repeatPenalty)}};
+    const LogitAdjustments& adjustments = sequence.adjustments;
+    for (const auto& [key, penalty] : {std::pair("presence_penalty", adjustments.presencePenalty),
+                                       {"frequency_penalty", adjustments.frequencyPenalty}}) {
+        if (penalty) {
+            json[key] = asPrinted(*penalty);
+        }
+    }
+    for (const auto& [id, bias] : adjustments.bias) {
+        json["logit_bias"].push_back({{"id", id}, {"bias", asPrinted(bias)}});
+    }
+    return json;
 }
 
 OrderedJson layerSummaryJson(const LayerSummary& layer) {

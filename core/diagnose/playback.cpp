@@ -89,6 +89,7 @@ bool Playback::catchUp(int step, const CapturedFeed& feed) {
     if (!lane.sequence) {
         lane = {engine_.makeGuestSequence(), std::nullopt, feed.position};
         lane.sequence->setSampler(captured.sampler, false, captured.promptTokens);
+        lane.sequence->setAdjustments(captured.adjustments, captured.promptTokens);
         if (captured.sharesWith && lanes_[*captured.sharesWith].sequence) {
             lane.sequence->sharePrefix(*lanes_[*captured.sharesWith].sequence);
         }

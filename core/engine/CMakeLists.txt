@@ -1,4 +1,5 @@
 target_sources(kvscope_core PRIVATE
+    bias_row.cpp
     chat_history.cpp
     decoder.cpp
     engine.cpp

@@ -8,7 +8,8 @@ Sequence::Sequence(std::span<Device* const> devices, std::span<CacheGroup> group
                    int longestShortRope, const TokenMask& allowed, const GenerationConfig& generation)
     : contextTokens_(contextTokens), longestShortRope_(longestShortRope), tables_(groups, contextTokens),
       allowed_(allowed), generation_(generation), seen_(allowed.size()),
-      deviceSeen_(*devices.back(), allowed.words().size()), deviceAllowed_(*devices.back(), allowed.words().size()) {
+      deviceSeen_(*devices.back(), allowed.words().size()), deviceAllowed_(*devices.back(), allowed.words().size()),
+      bias_(*devices.back(), allowed.size()) {
     for (Device* device : devices) {
         deviceTables_.emplace_back(*device, tables_.entries().size());
     }
@@ -30,6 +31,9 @@ int Sequence::keepPrefixOf(std::span<const TokenId> wanted) {
 int Sequence::rewind(int target) {
     tokens_.resize(tables_.rewind(target));
     rebuildSeen();
+    if (tokens_.empty()) {
+        bias_.release();
+    }
     return tables_.length();
 }
 
@@ -49,6 +53,7 @@ void Sequence::setSampler(const SamplerSettings& sampler, bool isConstrained, in
     sampler_ = sampler;
     isConstrained_ = isConstrained;
     answerStart_ = answerStart;
+    bias_.reset();
 }
 
 void Sequence::setMask(const TokenMask& mask) {
@@ -83,6 +88,8 @@ void Sequence::rebuildSeen() {
 
 StepSequence Sequence::begin(std::span<const TokenId> fed) {
     isStepAbandoned_ = false;
+    // The row gets its memory within the step, so that the scheduler treats a lack of it as it does a lack of pages.
+    const float* bias = bias_.update(tokens_, fed);
     tables_.reserve(static_cast<int>(tokens_.size() + fed.size()));
     for (DeviceArray<PageReference>& copy : deviceTables_) {
         copy.assign(tables_.entries());
@@ -105,6 +112,7 @@ StepSequence Sequence::begin(std::span<const TokenId> fed) {
             .tableBlocks = tables_.blockCount(),
             .seen = penalises ? deviceSeen_.address() : nullptr,
             .allowed = deviceAllowed_.address(),
+            .bias = bias,
             .allowedBits = seen_.size(),
             .sampler = sampler_,
             .longRope = longRope_,

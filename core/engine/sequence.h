@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/page_tables.h"
+#include "engine/bias_row.h"
 #include "layers/device_array.h"
 #include "model/config.h"
 #include "protocol/options.h"
@@ -78,7 +79,9 @@ public:
     void setSampler(const SamplerSettings& sampler, bool isConstrained = false, int answerStart = 0);
 
     // Call it after `setSampler`, which clears them. The penalties count the tokens from `promptTokens` on.
-    void setAdjustments(const LogitAdjustments& /*adjustments*/, int /*promptTokens*/) {}
+    void setAdjustments(const LogitAdjustments& adjustments, int promptTokens) {
+        bias_.reset(adjustments, promptTokens);
+    }
 
     // A step that feeds in `fed` is a transaction: call `begin`, and then `commit` or `rollBack`.
     StepSequence begin(std::span<const TokenId> fed);  // leaves `tables` unset; see tablesOn
@@ -110,6 +113,7 @@ private:
     std::vector<DeviceArray<PageReference>> deviceTables_;
     DeviceArray<std::uint32_t> deviceSeen_;
     DeviceArray<std::uint32_t> deviceAllowed_;
+    BiasRow bias_;
 };
 
 }  // namespace kvscope

@@ -82,7 +82,8 @@ Option optionRow(Value Owner::* member, const char* flag, const char* valueName,
         option.settingsKey = "model/" + option.flag;
     }
     const auto valueIn = [member](auto& values) -> auto& {
-        auto owners = std::tie(values.engine, values.engine.chatTemplate, values.answer, values.answer.sampling);
+        auto owners = std::tie(values.engine, values.engine.chatTemplate, values.answer, values.answer.sampling,
+                               values.answer.adjustments);
         using Values = std::remove_reference_t<decltype(values)>;
         return std::get<std::conditional_t<std::is_const_v<Values>, const Owner&, Owner&>>(owners).*member;
     };
@@ -142,6 +143,10 @@ const std::vector<Option> optionRows{
               "Drops tokens below this share of the top token's probability. 0 keeps them all."),
     optionRow(&SamplingOptions::repeatPenalty, "repeat-penalty", "X", "Repeat penalty", "the model's",
               "Above 1, tokens that are already in the context become less likely."),
+    optionRow(&LogitAdjustments::presencePenalty, "presence-penalty", "X", "Presence penalty", "0",
+              "Subtracted from the logit of each token that the answer already holds. From -2 to 2."),
+    optionRow(&LogitAdjustments::frequencyPenalty, "frequency-penalty", "X", "Frequency penalty", "0",
+              "Subtracted from a token's logit once for each time that the answer holds it. From -2 to 2."),
     optionRow(&SamplingOptions::seed, "seed", "N", "Seed", "random",
               "The same seed and settings give the same answer."),
     optionRow(

@@ -115,7 +115,8 @@ private Q_SLOTS:
 
     void aFailedLaunchAtAnyPointIsFinishedOnTheCpu() {
         REQUIRE_EMULATOR();
-        const std::string generate = R"(cli generate -m "$LLAMA" --tokens 0,9,10 -n 2 --temp 0 --json)";
+        const std::string generate =
+            R"(cli generate -m "$LLAMA" --tokens 0,9,10 -n 2 --temp 0 --presence-penalty -2 --json)";
         runEmulated(generate);  // only the first run has the self-test's launches
         const Json clean = runEmulated("KVSCOPE_EMU_STATS=s.json " + generate).json();
         const int launches = run("cat s.json").json()["kernels"][0].get<int>();

@@ -59,7 +59,8 @@ void verifyAnswer(Engine& engine, int promptTokens, int layerKernels) {
     const AnswerOptions options{
         .sampling = {.temperature = 0.8F, .topK = 40, .topP = 0.9F, .repeatPenalty = 1.1F, .seed = 1},
         .maxTokens = 35,
-        .ignoreEos = true};
+        .ignoreEos = true,
+        .adjustments = {.presencePenalty = 0.5F, .frequencyPenalty = 0.5F, .bias = {{7, -100}}}};
     QCOMPARE(engine.generate(prompt, options).finish, Finish::Length);
     engine.sequences().forgetPrefixes();
     std::vector<Statistics> counts;

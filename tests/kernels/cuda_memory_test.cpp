@@ -83,7 +83,9 @@ private Q_SLOTS:
 
         Engine engine = hollowEngineOn(needed, config, contextTokens);
         QVERIFY(engine.decoder().budgets()[0].fitsWhole());
-        const Answer answer = engine.generate(std::vector<TokenId>(contextTokens - 8, 9), greedy(8));
+        AnswerOptions options = greedy(8);
+        options.adjustments.presencePenalty = 1;
+        const Answer answer = engine.generate(std::vector<TokenId>(contextTokens - 8, 9), options);
         QVERIFY2(!answer.fault, answer.fault ? answer.fault->message.c_str() : "");
         QCOMPARE(answer.tokens.size(), 8U);
         QCOMPARE_LT(engine.decoder().parts()[0].device->freeBytes(), 2 * mebibyte);

@@ -1,4 +1,5 @@
 // What ends an answer and what shows in it: stop strings, thinking tags, and the rules that a model's files set.
+#include "capture/capture_file.h"
 #include "chat/thought_block.h"
 #include "diagnose/diagnostics.h"
 #include "diagnose/model_checks.h"
@@ -37,6 +38,38 @@ std::unique_ptr<Engine> engineWithSpecialTokens(const ModelCopy& copy, const std
     }
     copy.write("tokenizer.json", file.dump());
     return loadEngine(copy.path());
+}
+
+// What OpenAI's formula adds to a token's logit after these tokens of the answer.
+float adjustmentOf(const LogitAdjustments& adjustments, std::span<const TokenId> answer, TokenId id) {
+    const auto count = std::ranges::count(answer, id);
+    return (adjustments.bias.contains(id) ? adjustments.bias.at(id) : 0) -
+           count * adjustments.frequencyPenalty.value_or(0) - (count > 0 ? adjustments.presencePenalty.value_or(0) : 0);
+}
+
+// Checks each greedy choice and its verdicts against the formula, applied to the logits of a pass over the whole text.
+void verifyAdjustedChoices(Engine& engine, const Capture& capture) {
+    const CapturedSequence& sequence = capture.sequences[0];
+    const std::vector<float> logits = logitsOf(engine, sequence.tokens);
+    for (const CapturedStep& step : capture.steps) {
+        const StepRecord& record = *step.feeds[0].record;
+        if (!record.generated) {
+            continue;
+        }
+        const auto answer = std::span(sequence.tokens).first(record.position + 1).subspan(sequence.promptTokens);
+        const auto scoreOf = [&](TokenId id) {
+            return logits[record.position * fixtureVocabulary + id] + adjustmentOf(sequence.adjustments, answer, id);
+        };
+        const float chosenScore = scoreOf(record.generated->chosen.id);
+        for (TokenId id = 0; engine.model().tokenizer->hasToken(id); ++id) {
+            QCOMPARE_LE(scoreOf(id), chosenScore + (testDevice() == "cpu" ? 1e-4 : 0.05));
+        }
+        QCOMPARE(std::ssize(record.generated->top), topCandidateCount);
+        for (const ScoredToken& token : record.generated->top) {
+            const float expected = adjustmentOf(sequence.adjustments, answer, token.id);
+            QVERIFY(token.verdict->cutBy == CutBy::Mask || std::abs(token.verdict->penalty + expected) < 1e-4);
+        }
+    }
 }
 
 const Prompt chat = std::vector<Message>{{"user", "Is it?"}};
@@ -300,9 +333,60 @@ private Q_SLOTS:
         QVERIFY(penalised > 0 && forgiven > 0);
     }
 
+    // One engine gives every answer, so each starts on a sequence that the one before has used.
+    void theBiasAndThePenaltiesOfTheAnswersOwnTokensDecideEachChoice() {
+        const auto engine = loadEngine(modelPath("llama"), {.contextTokens = 40, .onFull = OnFull::Shift});
+        const Tokens usual = engine->generate(question, greedy(12)).tokens;
+        const LogitAdjustments mixed{0.4F, 0.7F, {{usual[0], -100}, {question[1], 6}, {question[2], 6}}};
+        struct Case {
+            LogitAdjustments adjustments;
+            int tokens = 12;
+            Tokens opening;
+        };
+        for (const Case& each : {Case{mixed},
+                                 {{.presencePenalty = -2}},
+                                 {{.frequencyPenalty = -1}},
+                                 {mixed, 6, {question[1], question[1], question[2]}},
+                                 {mixed, 45}}) {  // the context shifts
+            AnswerOptions options = greedy(each.tokens);
+            options.adjustments = each.adjustments;
+            options.opening.tokens = each.opening;
+            options.logprobs = mostTopCandidates;
+            const Answer answer = engine->generate(question, options);
+            QCOMPARE(answer.finish, Finish::Length);
+            QVERIFY(answer.tokens != usual && answer.capture->sequences[0].adjustments == each.adjustments);
+            verifyAdjustedChoices(*engine, *answer.capture);
+        }
+        AnswerOptions forcing{.sampling = {.temperature = 1}, .maxTokens = 5, .adjustments = {.bias = {{77, 100}}}};
+        QCOMPARE(engine->generate(question, forcing).tokens, Tokens(5, 77));
+        QCOMPARE(engine->generate(question, greedy(12)).tokens, usual);
+    }
+
+    void aStepThatIsTakenBackLeavesNoPenalty() {
+        const auto engine = loadEngine(modelPath("llama"));
+        const auto sequence = engine->decoder().makeSequence();
+        const LogitAdjustments adjustments{0.5F, 1, {{77, 100}}};
+        sequence->setSampler({.temperature = 0});
+        sequence->setAdjustments(adjustments, 2);
+        const auto addedAfter = [&](const Tokens& tokens, const StepProbe& probe = {}) {
+            const Feed feed{sequence.get(), tokens};
+            const auto results = engine->step({&feed, 1}, Sampling::Draw, probe);
+            const Candidate chosen = std::get<StepOutcome>(results[0]).sample.chosen;
+            return chosen.id == 77 ? chosen.score - chosen.logit : 0;
+        };
+        QCOMPARE(addedAfter({77, 77}), 100.0F);  // the prompt does not count
+        QCOMPARE(addedAfter({77}), 98.5F);
+        QCOMPARE(addedAfter({77}, {.beforeSampling = [&] { sequence->abandonStep(); }}), 97.5F);
+        QCOMPARE(addedAfter({9}), 98.5F);
+        QCOMPARE(addedAfter({77, 77}), 96.5F);
+        sequence->rewind(2);
+        QCOMPARE(addedAfter({9}), 100.0F);
+    }
+
     void aReplayDrawsUnderTheModelsRules() {
         AnswerOptions options = greedy(30);
         options.sampling.repeatPenalty = 3;
+        options.adjustments = {0.1F, 1.3F, {{50, 7.7F}, {60, -100}}};
         const Tokens usual = loadEngine(modelPath("llama"))->generate(question, options).tokens;
         const auto engine = engineWith([&](GenerationConfig& config) {
             config.suppressedAtStart = {usual[0]};
@@ -311,7 +395,11 @@ private Q_SLOTS:
         });
         const Answer answer = engine->generate(question, options);
         QVERIFY(!replay(*engine, *answer.capture, {}).firstDivergence);
-        Playback playback(*engine, *answer.capture, 0, {});
+        const ScratchFolder folder;
+        writeCapture(*answer.capture, folder.path() / "answer.kvcap");
+        const Capture saved = readCapture(folder.path() / "answer.kvcap");
+        QVERIFY(saved.sequences[0].adjustments == options.adjustments);
+        Playback playback(*engine, saved, 0, {});
         playback.run();
         Tokens drawn;
         for (const CapturedStep& step : playback.recording().steps) {

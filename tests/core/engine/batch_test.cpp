@@ -118,6 +118,9 @@ private:
         if (const int choice = between(0, 8); choice < std::ssize(constraints)) {
             options.constraint = constraints[choice];
         }
+        if (const std::uint64_t seed = *options.sampling.seed; seed % 3 == 0) {  // the bias makes a token repeat
+            options.adjustments = {0.5F, 1, {{static_cast<TokenId>(seed % 299), 9}}};
+        }
         return options;
     }
 

@@ -1,6 +1,7 @@
 // Whatever happens to a sequence, what it computes next is right, and no page is lost.
 #include "cpu/cpu_device.h"
 #include "diagnose/mistakes.h"
+#include "engine/scheduler.h"
 #include "error.h"
 #include "files.h"
 #include "inspect/inspector.h"
@@ -242,6 +243,36 @@ private Q_SLOTS:
         const Answer answer = engine->generate(prompt, greedy(300));  // past the 32 pages that have memory
         QCOMPARE(answer.finish, Finish::Length);
         QVERIFY(std::equal(expected.begin(), expected.end(), answer.tokens.begin()));
+    }
+
+    void aBiasThatGetsNoMemoryFailsItsAnswerAlone() {
+        REQUIRE_CPU();
+        const auto engine = loadEngine(modelPath("llama"));
+        const std::vector<TokenId> prompt{0, 9, 10};
+        const std::vector<TokenId> expected = engine->generate(prompt, greedy(6)).tokens;
+        const auto runPair = [&](std::optional<int> biased) {
+            std::array<Answer, 2> answers;
+            for (const int index : {0, 1}) {
+                Request request{.prompt = prompt, .options = greedy(6), .number = index, .origin = Origin::Batch};
+                if (index == biased) {
+                    request.options.adjustments.bias = {{77, 100}};
+                }
+                request.listener.onEnd = [&answers, index](Answer answer) { answers[index] = std::move(answer); };
+                engine->scheduler().add(std::make_unique<Generation>(*engine, std::move(request)));
+            }
+            while (engine->scheduler().step()) {
+            }
+            return answers;
+        };
+        runPair(std::nullopt);  // the two sequences and their pages get their memory
+        isMemoryFull = [] { return true; };
+        for (const int biased : {0, 1}) {
+            const std::array<Answer, 2> answers = runPair(biased);
+            QVERIFY(answers[biased].fault && answers[biased].fault->kind == FaultKind::OutOfMemory);
+            QCOMPARE(answers[1 - biased].tokens, expected);
+        }
+        isMemoryFull = nullptr;
+        QCOMPARE(runPair(0)[0].tokens, std::vector<TokenId>(6, 77));
     }
 
     void aFailedOrAbandonedStepLeavesTheStateAsItWas() {
