@@ -95,6 +95,8 @@ void readSavedSettings(const JsonSection& json, ConversationContent& content) {
                                .minP = json.optionalFloat("min_p", 0, 1),
                                .repeatPenalty = json.optionalFloat("repeat_penalty", 1e-45, largestSavedFloat),
                                .seed = savedSeed(json)};
+    content.answer.adjustments = {.presencePenalty = json.optionalFloat("presence_penalty", -2, 2),
+                                  .frequencyPenalty = json.optionalFloat("frequency_penalty", -2, 2)};
     content.answer.maxTokens = json.optionalWhole("max_tokens", 0, largestSavedWhole);
     if (const auto constraint = json.section("constraint")) {
         const Constraint::Kind kind = savedConstraintKind(*constraint, "kind");

@@ -41,6 +41,12 @@ std::string encodeSettings(const ConversationContent& content) {
                      {"top_k", orNull(sampling.topK)},        {"top_p", printed(sampling.topP)},
                      {"min_p", printed(sampling.minP)},       {"repeat_penalty", printed(sampling.repeatPenalty)},
                      {"seed", orNull(sampling.seed)},         {"max_tokens", orNull(content.answer.maxTokens)}};
+    for (const auto& [key, penalty] : {std::pair("presence_penalty", content.answer.adjustments.presencePenalty),
+                                       {"frequency_penalty", content.answer.adjustments.frequencyPenalty}}) {
+        if (penalty) {
+            json[key] = printed(penalty);
+        }
+    }
     if (const auto& constraint = content.answer.constraint) {
         json["constraint"] = {{"kind", nameInFile(constraint->kind)}, {"text", constraint->text}};
     }

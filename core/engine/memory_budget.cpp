@@ -1,5 +1,6 @@
 #include "engine/memory_budget.h"
 
+#include "engine/bias_row.h"
 #include "engine/sequence.h"
 #include "engine/step_block.h"
 #include "layers/forward_pass.h"
@@ -23,10 +24,13 @@ std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRan
     const int layerCount = allLayersOf(spec).end;
     // The device that samples holds two masks for each sequence: the tokens seen so far, and the tokens allowed next.
     const int masks = layers.end == layerCount ? 2 * shape.sequences : 0;
+    // As with pages, there is always room for one answer's bias, and further answers get theirs as memory allows.
+    const int biasRows = layers.end == layerCount ? 1 : 0;
     return ForwardPass::activationBytes(device, spec, layers, limits) + device.scratchBytes(limits) +
            device.takenBytes(StepBlock::bytesFor(limits, layerCount)) +
            cacheTableBytesFor(device, spec, layers, shape) +
-           masks * device.takenBytes(TokenMask(spec.vocabulary).words().size_bytes());
+           masks * device.takenBytes(TokenMask(spec.vocabulary).words().size_bytes()) +
+           biasRows * device.takenBytes(BiasRow::bytesFor(spec.vocabulary));
 }
 
 }  // namespace

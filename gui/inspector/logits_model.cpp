@@ -43,9 +43,9 @@ constexpr auto logitsHeadings = std::to_array<ColumnHeading>({
     {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
     {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch.", Qt::AlignLeft},
     {"Probability", "The model’s own softmax, before any sampler or constraint.", Qt::AlignLeft},
-    {"Sampled", "Its chance of being drawn after the constraint, repeat penalty, temperature, top-k, top-p and "
+    {"Sampled", "Its chance of being drawn after the constraint, penalties, bias, temperature, top-k, top-p and "
                 "min-p; or the first of them that cut it."},
-    {"Logit", "The model’s raw score, and after an arrow what the repeat penalty made of it."},
+    {"Logit", "The model’s raw score, and after an arrow what the penalties and the bias made of it."},
     {"Id", "The token’s number in the vocabulary."},
 });
 
@@ -119,7 +119,7 @@ QString LogitsModel::toolTipOf(const Row& row) const {
     QStringList lines{QString("%1 (id %2)").arg(visibleToken(token.label), QString::number(token.id)),
                       QString("The model gave it a probability of %1.").arg(token.probability)};
     if (isPenalised(token)) {
-        lines << "It came before, so the repeat penalty changed its logit: " + logitText(token) + '.';
+        lines << "A penalty or a bias changed its logit: " + logitText(token) + '.';
     }
     if (isCutToken(token)) {
         lines << wordsFor(token).reason;

@@ -120,6 +120,12 @@ private Q_SLOTS:
         QCOMPARE(encoded(saved), firstVersion());
     }
 
+    void thePenaltiesAreSavedWithTheOtherSettings() {
+        SavedConversation saved = parsed(firstVersion());
+        saved.content.answer.adjustments = {.presencePenalty = 0.3F, .frequencyPenalty = -2};
+        QVERIFY(parsed(encoded(saved)).content.answer.adjustments == saved.content.answer.adjustments);
+    }
+
     void aBrokenFileIsRefusedWithItsCause_data() {
         QTest::addColumn<QString>("old");
         QTest::addColumn<QString>("by");
