@@ -5,7 +5,8 @@ function(kvscope_core_library name)
     target_link_libraries(${name} PUBLIC kvscope_base nlohmann_json::nlohmann_json)
 endfunction()
 
-kvscope_core_library(kvscope_support support/json.cpp support/json_section.cpp support/percent_coding.cpp)
+kvscope_core_library(kvscope_support
+    support/http_client.cpp support/json.cpp support/json_section.cpp support/percent_coding.cpp)
 target_link_libraries(kvscope_support PRIVATE CURL::libcurl)
 
 kvscope_core_library(kvscope_core)

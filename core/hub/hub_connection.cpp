@@ -17,6 +17,13 @@ bool deniesAccess(const HttpResponse& response) {
            response.header("x-error-code") == "RepoNotFound";
 }
 
+net::HttpSettings httpSettingsOf(const Settings& settings) {
+    return {.firstByteTimeout = settings.firstByteTimeout,
+            .stallTimeout = settings.stallTimeout,
+            .timeoutName = "HF_HUB_DOWNLOAD_TIMEOUT",
+            .reachAdvice = "check the network, https_proxy and HF_ENDPOINT"};
+}
+
 Url parseEndpoint(const std::string& endpoint) {
     auto url = Url::parse(endpoint);
     if (!url) {
@@ -37,7 +44,8 @@ HubConnection::HubConnection(const Settings& settings, const std::function<void(
       tokenState_(!settings.sendsToken ? TokenState::Withheld
                   : token_.empty()     ? TokenState::None
                                        : TokenState::Sent),
-      sendsToken_(!token_.empty()), longestPause_(settings.longestPause), onTick_(onTick), http_(settings, onTick) {}
+      sendsToken_(!token_.empty()), longestPause_(settings.longestPause), onTick_(onTick),
+      http_(httpSettingsOf(settings), onTick) {}
 
 // The hub rejects an expired token even for public files, so a refused request is repeated without the token.
 HubResponse HubConnection::send(const std::string& path, const HttpRequest& request) {

@@ -1,9 +1,15 @@
 // Requests to the hub or a mirror: who gets the token, which redirects are followed, and when to wait and ask again.
 #pragma once
 
-#include "hub/http.h"
+#include "hub/settings.h"
+#include "support/http_client.h"
 
 namespace kvscope::hub {
+
+using net::HttpRequest;
+using net::HttpResponse;
+using net::NetworkError;
+using net::Url;
 
 enum HttpStatus {
     Ok = 200,
@@ -62,7 +68,7 @@ private:
     std::chrono::seconds longestPause_;
     std::chrono::seconds currentPause_{0};
     std::function<void()> onTick_;
-    HttpClient http_;
+    net::HttpClient http_;
 };
 
 }  // namespace kvscope::hub

@@ -70,9 +70,6 @@ Settings settingsFromEnvironment() {
         .cacheFolder = cacheFolderFromEnvironment(),
         .tokenFile = pathVariable({"HF_TOKEN_PATH"}, huggingFaceHome() / "token"),
         .endpoint = environmentVariable("HF_ENDPOINT").value_or("https://huggingface.co"),
-        .caBundle =
-            firstVariable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or(systemCertificateFile()),
-        .caFolder = environmentVariable("SSL_CERT_DIR").value_or(""),
         .offline = isSwitchedOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
         .useSymlinks = !isSwitchedOn({"HF_HUB_DISABLE_SYMLINKS"}),
         .sendsToken = !isSwitchedOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}),

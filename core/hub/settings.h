@@ -12,8 +12,6 @@ struct Settings {
     std::filesystem::path cacheFolder;
     std::filesystem::path tokenFile;
     std::string endpoint;  // no slash at the end; may hold a password, so it is never shown
-    std::string caBundle;
-    std::string caFolder;
     bool offline = false;
     bool useSymlinks = true;
     bool sendsToken = true;

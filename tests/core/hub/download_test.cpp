@@ -1,9 +1,9 @@
 // Downloads from servers that refuse, redirect, stall, hang up or send the wrong bytes.
 #include "core/hub/hub_fixture.h"
 #include "hub/access_token.h"
-#include "hub/http.h"
 #include "log.h"
 #include "platform/file_lock.h"
+#include "support/http_client.h"
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -225,7 +225,7 @@ private Q_SLOTS:
 
     void aRequestedPauseIsReadFromEitherHeader() {
         const auto pauseFor = [](std::map<std::string, std::string> headers) {
-            const auto pause = hub::HttpResponse{.headers = std::move(headers)}.requestedPause();
+            const auto pause = net::HttpResponse{.headers = std::move(headers)}.requestedPause();
             return pause ? pause->count() : -1;
         };
         QCOMPARE(pauseFor({{"retry-after", "120"}}), 120);

@@ -1,6 +1,7 @@
-#include "hub/http.h"
+#include "support/http_client.h"
 
 #include "plain_text.h"
+#include "platform/system.h"
 
 #include <curl/curl.h>
 
@@ -8,7 +9,7 @@
 #include <charconv>
 #include <ctime>
 
-namespace kvscope::hub {
+namespace kvscope::net {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -46,7 +47,21 @@ std::optional<std::uint64_t> secondsUntilLimitsReset(std::string limits) {
     return longest;
 }
 
-NetworkError describeFailure(CURLcode code, const std::string& origin) {
+std::string certificateFile() {
+    for (const char* name : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
+        if (const auto file = environmentVariable(name)) {
+            return *file;
+        }
+    }
+    return systemCertificateFile();
+}
+
+bool isLoopbackHost(const std::string& host) {
+    return host == "localhost" || host.ends_with(".localhost") || host == "[::1]" || host == "0.0.0.0" ||
+           (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
+NetworkError describeFailure(CURLcode code, const std::string& origin, const std::string& reachAdvice) {
     using enum NetworkError::Cause;
     const std::string_view reason = curl_easy_strerror(code);
     switch (code) {
@@ -61,16 +76,14 @@ NetworkError describeFailure(CURLcode code, const std::string& origin) {
         return {Unreachable, fmt::format("the certificate of {} cannot be verified ({}); if a proxy signs it, name "
                                          "that authority's file in SSL_CERT_FILE",
                                          origin, reason)};
-    default:
-        return {Unreachable, fmt::format("{} cannot be reached ({}); check the network, https_proxy and HF_ENDPOINT",
-                                         origin, reason)};
+    default: return {Unreachable, fmt::format("{} cannot be reached ({}); {}", origin, reason, reachAdvice)};
     }
 }
 
 // One request in flight.
 class Transfer {
 public:
-    Transfer(CURLM* connections, const HttpRequest& request, const Settings& settings)
+    Transfer(CURLM* connections, const HttpRequest& request, const HttpSettings& settings)
         : connections_(connections), request_(request), settings_(settings) {
         if (!handle_) {
             throw std::bad_alloc();
@@ -89,11 +102,18 @@ public:
         set(CURLOPT_BUFFERSIZE, 256L << 10);
         // Windows would otherwise refuse a proxy's certificate that names no revocation list.
         set(CURLOPT_SSL_OPTIONS, static_cast<long>(CURLSSLOPT_REVOKE_BEST_EFFORT));
-        if (!settings.caBundle.empty()) {
-            set(CURLOPT_CAINFO, settings.caBundle.c_str());
+        if (const std::string file = certificateFile(); !file.empty()) {
+            set(CURLOPT_CAINFO, file.c_str());
         }
-        if (!settings.caFolder.empty()) {
-            set(CURLOPT_CAPATH, settings.caFolder.c_str());
+        if (const auto folder = environmentVariable("SSL_CERT_DIR")) {
+            set(CURLOPT_CAPATH, folder->c_str());
+        }
+        if (!settings.usesProxy) {
+            set(CURLOPT_PROXY, "");
+        }
+        if (request.body) {
+            set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body->size()));
+            set(CURLOPT_POSTFIELDS, request.body->data());
         }
         set(CURLOPT_HEADERFUNCTION, &callback<&Transfer::takeHeaderLine>);
         set(CURLOPT_HEADERDATA, this);
@@ -123,10 +143,10 @@ public:
             std::rethrow_exception(failure_);
         }
         if (code != CURLE_OK && !bodyDeclined_) {
-            throw describeFailure(code, request_.url.origin);
+            throw describeFailure(code, request_.url.origin, settings_.reachAdvice);
         }
         if (!headersEnded_) {
-            throw describeFailure(CURLE_GOT_NOTHING, request_.url.origin);
+            throw describeFailure(CURLE_GOT_NOTHING, request_.url.origin, settings_.reachAdvice);
         }
         response_.origin = request_.url.origin;
         return response_;
@@ -154,7 +174,7 @@ private:
     void takeHeaderLine(std::string_view line) {
         headerBytes_ += line.size();
         if (headerBytes_ > maxHeaderBytes) {
-            throw describeFailure(CURLE_WEIRD_SERVER_REPLY, request_.url.origin);
+            throw describeFailure(CURLE_WEIRD_SERVER_REPLY, request_.url.origin, settings_.reachAdvice);
         }
         if (const auto colon = line.find(':'); colon != std::string_view::npos) {
             response_.headers[lowerCased(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
@@ -176,15 +196,15 @@ private:
         const auto limit = bodyStarted_ ? settings_.stallTimeout : settings_.firstByteTimeout;
         if (Clock::now() - lastHeard_ > limit) {
             throw NetworkError(NetworkError::Cause::Stalled,
-                               fmt::format("timed out after {} sent nothing for {:g} s (HF_HUB_DOWNLOAD_TIMEOUT sets "
-                                           "the limit)",
-                                           request_.url.origin, std::chrono::duration<double>(limit).count()));
+                               fmt::format("timed out after {} sent nothing for {:g} s ({} sets the limit)",
+                                           request_.url.origin, std::chrono::duration<double>(limit).count(),
+                                           settings_.timeoutName));
         }
     }
 
     CURLM* connections_;
     const HttpRequest& request_;
-    const Settings& settings_;
+    const HttpSettings& settings_;
     std::unique_ptr<curl_slist, void (*)(curl_slist*)> headerList_{nullptr, curl_slist_free_all};
     std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl_easy_init(), curl_easy_cleanup};
     HttpResponse response_;
@@ -211,9 +231,14 @@ std::optional<Url> Url::parse(const std::string& reference, const std::string& b
         return std::nullopt;
     }
     const std::string port = urlPart(url.get(), CURLUPART_PORT, CURLU_NO_DEFAULT_PORT);
-    return Url{urlPart(url.get(), CURLUPART_URL),
-               fmt::format("{}://{}{}{}", scheme, lowerCased(urlPart(url.get(), CURLUPART_HOST)),
-                           port.empty() ? "" : ":", port)};
+    const std::string host = lowerCased(urlPart(url.get(), CURLUPART_HOST));
+    const std::string password = urlPart(url.get(), CURLUPART_PASSWORD, CURLU_URLDECODE);
+    return Url{.text = urlPart(url.get(), CURLUPART_URL),
+               .origin = fmt::format("{}://{}{}{}", scheme, host, port.empty() ? "" : ":", port),
+               .path = urlPart(url.get(), CURLUPART_PATH),
+               .password = password,
+               .hasUser = !password.empty() || !urlPart(url.get(), CURLUPART_USER).empty(),
+               .isLoopback = isLoopbackHost(host)};
 }
 
 std::string HttpResponse::header(const std::string& name) const {
@@ -239,8 +264,8 @@ std::optional<std::chrono::seconds> HttpResponse::requestedPause() const {
     return seconds ? std::optional(std::chrono::seconds(std::min(*seconds, oneYearSeconds))) : std::nullopt;
 }
 
-HttpClient::HttpClient(const Settings& settings, std::function<void()> onTick)
-    : settings_(settings), onTick_(std::move(onTick)) {
+HttpClient::HttpClient(HttpSettings settings, std::function<void()> onTick)
+    : settings_(std::move(settings)), onTick_(std::move(onTick)) {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (started != CURLE_OK) {
         throw Error("libcurl cannot start: {}.", curl_easy_strerror(started));
@@ -253,4 +278,4 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
     return Transfer(connections_.get(), request, settings_).run(onTick_);
 }
 
-}  // namespace kvscope::hub
+}  // namespace kvscope::net

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "error.h"
-#include "hub/settings.h"
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-namespace kvscope::hub {
+namespace kvscope::net {
 
 // A request that failed in transit. The message is a clause ("the connection was cut") for the caller to complete.
 class NetworkError : public Error {
@@ -31,6 +31,10 @@ public:
 struct Url {
     std::string text;
     std::string origin;  // scheme, host and port: safe to show, unlike a password or a signed query
+    std::string path;
+    std::string password;  // with its percent-encoding undone
+    bool hasUser = false;
+    bool isLoopback = false;
 
     // `reference` may be relative to `base`. Empty unless the result is an http or https URL.
     static std::optional<Url> parse(const std::string& reference, const std::string& base = {});
@@ -55,21 +59,30 @@ struct HttpRequest {
     std::vector<std::string> headers;
     std::function<bool(const HttpResponse&)> wantsBody;  // called once the headers are in
     std::function<bool(std::string_view)> onBody;        // returns false to end the request early
+    std::optional<std::string> body;                     // if it is set, the request is a POST
+};
+
+struct HttpSettings {
+    std::chrono::milliseconds firstByteTimeout{};  // of the body
+    std::chrono::milliseconds stallTimeout{};
+    std::string timeoutName;  // of the flag or variable that sets the timeouts
+    std::string reachAdvice;  // a clause on what to check if the server cannot be reached
+    bool usesProxy = true;    // as the environment's variables say
 };
 
 // Keeps connections open between requests. It follows no redirects, so the caller decides which hosts get the token.
 class HttpClient {
 public:
     // `onTick` is called about twenty times a second during a request, and may throw to end it.
-    HttpClient(const Settings& settings, std::function<void()> onTick);
+    HttpClient(HttpSettings settings, std::function<void()> onTick);
 
     // Throws a NetworkError, or whatever a callback throws.
     HttpResponse send(const HttpRequest& request);
 
 private:
-    const Settings& settings_;
+    HttpSettings settings_;
     std::function<void()> onTick_;
     std::shared_ptr<void> connections_;  // libcurl's multi handle
 };
 
-}  // namespace kvscope::hub
+}  // namespace kvscope::net
