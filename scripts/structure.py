@@ -11,8 +11,10 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 PROGRAMS = ("cli", "gui")
 LIBRARIES = ("core", "kernels", "base")
 # The programs reach these folders of core/ only through the Backend.
-BEHIND_THE_BACKEND = {"cache", "diagnose", "engine", "inspect", "layers", "selftest", "service"}
+BEHIND_THE_BACKEND = {"cache", "diagnose", "engine", "inspect", "layers", "remote", "selftest", "service"}
 BACKEND = Path("core/service/backend.h")
+# The comparison with a remote engine is itself a client of two Backends.
+DOORS = {BACKEND, Path("core/remote/remote_comparison.h")}
 
 
 def includes(files: set[Path]) -> Iterator[tuple[Path, Path]]:
@@ -47,7 +49,7 @@ def structure_problems(files: set[Path]) -> Iterator[str]:
     pairs = list(includes(files))
     yield from circles(pairs)
     for file, header in pairs:
-        is_hidden = header.parts[0] == "core" and header.parts[1] in BEHIND_THE_BACKEND and header != BACKEND
+        is_hidden = header.parts[0] == "core" and header.parts[1] in BEHIND_THE_BACKEND and header not in DOORS
         if file.parts[0] in PROGRAMS and is_hidden:
             yield f"{file} includes {header}, but may use the engine only through {BACKEND}."
     for name, count in Counter(file.name for file in files if file.suffix in (".h", ".cuh")).items():
