@@ -50,7 +50,6 @@ OrderedJson kernelTimeJson(const KernelTime& kernel) {
 }  // namespace
 
 std::string answerLine(const Answer& answer) {
-    const std::optional<CacheMiss>& miss = answer.cacheMiss;
     return toLine(
         {{"text", answer.text},
          {"tokens", answer.tokens},
@@ -62,7 +61,7 @@ std::string answerLine(const Answer& answer) {
          {"recovered_fault", toJson(answer.recoveredFault)},
          {"incomplete", answer.incomplete},
          {"violation", orNull(answer.violation)},
-         {"cache_miss", miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson()},
+         {"cache_miss", cacheMissJson(answer.cacheMiss)},
          {"reasoning", answer.thought ? OrderedJson(answer.thought->reasoningIn(answer.text)) : OrderedJson()},
          {"reply", answer.thought ? answer.thought->replyIn(answer.text) : answer.text}});
 }

@@ -53,6 +53,10 @@ OrderedJson tokenJson(const ScoredToken& token) {
     return json;
 }
 
+OrderedJson cacheMissJson(const std::optional<CacheMiss>& miss) {
+    return miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson();
+}
+
 OrderedJson routesJson(std::span<const RoutedExpert> routes) {
     return {{"ids", jsonListOf(routes, &RoutedExpert::id)},
             {"weights", jsonListOf(routes, [](const RoutedExpert& route) { return asPrinted(route.weight); })}};

@@ -1,6 +1,7 @@
 // The pieces of JSON that results, traces and captures have in common.
 #pragma once
 
+#include "protocol/cache_miss.h"
 #include "protocol/fault.h"
 #include "protocol/step_record.h"
 #include "support/json.h"
@@ -31,6 +32,9 @@ double asPrinted(float value);
 
 OrderedJson toJson(const std::optional<Fault>& fault);
 OrderedJson tokenJson(const ScoredToken& token);
+
+// The miss's `diff` is left out, because it may quote another client's prompt.
+OrderedJson cacheMissJson(const std::optional<CacheMiss>& miss);
 
 // {"ids": [...], "weights": [...]}
 OrderedJson routesJson(std::span<const RoutedExpert> routes);
