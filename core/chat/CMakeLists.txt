@@ -17,5 +17,6 @@ target_sources(kvscope_core PRIVATE
     record_budget.cpp
     request_body.cpp
     request_fields.cpp
+    request_tools.cpp
     thought_block.cpp
     token_sources.cpp)

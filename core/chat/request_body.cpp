@@ -1,6 +1,7 @@
 #include "chat/request_body.h"
 
 #include "chat/request_fields.h"
+#include "chat/request_tools.h"
 #include "files.h"
 #include "text/chat/chat_prompt.h"
 #include "text/chat/message_json.h"
@@ -17,18 +18,6 @@ constexpr auto keysWithoutEffect =
                                      "stream_options", "service_tier", "safety_identifier", "prompt_cache_key",
                                      "prompt_cache_retention", "cache_prompt", "keep_alive", "prediction", "output"});
 
-// An id outside the vocabulary is left for the embedding's guard to report, as with --tokens.
-std::vector<TokenId> tokenIdsOf(const RequestField& field) {
-    field.require(field.value.is_array(), "a list of ids, such as [1, 2, 3]");
-    std::vector<TokenId> ids;
-    RequestField entry{field.source, "an entry of " + field.key};
-    for (const OrderedJson& id : field.value) {
-        entry.value = id;
-        ids.push_back(entry.wholeNumber(std::numeric_limits<TokenId>::min()));
-    }
-    return ids;
-}
-
 std::vector<Message> messageListOf(const RequestField& field) {
     OrderedJson list = jsonWithin(field.value, field.source);
     field.require(list.is_array(), "a list of messages, each with role and content");
@@ -40,7 +29,7 @@ Prompt promptIn(const RequestField& field) {
     if (!field.value.is_array() || field.value.empty() || field.value[0].is_string()) {
         return field.text();
     }
-    return field.value[0].is_object() ? Prompt(messageListOf(field)) : Prompt(tokenIdsOf(field));
+    return field.value[0].is_object() ? Prompt(messageListOf(field)) : Prompt(field.tokenIds());
 }
 
 bool promptHolds(const Prompt& prompt, const std::string& part) {
@@ -52,11 +41,11 @@ bool promptHolds(const Prompt& prompt, const std::string& part) {
     return text == nullptr || holds(*text);
 }
 
-class PromptReader {
+class RequestReader {
 public:
-    PromptReader(RequestFields& fields, const std::string& source) : fields_(fields), source_(source) {}
+    explicit RequestReader(RequestFields& fields) : fields_(fields), source_(fields.source()) {}
 
-    Prompt read(PromptDefaults defaults) {
+    RequestBody read(PromptDefaults defaults) {
         if (const auto url = fields_.take({"url"}); url && url->value.is_string()) {
             defaults.raw = defaults.raw || url->text().ends_with("/v1/completions");
             wantsEmbedding_ = url->text().ends_with("/embeddings");
@@ -74,8 +63,11 @@ public:
         readHistory();
         readSystemPrompt();
         readTools();
+        readReasoning();
         readVariables();
-        return withDefaults(std::move(prompt_), defaults);
+        RequestBody request{withDefaults(std::move(prompt_), defaults), takeAnswerOptions(fields_), std::move(notes_)};
+        request.options.toolChoice = toolChoice_;
+        return request;
     }
 
 private:
@@ -95,7 +87,7 @@ private:
             claim(field->key, messageListOf(*field));
         }
         if (const auto field = fields_.take({"tokens"})) {
-            claim(field->key, tokenIdsOf(*field));
+            claim(field->key, field->tokenIds());
         }
     }
 
@@ -167,63 +159,72 @@ private:
         }
     }
 
-    // Callers treat an empty list as absent, because many templates would announce even an empty list.
-    static OrderedJson listOfObjects(const std::optional<RequestField>& field) {
-        if (!field || isEmptyString(field->value)) {
-            return OrderedJson::array();
+    void readTools() {
+        const RequestedTools tools = takeTools(fields_);
+        toolChoice_ = tools.choice;
+        const bool isConversation = std::holds_alternative<std::vector<Message>>(prompt_);
+        if (tools.list.value.is_null() ? isConversation : !tools.list.value.empty()) {
+            setVariable(tools.list, "tools", tools.list.value);
         }
-        OrderedJson list = jsonWithin(field->value, field->source);
-        field->require(list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&OrderedJson::is_object)),
-                       "a list of objects");
-        return list;
     }
 
-    void readTools() {
-        const auto field = fields_.take({"tools", "functions"});
-        OrderedJson tools = listOfObjects(field);
-        for (OrderedJson& tool : tools) {
-            if (field->key == "functions") {
-                tool = {{"type", "function"}, {"function", tool}};
+    // A data set may keep its reasoning under `think`, `thinking` or `reasoning`, so their shapes are checked first.
+    void readReasoning() {
+        for (const char* key : {"enable_thinking", "think", "thinking"}) {
+            if (key == std::string_view("enable_thinking") || fields_.peek(key).is_boolean()) {
+                setThinking(fields_.take({key}));
             }
         }
-        const auto choice = fields_.take({"tool_choice", "function_call"});
-        const OrderedJson mode = !choice                     ? "auto"
-                                 : choice->value.is_object() ? member(choice->value, "type")
-                                                             : choice->value;
-        if (choice) {
-            choice->require(mode == "auto" || mode == "none", R"("auto" or "none", since KVScope cannot force a call)");
+        setEffort(fields_.take({"reasoning_effort"}));
+        if (fields_.peek("reasoning").is_object()) {
+            RequestField field = fields_.take({"reasoning"}).value();
+            setEffort(field.takeMember("effort"));
+            setThinking(field.takeMember("enabled"));
+            noteBudget(field.takeMember("max_tokens"));
+            field.takeMember("mode").requireNeutral(R"("standard")");
+            field.takeMember("context").requireNeutral(R"("auto")");
         }
-        const auto parallel = fields_.take({"parallel_tool_calls"});
-        if (mode == "none" && std::holds_alternative<std::vector<Message>>(prompt_)) {
-            setVariable(*choice, "tools", nullptr);
-        } else if (!tools.empty()) {
-            if (parallel) {
-                parallel->require(parallel->truth(), "true, since KVScope cannot limit the number of calls");
+        if (fields_.peek("thinking").contains("type")) {
+            RequestField field = fields_.take({"thinking"}).value();
+            const RequestField type = field.takeMember("type");
+            type.require(type.value == "enabled" || type.value == "adaptive" || type.value == "disabled",
+                         R"("enabled", "adaptive" or "disabled")");
+            setVariable(field, "enable_thinking", type.value != "disabled");
+            noteBudget(field.takeMember("budget_tokens"));
+        }
+    }
+
+    void setThinking(const std::optional<RequestField>& field) {
+        if (field && !field->value.is_null()) {
+            setVariable(*field, "enable_thinking", field->truth());
+        }
+    }
+
+    // Most templates have no levels of effort, but can switch reasoning off.
+    void setEffort(const std::optional<RequestField>& field) {
+        if (field && !field->value.is_null()) {
+            setVariable(*field, "reasoning_effort", field->text());
+            if (field->value == "none") {
+                setVariable(*field, "enable_thinking", false);
             }
-            setVariable(*field, "tools", tools);
+        }
+    }
+
+    // The APIs that have such a budget call it a target, and cannot switch reasoning on without one.
+    void noteBudget(const RequestField& field) {
+        if (!field.value.is_null()) {
+            notes_.push_back(field.key + " is not enforced. Only the limit on the whole answer bounds the reasoning.");
         }
     }
 
     void readVariables() {
-        if (const auto field = fields_.take({"documents"}); !listOfObjects(field).empty()) {
-            setVariable(*field, field->key, listOfObjects(field));
+        if (const auto field = fields_.take({"documents"}); field && !field->objects().empty()) {
+            setVariable(*field, field->key, field->objects());
         }
         for (const char* name : {"add_generation_prompt", "continue_final_message"}) {
             if (const auto field = fields_.take({name})) {
                 setVariable(*field, name, field->truth());
             }
-        }
-        // A data set may keep its reasoning under `think`.
-        if (const auto field = fields_.peek("think").is_boolean() ? fields_.take({"enable_thinking", "think"})
-                                                                  : fields_.take({"enable_thinking"})) {
-            setVariable(*field, "enable_thinking", field->truth());
-        }
-        if (const auto field = fields_.take({"reasoning_effort"})) {
-            setVariable(*field, field->key, field->text());
-        }
-        if (member(fields_.peek("reasoning"), "effort").is_string()) {
-            const RequestField field = fields_.take({"reasoning"}).value();
-            setVariable(field, "reasoning_effort", field.value["effort"]);
         }
         if (const auto field = fields_.take({"chat_template_kwargs"})) {
             const OrderedJson variables = jsonWithin(field->value, source_);
@@ -235,8 +236,10 @@ private:
     }
 
     RequestFields& fields_;
-    const std::string& source_;
+    std::string source_;
     Prompt prompt_;
+    ToolChoice toolChoice_;
+    std::vector<std::string> notes_;
     std::string promptKey_;
     bool wantsEmbedding_ = false;  // the `input` of an embedding request is not a prompt
 };
@@ -251,7 +254,11 @@ RequestBody readRequestBody(OrderedJson body, const std::string& source, const P
         throw Error("{} must hold a JSON list of messages, or an object with such a list under 'messages'.", source);
     }
     RequestFields fields(std::move(body), source);
-    RequestBody request{PromptReader(fields, source).read(defaults), takeAnswerOptions(fields)};
+    return takeRequestBody(fields, defaults);
+}
+
+RequestBody takeRequestBody(RequestFields& fields, const PromptDefaults& defaults) {
+    RequestBody request = RequestReader(fields).read(defaults);
     for (const std::string& key : fields.remainingKeys()) {
         if (std::ranges::count(keysWithoutEffect, key) == 0) {
             request.notes.push_back(
@@ -286,6 +293,16 @@ AnswerOptions overridden(AnswerOptions base, const AnswerOptions& preferred) {
     prefer(base.sampling.seed, preferred.sampling.seed);
     prefer(base.maxTokens, preferred.maxTokens);
     prefer(base.constraint, preferred.constraint);
+    prefer(base.adjustments.presencePenalty, preferred.adjustments.presencePenalty);
+    prefer(base.adjustments.frequencyPenalty, preferred.adjustments.frequencyPenalty);
+    prefer(base.logprobs, preferred.logprobs);
+    prefer(base.onFull, preferred.onFull);
+    for (const auto& [id, bias] : preferred.adjustments.bias) {
+        base.adjustments.bias[id] = bias;
+    }
+    if (preferred.toolChoice != ToolChoice()) {
+        base.toolChoice = preferred.toolChoice;
+    }
     base.stopStrings.insert(base.stopStrings.end(), preferred.stopStrings.begin(), preferred.stopStrings.end());
     base.ignoreEos = base.ignoreEos || preferred.ignoreEos;
     return base;

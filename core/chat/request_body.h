@@ -7,6 +7,8 @@
 
 namespace kvscope {
 
+class RequestFields;
+
 struct PromptDefaults {
     std::optional<std::string> systemPrompt;  // for a conversation that has none
     bool raw = false;                         // a text is continued as it is, and is not a user's turn
@@ -23,10 +25,13 @@ struct RequestBody {
 RequestBody readRequestBody(OrderedJson body, const std::string& source, const PromptDefaults& defaults = {});
 RequestBody readRequestFile(const std::filesystem::path& path, const PromptDefaults& defaults = {});
 
+// The same for the keys that remain, once the caller has taken those that it reads itself.
+RequestBody takeRequestBody(RequestFields& fields, const PromptDefaults& defaults);
+
 // Turns a text into a user message unless `defaults.raw` is set, and gives a conversation the default system prompt.
 Prompt withDefaults(Prompt prompt, const PromptDefaults& defaults);
 
-// Returns `base`, overridden by every option that `preferred` sets. The stop strings of both are kept.
+// Returns `base`, overridden by every option that `preferred` sets. The stop strings and biases of both are kept.
 AnswerOptions overridden(AnswerOptions base, const AnswerOptions& preferred);
 
 }  // namespace kvscope

@@ -2,70 +2,88 @@
 
 #include "text/chat/message_json.h"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
+#include <functional>
 
 namespace kvscope {
 namespace {
 
-struct MissingSetting {
-    const char* key;
-    const char* neutral = "null";  // as JSON; an empty list, object or string is neutral too
-};
-
-// Settings of OpenAI's API, vLLM, llama.cpp, Ollama and Transformers that would change the answer.
-constexpr auto missingSettings = std::to_array<MissingSetting>({{"n", "1"},
-                                                                {"best_of", "1"},
-                                                                {"num_beams", "1"},
-                                                                {"num_return_sequences", "1"},
-                                                                {"use_beam_search", "false"},
-                                                                {"presence_penalty", "0"},
-                                                                {"frequency_penalty", "0"},
-                                                                {"no_repeat_ngram_size", "0"},
-                                                                {"repeat_last_n", "-1"},
-                                                                {"dry_multiplier", "0"},
-                                                                {"typical_p", "1"},
-                                                                {"mirostat", "0"},
-                                                                {"xtc_probability", "0"},
-                                                                {"dynatemp_range", "0"},
-                                                                {"min_tokens", "0"},
-                                                                {"min_new_tokens", "0"},
-                                                                {"logit_bias"},
-                                                                {"bad_words"},
-                                                                {"allowed_token_ids"},
-                                                                {"stop_token_ids"},
-                                                                {"include_stop_str_in_output", "false"},
-                                                                {"skip_special_tokens", "true"},
-                                                                {"truncate_prompt_tokens"},
-                                                                {"echo", "false"},
-                                                                {"suffix"},
-                                                                {"grammar"},
-                                                                {"guided_grammar"},
-                                                                {"guided_choice"},
-                                                                {"structured_outputs"},
-                                                                {"chat_template"},
-                                                                {"modalities", R"(["text"])"},
-                                                                {"audio"},
-                                                                {"images"},
-                                                                {"verbosity", R"("medium")"},
-                                                                {"web_search_options"},
-                                                                {"previous_response_id"}});
-
-void refuseMissingSettings(RequestFields& fields) {
-    for (const auto& [key, neutral] : missingSettings) {
-        const auto field = fields.take({key});
-        if (field && !field->value.empty() && !isEmptyString(field->value) &&
-            field->value != OrderedJson::parse(neutral)) {
-            throw Error("{}: {} is {:.40}, which KVScope cannot apply. Remove it, or set it to {}.", field->source, key,
-                        field->value.dump(-1, ' ', true), neutral);
-        }
-    }
-}
+// Settings of OpenAI's API, vLLM, SGLang, llama.cpp, Ollama and Transformers.
+constexpr auto missingSettings = std::to_array<MissingSetting>({
+    {"n", "1"},
+    {"best_of", "1"},
+    {"num_beams", "1"},
+    {"num_return_sequences", "1"},
+    {"use_beam_search", "false"},
+    {"no_repeat_ngram_size", "0"},
+    {"repeat_last_n", "-1"},
+    {"dry_multiplier", "0"},
+    {"typical_p", "1"},
+    {"typ_p", "1"},
+    {"tfs_z", "1"},
+    {"top_a", "0"},
+    {"top_n_sigma", "-1"},
+    {"epsilon_cutoff", "0"},
+    {"eta_cutoff", "0"},
+    {"penalty_alpha", "0"},
+    {"guidance_scale", "1"},
+    {"mirostat", "0"},
+    {"xtc_probability", "0"},
+    {"dynatemp_range", "0"},
+    {"adaptive_target", "-1"},
+    {"samplers"},
+    {"min_keep", "0"},
+    {"min_tokens", "0"},
+    {"min_new_tokens", "0"},
+    {"bad_words"},
+    {"bad_words_ids"},
+    {"suppress_tokens"},
+    {"sequence_bias"},
+    {"allowed_token_ids"},
+    {"stop_token_ids"},
+    {"stop_regex"},
+    {"logits_processors"},
+    {"repetition_detection"},
+    {"include_stop_str_in_output", "false"},
+    {"skip_special_tokens", "true"},
+    {"truncate_prompt_tokens"},
+    {"thinking_token_budget", "-1"},
+    {"thinking_budget_tokens", "-1"},
+    {"reasoning_budget_tokens", "-1"},
+    {"echo", "false"},
+    {"suffix"},
+    {"grammar"},
+    {"ebnf"},
+    {"guided_grammar"},
+    {"guided_choice"},
+    {"guided_whitespace_pattern"},
+    {"structural_tag"},
+    {"structured_outputs"},
+    {"chat_template"},
+    {"prompt_embeds"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"images"},
+    {"verbosity", R"("medium")"},
+    {"web_search_options"},
+    {"previous_response_id"},
+});
 
 // Some engines write -1 for "none".
 template <typename Number>
 std::optional<Number> countOrNone(const std::optional<RequestField>& field) {
     const bool isNone = !field || (field->value.is_number() && field->value.get<double>() == -1);
     return isNone ? std::nullopt : std::optional(field->wholeNumber<Number>(0));
+}
+
+// OpenAI's seeds are signed. A negative one other than -1 stands for the unsigned one with the same bits.
+std::optional<std::uint64_t> seedIn(const RequestField& field) {
+    if (field.value.is_number() && field.value.get<double>() < -1) {
+        return static_cast<std::uint64_t>(field.wholeNumber(std::numeric_limits<std::int64_t>::min()));
+    }
+    return countOrNone<std::uint64_t>(field);
 }
 
 SamplingOptions takeSampling(RequestFields& fields) {
@@ -89,8 +107,44 @@ SamplingOptions takeSampling(RequestFields& fields) {
     if (const auto field = fields.take({"repeat_penalty", "repetition_penalty"})) {
         sampling.repeatPenalty = field->number(std::numeric_limits<float>::min(), largest, "above 0 (1 is none)");
     }
-    sampling.seed = countOrNone<std::uint64_t>(fields.take({"seed"}));
+    if (const auto field = fields.take({"seed"})) {
+        sampling.seed = seedIn(*field);
+    }
     return sampling;
+}
+
+// OpenAI writes {"50256": -100}, and llama.cpp also takes [[50256, -100]].
+std::map<TokenId, float> logitBiasIn(const RequestField& field) {
+    constexpr std::size_t mostIds = 1000;
+    constexpr std::string_view shape = R"(an object that gives token ids a bias, such as {"15": -100})";
+    field.require(field.value.is_structured(), shape);
+    field.require(field.value.size() <= mostIds, fmt::format("for at most {} tokens", mostIds));
+    std::map<TokenId, float> bias;
+    for (const auto& [key, value] : field.value.items()) {
+        const bool isPair = field.value.is_array();
+        field.require(!isPair || (value.is_array() && value.size() == 2), shape);
+        const std::string digits = isPair ? value[0].dump() : key;
+        TokenId id = 0;
+        const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), id);
+        field.require(error == std::errc() && end == digits.data() + digits.size() && id >= 0, shape);
+        const RequestField entry{field.source, fmt::format("{}[{}]", field.key, id), isPair ? value[1] : value};
+        bias[id] = entry.number(-100, 100, "from -100 to 100");
+    }
+    return bias;
+}
+
+LogitAdjustments takeAdjustments(RequestFields& fields) {
+    LogitAdjustments adjustments;
+    if (const auto field = fields.take({"presence_penalty"})) {
+        adjustments.presencePenalty = field->number(-2, 2, "from -2 to 2");
+    }
+    if (const auto field = fields.take({"frequency_penalty"})) {
+        adjustments.frequencyPenalty = field->number(-2, 2, "from -2 to 2");
+    }
+    if (const auto field = fields.take({"logit_bias"}); field && !isEmptyString(field->value)) {
+        adjustments.bias = logitBiasIn(*field);
+    }
+    return adjustments;
 }
 
 std::vector<std::string> stopStringsIn(const RequestField& field) {
@@ -143,13 +197,16 @@ std::optional<Constraint> takeConstraint(RequestFields& fields) {
     if (const auto field = fields.take({"json_schema", "guided_json"})) {
         add(schemaConstraintOf(field->value, field->key));
     }
-    if (const auto field = fields.take({"response_format"})) {
+    if (const auto field = fields.take({"response_format", "output_config.format"})) {
         add(constraintOfFormat(*field));
     }
     // `text` (OpenAI's Responses) and `format` (Ollama) are also common column names, so their shape is checked first.
-    if (member(fields.peek("text"), "format").is_object()) {
+    if (member(fields.peek("text"), "format").is_object() || fields.peek("text").contains("verbosity")) {
         RequestField field = fields.take({"text"}).value();
-        add(constraintOfFormat({field.source, "text.format", std::move(field.value["format"])}));
+        field.takeMember("verbosity").requireNeutral(R"("medium")");
+        if (const RequestField format = field.takeMember("format"); !format.value.is_null()) {
+            add(constraintOfFormat(format));
+        }
     }
     if (fields.peek("format") == "json" || fields.peek("format").is_object()) {
         const OrderedJson format = fields.take({"format"}).value().value;
@@ -175,24 +232,82 @@ float RequestField::number(float least, float most, std::string_view expected) c
     return value.get<float>();
 }
 
+OrderedJson RequestField::objects() const {
+    OrderedJson list = isEmptyString(value) ? OrderedJson::array() : jsonWithin(value, source);
+    require(list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&OrderedJson::is_object)),
+            "a list of objects");
+    return list;
+}
+
+std::vector<TokenId> RequestField::tokenIds() const {
+    require(value.is_array(), "a list of ids, such as [1, 2, 3]");
+    std::vector<TokenId> ids;
+    RequestField entry{source, "an entry of " + key};
+    for (const OrderedJson& id : value) {
+        entry.value = id;
+        ids.push_back(entry.wholeNumber(std::numeric_limits<TokenId>::min()));
+    }
+    return ids;
+}
+
+void RequestField::requireNeutral(const char* neutral) const {
+    if (!value.empty() && !isEmptyString(value) && value != OrderedJson::parse(neutral)) {
+        throw Error("{}: {} is {:.40}, which KVScope cannot apply. Remove it, or set it to {}.", source, key,
+                    value.dump(-1, ' ', true), neutral);
+    }
+}
+
+RequestField RequestField::takeMember(const char* name) {
+    require(value.is_object(), "an object");
+    RequestField part{source, key + '.' + name};
+    if (value.contains(name)) {
+        part.value = std::move(value[name]);
+    }
+    return part;
+}
+
+std::vector<RequestField> RequestField::takeEntries(std::size_t most) {
+    require(value.is_array(), "a list");
+    if (value.size() > most) {
+        throw Error("{}: {} has {} entries, but may have at most {}.", source, key, value.size(), most);
+    }
+    std::vector<RequestField> entries;
+    for (OrderedJson& entry : value) {
+        entries.push_back({source, fmt::format("{}[{}]", key, entries.size()), std::move(entry)});
+    }
+    return entries;
+}
+
 RequestFields::RequestFields(OrderedJson object, std::string_view source) : source_(source) {
     addAll(object);
 }
 
 void RequestFields::addAll(OrderedJson& object) {
-    constexpr std::size_t mostKeys = 1000;  // each key is compared with all earlier ones
     for (const auto& [key, value] : object.items()) {
         // These wrappers come from OpenAI's batches and its Python client, Anthropic's batches, and Ollama.
         if (value.is_object() && (key == "body" || key == "extra_body" || key == "params" || key == "options")) {
             addAll(value);
-        } else if (value.is_null()) {
-            continue;
-        } else if (fields_.contains(key) && fields_[key] != value && key != "id") {
-            throw Error("{} gives {:.60} twice, with different values. Keep one of them.", source_, key);
-        } else if (fields_.size() == mostKeys) {
-            throw Error("{} has more than {} keys. Check that it is the right file.", source_, mostKeys);
-        } else {
-            fields_[key] = std::move(value);
+        } else if (!value.is_null()) {
+            add(key, std::move(value));
+        }
+    }
+}
+
+void RequestFields::add(const std::string& key, OrderedJson value) {
+    constexpr std::size_t mostKeys = 1000;  // each key is compared with all earlier ones
+    if (fields_.contains(key) && fields_[key] != value && key != "id") {
+        throw Error("{} gives {:.60} twice, with different values. Keep one of them.", source_, key);
+    }
+    if (fields_.size() == mostKeys) {
+        throw Error("{} has more than {} keys. Check that it is the right file.", source_, mostKeys);
+    }
+    fields_[key] = std::move(value);
+}
+
+void RequestFields::refuse(std::span<const MissingSetting> settings) {
+    for (const auto& [key, neutral] : settings) {
+        if (const auto field = take({key})) {
+            field->requireNeutral(neutral);
         }
     }
 }
@@ -225,8 +340,9 @@ void RequestFields::refuseBoth(std::string_view first, std::string_view second) 
 }
 
 AnswerOptions takeAnswerOptions(RequestFields& fields) {
-    refuseMissingSettings(fields);
-    AnswerOptions options{.sampling = takeSampling(fields), .constraint = takeConstraint(fields)};
+    fields.refuse(missingSettings);
+    AnswerOptions options{
+        .sampling = takeSampling(fields), .constraint = takeConstraint(fields), .adjustments = takeAdjustments(fields)};
     if (const auto field =
             fields.take({"max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens"})) {
         options.maxTokens = field->wholeNumber<int>(0);

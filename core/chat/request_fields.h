@@ -10,6 +10,7 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <span>
 #include <utility>
 
 namespace kvscope {
@@ -26,15 +27,28 @@ struct RequestField {
     bool truth() const;
     float number(float least, float most, std::string_view expected) const;
 
+    // A list of objects, which may be written in a string. An empty string is an empty list.
+    OrderedJson objects() const;
+
+    // An id outside the vocabulary is left for the embedding's guard to report, as with --tokens.
+    std::vector<TokenId> tokenIds() const;
+
+    // Throws an Error unless the value is empty, or is `neutral`, which is written as JSON.
+    void requireNeutral(const char* neutral = "null") const;
+
+    // These move a part out of the value, and name it by its path: "tools[2].name". An absent member is null.
+    RequestField takeMember(const char* name);
+    std::vector<RequestField> takeEntries(std::size_t most);
+
     // Accepts 16.0 too, because a data frame with missing values in a column writes its whole numbers that way.
     template <typename Number>
-    Number wholeNumber(Number least) const {
+    Number wholeNumber(Number least, Number most = std::numeric_limits<Number>::max()) const {
         constexpr double largestExact = 0x1p53;
         const double real = value.is_number() ? value.get<double>() : NAN;
         const bool isWhole = value.is_number_integer() || (std::abs(real) <= largestExact && real == std::trunc(real));
         if (!isWhole || real < static_cast<double>(least) ||
-            (real >= 0 && !std::in_range<Number>(value.get<std::uint64_t>()))) {
-            require(false, fmt::format("a whole number from {} to {}", least, std::numeric_limits<Number>::max()));
+            (real >= 0 && std::cmp_greater(value.get<std::uint64_t>(), most))) {
+            require(false, fmt::format("a whole number from {} to {}", least, most));
         }
         return value.get<Number>();
     }
@@ -42,6 +56,12 @@ struct RequestField {
     std::string_view source;
     std::string key;
     OrderedJson value;
+};
+
+// A setting that would change the answer, and that KVScope does not have.
+struct MissingSetting {
+    const char* key;
+    const char* neutral = "null";  // the value that does nothing, as JSON
 };
 
 class RequestFields {
@@ -56,7 +76,14 @@ public:
     // Returns the key's value without removing it, or a JSON null if the key is absent.
     const OrderedJson& peek(const char* key) const { return member(fields_, key); }
 
+    // Adds a key as if the request had it. Throws an Error if the request has it with another value.
+    void add(const std::string& key, OrderedJson value);
+
+    // Takes these keys, and throws an Error for one whose value is neither empty nor neutral.
+    void refuse(std::span<const MissingSetting> settings);
+
     std::vector<std::string> remainingKeys() const;
+    std::string_view source() const { return source_; }
 
     [[noreturn]] void refuseBoth(std::string_view first, std::string_view second) const;
 

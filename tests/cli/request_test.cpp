@@ -85,14 +85,46 @@ private Q_SLOTS:
                  "null");
     }
 
+    void penaltiesBiasesAndSignedSeedsAreRead() {
+        const AnswerOptions own =
+            greetingWith(R"("presence_penalty": 0, "logit_bias": {"5": -100, "7": 1.5}, "seed": -2)").options;
+        const AnswerOptions options = overridden({.adjustments = {1, 2, {{5, 3}, {6, 4}}}}, own);
+        QVERIFY(options.adjustments == (LogitAdjustments{0, 2, {{5, -100}, {6, 4}, {7, 1.5}}}));
+        QCOMPARE(options.sampling.seed.value(), ~std::uint64_t{1});
+        QCOMPARE(greetingWith(R"("logit_bias": [[5, 2]])").options.adjustments.bias.at(5), 2.0F);
+        QVERIFY(!greetingWith(R"("seed": -1)").options.sampling.seed);
+    }
+
+    void everyDialectsToolChoiceIsRead() {
+        const std::string tools = R"("tools": [{"name": "f"}, {"function": {"name": "g"}}], )";
+        for (const auto& [keys, choice] :
+             {std::pair(R"("tool_choice": "required")", ToolChoice{true}),
+              {R"("tool_choice": {"type": "function", "function": {"name": "g"}})", {true, "g"}},
+              {R"("tool_choice": {"type": "function", "name": "f"})", {true, "f"}},
+              {R"("function_call": {"name": "f"})", {true, "f"}},
+              {R"("tool_choice": {"type": "any", "disable_parallel_tool_use": true})", {true, "", false}},
+              {R"("parallel_tool_calls": false)", {false, "", false}}}) {
+            QVERIFY2(greetingWith(tools + keys).options.toolChoice == choice, keys);
+        }
+        const RequestBody some = greetingWith(
+            tools + R"("tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}]})");
+        QCOMPARE(some.prompt.variables.at("tools"), R"([{"name":"f"}])");
+        QVERIFY(some.options.toolChoice.isRequired);
+    }
+
     void whatWouldChangeTheAnswerIsRefusedByName() {
         for (const auto& [keys, named] :
              {std::pair(R"("n": 3)", "body: n is 3"),
-              {R"("frequency_penalty": 0.5)", "frequency_penalty is 0.5"},
-              {R"("logit_bias": {"5": -100})", "logit_bias"},
+              {R"("echo": true)", "echo is true"},
+              {R"("top_n_sigma": 1)", "top_n_sigma is 1"},
+              {R"("frequency_penalty": 2.5)", "frequency_penalty is 2.5"},
+              {R"("logit_bias": {"five": -100})", "logit_bias"},
+              {R"("logit_bias": {"5": -101})", "logit_bias[5] is -101"},
+              {R"("text": {"verbosity": "low"})", "text.verbosity"},
               {R"("tool_choice": "required")", "tool_choice"},
               {R"("tool_choice": {"type": "function", "function": {"name": "f"}})", "tool_choice"},
-              {R"("tools": [{}], "parallel_tool_calls": false)", "parallel_tool_calls"},
+              {R"("tools": [{"name": "f"}], "tool_choice": {"type": "tool", "name": "g"})", "tool_choice"},
+              {R"("tools": [{}], "parallel_tool_calls": 0)", "parallel_tool_calls"},
               {R"("tools": "weather")", "tools is"},
               {R"("temperature": "hot")", "temperature is"},
               {R"("stop": [1])", "stop is"},
