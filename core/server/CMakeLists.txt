@@ -1,1 +1,2 @@
 target_sources(kvscope_core PRIVATE)
+add_subdirectory(wire)
