@@ -13,14 +13,14 @@ namespace kvscope::HWY_NAMESPACE {
 constexpr int tileTokens = lanes == 16 ? 6 : lanes == 1 ? 1 : 4;
 
 constexpr int tileRowsFor(int tokens) {
-    return tokens == 1 ? 8 : tokens == 4 ? 3 : 4;
+    return tokens == 1 ? 8 : lanes == 16 ? (tokens <= 4 ? 6 : 4) : (tokens == 2 ? 4 : 3);
 }
 
 // Each result has one vector of sums, which takes the columns in order and is reduced at the end. That is the one
 // order of summation, whatever the tile's shape. The tile's rows are `rowStep` apart.
 //
-// A lone token fetches its own weights. Of several passes the last, which would leave the memory idle, fetches the next
-// panel's.
+// A tile that fetches asks for its own weights. The last of several passes, which would leave the memory idle, asks for
+// the next panel's instead.
 template <int Rows, int Tokens, bool Fetches, typename Stored>
 HWY_NOINLINE void multiplyTile(const Panel& panel, int row, int rowStep, int token) {
     const std::int64_t columns = panel.weight->columns;
@@ -52,7 +52,9 @@ HWY_NOINLINE void multiplyTile(const Panel& panel, int row, int rowStep, int tok
     };
 
     constexpr int lineColumns = cacheLineBytes / sizeof(Stored);
-    const Stored* wanted = weights + (token == 0 ? 0 : panel.rowsToNext) * columns;
+    constexpr int furtherAhead = lanes == 16 && Tokens > 1 ? 24 * lineColumns : 0;  // these have fewer streams
+    const bool isLastOfSeveral = token > 0 && token + Tokens == panel.tokens;
+    const Stored* wanted = weights + (isLastOfSeveral ? panel.rowsToNext * columns : furtherAhead);
     std::int64_t column = 0;
     for (; Fetches && column + lineColumns <= columns; column += lineColumns) {
         prefetchStreams<Rows>(wanted + column, weightStride * sizeof(Stored));
@@ -97,33 +99,43 @@ HWY_NOINLINE void multiplyTile(const Panel& panel, int row, int rowStep, int tok
     }
 }
 
-// Takes the tokens from `token` on, `Tokens` at a time, and leaves the rest to narrower tiles.
+// Takes `tokens` tokens, which are at most `Tokens`, past all of the panel's rows.
 template <int Tokens, typename Stored>
-void multiplyTokens(const Panel& panel, int token) {
-    constexpr int tileRows = tileRowsFor(Tokens);
-    const int run = panel.rowCount / tileRows;
-    for (; token + Tokens <= panel.tokens; token += Tokens) {
-        for (int row = 0; row < run; ++row) {
-            if (token == 0 ? Tokens == 1 : Tokens == tileTokens && token + 2 * Tokens > panel.tokens) {
-                multiplyTile<tileRows, Tokens, true, Stored>(panel, row, run, token);
-            } else {
-                multiplyTile<tileRows, Tokens, false, Stored>(panel, row, run, token);
-            }
-        }
-        for (int t = 0; t < Tokens; ++t) {
-            for (int row = run * tileRows; row < panel.rowCount; ++row) {
-                multiplyTile<1, 1, false, Stored>(panel, row, 0, token + t);
-            }
+void multiplyPass(const Panel& panel, int token, int tokens) {
+    if constexpr (Tokens > 1) {
+        if (tokens < Tokens) {
+            multiplyPass<Tokens - 1, Stored>(panel, token, tokens);
+            return;
         }
     }
-    if constexpr (Tokens > 1) {
-        multiplyTokens<Tokens / 2, Stored>(panel, token);
+    constexpr int tileRows = tileRowsFor(Tokens);
+    const int run = panel.rowCount / tileRows;
+    // A prompt's first pass relies on the panel before it. Narrow tiles always fetch, which spares compiling each
+    // twice.
+    const bool fetches = token == 0 ? panel.tokens <= 2 * Tokens : token + Tokens == panel.tokens;
+    for (int row = 0; row < run; ++row) {
+        if (fetches) {
+            multiplyTile<tileRows, Tokens, true, Stored>(panel, row, run, token);
+        } else {
+            multiplyTile<tileRows, Tokens, (Tokens < tileTokens), Stored>(panel, row, run, token);
+        }
+    }
+    for (int t = 0; t < Tokens; ++t) {
+        for (int row = run * tileRows; row < panel.rowCount; ++row) {
+            multiplyTile<1, 1, false, Stored>(panel, row, 0, token + t);
+        }
     }
 }
 
+// The passes share the tokens evenly, because one with few tokens spends its time loading and widening the weights.
 void multiplyPanel(const Panel& panel) {
-    withStoredType(panel.weight->type,
-                   [&]<typename Stored>(const Stored*) HWY_ATTR { multiplyTokens<tileTokens, Stored>(panel, 0); });
+    withStoredType(panel.weight->type, [&]<typename Stored>(const Stored*) HWY_ATTR {
+        for (int token = 0, passes = divideUp(panel.tokens, tileTokens); passes > 0; --passes) {
+            const int tokens = divideUp(panel.tokens - token, passes);
+            multiplyPass<tileTokens, Stored>(panel, token, tokens);
+            token += tokens;
+        }
+    });
 }
 
 }  // namespace kvscope::HWY_NAMESPACE

@@ -89,6 +89,25 @@ private Q_SLOTS:
         QTest::newRow("cpu") << static_cast<int>(Backend::Cpu);
     }
 
+    // Each number of tokens up to two full tiles is cut into tiles in its own way.
+    void aDenseProductIgnoresHowManyTokensShareIt() {
+        constexpr int rows = 131;
+        constexpr int columns = 107;
+        Rig rig(Backend::Cpu);
+        const Columns text = randomText(rig, columns);
+        const TestLinear linear = rig.linear(rows, columns, WeightType::BF16, true);
+        const auto run = [&](Device& device, const Step& step, const LayerState&, int first, Columns output) {
+            device.project({text.of(first), step.tokenCount, {}, {linear.onDevice}, output.data});
+        };
+        onEveryTarget([&] {
+            const Floats whole = resultsInChunks(run, rows, 0, textTokens, 1);
+            QVERIFY(std::ranges::count(whole, 0.0F) < rows);
+            for (int tokens = 1; tokens <= 13; ++tokens) {
+                QVERIFY(resultsInChunks(run, rows, 0, tokens, 1) == whole);
+            }
+        });
+    }
+
     void aConvolutionIgnoresChunksAndThreads() {
         constexpr int channels = 1101;
         constexpr int taps = 4;
