@@ -245,12 +245,14 @@ void multiplyRowsInBytes(const Panel& panel) {
 
 #endif
 
+// It takes the fields of Blocks one by one, in registers. GCC would copy the struct with wider loads than it was stored
+// with, and the processor's stall at each such load costs as much as the unpacking.
 template <WeightType Type, int Steps = shapeOf(Type).steps>
-HWY_FLATTEN void unpackIntoTile(Blocks blocks, WideGroup* groups) {
-    unpack<Type>(blocks, [&](const auto& group) HWY_ATTR {
+HWY_FLATTEN void unpackIntoTile(const std::uint8_t* first, std::int64_t stride, WeightType type, WideGroup* groups) {
+    unpack<Type>({first, stride, type}, [&](const auto& group) HWY_ATTR {
         static constexpr GroupShape shape = shapeOf(Type);
-        const auto widened = [](const auto& codes, int first) HWY_ATTR {
-            const Words pair = widenBytes<shape.isSigned()>(codes, first);
+        const auto widened = [](const auto& codes, int byte) HWY_ATTR {
+            const Words pair = widenBytes<shape.isSigned()>(codes, byte);
             return shape.zeroCode == 0
                        ? pair
                        : addHalves(pair, inRegister(hn::Set(WordTag(), (0x10000U - shape.zeroCode) * 0x10001U)));
@@ -297,7 +299,7 @@ HWY_FLATTEN void addGroupToTokens(const WideGroup* groups, const RoundedBlock* i
 
 struct TypeKernels {
     Vector (*multiplyOneToken)(Blocks, std::int64_t, const RoundedBlock*);
-    void (*unpackIntoTile)(Blocks, WideGroup*);
+    void (*unpackIntoTile)(const std::uint8_t*, std::int64_t, WeightType, WideGroup*);
     void (*addGroupToTokens)(const WideGroup*, const RoundedBlock*, int, Vector*);
     void (*multiplyRowsInBytes)(const Panel&) = nullptr;
 };
@@ -361,7 +363,7 @@ void multiplyTile(const Panel& panel, const TypeKernels& kernels, int row, int f
             }
         }
         for (int v = 0; v < tileVectors; ++v, blocks.first += lanes * blocks.stride) {
-            kernels.unpackIntoTile(blocks, groups + v);
+            kernels.unpackIntoTile(blocks.first, blocks.stride, blocks.type, groups + v);
         }
         for (const WideGroup* group = groups; group < groups + groupCount * tileVectors; group += tileVectors) {
             for (wanted += groupBytes; next < wanted; next += cacheLineBytes) {
