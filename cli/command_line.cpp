@@ -161,6 +161,36 @@ void addBenchCommand(CLI::App& app, Arguments& arguments) {
     addEngineOptions(bench, arguments);
 }
 
+void addServeCommand(CLI::App& app, Arguments& arguments) {
+    CLI::App& serve =
+        addCommand(app, arguments, "serve", "Answer OpenAI's and Anthropic's clients over HTTP", runServe);
+    ServerOptions& options = arguments.server;
+    addModelFlag(serve, arguments.model)->required();
+    addText(serve, "--host", "ADDRESS",
+            "The IP address to listen on (default: 127.0.0.1). Beyond loopback it needs a key", options.host);
+    addNumber<int>(serve, "--port", "The port; 0 picks a free one (default: 8765)", options.port);
+    add(serve, "--api-key", "KEY", "The key that clients must send (default: $KVSCOPE_API_KEY, or none)",
+        [&options](const std::string& key) {
+            if (key.empty()) {
+                throw Error("--api-key is empty. Give a key, or leave the option out.");
+            }
+            options.apiKey = key;
+        });
+    const auto addList = [&serve](const char* name, const char* valueName, const std::string& help,
+                                  std::vector<std::string>& list) {
+        serve.add_option(name)
+            ->description(help + ". It can be repeated")
+            ->type_name(valueName)
+            ->take_all()
+            ->each([&list](const std::string& text) { list.push_back(text); });
+    };
+    addList("--allow-host", "NAME", "Another name by which clients reach the server", options.allowedHosts);
+    addList("--allow-origin", "ORIGIN", "An origin whose web pages may use the server", options.allowedOrigins);
+    addText(serve, "--system", "TEXT", "A system prompt for each conversation that has none", arguments.systemPrompt);
+    addFlags(serve, {OptionGroup::Batching, OptionGroup::Sampling}, readerFor(arguments));
+    addEngineOptions(serve, arguments);
+}
+
 void addModelCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& generate = addCommand(app, arguments, "generate", "Answer one prompt, or a file of them", runGenerate);
     addModelFlag(generate, arguments.model)->required();
@@ -180,6 +210,8 @@ void addModelCommands(CLI::App& app, Arguments& arguments) {
     addText(chat, "--system", "TEXT", "A system prompt", arguments.systemPrompt);
     addAnswerOptions(chat, arguments);
     addEngineOptions(chat, arguments);
+
+    addServeCommand(app, arguments);
 
     CLI::App& logits =
         addCommand(app, arguments, "logits", "Write every token's logits, computed through the cache", runLogits);

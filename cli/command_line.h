@@ -4,6 +4,7 @@
 #include "model/synthetic.h"
 #include "protocol/diagnoses.h"
 #include "protocol/option_table.h"
+#include "server/server_options.h"
 
 namespace kvscope {
 
@@ -23,6 +24,7 @@ struct Arguments : OptionValues {
     ExitCode (*command)(const Arguments&) = nullptr;  // null when --help or --version has been answered
     std::string model;
     BenchArguments bench;
+    ServerOptions server;  // as far as the flags of `serve` alone set it
     std::optional<std::string> prompt;
     std::optional<std::string> systemPrompt;
     std::optional<std::filesystem::path> messagesFile;

@@ -8,6 +8,7 @@ namespace kvscope {
 ExitCode runGenerate(const Arguments& arguments);
 ExitCode runBatch(const Arguments& arguments);
 ExitCode runChat(const Arguments& arguments);
+ExitCode runServe(const Arguments& arguments);
 ExitCode runLogits(const Arguments& arguments);
 ExitCode runInspect(const Arguments& arguments);
 ExitCode runBench(const Arguments& arguments);

@@ -7,6 +7,7 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Boost 1.74 REQUIRED)  # only the headers of Asio and Beast
 if(WIN32)
     find_package(CURL REQUIRED CONFIG)  # which knows what the static library needs
 else()

@@ -18,6 +18,9 @@ public:
 
     std::stop_token token() const;
 
+    // Whether Ctrl-C triggered the token, and not another request to end.
+    bool wasCtrlC() const;
+
 private:
     struct State;
     std::unique_ptr<State> state_;

@@ -57,6 +57,10 @@ std::stop_token InterruptScope::token() const {
     return state_->source.get_token();
 }
 
+bool InterruptScope::wasCtrlC() const {
+    return state_->source.stop_requested();
+}
+
 void removeOnTermination(const std::filesystem::path& file) {
     const std::lock_guard lock(consoleWishes().mutex);
     consoleWishes().fileToRemove = file;

@@ -57,8 +57,10 @@ std::vector<std::filesystem::path> cgroupFolders() {
 
 // A signal handler can reach only static storage, and may do little more there than post a semaphore.
 sem_t interruptSemaphore;
+std::atomic<int> latestInterruptSignal;
 
-void onInterrupt(int /*signal*/) {
+void onInterrupt(int signal) {
+    latestInterruptSignal = signal;
     sem_post(&interruptSemaphore);
 }
 
@@ -283,6 +285,10 @@ InterruptScope::~InterruptScope() {
 
 std::stop_token InterruptScope::token() const {
     return state_->source.get_token();
+}
+
+bool InterruptScope::wasCtrlC() const {
+    return state_->source.stop_requested() && latestInterruptSignal == SIGINT;
 }
 
 void removeOnTermination(const std::filesystem::path& file) {

@@ -39,7 +39,14 @@ struct ServedRequest {
     int cachedTokens = 0;
     int outputTokens = 0;
     std::optional<CacheMiss> cacheMiss;
+    std::filesystem::path captureFile;  // of its fault, if one was saved
 };
+
+// "queued", "disconnected"
+std::string_view nameOf(ServedRequest::State state);
+
+// One line with the request's figures and the reason for its cache miss. It holds no text that a client sent.
+std::string logLineOf(const ServedRequest& request);
 
 // The first update of a request comes when it arrives, and its last one is the first that `hasEnded`.
 struct RequestUpdate {

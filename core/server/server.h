@@ -1,25 +1,11 @@
 // Serves the loaded model over HTTP, as one more client of the Backend.
 #pragma once
 
-#include "chat/request_body.h"
 #include "server/served_request.h"
+#include "server/server_options.h"
 #include "service/backend.h"
 
 namespace kvscope {
-
-struct ServerOptions {
-    std::string host = "127.0.0.1";
-    int port = 8765;     // 0 picks a free one
-    std::string apiKey;  // needed on any address but loopback
-    std::vector<std::string> allowedHosts;
-    std::vector<std::string> allowedOrigins;
-    AnswerOptions answerDefaults;
-    PromptDefaults promptDefaults;
-    bool isInspected = false;  // the updates carry each request's prompts, layouts, step records and answers
-};
-
-// Throws the Error that Server would throw for these options, without listening.
-void validate(const ServerOptions& options);
 
 // The server runs on a thread of its own. Any thread may call its functions.
 class Server {
