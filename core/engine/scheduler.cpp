@@ -1,51 +1,43 @@
 #include "engine/scheduler.h"
 
+#include "engine/step_faults.h"
 #include "engine/step_recording.h"
 #include "error.h"
 #include "log.h"
 
+#include <algorithm>
 #include <chrono>
-#include <map>
+#include <utility>
 
 namespace kvscope {
 namespace {
 
-// A state that is in the middle of a block moves to a free slot at every step. The map shows such states in the first
-// of the slots that are theirs or free, so that it stays equal and the records of a block can share it. `states` points
-// to the holders' entries for them.
-void showInFixedSlots(std::span<int* const> states, std::vector<PageUse>& slots) {
-    for (const int* state : states) {
-        slots[*state] = PageUse::Free;
-    }
-    for (int* state : states) {
-        *state = static_cast<int>(std::ranges::find(slots, PageUse::Free) - slots.begin());
-        slots[*state] = PageUse::Own;
-    }
+bool isFromServer(const Generation& generation) {
+    return generation.request().origin == Origin::Server;
 }
 
-// A capture holds the text of its sequences. The user's own answers share one, and each served request has its own.
-RequestId audienceOf(const Generation* generation) {
-    return generation->request().origin == Origin::Server ? generation->request().id : 0;
+// Whether anyone looks at the answer's steps.
+bool isWatched(const Generation* generation) {
+    return !isFromServer(*generation) || generation->request().listener.onStep;
 }
 
-std::vector<Generation*> withAudience(RequestId audience, std::vector<Generation*> generations) {
-    std::erase_if(generations, [audience](const Generation* each) { return audienceOf(each) != audience; });
-    return generations;
+PromptInUse promptInUseOf(const Generation& generation) {
+    return {.prompt = generation.request().prompt,
+            .tokens = generation.text(),
+            .droppedTurns = generation.droppedTurns(),
+            .request = generation.request().id};
 }
 
-std::optional<TokenizedChat> chatOf(const Generation& generation) {
-    if (!generation.isInteractiveChat()) {
-        return std::nullopt;
-    }
-    return TokenizedChat{std::get<std::vector<Message>>(generation.request().prompt),
-                         {generation.text().begin(), generation.text().end()},
-                         generation.droppedTurns()};
+bool canStep(const Generation& generation) {
+    return !generation.ending() && !generation.isPaused() && !generation.waitsForMask();
 }
 
 }  // namespace
 
 Scheduler::Scheduler(Engine& engine)
-    : engine_(engine), chatHistory_(engine.options().parallel), mostRunning_(engine.options().parallel) {}
+    : engine_(engine), chatHistory_(engine.model().tokenizer.get(), PromptHistory::Reports::EveryChange),
+      servedHistory_(engine.model().tokenizer.get(), PromptHistory::Reports::CostlyChanges),
+      mostRunning_(engine.options().parallel) {}
 
 // A page in the prefix cache is never written again. A chat that runs alone keeps its pages out of that cache for now,
 // so that it can regenerate from the middle of a page.
@@ -64,10 +56,10 @@ void Scheduler::add(std::unique_ptr<Generation> generation) {
     if (isBatching_ && cachesEagerly() && sequences.isIdle()) {
         sequences.retire(sequences.resident());
     }
-    Generation& added = *active_.emplace_back(std::move(generation));
-    if (const auto chat = chatOf(added); chat && engine_.options().cache != CacheMode::Off) {
-        added.answer().cacheMiss = chatHistory_.explain(*chat);
-    }
+    const auto place = isFromServer(*generation)
+                           ? active_.end()
+                           : std::ranges::find_if(active_, [](const auto& other) { return isFromServer(*other); });
+    Generation& added = **active_.insert(place, std::move(generation));
     if (const SharedCapture capture = engine_.takeEarlyLoss(added.text())) {
         added.answer().recoveredFault = capture->fault;
         added.answer().recoveredCapture = capture;
@@ -86,15 +78,15 @@ std::vector<Generation*> Scheduler::running() const {
 }
 
 bool Scheduler::step() {
+    const std::size_t before = active_.size();
     bool hasRun = false;
     for (const bool scores : {true, false}) {
-        if (const Batch batch = gather(scores); !batch.feeds.empty()) {
+        if (const StepBatch batch = gather(scores); !batch.feeds.empty()) {
             run(batch);
             hasRun = true;
         }
+        dismissEnded();  // so that no answer is preempted for pages which one that has ended still holds
     }
-    const std::size_t before = active_.size();
-    dismissEnded();
     if (hasRun || active_.size() < before) {
         return true;
     }
@@ -119,15 +111,13 @@ void Scheduler::dismissEnded() {
 void Scheduler::end(Generation& generation, Finish finish) {
     release(generation);
     Answer answer = generation.finish(finish);
-    if (const Request& request = generation.request();
-        !answer.capture && (request.origin != Origin::Server || request.listener.onStep)) {
+    if (!answer.capture && isWatched(&generation)) {
         answer.capture = captureOf(engine_, {&generation});
     }
     logInfo(fmt::format("Answered {} prompt tokens ({} reused) with {}; seed {}, finish {}", answer.promptTokens,
                         answer.cachedTokens, answer.tokens.size(), answer.seed, nameOf(finish)));
-    if (auto chat = chatOf(generation); chat && generation.hasStarted()) {
-        chat->messages.push_back({"assistant", answer.text});
-        chatHistory_.add(std::move(*chat));
+    if (PromptHistory* history = historyOf(generation); history != nullptr && generation.hasStarted()) {
+        history->end(promptInUseOf(generation), answer);
     }
     mostRunning_ = isIdle() ? engine_.options().parallel : std::min(engine_.options().parallel, mostRunning_ + 1);
     mayReleaseSlabs_ = true;
@@ -155,109 +145,147 @@ void Scheduler::restartOnCpu(const Fault& loss) {
     }
 }
 
-// Each decoding sequence gets one token of the step. Prefill chunks share the remaining tokens, the oldest first.
-Scheduler::Batch Scheduler::gather(bool scores) {
-    const auto isDecoding = [](const Generation* generation) { return generation->pending().size() == 1; };
-    int promptBudget = engine_.decoder().stepTokens() - static_cast<int>(std::ranges::count_if(running(), isDecoding));
-    Batch batch{.scores = scores};
+// Each decoding sequence gets one token of the step. Prefill chunks share the remaining tokens, in the answers' order.
+StepBatch Scheduler::gather(bool scores) {
+    std::vector<Generation*> ready;
     for (const auto& generation : active_) {
+        if ((generation->scorer() != nullptr) == scores && canStep(*generation)) {
+            ready.push_back(generation.get());
+        }
+    }
+    std::vector<Generation*> decoding = running();
+    std::erase_if(decoding, [](const Generation* generation) { return generation->pending().size() > 1; });
+    const auto isDecoding = [&decoding](Generation* generation) {
+        return std::ranges::count(decoding, generation) > 0;
+    };
+    int promptBudget = engine_.decoder().stepTokens() - static_cast<int>(decoding.size());
+
+    // Only a started answer knows how much of its prompt is cached, so served ones start even behind a long prompt.
+    // The one with the least left to do may then take up to half of the step from those before it.
+    Generation* shortest = nullptr;
+    for (Generation* generation : ready) {
         const bool isNew = generation->sequence() == nullptr;
-        if ((generation->scorer() != nullptr) != scores || generation->ending() || generation->isPaused() ||
-            generation->waitsForMask() || (isNew && (promptBudget == 0 || !start(*generation)))) {
+        if (isFromServer(*generation) && (isNew ? start(*generation) : !isDecoding(generation)) &&
+            (shortest == nullptr || generation->pending().size() < shortest->pending().size())) {
+            shortest = generation;
+        }
+    }
+    int reserved = shortest != nullptr ? std::min(promptBudget / 2, static_cast<int>(shortest->pending().size())) : 0;
+
+    StepBatch batch;
+    for (Generation* generation : ready) {
+        reserved = generation == shortest ? 0 : reserved;
+        const int mostTokens = std::min({promptBudget - reserved, chunkTokens_, engine_.decoder().chunkTokens()});
+        if (generation->sequence() == nullptr &&
+            (isFromServer(*generation) || mostTokens == 0 || !start(*generation))) {
             continue;
         }
-        const bool hasItsToken = !isNew && isDecoding(generation.get());
-        const Feed feed = generation->nextFeed(
-            hasItsToken ? 1 : std::min({promptBudget, chunkTokens_, engine_.decoder().chunkTokens()}));
-        if (feed.tokens.empty()) {
-            continue;
+        if (isDecoding(generation)) {
+            batch.add(*generation, 1);
+        } else {
+            promptBudget -= batch.add(*generation, mostTokens);
         }
-        promptBudget -= hasItsToken ? 0 : static_cast<int>(feed.tokens.size());
-        batch.members.push_back(generation.get());
-        batch.feeds.push_back(feed);
-        batch.positions.push_back(static_cast<int>(feed.sequence->tokens().size()));
-        batch.samples = batch.samples || feed.tokens.size() == generation->pending().size();
     }
     return batch;
 }
 
+// The user's answers need not wait for served ones, which are preempted first if pages run out. Scored prompts are
+// gathered apart from the others, so an answer of the other kind that waits further ahead keeps its place too.
+bool Scheduler::hasRoomToStart(Generation& generation) const {
+    int rivals = 0;
+    bool isAhead = true;
+    for (const auto& other : active_) {
+        isAhead = isAhead && other.get() != &generation;
+        const bool waitsAhead = isAhead && (other->scorer() == nullptr) != (generation.scorer() == nullptr);
+        if (!other->isPaused() && (other->sequence() != nullptr || waitsAhead) &&
+            (isFromServer(generation) || !isFromServer(*other))) {
+            ++rivals;
+        }
+    }
+    return rivals < mostRunning_;
+}
+
 bool Scheduler::start(Generation& generation) {
-    if (std::ranges::count(running(), false, &Generation::isPaused) >= mostRunning_ ||
-        (generation.scorer() == nullptr && sharesAPromptUnderWay(generation))) {
+    if (!hasRoomToStart(generation) || (generation.scorer() == nullptr && waitsForSharedPrefix(generation))) {
         return false;
     }
+    SequenceStore& sequences = engine_.sequences();
+    Sequence* sequence = nullptr;
     try {
-        const bool isFirst = !generation.hasStarted();
-        const std::optional<CacheMiss> miss = generation.start(engine_.sequences().take());
-        if (Answer& answer = generation.answer(); isFirst) {
-            answer.cacheMiss = miss ? miss : answer.cacheMiss;
-            if (const auto& onStart = generation.request().listener.onStart) {
-                onStart({answer.sequence, answer.promptTokens, answer.cachedTokens, answer.cacheMiss});
-            }
-        }
-        return true;
+        sequence = &sequences.take();
     } catch (const DeviceFailure& failure) {
         if (preemptPaused()) {
             return start(generation);
         }
         // The first sequence always exists, so others are running, and they will meet a lost device too.
-        mostRunning_ = static_cast<int>(running().size());
-        logWarning(fmt::format("No more than {} sequences can run. {}", mostRunning_, failure.what()));
+        if (const auto count = static_cast<int>(running().size()); std::exchange(mostRunning_, count) != count) {
+            logWarning(fmt::format("No more than {} sequences can run. {}", count, failure.what()));
+        }
         return false;
     }
+    const bool isFirst = !generation.hasStarted();
+    std::optional<CacheMiss> miss = generation.start(*sequence);
+    if (isFirst) {
+        announceStart(generation, std::move(miss));
+    }
+    return true;
 }
 
-// Whether another sequence is about to compute pages that this one could then reuse.
-bool Scheduler::sharesAPromptUnderWay(const Generation& generation) {
+// Whether another sequence is about to compute pages that this one could then reuse. If none is, the pages that the
+// others have computed of the same prompt go to the prefix cache, so that the wait ends with the shared part.
+bool Scheduler::waitsForSharedPrefix(const Generation& generation) {
     const auto wanted = generation.text().first(generation.text().size() - 1);
+    std::vector<Sequence*> lenders;
     for (Generation* other : cachesEagerly() ? running() : std::vector<Generation*>()) {
         const int shared = commonLength(other->text(), wanted) / pageTokens * pageTokens;
-        if (!other->isPaused() && other->answer().tokens.empty() && shared > other->answer().cachedTokens) {
-            if (shared > std::ssize(other->sequence()->tokens())) {
-                PageTables& tables = other->sequence()->tables();
-                tables.addCheckpoint(shared, CheckpointReason::Fork);
-                tables.addCheckpoint(other->answer().promptTokens, CheckpointReason::Message);  // keeps it the newest
-            }
+        if (!other->answer().tokens.empty() || shared <= other->answer().cachedTokens) {
+            continue;
+        }
+        if (shared <= std::ssize(other->sequence()->tokens())) {
+            lenders.push_back(other->sequence());
+        } else if (!other->isPaused()) {
+            PageTables& tables = other->sequence()->tables();
+            tables.addCheckpoint(shared, CheckpointReason::Fork);
+            tables.addCheckpoint(other->answer().promptTokens, CheckpointReason::Message);  // keeps it the newest
             return true;
         }
+    }
+    for (Sequence* lender : lenders) {
+        engine_.sequences().publish(*lender);
     }
     return false;
 }
 
-StepProbe Scheduler::probeFor(const Batch& batch) {
-    StepProbe probe;
-    if (batch.scores) {
-        const std::size_t vocabulary = engine_.model().spec.vocabulary;
-        // The rows come in the order of the feeds. They start over if the step is tried again with more memory.
-        probe.onLogits = [&batch, vocabulary, feed = std::size_t{0}, row = 0](std::span<const float> rows) mutable {
-            for (; !rows.empty(); rows = rows.subspan(vocabulary)) {
-                batch.members[feed]->scorer()->add(batch.positions[feed] + row, rows.first(vocabulary));
-                if (++row == std::ssize(batch.feeds[feed].tokens)) {
-                    row = 0;
-                    feed = (feed + 1) % batch.feeds.size();
-                }
-            }
-        };
+// The chat and the clients have a history each, so that nothing a client is told depends on the user's messages.
+PromptHistory* Scheduler::historyOf(const Generation& generation) {
+    if (engine_.options().cache == CacheMode::Off || generation.request().options.scoresPrompt) {
+        return nullptr;
     }
-    std::vector<Generation*> constrained = batch.members;
-    std::erase_if(constrained, [](const Generation* generation) { return generation->mask() == nullptr; });
-    if (!constrained.empty() && batch.samples) {
-        std::ranges::for_each(constrained, &AnswerMask::begin, &Generation::mask);
-        probe.beforeSampling = [constrained] {
-            const auto deadline = std::chrono::steady_clock::now() + grammarPatience;
-            for (Generation* generation : constrained) {
-                generation->applyMask(deadline);
-            }
-        };
-    }
-    return probe;
+    return isFromServer(generation) ? &servedHistory_ : generation.isInteractiveChat() ? &chatHistory_ : nullptr;
 }
 
-void Scheduler::run(const Batch& batch) {
+// `miss` is the cache's own: it knew the tokens, but could not resume after them.
+void Scheduler::announceStart(Generation& generation, std::optional<CacheMiss> miss) {
+    Answer& answer = generation.answer();
+    if (PromptHistory* history = historyOf(generation)) {
+        std::optional<CacheMiss> change = history->start(promptInUseOf(generation), answer.cachedTokens);
+        // A change's cost includes what was computed again before it. A client is told of the larger of the two parts.
+        if (!miss || (change && isFromServer(generation) && change->recomputedTokens > 2 * miss->recomputedTokens)) {
+            miss = std::move(change);
+        }
+    }
+    answer.cacheMiss = std::move(miss);
+    if (const auto& onStart = generation.request().listener.onStart) {
+        onStart({answer.sequence, answer.promptTokens, answer.cachedTokens, answer.cacheMiss});
+    }
+}
+
+void Scheduler::run(const StepBatch& batch) {
     const auto started = std::chrono::steady_clock::now();
     std::vector<FeedResult> results;
     try {
-        results = engine_.step(batch.feeds, batch.samples ? Sampling::Draw : Sampling::Skip, probeFor(batch));
+        results = engine_.step(batch.feeds, batch.samples ? Sampling::Draw : Sampling::Skip,
+                               batch.makeProbe(engine_.model().spec.vocabulary));
     } catch (const Error& error) {
         for (Generation* generation : batch.members) {
             generation->answer().error = error.what();
@@ -273,17 +301,17 @@ void Scheduler::run(const Batch& batch) {
     ++steps_;
     absorb(batch, results, elapsed.count());
     if (first && (first->kind == FaultKind::OutOfMemory || first->kind == FaultKind::DeviceLost)) {
-        afterDeviceFailure(*first);
+        afterDeviceFailure(engine_, *first, running());
         return;
     }
     for (Generation* generation : batch.members) {
         if (generation->answer().fault) {
-            afterFault(*generation);
+            afterFault(engine_, *generation, running());
         }
     }
 }
 
-void Scheduler::absorb(const Batch& batch, std::span<const FeedResult> results, double seconds) {
+void Scheduler::absorb(const StepBatch& batch, std::span<const FeedResult> results, double seconds) {
     const auto outcomeOf = [&](std::size_t index) {
         return batch.feeds[index].sequence->isStepAbandoned() ? nullptr : std::get_if<StepOutcome>(&results[index]);
     };
@@ -298,7 +326,8 @@ void Scheduler::absorb(const Batch& batch, std::span<const FeedResult> results, 
             generation.sequence()->tables().dropCheckpoints();  // the prefix cache now holds their windows
         }
     }
-    const std::shared_ptr<const PageMap> pages = engine_.options().interactive ? mapPages() : nullptr;
+    const bool needsMap = engine_.options().interactive && std::ranges::any_of(batch.members, isWatched);
+    const std::shared_ptr<const PageMap> pages = needsMap ? pageMapper_.map(engine_.sequences(), active_) : nullptr;
     for (std::size_t index = 0; index < results.size(); ++index) {
         if (const StepOutcome* outcome = outcomeOf(index)) {
             StepRecord record = recordOf(engine_, batch.feeds[index], *outcome);
@@ -351,39 +380,6 @@ bool Scheduler::preemptPaused() {
     return paused != all.end();
 }
 
-// The device has failed every sequence of the step.
-void Scheduler::afterDeviceFailure(const Fault& fault) {
-    const std::vector<Generation*> all = running();
-    std::map<RequestId, SharedCapture> captures;  // by audience, and made before anything else can go wrong
-    for (Generation* generation : all) {
-        if (const RequestId audience = audienceOf(generation); generation->answer().fault && !captures[audience]) {
-            captures[audience] = captureOf(engine_, withAudience(audience, all), generation);
-        }
-    }
-    const bool hasRecovered = engine_.recoverOnCpu(fault);
-    for (Generation* generation : all) {
-        Answer& answer = generation->answer();
-        if (hasRecovered) {
-            answer.recoveredFault = std::exchange(answer.fault, std::nullopt).value_or(fault);
-            answer.recoveredCapture = captures[audienceOf(generation)];
-        } else if (answer.fault) {
-            answer.capture = captures[audienceOf(generation)];
-        }
-    }
-}
-
-void Scheduler::afterFault(Generation& generation) {
-    std::vector<Generation*> live = withAudience(audienceOf(&generation), running());
-    // A replay reports its first fault, which must be this one.
-    std::erase_if(live, [&](Generation* other) { return other != &generation && other->answer().fault; });
-    generation.answer().capture = captureOf(engine_, live, &generation);
-    const FaultKind kind = generation.answer().fault->kind;
-    if (kind == FaultKind::StalePage || kind == FaultKind::StaleState || kind == FaultKind::CacheNotFilled ||
-        kind == FaultKind::PositionMismatch) {
-        engine_.sequences().forgetPrefixes();  // the bad page may be in the prefix cache
-    }
-}
-
 void Scheduler::release(Generation& generation) {
     Sequence* sequence = generation.sequence();
     if (sequence == nullptr) {
@@ -397,32 +393,6 @@ void Scheduler::release(Generation& generation) {
     }
     engine_.sequences().giveBack(*sequence);
     generation.leave();
-}
-
-std::shared_ptr<const PageMap> Scheduler::mapPages() {
-    PageMap map = engine_.sequences().mapPages();
-    map.holders.reserve(active_.size());
-    std::vector<int*> movingStates;
-    for (const auto& generation : active_) {
-        PageMap::Holder& holder = map.holders.emplace_back();
-        holder.sequence = generation->answer().sequence;
-        holder.request = generation->request().id;
-        holder.pages.resize(map.groups.size());
-        for (int group = 0; generation->sequence() != nullptr && group < std::ssize(map.groups); ++group) {
-            const PageTables& tables = generation->sequence()->tables();
-            for (int block = 0; block < pagesFor(tables.length()); ++block) {
-                holder.pages[group].push_back(tables.pageAt(group, block).page);
-            }
-            if (map.groups[group].isRecurrent && tables.length() % pageTokens != 0) {
-                movingStates.push_back(&holder.pages[group].back());
-            }
-        }
-    }
-    showInFixedSlots(movingStates, map.groups.back().pages);
-    if (!pages_ || *pages_ != map) {
-        pages_ = std::make_shared<const PageMap>(std::move(map));
-    }
-    return pages_;
 }
 
 }  // namespace kvscope

@@ -1,8 +1,10 @@
 // Continuous batching: answers join and leave between steps, and prefill chunks share steps with decoding.
 #pragma once
 
-#include "engine/chat_history.h"
 #include "engine/generation.h"
+#include "engine/page_mapper.h"
+#include "engine/prompt_history.h"
+#include "engine/step_batch.h"
 
 #include <limits>
 
@@ -34,39 +36,31 @@ public:
     void restartOnCpu(const Fault& loss);
 
 private:
-    struct Batch {
-        std::vector<Generation*> members;
-        std::vector<Feed> feeds;
-        std::vector<int> positions;  // of each feed's first token
-        bool samples = false;        // whether any feed reaches the end of its text
-        bool scores = false;         // every feed is of a prompt that is scored
-    };
-
-    Batch gather(bool scores);
+    StepBatch gather(bool scores);
+    bool hasRoomToStart(Generation& generation) const;
     bool start(Generation& generation);
-    bool sharesAPromptUnderWay(const Generation& generation);
-    void run(const Batch& batch);
-    StepProbe probeFor(const Batch& batch);
-    void absorb(const Batch& batch, std::span<const FeedResult> results, double seconds);
+    bool waitsForSharedPrefix(const Generation& generation);
+    PromptHistory* historyOf(const Generation& generation);
+    void announceStart(Generation& generation, std::optional<CacheMiss> miss);
+    void run(const StepBatch& batch);
+    void absorb(const StepBatch& batch, std::span<const FeedResult> results, double seconds);
     bool relieve(const Feed& first);
     bool preemptPaused();
-    void afterDeviceFailure(const Fault& fault);
-    void afterFault(Generation& generation);
     void end(Generation& generation, Finish finish);
     void release(Generation& generation);
     std::vector<Generation*> running() const;
     bool cachesEagerly() const;
-    std::shared_ptr<const PageMap> mapPages();
 
     Engine& engine_;
-    ChatHistory chatHistory_;
+    PromptHistory chatHistory_;
+    PromptHistory servedHistory_;
+    PageMapper pageMapper_;
     bool isBatching_ = false;  // false while one answer has had the scheduler to itself since it was added
     int mostRunning_;          // falls when pages run out, and rises again as answers end
     int chunkTokens_ = std::numeric_limits<int>::max();  // falls when pages run out too
     bool mayReleaseSlabs_ = true;
     std::int64_t steps_ = 0;
-    std::vector<std::unique_ptr<Generation>> active_;  // the oldest first
-    std::shared_ptr<const PageMap> pages_;
+    std::vector<std::unique_ptr<Generation>> active_;  // the user's and then the served ones, each the oldest first
 };
 
 }  // namespace kvscope

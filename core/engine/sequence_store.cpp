@@ -51,7 +51,8 @@ std::optional<CacheMiss> SequenceStore::resume(Sequence& sequence, std::span<con
     sequence.tables().addCheckpoint(known, isNextTurn ? CheckpointReason::Message : CheckpointReason::Fork);
     using Cause = CacheMiss::Cause;
     const Cause notKept = sequence.tables().hasState() ? Cause::NoCheckpoint : Cause::WindowMovedOn;
-    return CacheMiss{match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : notKept, reused};
+    const Cause cause = match.evicted ? Cause::Eviction : changedRange ? Cause::RopeRange : notKept;
+    return CacheMiss{.cause = cause, .token = reused, .recomputedTokens = known - reused};
 }
 
 HeldPrefix SequenceStore::peek(std::span<const TokenId> text, int length, bool longRope) const {

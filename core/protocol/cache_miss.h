@@ -41,12 +41,16 @@ struct CacheMiss {
     Change change = Change::Other;
     int recomputedTokens = 0;  // the prompt's tokens that an earlier prompt had too, and that were computed again
     std::optional<PromptDiff> diff;
+    bool hasMessages = true;  // false if the prompt is a plain text or token ids
 };
 
 // "edit", "window_moved_on"
 std::string_view nameOf(CacheMiss::Cause cause);
 
-// Explains the miss to the user in one sentence.
+// "timestamp", "white_space"
+std::string_view nameOf(CacheMiss::Change change);
+
+// Explains the miss and its cost in one sentence, which quotes no prompt.
 std::string explain(const CacheMiss& miss);
 
 }  // namespace kvscope
