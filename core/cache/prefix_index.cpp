@@ -1,18 +1,39 @@
 #include "cache/prefix_index.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kvscope {
 namespace {
 
 constexpr int keptWindows = 4;
 constexpr int leastKeptPages = 128;
-constexpr std::size_t rememberedContexts = 4;
+constexpr std::size_t rememberedContexts = 4;  // nodes outnumber the idle pages of a full layer by this much
+
+// A window need not start with a page, and a checkpoint keeps one page more.
+int pagesOfOneWindow(int windowTokens, int contextTokens) {
+    return std::min(windowTokens / pageTokens, pagesFor(contextTokens)) + 3;
+}
 
 }  // namespace
 
 PrefixIndex::PrefixIndex(std::span<CacheGroup> groups, int contextTokens)
-    : groups_(groups), contextBlocks_(pagesFor(contextTokens)) {}
+    : groups_(groups), contextTokens_(contextTokens), pageQueues_(groups.size()) {}
+
+// A sliding layer's memory must not grow with the context.
+int PrefixIndex::idlePagesPerContext(int keptTokens, int contextTokens) {
+    return std::max(keptTokens > 0 ? keptWindows * pagesOfOneWindow(keptTokens, contextTokens)
+                                   : pagesFor(contextTokens),
+                    leastKeptPages);
+}
+
+void PrefixIndex::moveToBack(Queue& queue, Node* node, Place& place) {
+    if (place) {
+        queue.splice(queue.end(), queue, *place);
+    } else {
+        place = queue.insert(queue.end(), node);
+    }
+}
 
 PrefixIndex::Key PrefixIndex::keyOf(std::uint64_t parent, std::span<const TokenId> tokens, int block) {
     Key key{parent, {}};
@@ -22,7 +43,6 @@ PrefixIndex::Key PrefixIndex::keyOf(std::uint64_t parent, std::span<const TokenI
 
 PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
     const auto groupCount = static_cast<int>(groups_.size());
-    ++clock_;
     PrefixMatch match;
     std::vector<Node*> path;
     std::vector<int> lastGaps(groupCount, -1);
@@ -32,7 +52,6 @@ PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
             break;
         }
         path.push_back(&found->second);
-        path.back()->lastUse = clock_;
         bool isWhole = true;
         match.evicted = false;
         for (int group = 0; group < groupCount; ++group) {
@@ -49,12 +68,21 @@ PrefixMatch PrefixIndex::find(std::span<const TokenId> tokens, bool longRope) {
     // With recurrent state, the earlier checkpoints and their windows go along, so that the sequence can renew them.
     const bool givesAll = recurrentGroupOf(groups_) != nullptr;
     const int blocks = match.usableTokens / pageTokens;
+    const auto isInView = [&](int group, int block) {
+        return block >= groups_[group].firstBlockInView(match.usableTokens);
+    };
     for (int block = 0; block < blocks; ++block) {
         for (int group = 0; group < groupCount; ++group) {
-            Slot& slot = path[block]->slots[group];
-            const bool inView = block >= groups_[group].firstBlockInView(match.usableTokens);
-            slot.lastUse = inView ? clock_ : slot.lastUse;
-            match.pages.push_back(inView || givesAll ? slot.page : PageReference{});
+            match.pages.push_back(isInView(group, block) || givesAll ? path[block]->slots[group].page
+                                                                     : PageReference{});
+        }
+    }
+    for (int block = static_cast<int>(path.size()) - 1; block >= 0; --block) {
+        moveToBack(nodeQueue_, path[block], path[block]->place);
+        for (int group = 0; group < groupCount && block < blocks; ++group) {
+            if (isInView(group, block)) {
+                moveToBack(pageQueues_[group], path[block], path[block]->slots[group].place);
+            }
         }
     }
     return match;
@@ -77,45 +105,36 @@ std::vector<PageReference> PrefixIndex::peek(std::span<const TokenId> tokens, bo
 }
 
 void PrefixIndex::insert(std::span<const TokenId> tokens, bool longRope, const PageTables& tables) {
-    ++clock_;
-    std::uint64_t parent = int{longRope};
+    std::vector<Node*> path;
     for (int block = 0; block < std::ssize(tokens) / pageTokens; ++block) {
-        Node& node = nodes_[keyOf(parent, tokens, block)];
-        if (node.slots.empty()) {
-            node = {.id = ++lastId_, .block = block, .slots = std::vector<Slot>(groups_.size())};
+        const auto [entry, isNew] =
+            nodes_.try_emplace(keyOf(path.empty() ? int{longRope} : path.back()->id, tokens, block));
+        if (isNew) {
+            entry->second = {.id = ++lastId_, .key = &entry->first, .slots = std::vector<Slot>(groups_.size())};
         }
-        node.lastUse = clock_;
-        parent = node.id;
+        path.push_back(&entry->second);
+    }
+    for (int block = static_cast<int>(path.size()) - 1; block >= 0; --block) {
+        moveToBack(nodeQueue_, path[block], path[block]->place);
         for (int group = 0; group < std::ssize(groups_); ++group) {
             const PageReference page = tables.tableOf(group)[block];
-            if (Slot& slot = node.slots[group]; page.page != noValue) {
+            if (Slot& slot = path[block]->slots[group]; page.page != noValue) {
                 if (slot.page.page == noValue && groups_[group].isRecurrent) {
                     groups_[group].checkpoints.share(groups_[group].pool, slot.page, page);
                 } else if (slot.page.page == noValue) {
                     groups_[group].pool.retain(page);
                     slot = {page};
                 }
-                slot.lastUse = clock_;
+                moveToBack(pageQueues_[group], path[block], slot.place);
             }
         }
     }
 }
 
-// Among equally old pages, the one later in the text is evicted first, so that the text's prefix stays usable.
-std::vector<PrefixIndex::Node*> PrefixIndex::idleNodesOf(int group) {
-    std::vector<Node*> idle;
-    for (auto& [key, node] : nodes_) {
-        if (const PageReference page = node.slots[group].page;
-            page.page != noValue && !groups_[group].pool.isShared(page)) {
-            idle.push_back(&node);
-        }
-    }
-    std::ranges::sort(idle, {},
-                      [group](const Node* node) { return std::pair(node->slots[group].lastUse, -node->block); });
-    return idle;
-}
-
 void PrefixIndex::release(int group, Slot& slot) {
+    if (const Place place = std::exchange(slot.place, std::nullopt)) {
+        pageQueues_[group].erase(*place);
+    }
     if (groups_[group].isRecurrent) {
         groups_[group].checkpoints.release(groups_[group].pool, slot.page);
     } else if (slot.page.page != noValue) {
@@ -124,44 +143,55 @@ void PrefixIndex::release(int group, Slot& slot) {
     }
 }
 
+bool PrefixIndex::isIdle(int group, const Node* node) const {
+    return !groups_[group].pool.isShared(node->slots[group].page);
+}
+
 int PrefixIndex::evict(int group, int count) {
-    std::vector<Node*> victims = idleNodesOf(group);
-    victims.resize(std::min<std::size_t>(victims.size(), count));
-    for (Node* node : victims) {
-        release(group, node->slots[group]);
+    Queue& queue = pageQueues_[group];
+    int evicted = 0;
+    for (auto next = queue.begin(); next != queue.end() && evicted < count;) {
+        if (Node* node = *next++; isIdle(group, node)) {
+            release(group, node->slots[group]);
+            ++evicted;
+        }
     }
-    return static_cast<int>(victims.size());
+    return evicted;
+}
+
+void PrefixIndex::trimPages(int group) {
+    Queue& queue = pageQueues_[group];
+    if (groups_[group].isRecurrent) {
+        for (auto next = queue.begin(); next != queue.end();) {
+            if (Slot& slot = (*next++)->slots[group]; slot.page.page == noValue) {
+                release(group, slot);
+            }
+        }
+        return;
+    }
+    // A checkpoint of recurrent state is of no use without its windows.
+    const int window = groups_[group].keptTokens;
+    const int checkpointPages =
+        window > 0 ? groups_.back().checkpoints.most() * pagesOfOneWindow(window, contextTokens_) : 0;
+    const int mostPages = std::max(keptContexts_ * idlePagesPerContext(window, contextTokens_), checkpointPages);
+    if (std::ssize(queue) > mostPages) {
+        const auto idle = std::ranges::count_if(queue, [&](const Node* node) { return isIdle(group, node); });
+        evict(group, static_cast<int>(idle) - mostPages);
+    }
 }
 
 void PrefixIndex::trim() {
-    const int windows = std::max(keptWindows, groups_.back().checkpoints.most());
-    for (int group = 0; group < std::ssize(groups_) && !groups_[group].isRecurrent; ++group) {
-        // A sliding layer's memory must not grow with the context.
-        const int window = groups_[group].keptTokens;
-        const int slidingPages =
-            std::max(windows * (std::min(window / pageTokens, contextBlocks_) + 3), leastKeptPages);
-        const int mostPages = window > 0 ? slidingPages : std::max(contextBlocks_, leastKeptPages);
-        if (const int excess = static_cast<int>(idleNodesOf(group).size()) - mostPages; excess > 0) {
-            evict(group, excess);
-        }
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+        trimPages(group);
     }
-
-    // Using a node also uses its ancestors, so removing the oldest and deepest nodes first never orphans a child.
-    const std::size_t mostNodes = rememberedContexts * std::max(contextBlocks_, leastKeptPages);
-    if (nodes_.size() <= mostNodes) {
-        return;
-    }
-    std::vector<decltype(nodes_)::iterator> oldestFirst;
-    for (auto node = nodes_.begin(); node != nodes_.end(); ++node) {
-        oldestFirst.push_back(node);
-    }
-    std::ranges::sort(oldestFirst, {}, [](auto node) { return std::pair(node->second.lastUse, -node->second.block); });
-    oldestFirst.resize(nodes_.size() - mostNodes);
-    for (const auto node : oldestFirst) {
+    // Using a node also uses its ancestors, so removing nodes in the queue's order never orphans a child.
+    const std::size_t mostNodes = rememberedContexts * keptContexts_ * idlePagesPerContext(0, contextTokens_);
+    for (; nodeQueue_.size() > mostNodes; nodeQueue_.pop_front()) {
+        Node& node = *nodeQueue_.front();
         for (int group = 0; group < std::ssize(groups_); ++group) {
-            release(group, node->second.slots[group]);
+            release(group, node.slots[group]);
         }
-        nodes_.erase(node);
+        nodes_.erase(nodes_.find(*node.key));
     }
 }
 
@@ -171,14 +201,15 @@ void PrefixIndex::clear() {
             release(group, node.slots[group]);
         }
     }
+    nodeQueue_.clear();
     nodes_.clear();
 }
 
 std::vector<int> PrefixIndex::pagesOf(int group) const {
     std::vector<int> pages;
-    for (const auto& [key, node] : nodes_) {
-        if (node.slots[group].page.page != noValue) {
-            pages.push_back(node.slots[group].page.page);
+    for (const Node* node : pageQueues_[group]) {
+        if (node->slots[group].page.page != noValue) {
+            pages.push_back(node->slots[group].page.page);
         }
     }
     return pages;

@@ -5,7 +5,9 @@
 #include "cache/page_tables.h"
 
 #include <array>
+#include <list>
 #include <map>
+#include <optional>
 
 namespace kvscope {
 
@@ -18,7 +20,10 @@ struct PrefixMatch {
 
 class PrefixIndex {
 public:
-    // The index keeps about one context's worth of pages that no sequence uses. `groups` must outlive the index.
+    // How many idle pages, which no sequence uses, a group with this `keptTokens` keeps for each context's worth.
+    static int idlePagesPerContext(int keptTokens, int contextTokens);
+
+    // `groups` must outlive the index.
     PrefixIndex(std::span<CacheGroup> groups, int contextTokens);
     ~PrefixIndex() { clear(); }
     PrefixIndex(const PrefixIndex&) = delete;
@@ -38,6 +43,9 @@ public:
     // not be recurrent.
     int evict(int group, int count);
 
+    // Sets how many contexts' worth of idle pages `trim` leaves. It is 1 at first.
+    void keepContexts(int contexts) { keptContexts_ = contexts; }
+
     // Evicts pages and nodes until the index is within its limits.
     void trim();
 
@@ -47,31 +55,44 @@ public:
     std::vector<int> pagesOf(int group) const;
 
 private:
+    struct Node;
+    using Key = std::pair<std::uint64_t, std::array<TokenId, pageTokens>>;  // the parent's id, and the tokens
+
+    // Nodes in the order of their eviction: the least recently used first, and of one text the last first, so that its
+    // prefix stays usable. Keeping the order saves `trim` and `evict` from sorting the whole index.
+    using Queue = std::list<Node*>;
+    using Place = std::optional<Queue::iterator>;
+
     struct Slot {
         PageReference page;
-        std::uint64_t lastUse = 0;
         bool evicted = false;
+        Place place;  // in the group's queue
     };
 
     // One page's worth of tokens, which follow its parent's. A node outlives its pages, to explain a later cache miss.
     struct Node {
         std::uint64_t id = 0;
-        int block = 0;
-        std::uint64_t lastUse = 0;
+        const Key* key = nullptr;
+        Place place;              // in `nodeQueue_`
         std::vector<Slot> slots;  // per group
     };
 
-    using Key = std::pair<std::uint64_t, std::array<TokenId, pageTokens>>;  // the parent's id, and the tokens
-
     static Key keyOf(std::uint64_t parent, std::span<const TokenId> tokens, int block);
-    std::vector<Node*> idleNodesOf(int group);  // the least recently used first
+    static void moveToBack(Queue& queue, Node* node, Place& place);
     void release(int group, Slot& slot);
+    bool isIdle(int group, const Node* node) const;
+    void trimPages(int group);
 
     std::span<CacheGroup> groups_;
-    int contextBlocks_;
+    int contextTokens_;
+    int keptContexts_ = 1;
     std::map<Key, Node> nodes_;
+    Queue nodeQueue_;
+
+    // Per group, the nodes that have a page. The budget of checkpoints takes pages away without telling the index, so
+    // a recurrent group's queue may also hold nodes without one until the next `trim`.
+    std::vector<Queue> pageQueues_;
     std::uint64_t lastId_ = 1;  // 0 and 1 are the roots, one for each range of RoPE
-    std::uint64_t clock_ = 0;
 };
 
 }  // namespace kvscope

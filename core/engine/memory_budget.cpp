@@ -1,5 +1,6 @@
 #include "engine/memory_budget.h"
 
+#include "cache/prefix_index.h"
 #include "engine/bias_row.h"
 #include "engine/sequence.h"
 #include "engine/step_block.h"
@@ -33,6 +34,17 @@ std::uint64_t workingBytesFor(const Device& device, const Model& model, LayerRan
            biasRows * device.takenBytes(BiasRow::bytesFor(spec.vocabulary));
 }
 
+std::uint64_t idleContextBytesFor(const ModelSpec& spec, LayerRange layers, const CacheShape& shape) {
+    std::uint64_t bytes = 0;
+    for (int layer = layers.first; layer < layers.end; ++layer) {
+        if (const LayerMemory memory = spec.layers[layer].memory(); memory.ownsPages()) {
+            const int keptTokens = shape.keepsEverything ? 0 : memory.windowTokens;
+            bytes += PrefixIndex::idlePagesPerContext(keptTokens, shape.contextTokens) * memory.pageBytes();
+        }
+    }
+    return bytes;
+}
+
 }  // namespace
 
 WorkLimits workLimitsFor(const Model& model, const CacheShape& shape, int chunkTokens) {
@@ -56,7 +68,8 @@ MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange 
                            int chunkTokens, std::uint64_t freeOnDevice)
     : activationBytes(workingBytesFor(device, model, layers, shape, chunkTokens)),
       cacheBytes(slabBytesFor(device, model.spec, layers, shape, chunkTokens, shape.contextTokens)),
-      stateCopyBytes(stateCopyBytesFor(device, model.spec, layers, shape)), freeBytes(freeOnDevice),
+      stateCopyBytes(stateCopyBytesFor(device, model.spec, layers, shape)),
+      idleContextBytes(idleContextBytesFor(model.spec, layers, shape)), freeBytes(freeOnDevice),
       contextTokens(shape.contextTokens) {
     for (const std::uint64_t bytes : model.weights.piecesOf(layers)) {
         weightBytes += device.takenBytes(bytes);
@@ -73,14 +86,21 @@ MemoryBudget::MemoryBudget(const Device& device, const Model& model, LayerRange 
     }
 }
 
+std::uint64_t MemoryBudget::spareBytes(std::uint64_t keptBytes) const {
+    return freeBytes - std::min(freeBytes, weightBytes + activationBytes + cacheBytes + keptBytes);
+}
+
+std::uint64_t MemoryBudget::spareContexts(std::uint64_t keptBytes) const {
+    return idleContextBytes > 0 ? spareBytes(keptBytes) / 3 / idleContextBytes
+                                : std::numeric_limits<std::uint64_t>::max();
+}
+
 int MemoryBudget::spareCheckpoints(std::uint64_t keptBytes) const {
     constexpr int plenty = std::numeric_limits<int>::max();
     if (stateCopyBytes == 0) {
         return plenty;
     }
-    const std::uint64_t spareBytes =
-        freeBytes - std::min(freeBytes, weightBytes + activationBytes + cacheBytes + keptBytes);
-    return static_cast<int>(std::min<std::uint64_t>(spareBytes / stateCopyBytes, plenty)) - inspectionStates;
+    return static_cast<int>(std::min<std::uint64_t>(spareBytes(keptBytes) / stateCopyBytes, plenty)) - inspectionStates;
 }
 
 std::string MemoryBudget::describe() const {

@@ -210,6 +210,9 @@ bool Scheduler::start(Generation& generation) {
         return false;
     }
     SequenceStore& sequences = engine_.sequences();
+    if (isFromServer(generation)) {
+        sequences.expectClients(engine_.options().parallel);
+    }
     Sequence* sequence = nullptr;
     try {
         sequence = &sequences.take();

@@ -143,6 +143,14 @@ bool SequenceStore::makeRoom() {
     return true;
 }
 
+void SequenceStore::expectClients(int clients) {
+    std::uint64_t contexts = clients;
+    for (const MemoryBudget& budget : decoder_.budgets()) {
+        contexts = std::min(contexts, budget.spareContexts(desktopReserveOf(budget.freeBytes)));
+    }
+    index_.keepContexts(std::max(1, static_cast<int>(contexts)));
+}
+
 PageMap SequenceStore::mapPages() const {
     PageMap map;
     for (const CacheGroup& group : decoder_.cache().groups()) {

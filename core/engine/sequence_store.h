@@ -46,6 +46,10 @@ public:
     // nothing to free.
     bool makeRoom();
 
+    // From now on the prefix cache keeps a context's worth of idle pages for each of this many clients, rather than
+    // one in all, as far as every device had the memory to spare when the model was loaded.
+    void expectClients(int clients);
+
     void forgetPrefixes() { index_.clear(); }
 
     // The caller fills in the map's `holders`.
