@@ -328,7 +328,7 @@ private Q_SLOTS:
         QCOMPARE(run(R"(printf 'a\nb\n' | cli chat -m "$LLAMA" --regex 'yes')").output, "yes\nyes\n");
         const Run result =
             run(R"(printf 'the keys %040d\n' 1 2 3 4 | cli chat -m "$LLAMA" --regex yes --ctx 160 --on-full shift)");
-        VERIFY_CONTAINS(result.errors, "old turns were dropped to fit the context.]");
+        VERIFY_CONTAINS(result.errors, "old turns were dropped to fit the context; ");
     }
 };
 

@@ -369,7 +369,7 @@ private Q_SLOTS:
         QVERIFY(user.ask("More"));
         VERIFY_CONTAINS(footer(), "The cache missed at token " +
                                       std::to_string(user.turns()[3].cacheMiss.value().token) +
-                                      ": the system prompt has changed.");
+                                      ": the system prompt has changed; ");
     }
 
     void answersThatWerePausedStillCountOnlyTheirPrompt() {
