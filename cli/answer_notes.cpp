@@ -66,8 +66,9 @@ std::vector<std::string> finishNotesOf(const Answer& answer, const ModelSummary&
         notes.push_back(describeInFull(*answer.fault));
         notes.push_back(placeOf(answer.capture));
     } else if (answer.finish == Finish::ContextFull) {
-        notes.push_back(
-            fmt::format("The context of {} tokens is full. Raise --ctx, or use --on-full shift.", model.contextTokens));
+        const char* remedy =
+            model.remoteAddress.empty() ? "Raise --ctx, or use --on-full shift" : "Raise it on the server";
+        notes.push_back(fmt::format("The context of {} tokens is full. {}.", model.contextTokens, remedy));
     }
     if (answer.incomplete && !answer.fault && !answer.error) {
         notes.push_back(

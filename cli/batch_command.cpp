@@ -293,7 +293,7 @@ private:
 ExitCode runBatch(const Arguments& arguments) {
     LineReader lines(*arguments.batchFile);
     const InterruptScope interrupt;
-    Client client;
+    Client client(arguments.remote);
     client.load(arguments, ModelParts::ChatTemplate, interrupt.token());
     return Batch(arguments, lines, client, interrupt.token()).run();
 }

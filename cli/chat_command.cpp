@@ -73,8 +73,9 @@ private:
         command.options.interactive = true;
         client_.load(arguments_, command, interrupt.token());
         const ModelSummary& model = client_.model();
-        printNote(fmt::format("{} on {} ({}), with a context of {} tokens.", model.name, model.deviceName,
-                              model.deviceDetail, model.contextTokens));
+        const std::string context = fmt::format(", with a context of {} tokens", model.contextTokens);
+        printNote(fmt::format("{} on {} ({}){}.", model.name, model.deviceName, model.deviceDetail,
+                              model.contextTokens > 0 ? context : ""));
         noteMissingTemplate(model);
     }
 
@@ -133,7 +134,9 @@ private:
         if (result.fault) {
             exitCode_ = ExitCode::Fault;
         } else if (result.error) {
-            printNote(*result.error + " /reload does that, and keeps the conversation.");
+            printNote(*result.error + (arguments_.remote.url.empty()
+                                           ? " /reload does that, and keeps the conversation."
+                                           : " The conversation is kept, and /retry answers again."));
             exitCode_ = std::max(exitCode_, ExitCode::BadInput);
         }
         if (result.fault && result.fault->kind == FaultKind::TokenOutOfRange) {
@@ -141,8 +144,10 @@ private:
             return;
         }
         const std::string speed = decodedTokens > 0 ? fmt::format(" at {:.1f}/s", decodedTokens / decodeSeconds) : "";
-        printNote(fmt::format("[{} tokens{}; {} of {} prompt tokens reused]", result.tokens.size(), speed,
-                              result.cachedTokens, result.promptTokens));
+        const std::string reuse =
+            fmt::format("; {} of {} prompt tokens reused", result.cachedTokens, result.promptTokens);
+        const bool knowsReuse = result.cachedTokens >= 0 && result.promptTokens >= 0;
+        printNote(fmt::format("[{} tokens{}{}]", result.tokens.size(), speed, knowsReuse ? reuse : ""));
         if (result.cacheMiss) {
             printNote("[" + explain(*result.cacheMiss) + "]");
         }
@@ -151,7 +156,7 @@ private:
     }
 
     const Arguments& arguments_;
-    Client client_;
+    Client client_{arguments_.remote};
     std::vector<std::string> constraintWarnings_;
     std::vector<Message> messages_;
     ExitCode exitCode_ = ExitCode::Done;

@@ -7,7 +7,8 @@
 
 namespace kvscope {
 
-Client::Client() {
+Client::Client(const RemoteOptions& remote)
+    : isRemote_(!remote.url.empty()), backend_(isRemote_ ? startRemoteBackend(remote) : startLocalBackend()) {
     backend_->setListener([this, backend = backend_.get()](bool /*canWait*/) { deliver(*backend); });
 }
 
@@ -101,7 +102,7 @@ Answer Client::generate(Prompt prompt, AnswerOptions options, const std::stop_to
 
 void Client::load(const Arguments& arguments, const LoadModel& command, const std::stop_token& stop,
                   const std::function<void(const ModelOpened&)>& onOpened) {
-    if (!command.synthetic) {
+    if (!command.synthetic && !isRemote_) {
         requireOutputsSpareModel(arguments, bar_.callback(), stop);
     }
     run(command, stop, [&](const Event& event) {

@@ -17,7 +17,8 @@ class Client {
 public:
     using Handler = std::function<void(Event&)>;
 
-    Client();
+    // Without an address in `remote`, the requests go to our own engine.
+    explicit Client(const RemoteOptions& remote = {});
 
     Backend& backend() { return *backend_; }
     const ModelSummary& model() const { return model_; }
@@ -70,7 +71,8 @@ private:
     std::exception_ptr thrown_;
     ProgressBar bar_;
     ModelSummary model_;
-    std::unique_ptr<Backend> backend_ = startLocalBackend();  // last, so that its threads end first
+    bool isRemote_;
+    std::unique_ptr<Backend> backend_;  // last, so that its threads end first
 };
 
 }  // namespace kvscope

@@ -8,6 +8,7 @@
 #include "output_files.h"
 #include "plain_text.h"
 #include "protocol/option_flags.h"
+#include "protocol/remote_flags.h"
 #include "support/json.h"
 #include "text/token_list.h"
 #include "utf8.h"
@@ -117,6 +118,23 @@ void addPromptOptions(CLI::App& command, Arguments& arguments) {
     }
 }
 
+CLI::Option* addModelOrRemote(CLI::App& command, Arguments& arguments) {
+    CLI::Option* model = addModelFlag(command, arguments.model);
+    model->description(model->get_description() + ". With --remote, the server's name for it, if it has several");
+    return addRemoteFlags(command, arguments.remote);
+}
+
+// CLI11 cannot require a flag only in the absence of another.
+void requireLocalFlags(const CLI::App& command) {
+    const CLI::Option* remote = command.get_option_no_throw("--remote");
+    for (const char* name : {"--model", "--tokens", "--logits"}) {
+        const bool isNeeded = command.get_name() == "compare" || std::string_view(name) == "--model";
+        if (remote != nullptr && remote->empty() && isNeeded && command.count(name) == 0) {
+            throw Error("{} is required. See `kvscope-cli {} --help`.", name, command.get_name());
+        }
+    }
+}
+
 void addInspectCommand(CLI::App& app, Arguments& arguments) {
     CLI::App& inspect =
         addCommand(app, arguments, "inspect", "Show a token's attention, and what each layer predicts", runInspect);
@@ -193,19 +211,20 @@ void addServeCommand(CLI::App& app, Arguments& arguments) {
 
 void addModelCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& generate = addCommand(app, arguments, "generate", "Answer one prompt, or a file of them", runGenerate);
-    addModelFlag(generate, arguments.model)->required();
+    CLI::Option* remote = addModelOrRemote(generate, arguments);
     addPromptOptions(generate, arguments);
     addFile(generate, "--batch", "Requests, as JSON Lines or a JSON array; - is standard input", arguments.batchFile)
         ->excludes("--prompt", "--messages", "--tokens");
     addFlags(generate, {OptionGroup::Batching}, readerFor(arguments));
     addFile(generate, "--trace", "Write a JSON line per token: top logits and each layer's cache", arguments.traceFile);
     addCaptureOption(generate, arguments);
+    remote->excludes("--capture");  // a capture holds logits and pages, which a server does not tell
     addJsonFlag(generate, arguments);
     addAnswerOptions(generate, arguments);
     addEngineOptions(generate, arguments);
 
     CLI::App& chat = addCommand(app, arguments, "chat", "Hold a conversation in the terminal", runChat);
-    addModelFlag(chat, arguments.model)->required();
+    addModelOrRemote(chat, arguments);
     addText(chat, "--prompt", "TEXT", "A first message", arguments.prompt);
     addText(chat, "--system", "TEXT", "A system prompt", arguments.systemPrompt);
     addAnswerOptions(chat, arguments);
@@ -263,10 +282,20 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
     CLI::App& compare =
         addCommand(app, arguments, "compare", "Find where another engine's logits diverge from ours", runCompare);
     addModelFlag(compare, arguments.model)->required();
-    addTokens(compare, arguments)->required();
+    addPromptOptions(compare, arguments);
+    CLI::Option* remote = addRemoteFlags(compare, arguments.remote);
+    addText(compare, "--remote-model", "NAME", "The server's name for the model, if it has several",
+            arguments.remoteModel)
+        ->needs(remote)
+        ->group(remote->get_group());
+    addOption(compare, arguments, "max-tokens")
+        ->description("The most tokens to compare (default: 32)")
+        ->needs(remote)
+        ->group(remote->get_group());
     addFile(compare, "--logits", "The other engine's .npy file: [tokens, vocabulary]", arguments.logitsFile)
-        ->required();
-    addNumber<double>(compare, "--tolerance", "The relative error that counts as diverging (default: 0.1)",
+        ->excludes(remote, "--prompt", "--messages");
+    addNumber<double>(compare, "--tolerance",
+                      "The error that counts as diverging (default: 0.1, or with --remote 0.5 nats)",
                       arguments.tolerance);
 
     for (CLI::App* command : {&doctor, &lab, &replay, &compare}) {
@@ -303,6 +332,7 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     if (arguments.command == nullptr) {
         throw Error("A command is missing, such as generate or chat. See `kvscope-cli --help`.");
     }
+    requireLocalFlags(*app.get_subcommands().front());
     validate(arguments.engine);
     validate(arguments.answer);
     requireOutputsSpareInputs(arguments);

@@ -5,6 +5,7 @@
 #include "protocol/diagnoses.h"
 #include "protocol/option_table.h"
 #include "server/server_options.h"
+#include "protocol/remote_options.h"
 
 namespace kvscope {
 
@@ -40,7 +41,9 @@ struct Arguments : OptionValues {
     std::optional<int> position;
     std::optional<int> layer;
     std::optional<int> head;
-    double tolerance = defaultCompareTolerance;
+    std::optional<double> tolerance;
+    RemoteOptions remote;
+    std::string remoteModel;  // for `compare`, where `model` is our own
     bool raw = false;
     bool json = false;
     bool decode = false;

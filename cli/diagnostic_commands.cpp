@@ -10,6 +10,7 @@
 #include "files.h"
 #include "platform/interrupt.h"
 #include "protocol/json_lines.h"
+#include "remote/remote_comparison.h"
 
 #include <algorithm>
 
@@ -79,6 +80,31 @@ std::string selfTestTable(const SelfTestReport& report) {
     return table;
 }
 
+ExitCode compareRemote(const Arguments& arguments) {
+    if (!arguments.prompt && !arguments.messagesFile && !arguments.tokens) {
+        throw Error("The prompt is missing. Give one of --prompt, --messages and --tokens.");
+    }
+    const RequestBody request = requestOf(arguments);
+    const bool isChat = std::holds_alternative<std::vector<Message>>(request.prompt);
+    const InterruptScope interrupt;
+    Client remote(arguments.remote);
+    remote.load(arguments, LoadModel{arguments.remoteModel}, interrupt.token());
+    Client local;
+    local.load(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
+    const auto runnerOf = [&interrupt](Client& client) {
+        return [&interrupt, &client](Command command, const Client::Handler& onEvent) {
+            client.run(std::move(command), interrupt.token(), onEvent);
+        };
+    };
+    const RemoteComparison comparison =
+        compareWithRemote(runnerOf(local), runnerOf(remote),
+                          {request.prompt, request.options.maxTokens.value_or(defaultComparedTokens),
+                           arguments.tolerance.value_or(defaultLogprobTolerance)});
+    printResult(arguments.json ? remoteComparisonLine(comparison)
+                               : faultAndSummary(comparison.fault, comparison.summary));
+    return doneIf(!comparison.fault && !comparison.firstDivergence);
+}
+
 }  // namespace
 
 ExitCode runDoctor(const Arguments& arguments) {
@@ -115,11 +141,15 @@ ExitCode runReplay(const Arguments& arguments) {
 }
 
 ExitCode runCompare(const Arguments& arguments) {
+    if (!arguments.remote.url.empty()) {
+        return compareRemote(arguments);
+    }
     const InterruptScope interrupt;
     Client client;
     client.load(arguments, ModelParts::Weights, interrupt.token());
     const auto comparison = client.resultOf<Comparison>(
-        CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance}, interrupt.token());
+        CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance.value_or(defaultCompareTolerance)},
+        interrupt.token());
     printResult(arguments.json ? comparisonLine(comparison) : faultAndSummary(comparison.fault, comparison.summary));
     return doneIf(!comparison.fault && !comparison.firstDivergence);
 }

@@ -16,7 +16,7 @@ ExitCode runGenerate(const Arguments& arguments) {
     const RequestBody request = requestOf(arguments);
     const bool isChat = std::holds_alternative<std::vector<Message>>(request.prompt);
     const InterruptScope interrupt;
-    Client client;
+    Client client(arguments.remote);
     client.load(arguments, isChat ? ModelParts::ChatTemplate : ModelParts::Tokenizer, interrupt.token());
     if (isChat) {
         noteMissingTemplate(client.model());

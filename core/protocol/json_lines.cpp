@@ -32,8 +32,8 @@ OrderedJson tracedLayersJson(const StepRecord& record) {
 OrderedJson traceJson(const StepRecord& record) {
     const GeneratedToken& token = *record.generated;
     OrderedJson line{{"step", token.step},
-                     {"position", record.position},
-                     {"token", token.chosen.id},
+                     {"position", toldOrNull(record.position)},
+                     {"token", toldOrNull(token.chosen.id)},
                      {"entropy", asPrinted(token.entropy)},
                      {"top", jsonListOf(token.top, tokenJson)},
                      {"layers", tracedLayersJson(record)}};
@@ -52,9 +52,9 @@ OrderedJson kernelTimeJson(const KernelTime& kernel) {
 std::string answerLine(const Answer& answer) {
     return toLine(
         {{"text", answer.text},
-         {"tokens", answer.tokens},
-         {"prompt_tokens", answer.promptTokens},
-         {"cached_tokens", answer.cachedTokens},
+         {"tokens", jsonListOf(answer.tokens, toldOrNull)},
+         {"prompt_tokens", toldOrNull(answer.promptTokens)},
+         {"cached_tokens", toldOrNull(answer.cachedTokens)},
          {"finish", nameOf(answer.finish)},
          {"fault", toJson(answer.fault)},
          {"error", orNull(answer.error)},

@@ -34,7 +34,7 @@ OrderedJson toJson(const std::optional<Fault>& fault) {
 }
 
 OrderedJson tokenJson(const ScoredToken& token) {
-    OrderedJson json{{"id", token.id},
+    OrderedJson json{{"id", toldOrNull(token.id)},
                      {"text", token.label},
                      {"logit", asPrinted(token.logit)},
                      {"prob", asPrinted(token.probability)}};

@@ -27,6 +27,11 @@ OrderedJson jsonListOf(const Items& items, Convert convert) {
     return list;
 }
 
+// For an id, a position or a count that a remote engine may not tell.
+inline OrderedJson toldOrNull(int value) {
+    return value != noValue ? OrderedJson(value) : OrderedJson();
+}
+
 // The double that prints with the float's own digits (0.1, not 0.10000000149011612), and narrows back to it.
 double asPrinted(float value);
 
