@@ -25,6 +25,7 @@ add_subdirectory(model/gguf)
 kvscope_test(platform_test SOURCES platform_test.cpp LIBRARIES kvscope_base)
 kvscope_test(conversation_test SOURCES chat/conversation_test.cpp LIBRARIES kvscope_core)
 kvscope_test(option_table_test SOURCES protocol/option_table_test.cpp LIBRARIES kvscope_core)
+kvscope_test(wire_test SOURCES server/wire_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(page_tables_test SOURCES cache/page_tables_test.cpp LIBRARIES kvscope_core)
 kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_core)
 

@@ -179,6 +179,58 @@ def input_seeds() -> Iterator[bytes]:
     yield b'[{"id": [1e2], "instruction": "a", "history": [["b", "c"]]},\n{"body": {"prompt": "a", "stop": ["b"]}}]'
 
 
+def server_seeds() -> Iterator[bytes]:
+    text = {"type": "text", "text": "a"}
+    schema = {"type": "json_schema", "name": "x", "schema": {"type": "object"}}
+    function = {"name": "f", "description": "d", "parameters": {}}
+    call = {"name": "f", "arguments": "{}"}
+    sampling = {"n": 2, "seed": -2, "stop": ["b"], "logit_bias": {"5": -100}, "presence_penalty": 1, "top_p": 0.5}
+    chat = {
+        "messages": [
+            {"role": "user", "content": [text]},
+            {"role": "assistant", "reasoning": "r", "tool_calls": [{"id": "c", "function": call}]},
+            {"role": "tool", "tool_call_id": "c", "content": "b"},
+        ],
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [{"function": call}]}},
+        "response_format": {"type": "json_schema", "json_schema": schema},
+        "logprobs": True,
+        "top_logprobs": 2,
+        "stream_options": {"include_usage": True},
+    }
+    use = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+    anthropic = {
+        "system": [text],
+        "messages": [
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "r"}, use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": [text]}, text]},
+        ],
+        "tools": [{"name": "f", "input_schema": {}, "input_examples": [{}]}],
+        "tool_choice": {"type": "tool", "name": "f", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+        "output_config": {"effort": "low", "format": schema},
+        "max_tokens": 1,
+    }
+    response = {
+        "instructions": "s",
+        "input": [
+            {"role": "user", "content": [text]},
+            {"type": "reasoning", "summary": [text]},
+            {"type": "function_call", "call_id": "c", "namespace": "n", **call},
+            {"type": "function_call_output", "call_id": "c", "output": "b"},
+        ],
+        "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "function", **function}]}],
+        "reasoning": {"effort": "none"},
+        "text": {"format": schema},
+        "include": ["message.output_text.logprobs"],
+        "truncation": "auto",
+    }
+    completion = {"prompt": ["a", [1, 2]], "echo": True, "logprobs": 1}
+    tokens = {"content": "a", "with_pieces": True, "tokens": [1]}
+    for body in (chat | sampling, anthropic, response, completion | sampling, tokens):
+        yield from (compact({"stream": stream, **body}) for stream in (False, True))
+
+
 def schema_seeds() -> Iterator[bytes]:
     yield from map(compact, json.loads((FIXTURES / "schemas.json").read_bytes()).values())
 
@@ -198,6 +250,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
     "capture": (capture_seeds, "capture/*.cpp"),
     "npy": (npy_seeds, "diagnose/npy.cpp"),
     "input": (input_seeds, "text/chat/*.cpp"),
+    "server": (server_seeds, "server/wire/*.cpp"),
     "conversation": (conversation_seeds, "chat/conversation_reader.cpp"),
     "schema": (schema_seeds, "grammar/[fs]*"),
     "regex": (regex_seeds, "grammar/regex_syntax.cpp"),

@@ -16,6 +16,7 @@
 #include "model/safetensors.h"
 #include "model/weights.h"
 #include "protocol/constraint.h"
+#include "server/exchange.h"
 #include "text/batch_line.h"
 #include "text/chat/chat_prompt.h"
 #include "text/chat/chat_template.h"
@@ -29,7 +30,9 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <random>
+#include <sstream>
 
 namespace kvscope {
 namespace {
@@ -252,6 +255,55 @@ void fuzzInput(std::string_view input, const Scratch& scratch) {
     }
 }
 
+// Gives the exchange an answer with every kind of piece, and checks that whatever it sends is JSON.
+void answerExchange(Exchange& exchange, const Scratch& scratch) {
+    using Kind = AnswerPiece::Kind;
+    const PositionLogprobs logprobs{{1, "\xC3", -1}, {{2, "a", -0.5}}};
+    const std::vector<AnswerPiece> pieces{
+        {Kind::Reasoning, "a"}, {Kind::Reply, "b"}, {Kind::CallStart, "f", "id"}, {Kind::Arguments, "{}"}};
+    const std::vector<Command> commands = exchange.takeCommands();
+    std::string sent;
+    for (int index = 0; index < std::ssize(commands); ++index) {
+        const auto* generate = std::get_if<Generate>(&commands[index]);
+        if (generate == nullptr) {
+            fuzzRequest({std::get<SpellPrompt>(commands[index]).prompt}, scratch);
+            sent += exchange.take(index, SpelledPrompt{"a", {1}, {"\xC3"}});
+            continue;
+        }
+        try {
+            validate(generate->options);
+        } catch (const Error& error) {
+            throw std::logic_error(error.what());  // this message would name a flag, and not the request's key
+        }
+        fuzzRequest({generate->prompt}, scratch);
+        if (generate->options.scoresPrompt) {
+            sent += exchange.take(index, PromptLogprobs{{logprobs, logprobs}});
+        }
+        for (int sequence = 0; sequence < generate->count; ++sequence) {
+            sent += exchange.take(index, AnswerDelta{sequence, 1, pieces, logprobs});
+            sent += exchange.take(index, Answer{.tokens = {1}, .finish = Finish::Eos, .sequence = sequence});
+        }
+    }
+    std::istringstream lines(sent + exchange.finish());
+    for (std::string line; std::getline(lines, line);) {
+        const bool isData = !line.empty() && !line.starts_with("event: ") && line != "data: [DONE]";
+        if (isData && !Json::accept(line.substr(exchange.streams() ? std::strlen("data: ") : 0))) {
+            throw std::logic_error("A reply is not JSON.");
+        }
+    }
+}
+
+// The same bytes as the body of a request to each of the server's routes.
+void fuzzServer(std::string_view input, const Scratch& scratch) {
+    for (const Route& route : routes()) {
+        try {
+            answerExchange(*route.open(route.path, input, {{.name = "model"}, {}, {}, "id"}), scratch);
+        } catch (const Error& error) {
+            requireValidOutput(errorBody(route.dialect, httpErrorOf(Failure{error.kind(), error.what()})));
+        }
+    }
+}
+
 template <Constraint::Kind kind>
 void fuzzConstraint(std::string_view input, const Scratch& /*scratch*/) {
     ConstraintCheck check;
@@ -300,7 +352,7 @@ struct Target {
     void (*run)(std::string_view, const Scratch&);
 };
 
-constexpr std::array<Target, 12> targets{{{"--target=template", fuzzTemplate},
+constexpr std::array<Target, 13> targets{{{"--target=template", fuzzTemplate},
                                           {"--target=tokenizer", fuzzTokenizer},
                                           {"--target=config", fuzzConfig},
                                           {"--target=safetensors", fuzzSafetensors},
@@ -310,6 +362,7 @@ constexpr std::array<Target, 12> targets{{{"--target=template", fuzzTemplate},
                                           {"--target=conversation", fuzzConversation},
                                           {"--target=npy", fuzzNpy},
                                           {"--target=input", fuzzInput},
+                                          {"--target=server", fuzzServer},
                                           {"--target=schema", fuzzConstraint<Constraint::Kind::JsonSchema>},
                                           {"--target=regex", fuzzConstraint<Constraint::Kind::Regex>}}};
 
