@@ -22,13 +22,15 @@ bool onCpu() {
 }
 
 // In the order of the requests, which it numbers.
-std::vector<Answer> runBatch(Engine& engine, std::vector<Request> requests, int parallel) {
+std::vector<Answer> runBatch(Engine& engine, std::vector<Request> requests, int parallel,
+                             Origin origin = Origin::Batch) {
     std::vector<Answer> answers(requests.size());
     int active = 0;
     for (int next = 0; next < std::ssize(requests) || active > 0; engine.scheduler().step()) {
         for (; next < std::ssize(requests) && active < parallel; ++next, ++active) {
             requests[next].number = next;
-            requests[next].origin = Origin::Batch;
+            requests[next].origin = origin;
+            requests[next].id = next + 1;
             requests[next].listener.onEnd = [&, next](Answer answer) {
                 answers[next] = std::move(answer);
                 --active;
@@ -68,6 +70,77 @@ double errorAgainst(Engine& cpu, Tokens text, const Answer& answer) {
         }
     }
     return worst;
+}
+
+// The worst difference between a prompt's logprobs and those that follow from its logits.
+double scoreErrorAgainst(Engine& reference, const Tokens& prompt, const PromptLogprobs& scores) {
+    const std::vector<float> logits = logitsOf(reference, prompt);
+    PromptScorer scorer(reference.model(), prompt, 0);
+    const std::size_t vocabulary = reference.model().spec.vocabulary;
+    for (int position = 0; position < std::ssize(prompt); ++position) {
+        scorer.add(position, std::span(logits).subspan(position * vocabulary, vocabulary));
+    }
+    const PromptLogprobs expected = scorer.take();
+    double worst = 0;
+    for (std::size_t position = 0; position < prompt.size(); ++position) {
+        worst = std::max<double>(
+            worst, std::abs(scores.positions.at(position).token.logprob - expected.positions[position].token.logprob));
+    }
+    return worst;
+}
+
+// Drives the scheduler by hand, and notes what each of its steps fed in.
+class Stepper {
+public:
+    explicit Stepper(EngineOptions options, const char* fixture = "llama")
+        : engine(loadEngine(modelPath(fixture), std::move(options))) {}
+
+    // The answers are numbered from 0.
+    void add(const Tokens& prompt, const AnswerOptions& options, Origin origin = Origin::Server) {
+        const auto number = static_cast<int>(stops.size());
+        const AnswerListener listener{.onStep =
+                                          [this](const SharedStepRecord& record) {
+                                              fed_ += fmt::format(" {}:{}", record->sequence, record->fedTokens);
+                                          },
+                                      .onEnd = [this, number](Answer answer) { answers[number] = std::move(answer); }};
+        engine->scheduler().add(std::make_unique<Generation>(*engine, Request{.prompt = prompt,
+                                                                              .options = options,
+                                                                              .listener = listener,
+                                                                              .stop = stops.emplace_back().get_token(),
+                                                                              .number = number,
+                                                                              .origin = origin,
+                                                                              .id = stops.size()}));
+    }
+
+    // "0:16 1:1" if answer 0 fed in 16 tokens, and answer 1 a single one.
+    std::string step() {
+        engine->scheduler().step();
+        return std::string(trimmed(std::exchange(fed_, "")));
+    }
+
+    void finish() {
+        while (!engine->scheduler().isIdle()) {
+            step();
+        }
+    }
+
+    std::unique_ptr<Engine> engine;
+    std::vector<std::stop_source> stops;
+    std::map<int, Answer> answers;
+
+private:
+    std::string fed_;
+};
+
+AnswerOptions scoredOnly() {
+    AnswerOptions options = greedy(0);
+    options.scoresPrompt = true;
+    return options;
+}
+
+Tokens joined(Tokens start, const Tokens& end) {
+    start.insert(start.end(), end.begin(), end.end());
+    return start;
 }
 
 // Requests whose prompts often start alike, with all that can differ among them.
@@ -200,6 +273,139 @@ private Q_SLOTS:
         }
         qInfo("%d answers reused a prefix, and %d were paused and recomputed", reused, recomputed);
         QVERIFY(!onCpu() || (reused > seeds / 2 && recomputed > seeds / 10));
+    }
+
+    void servedAndScoredPromptsGetWhatTheyGetAloneWhenCachedBatchedOrPreempted() {
+        const std::array fixtures{"gemma3", "lfm3", "llama", "mistral", "phi3-longrope", "qwen3_5_moe", "gemma4"};
+        int preemptedWhileScored = 0;
+        for (int index = 0; index < (onCpu() ? std::ssize(fixtures) : 1); ++index) {
+            Engine cpu(openModel(toUtf8(modelPath(fixtures[index])), ModelParts::Tokenizer),
+                       {.device = "cpu", .threads = 1});
+            for (int seed = 0; seed < (onCpu() ? 6 : 1); ++seed) {
+                Workload workload(10 * index + seed, onCpu() ? 9 : 3, onCpu() ? 20 : 2);
+                std::vector<Request>& requests = workload.requests;
+                std::map<std::size_t, PromptLogprobs> scores;
+                for (std::size_t number = 0; number < requests.size(); number += 2) {
+                    requests[number].options.scoresPrompt = true;
+                    requests[number].options.maxTokens = number % 4 == 0 ? 0 : requests[number].options.maxTokens;
+                    requests[number].stop = {};
+                    requests[number].listener.onStep = [](const SharedStepRecord&) {};
+                    requests[number].listener.onPromptLogprobs = [&scores, number](PromptLogprobs all) {
+                        scores[number] = std::move(all);
+                    };
+                }
+                const auto engine = loadEngine(modelPath(fixtures[index]), {.chunkTokens = workload.between(1, 4) * 11,
+                                                                            .cacheTokens = 8 * pageTokens});
+                engine->generate(requests.front().prompt, greedy(1));
+                const auto answers = runBatch(*engine, requests, 8, Origin::Server);
+                for (std::size_t number = 0; number < answers.size(); ++number) {
+                    const Answer& answer = answers[number];
+                    const Tokens& prompt = std::get<Tokens>(requests[number].prompt);
+                    const std::string where = fmt::format("{}, seed {}, request {}", fixtures[index], seed, number);
+                    QVERIFY2(!answer.fault && !answer.error, where.c_str());
+                    AnswerOptions unscored = requests[number].options;
+                    if (std::exchange(unscored.scoresPrompt, false)) {
+                        QVERIFY2(scoreErrorAgainst(cpu, prompt, scores[number]) <= (onCpu() ? 0 : tolerance()),
+                                 where.c_str());
+                        preemptedWhileScored += answer.tokens.empty() && wasRecomputed(answer) ? 1 : 0;
+                    }
+                    Tokens expected = aloneAndCold(cpu, prompt, unscored).tokens;
+                    expected.resize(answer.finish == Finish::Cancelled ? answer.tokens.size() : expected.size());
+                    QVERIFY2(!onCpu() || answer.tokens == expected, where.c_str());
+                }
+                emptyTheCache(*engine);
+                for (const CacheGroup& group : engine->decoder().cache().groups()) {
+                    QCOMPARE(group.pool.usedCount(), 0);
+                }
+            }
+        }
+        qInfo("%d prompts were preempted while they were scored", preemptedWhileScored);
+        QVERIFY(!onCpu() || preemptedWhileScored > 0);
+    }
+
+    void theChatAndAShortServedPromptOvertakeALongOne() {
+        Stepper run({.chunkTokens = 16});
+        run.add(Tokens(70, 7), greedy(1));
+        QCOMPARE(run.step(), "0:16");
+        run.add(Tokens(11, 8), greedy(1));
+        QCOMPARE(run.step(), "0:8 1:8");
+        QCOMPARE(run.step(), "0:13 1:3");
+        run.add(Tokens(6, 9), greedy(2), Origin::Chat);
+        QCOMPARE(run.step(), "2:6 0:10");
+        QCOMPARE(run.step(), "2:1 0:15");
+    }
+
+    void aPromptWaitsOnlyForThePrefixThatItShares() {
+        for (const char* fixture : {"mistral", "lfm3"}) {
+            for (const bool isScored : {false, true}) {
+                Stepper run({.chunkTokens = 16}, fixture);
+                run.add(Tokens(100, 7), isScored ? scoredOnly() : greedy(1));
+                run.add(joined(Tokens(32, 7), {8, 9}), greedy(1));
+                QCOMPARE(run.step(), "0:16");
+                for (int steps = 0; steps < 2; ++steps) {
+                    run.step();
+                }
+                QCOMPARE(run.answers.at(1).cachedTokens, 32);
+            }
+        }
+    }
+
+    void aPromptTakesOverFromTheCancelledOwnerOfItsPrefix() {
+        Stepper run({.chunkTokens = 16});
+        run.add(Tokens(60, 7), greedy(1));
+        run.add(Tokens(40, 7), greedy(1));
+        run.add(Tokens(40, 7), greedy(1));
+        QCOMPARE(run.step(), "0:16");
+        run.stops[0].request_stop();
+        run.stops[2].request_stop();
+        run.finish();
+        QCOMPARE(run.answers.at(1).cachedTokens, 16);
+        QCOMPARE(run.answers.at(1).finish, Finish::Length);
+        QCOMPARE(run.answers.at(2).finish, Finish::Cancelled);
+    }
+
+    void aServedAnswerGivesItsPagesToTheChatAndCanBeCancelledMeanwhile() {
+        Stepper run({.chunkTokens = 48, .cacheTokens = 3 * pageTokens});
+        run.add(Tokens(20, 7), greedy(20));
+        QCOMPARE(run.step(), "0:20");
+        run.add(Tokens(20, 8), greedy(3), Origin::Chat);
+        QCOMPARE(run.step(), "");
+        QCOMPARE(run.step(), "1:20");
+        run.stops[0].request_stop();
+        QCOMPARE(run.step(), "1:1");
+        QCOMPARE(run.answers.at(0).finish, Finish::Cancelled);
+        run.finish();
+        const PageMap pages = run.engine->sequences().mapPages();
+        QCOMPARE(pagesUsedBy(pages, PageUse::Own) + pagesUsedBy(pages, PageUse::Shared), 0);
+    }
+
+    void aPreemptedAnswerGoesOnBeforeLaterScoredPrompts() {
+        Stepper run({.chunkTokens = 48, .cacheTokens = 3 * pageTokens});
+        run.add(Tokens(20, 7), greedy(2));
+        run.add(Tokens(20, 8), greedy(1));
+        QCOMPARE(run.step(), "");
+        QCOMPARE(run.step(), "0:20");
+        run.add(Tokens(9, 9), scoredOnly());
+        run.add(Tokens(9, 6), scoredOnly());
+        QCOMPARE(run.step(), "0:1");
+        VERIFY_CONTAINS(run.step(), "1:20");
+    }
+
+    void aServedFaultEndsOneRequestAndNoCaptureHoldsAnothersText() {
+        Stepper run({.chunkTokens = 32});
+        const Tokens bad{7, 7, 999};
+        run.add(Tokens(5, 8), greedy(3), Origin::Chat);
+        run.add(bad, greedy(3), Origin::Chat);
+        run.add(Tokens(5, 9), greedy(3));
+        run.add(joined({6}, bad), greedy(3));
+        run.finish();
+        QCOMPARE(run.answers.at(0).finish, Finish::Length);
+        QCOMPARE(run.answers.at(2).finish, Finish::Length);
+        const std::vector<CapturedSequence>& users = run.answers.at(1).capture->sequences;
+        QVERIFY(users.size() == 2 && users[0].tokens.front() == 8 && users[1].tokens == bad);
+        const Capture& clients = *run.answers.at(3).capture;
+        QVERIFY(clients.sequences.size() == 1 && clients.sequences[0].tokens == joined({6}, bad));
+        QVERIFY(replay(*loadForCapture(modelPath("llama"), clients), clients, {}).sameFault);
     }
 
     void candidatesComputeTheirPromptOnceAndShareItsPages() {

@@ -1,10 +1,15 @@
 // The prefix cache: what an answer reuses, and what it says when it cannot.
 #include "diagnose/diagnostics.h"
+#include "engine/scheduler.h"
+#include "engine/text_change.h"
 #include "support/model_support.h"
+#include "utf8.h"
 
 #include <fmt/core.h>
 
 #include <array>
+#include <numeric>
+#include <random>
 #include <utility>
 
 using namespace kvscope;
@@ -44,6 +49,47 @@ constexpr std::array recurrentFixtures{"qwen3_5", "qwen3_5_moe", "lfm2", "lfm3",
 
 int wholeBlocksOf(int tokens) {
     return tokens / pageTokens * pageTokens;
+}
+
+// Answers as for a client of the server. What AnswerStarted said must still hold at the end.
+Answer serve(Engine& engine, const Prompt& prompt, const AnswerOptions& options = greedy(1), RequestId id = 1) {
+    std::optional<Answer> answer;
+    std::string atStart;
+    const auto sentenceOf = [](const std::optional<CacheMiss>& miss) { return miss ? explain(*miss) : "no miss"; };
+    const AnswerListener listener{
+        .onEnd = [&](Answer ended) { answer = std::move(ended); },
+        .onStart = [&](const AnswerStarted& start) { atStart = sentenceOf(start.cacheMiss); }};
+    engine.scheduler().add(std::make_unique<Generation>(
+        engine,
+        Request{.prompt = prompt, .options = options, .listener = listener, .origin = Origin::Server, .id = id}));
+    while (!answer) {
+        engine.scheduler().step();
+    }
+    if (atStart != sentenceOf(answer->cacheMiss)) {
+        throw std::logic_error("The answer started with: " + atStart);
+    }
+    return std::move(*answer);
+}
+
+// Text that shares no run of tokens with that of another seed.
+std::string prose(unsigned seed, int letters) {
+    std::mt19937 random(seed);
+    std::string text;
+    for (int index = 1; index <= letters; ++index) {
+        text += index % 6 == 0 && index < letters ? ' ' : static_cast<char>('A' + random() % 26);
+    }
+    return text;
+}
+
+Prompt withVariables(Messages messages, TemplateVariables variables) {
+    Prompt prompt = std::move(messages);
+    prompt.variables = std::move(variables);
+    return prompt;
+}
+
+// "system_prompt timestamp", or "none"
+std::string kindOf(const std::optional<CacheMiss>& miss) {
+    return miss ? fmt::format("{} {}", nameOf(miss->cause), nameOf(miss->change)) : "none";
 }
 
 // The memory of this many of the qwen3_5 fixture's checkpoints, and half of one more.
@@ -238,6 +284,204 @@ private Q_SLOTS:
             fmt::format("The cache missed at token {}: the template rewrote the history, or an answer's text gives "
                         "other tokens.",
                         firstPrompt));
+    }
+
+    void aDiffHasWholeWordsAndNamesTheKindOfChange() {
+        const std::string start = "The same start. ";
+        const std::string end = " and the same end, at some length.";
+        const std::vector<std::array<std::string, 3>> cases{
+            {"2026-12-31T10:15:48Z", "2026-12-31T10:16:02Z", "timestamp"},
+            {"Thu, 31 Dec 2026 10:15 UTC", "Thu, 31 Dec 2026 10:16 UTC", "timestamp"},
+            {"December 30, 2026", "December 31, 2026", "timestamp"},
+            {"Monday", "Tuesday", "timestamp"},
+            {"10:12", "12:10", "timestamp"},
+            {"1798712148.25", "1798712150.75", "timestamp"},
+            {"2026年12月30日", "2026年12月31日", "timestamp"},
+            {"3f2b8c1e-77aa-4c0d-9e21-5b6d0f4a8c33", "3f90d2aa-1234-4b7e-8c55-0a1b2c3d4e5f", "identifier"},
+            {"call_8fK2mQ9x", "call_Zp41LmN0", "identifier"},
+            {"41", "1042", "number"},
+            {"a b", "a\n\tb", "white_space"},
+            {"one, two", "two, one", "order"},
+            {"café", "cafè", "other"},
+            {"may", "march", "other"}};
+        for (const auto& [earlier, later, kind] : cases) {
+            const TextChange change =
+                compareTexts(fmt::format("{}{}{}", start, earlier, end), fmt::format("{}{}{}", start, later, end));
+            const PromptDiff& diff = change.diff.value();
+            QCOMPARE(
+                fmt::format("{}[{}|{}]{} {}", diff.before, diff.removed, diff.added, diff.after, nameOf(change.kind)),
+                fmt::format("{}[{}|{}]{} {}", start, earlier, later, end, kind));
+        }
+        QVERIFY(!compareTexts(start, start).diff);
+    }
+
+    void aDiffOfAnyBytesIsShortAndValidAndQuotesBothTexts() {
+        const std::array<std::string_view, 12> pieces{"a", "7", " ",  ", ", ":",    "-",
+                                                      "é", "è", "語", "誤", "\xE8", "\x80"};
+        std::mt19937 random(1);
+        for (int round = 0; round < 600; ++round) {
+            const std::size_t choices = round % 2 == 0 ? pieces.size() : pieces.size() - 2;
+            const auto some = [&] {
+                std::string text;
+                for (auto count = random() % 4 == 0 ? random() % 250 : random() % 8; count > 0; --count) {
+                    text += pieces[random() % choices];
+                }
+                return text;
+            };
+            const std::string start = some();
+            const std::string end = some();
+            const std::string earlier = fmt::format("{}{}{}", start, some(), end);
+            const std::string later = fmt::format("{}{}{}", start, some(), end);
+            const PromptDiff diff = compareTexts(earlier, later).diff.value_or(PromptDiff());
+            for (const std::string& part : {diff.before, diff.removed, diff.added, diff.after}) {
+                QVERIFY(part.size() < 500 && !findInvalidUtf8(part));
+            }
+            if (choices < pieces.size()) {
+                VERIFY_CONTAINS(earlier, diff.before + diff.removed + diff.after);
+                VERIFY_CONTAINS(later, diff.before + diff.added + diff.after);
+                QCOMPARE(diff.removed == diff.added, earlier == later);
+            }
+        }
+    }
+
+    void aServedMissIsSetAgainstThePromptWithTheMostInCommon() {
+        for (const char* fixture : {"llama", "gemma3", "lfm3"}) {
+            const auto engine = loadEngine(modelPath(fixture));
+            const auto at = [](const char* time, unsigned agent) {
+                return Messages{{"system", fmt::format("{} It is {}. {}", prose(0, 40), time, prose(1, 60))},
+                                {"user", prose(agent, 150)}};
+            };
+            serve(*engine, at("10:15:41", 2), greedy(1), 11);
+            serve(*engine, at("10:15:42", 3), greedy(1), 12);
+            const Answer answer = serve(*engine, at("10:15:43", 2), greedy(1), 13);
+            const CacheMiss& miss = answer.cacheMiss.value();
+            const int computed = answer.promptTokens - answer.cachedTokens;
+            QCOMPARE(explain(miss),
+                     fmt::format("The system prompt has a timestamp at token {}; {} tokens were computed again.",
+                                 miss.token, computed - 1));
+            QCOMPARE(miss.diff->earlierRequest, 11U);
+            QCOMPARE(miss.diff->removed + " " + miss.diff->added, "10:15:41 10:15:43");
+        }
+        QCOMPARE(explain({.cause = CacheMiss::Cause::Eviction, .token = 32, .recomputedTokens = 1006200}),
+                 "The cache missed at token 32: its pages had been evicted; 1,006,200 tokens were computed again.");
+    }
+
+    void aServedMissSaysWhereThePromptsPartAndOtherPromptsAreNoMisses() {
+        const ScratchFolder folder;
+        folder.write("dated.jinja", "Today is {{ today | default('1 May 2026') }}. {{ tools | default([]) | tojson }}"
+                                    "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>");
+        const Message system{"system", prose(1, 90)};
+        const Message question{"user", prose(2, 60)};
+        const Message other{"user", prose(3, 60)};
+        const Message reply{"assistant", prose(4, 40)};
+        const auto tool = [](unsigned seed) {
+            return fmt::format(R"({{"type": "function", "function": {{"name": "f{}", "description": "{}"}}}})", seed,
+                               prose(seed, 30));
+        };
+        const auto withTools = [&](const Message& last, unsigned first, unsigned second) {
+            return withVariables({system, last}, {{"tools", fmt::format("[{}, {}]", tool(first), tool(second))}});
+        };
+        const auto after = [](const std::string& start, const Message& message) {
+            return Message{message.role, start + message.content};
+        };
+        Tokens ids(80);
+        std::iota(ids.begin(), ids.end(), 40);
+        Tokens otherIds = ids;
+        otherIds[20] = 300 - 1;
+        const std::vector<std::tuple<Prompt, Prompt, std::string>> cases{
+            {Messages{after("Run 3f2b8c1e ", system), question}, Messages{after("Run 9a01bb7c ", system), other},
+             "system_prompt identifier"},
+            {Messages{system, question}, Messages{after("Be brief. ", system), question}, "system_prompt other"},
+            {Messages{system, after("Step 9 ", question)}, Messages{system, after("Step 10 ", question)},
+             "edit number"},
+            {Messages{system, after("Go: ", question)}, Messages{system, after("Go:\n", question)}, "edit white_space"},
+            {withTools(question, 5, 6), withTools(other, 6, 5), "tools order"},
+            {withTools(question, 5, 6), withTools(question, 5, 7), "tools number"},
+            {Messages{system, question}, withVariables({system, other}, {{"today", "2 May 2026"}}),
+             "template_rewrite timestamp"},
+            {Messages{system, question, reply, other}, Messages{system, other}, "dropped_turns other"},
+            {"At 9:41 " + system.content, "At 9:42 " + system.content, "edit timestamp"},
+            {ids, otherIds, "edit other"},
+            {Messages{system, question}, Messages{{"system", prose(5, 90)}, other}, "none"},
+            {Messages{system, question}, Messages{system, other}, "none"},
+            {Messages{system, question}, Messages{system, question, reply, other}, "none"},
+            {Messages{system, question}, Messages{system, question}, "none"}};
+        for (const auto& [earlier, later, kind] : cases) {
+            const auto engine = loadEngine(modelPath("llama"), {.chatTemplate = {folder.path() / "dated.jinja"}});
+            serve(*engine, earlier, greedy(3));
+            QCOMPARE(kindOf(serve(*engine, later).cacheMiss), kind);
+        }
+    }
+
+    void aTemplateThatDropsAClientsReasoningCostsTheReply() {
+        const ScratchFolder folder;
+        folder.write("drops.jinja", "{% for m in messages %}{{ m.role ~ ':' ~ m.content.split('</think>')[-1] ~ ';' }}"
+                                    "{% endfor %}assistant:");
+        const auto engine = loadEngine(modelPath("llama"), {.chatTemplate = {folder.path() / "drops.jinja"}});
+        AnswerOptions options = greedy(1);
+        options.opening.text = fmt::format("<think>{}</think>{}", prose(1, 200), prose(2, 40));
+        Messages chat{{"user", prose(3, 30)}};
+        const Answer first = serve(*engine, chat, options);
+        chat.insert(chat.end(), {{"assistant", first.text}, {"user", prose(4, 200)}});
+        const std::optional<CacheMiss> miss = serve(*engine, chat).cacheMiss;
+        QCOMPARE(kindOf(miss), "template_rewrite other");
+        QCOMPARE(miss->token, first.promptTokens);
+        QVERIFY(miss->recomputedTokens >= 40 && miss->recomputedTokens <= 40 + pageTokens);
+    }
+
+    void neitherAScoredPromptNorTheUsersChatIsSetAgainstAClients() {
+        const auto engine = loadEngine(modelPath("llama"), {.interactive = true});
+        const auto at = [](const char* time) { return Messages{{"system", time + prose(1, 90)}, {"user", "Hi"}}; };
+        engine->generate(at("9:41 "), greedy(1));
+        QCOMPARE(kindOf(serve(*engine, at("9:42 ")).cacheMiss), "none");
+        AnswerOptions scored = greedy(1);
+        scored.scoresPrompt = true;
+        QCOMPARE(kindOf(serve(*engine, at("9:43 "), scored).cacheMiss), "none");
+        QCOMPARE(kindOf(serve(*engine, at("9:44 ")).cacheMiss), "system_prompt timestamp");
+    }
+
+    void theHistoryHasPromptsUnderWayAndForgetsTheOldest() {
+        for (const std::size_t length : {std::size_t{64}, PromptHistory::mostTokens / 4}) {
+            const auto textOf = [length](std::size_t number, TokenId first) {
+                Tokens tokens(length);
+                std::iota(tokens.begin(), tokens.end(), static_cast<TokenId>(number * length));
+                tokens.front() = first;
+                return tokens;
+            };
+            PromptHistory history(nullptr, PromptHistory::Reports::CostlyChanges);
+            const Prompt ids = Tokens();
+            const std::size_t count = length == 64 ? PromptHistory::mostPrompts + 1 : 6;
+            for (std::size_t number = 0; number < count; ++number) {
+                QVERIFY(!history.start({ids, textOf(number, 1), 0, number}, 0));
+            }
+            const CacheMiss miss = history.start({ids, textOf(1, 2)}, 0).value();
+            QCOMPARE(miss.diff->earlierRequest, 1U);
+            QCOMPARE(miss.recomputedTokens, static_cast<int>(length) - 1);
+            QVERIFY(!history.start({ids, textOf(0, 2)}, 0));
+        }
+    }
+
+    void eachClientHasAContextsWorthOfThePrefixCacheAndNoMore() {
+        constexpr int contextPages = 128;
+        const ModelCopy longContext("llama");
+        longContext.patch("config.json", R"({"max_position_embeddings": 2048})");
+        const auto engine = loadEngine(longContext.path(), {.parallel = 2});
+        const PagePool& pool = engine->decoder().cache().groups()[0].pool;
+        const auto promptOf = [](int number) { return withEnd({number % 200, number / 200}, 7, 15); };
+        for (int number = 0; number < 300; ++number) {
+            serve(*engine, promptOf(number));
+        }
+        QCOMPARE(pool.usedCount(), 2 * contextPages);
+        QVERIFY(pool.size() <= 2 * contextPages + 2);
+        QCOMPARE(serve(*engine, promptOf(300 - 2 * contextPages)).cachedTokens, 16);
+        QCOMPARE(explain(serve(*engine, promptOf(0)).cacheMiss.value()),
+                 "The cache missed at token 0: its pages had been evicted; 16 tokens were computed again.");
+
+        MemoryBudget budget = engine->decoder().budgets().front();
+        budget.freeBytes =
+            budget.weightBytes + budget.activationBytes + budget.cacheBytes + 7 * budget.idleContextBytes;
+        QCOMPARE(budget.spareContexts(0), 2U);
+        QCOMPARE(budget.spareContexts(5 * budget.idleContextBytes), 0U);
     }
 
     void droppedTurnsAndTheLongRopeCrossingAreNamed() {
