@@ -9,6 +9,7 @@ target_sources(kvscope_core PRIVATE
     conversation_captures.cpp
     conversation_export.cpp
     conversation_file.cpp
+    conversation_prompt.cpp
     conversation_reader.cpp
     conversation_store.cpp
     conversation_writer.cpp

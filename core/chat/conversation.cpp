@@ -1,5 +1,6 @@
 #include "chat/conversation.h"
 
+#include "chat/conversation_prompt.h"
 #include "chat/record_budget.h"
 
 #include <algorithm>
@@ -38,8 +39,9 @@ std::optional<Thought> thoughtOf(const Turn& turn) {
 }
 
 int Conversation::firstAnswerRow() const {
-    const auto question =
-        std::find_if(turns_.rbegin(), turns_.rend(), [](const Turn& turn) { return turn.role == Turn::Role::User; });
+    const auto question = std::find_if(turns_.rbegin(), turns_.rend(), [](const Turn& turn) {
+        return turn.role == Turn::Role::User || turn.isGiven();
+    });
     return static_cast<int>(turns_.rend() - question);
 }
 
@@ -62,12 +64,10 @@ std::vector<Message> Conversation::messages(const std::string& systemPrompt) con
         result.push_back({.role = "system", .content = systemPrompt});
     }
     for (const Turn& turn : turns_) {
-        if (turn.spoilsPrompts()) {
+        if (!turn.spoilsPrompts()) {
+            result.push_back(promptMessageOf(turn));
+        } else if (!result.empty()) {
             result.pop_back();
-        } else {
-            result.push_back({.role = turn.role == Turn::Role::User ? "user" : "assistant",
-                              .content = turn.text,
-                              .thought = thoughtOf(turn)});
         }
     }
     return result;
@@ -236,6 +236,7 @@ void Conversation::open(int row, std::span<const std::string> pieces, const Shar
     turn.finish.reset();
     turn.fault.reset();
     turn.error.reset();
+    turn.toolCalls.clear();
     turn.incomplete = turn.isInterrupted = false;
     announceAnswersChanged();
 }
@@ -313,6 +314,7 @@ void Conversation::finish(const Answer& answer) {
     turn.capture = answer.capture;
     turn.recoveredCapture = answer.recoveredCapture;
     turn.incomplete = answer.incomplete;
+    turn.toolCalls = answer.toolCalls;
     if (answer.violation) {
         turn.notices.push_back(*answer.violation);
     }

@@ -51,12 +51,17 @@ struct Throughput {
 };
 
 struct Turn {
-    enum class Role { User, Assistant };
+    enum class Role { User, Assistant };  // a given system message or tool result is on the user's side
 
     Role role = Role::User;
     std::string text;
     int id = 0;            // unique among all branches; the conversation assigns it
     bool isPlain = false;  // the prompt or the output of a plain completion, which uses no chat template
+
+    // A given turn is a message of a served request's prompt. These are its Message::role and Message::otherFields.
+    std::string givenRole;
+    std::string givenFields;
+    TemplateVariables variables;  // the conversation's tools and other variables, which only its first turn holds
 
     // Only answers use the remaining fields.
     std::string modelName;
@@ -84,6 +89,10 @@ struct Turn {
     bool isEdited = false;       // the user wrote its text, in place of the model's
     bool isInterrupted = false;  // the program ended while it was being written; its finish is Cancelled
     RecordLedger ledger;
+    std::vector<ToolCall> toolCalls;  // in the order of the text
+    bool isServed = false;            // a client asked for it, so the chat's settings did not apply
+
+    bool isGiven() const { return !givenRole.empty(); }
 
     // Whether the prompt had a token that the model lacks. Every later prompt with that question would fail too.
     bool spoilsPrompts() const {
@@ -111,7 +120,8 @@ struct TurnSetAside {
 };
 
 // The rows are the shown path through a tree of turns. Questions and answers alternate, but several candidates may
-// follow the last question. The step records of an answer that was read from a file have no layers or top tokens.
+// follow the last question, and given turns come in any order. The step records of an answer that was read from a file
+// have no layers or top tokens.
 class Conversation {
 public:
     virtual ~Conversation() = default;
@@ -120,10 +130,11 @@ public:
     const std::vector<Turn>& turns() const { return turns_; }
     std::span<const Turn> candidates() const;
 
-    // The first of the rows that answer the last question.
+    // The first of the rows that answer the last question, or that follow the last given turn.
     int firstAnswerRow() const;
 
     std::vector<Message> messages(const std::string& systemPrompt) const;
+    TemplateVariables variables() const { return turns_.empty() ? TemplateVariables() : turns_.front().variables; }
 
     // Covers the steps of every branch since the conversation was opened, or since another model took it over.
     const ExpertLoad& expertLoad() const { return expertLoad_; }

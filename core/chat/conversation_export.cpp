@@ -67,7 +67,14 @@ std::string markdownOf(const std::string& title, const std::string& systemPrompt
         const std::string model = turn.modelName.empty() ? "Assistant" : turn.modelName;
         const bool isQuestion = turn.role == Turn::Role::User;
         const auto format = turn.constraint || turn.isPlain ? fenced : isQuestion ? asTyped : withClosedFence;
-        add(isQuestion ? "You" : literalLine(model) + (turn.isEdited ? " (edited)" : ""), format(turn.text));
+        if (turn.isGiven()) {
+            add(literalLine(turn.givenRole), format(turn.text));
+            for (const ToolCall& call : turn.toolCalls) {
+                markdown += "\nTool call: " + literalLine(call.name) + "\n\n" + fenced(call.arguments) + '\n';
+            }
+        } else {
+            add(isQuestion ? "You" : literalLine(model) + (turn.isEdited ? " (edited)" : ""), format(turn.text));
+        }
     }
     return markdown;
 }
@@ -88,9 +95,22 @@ std::string exportConversation(SavedConversation saved, ExportFormat format) {
     }
     nlohmann::ordered_json list = nlohmann::ordered_json::array();
     for (const Message& message : conversation.messages(saved.content.systemPrompt)) {
-        list.push_back({{"role", message.role}, {"content", message.content}});
+        OrderedJson json{{"role", message.role}, {"content", message.content}};
+        if (!message.otherFields.empty()) {
+            json.update(parseOrderedJson(message.otherFields, "A message's fields"));
+        }
+        list.push_back(std::move(json));
     }
-    return list.dump(2) + '\n';
+    if (conversation.variables().empty()) {
+        return list.dump(2) + '\n';
+    }
+    OrderedJson request{{"messages", std::move(list)}};
+    for (const auto& [name, text] : conversation.variables()) {
+        const OrderedJson value = OrderedJson::parse(text, nullptr, false);
+        (name == "tools" ? request : request["chat_template_kwargs"])[name] =
+            value.is_discarded() ? OrderedJson(text) : value;
+    }
+    return request.dump(2) + '\n';
 }
 
 }  // namespace kvscope

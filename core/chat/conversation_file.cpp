@@ -8,6 +8,7 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
 #include <random>
 
 namespace kvscope {
@@ -136,6 +137,13 @@ SavedConversation ConversationFile::read() {
 }
 
 void ConversationFile::update(const ConversationContent& changes) {
+    // A conversation from a served request would otherwise be listed under the start of its system prompt.
+    if (encoder_.isEmpty() && heading_.title.empty()) {
+        const auto question = std::ranges::find(changes.turns, "user", &Turn::givenRole);
+        if (question != changes.turns.end() && question != changes.turns.begin()) {
+            heading_.title = titleOf(heading_, question->text);
+        }
+    }
     const Change change = encoder_.update(changes);
     if (change == Change::Messages) {
         heading_.updated = timestampNow();

@@ -11,10 +11,11 @@
 namespace kvscope {
 
 inline constexpr const char* conversationFormat = "kvscope-conversation";
-inline constexpr int conversationVersion = 1;
+inline constexpr int conversationVersion = 2;  // a conversation with no given turn or tool call is written as version 1
 inline constexpr std::size_t mostSavedMessages = 20'000;
 inline constexpr std::size_t mostSavedPrompts = 4'000;
-inline constexpr std::size_t mostSavedNotices = 8;  // for each answer
+inline constexpr std::size_t mostSavedToolCalls = 100'000;  // for each answer
+inline constexpr std::size_t mostSavedNotices = 8;          // for each answer
 
 inline const char* nameInFile(Constraint::Kind kind) {
     return kind == Constraint::Kind::JsonSchema ? "json_schema" : "regex";

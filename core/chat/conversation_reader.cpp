@@ -1,10 +1,12 @@
 // The reading half of conversation_format.h.
 #include "chat/conversation_format.h"
 
+#include "chat/conversation_prompt.h"
 #include "error.h"
 #include "plain_text.h"
 #include "support/json_section.h"
 #include "text_encoding.h"
+#include "utf8.h"
 
 #include <nlohmann/json.hpp>
 
@@ -113,6 +115,25 @@ Throughput savedThroughput(const JsonSection& json, const char* key) {
                  : Throughput{};
 }
 
+// Calls that lie outside the text are left out, since the text was edited by hand.
+std::vector<ToolCall> savedToolCalls(const JsonSection& json, const std::string& text) {
+    std::vector<ToolCall> calls;
+    for (const JsonSection& call : json.sections("tool_calls", mostSavedToolCalls)) {
+        const int begin = call.whole("begin", requiredWhole, calls.empty() ? 0 : calls.back().begin, largestSavedId);
+        const int end = call.whole("end", requiredWhole, begin, largestSavedId);
+        if (end > std::ssize(text) || continuesCharacter(text[begin]) || continuesCharacter(text[end])) {
+            return {};
+        }
+        calls.push_back({.id = call.text("id"),
+                         .name = call.text("name"),
+                         .arguments = call.text("arguments"),
+                         .begin = begin,
+                         .end = end,
+                         .isComplete = call.flag("complete", true)});
+    }
+    return calls;
+}
+
 void readAnswerFields(const JsonSection& json, Turn& turn) {
     turn.isInterrupted = json.text("finish") == "interrupted";
     // A later version may add finish reasons. An unknown reason, like an interruption, is read as Cancelled.
@@ -137,6 +158,7 @@ void readAnswerFields(const JsonSection& json, Turn& turn) {
         turn.error = json.text("error");
     }
     turn.notices = savedTexts(json, "notices");
+    turn.toolCalls = savedToolCalls(json, turn.text);
     turn.reading = savedThroughput(json, "reading");
     turn.writing = savedThroughput(json, "writing");
 }
@@ -272,20 +294,37 @@ const Turn& savedTurn(const ConversationContent& content, int id) {
     return *std::ranges::lower_bound(content.turns, id, {}, &Turn::id);
 }
 
-void readSavedMessage(const JsonSection& json, ReadDepth depth, ConversationContent& content) {
-    Turn turn;
-    turn.id = json.whole("id", requiredWhole, content.tree.nextId(), largestSavedId);
-    const int parent = json.whole("parent", BranchTree::root, 0, largestSavedId);
-    if (parent != BranchTree::root && !content.tree.contains(parent)) {
-        json.refuse("parent", "the id of an earlier message, or null");
+TemplateVariables savedVariables(const JsonSection& json) {
+    const Json* object = json.find("variables");
+    if (object != nullptr && !(object->is_object() && std::all_of(object->begin(), object->end(),
+                                                                  [](const Json& item) { return item.is_string(); }))) {
+        json.refuse("variables", "an object of strings");
     }
-    const bool isAnswer = parent != BranchTree::root && savedTurn(content, parent).role == Turn::Role::User;
+    return object != nullptr ? object->get<TemplateVariables>() : TemplateVariables();
+}
+
+Turn savedGivenTurn(const JsonSection& json) {
+    Message message{.role = json.text("role"), .content = json.text("content"), .otherFields = json.text("fields")};
+    if (message.role.empty()) {
+        json.refuse("role", "the name of a role");
+    }
+    try {
+        if (message.otherFields.empty() || parseJson(message.otherFields, "fields").is_object()) {
+            return givenTurnOf(std::move(message));
+        }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the refusal below names the file and the message
+    }
+    json.refuse("fields", "a string that holds a JSON object");
+}
+
+// `before` is the turn's parent, or null. After a given message of the assistant's, either side may speak.
+Turn savedOwnTurn(const JsonSection& json, const Turn* before, ReadDepth depth) {
+    const bool isAnswer = before != nullptr &&
+                          (before->role == Turn::Role::User || (before->isGiven() && json.text("role") == "assistant"));
     if (json.text("role") != (isAnswer ? "assistant" : "user")) {
         json.refuse("role", isAnswer ? R"("assistant" after a question)" : R"("user" here)");
     }
-    if (json.find("content") == nullptr) {
-        json.refuse("content", "a string");
-    }
+    Turn turn;
     turn.role = isAnswer ? Turn::Role::Assistant : Turn::Role::User;
     turn.text = json.text("content");
     turn.isPlain = json.flag("plain", false);
@@ -298,6 +337,22 @@ void readSavedMessage(const JsonSection& json, ReadDepth depth, ConversationCont
             }
         }
     }
+    return turn;
+}
+
+void readSavedMessage(const JsonSection& json, ReadDepth depth, ConversationContent& content) {
+    const int id = json.whole("id", requiredWhole, content.tree.nextId(), largestSavedId);
+    const int parent = json.whole("parent", BranchTree::root, 0, largestSavedId);
+    if (parent != BranchTree::root && !content.tree.contains(parent)) {
+        json.refuse("parent", "the id of an earlier message, or null");
+    }
+    if (json.find("content") == nullptr) {
+        json.refuse("content", "a string");
+    }
+    const Turn* before = parent != BranchTree::root ? &savedTurn(content, parent) : nullptr;
+    Turn turn = json.flag("given", false) ? savedGivenTurn(json) : savedOwnTurn(json, before, depth);
+    turn.id = id;
+    turn.variables = savedVariables(json);
     content.tree.add(turn.id, parent);
     content.turns.push_back(std::move(turn));
 }
@@ -307,11 +362,12 @@ void readTokensOfAnswers(const JsonSection& file, std::span<const JsonSection> m
     for (std::size_t index = 0; index < messages.size(); ++index) {
         const JsonSection& json = messages[index];
         Turn& turn = content.turns[index];
-        if (turn.role == Turn::Role::User) {
+        if (turn.role == Turn::Role::User || turn.isGiven()) {
             continue;
         }
         if (const auto tokens = json.section("tokens"); tokens && !readAnswerTokens(*tokens, turn)) {
             turn.isEdited = true;
+            turn.toolCalls.clear();
         } else if (json.find("prompts") != nullptr) {
             std::vector<int> lengths;
             for (int id = turn.id; id != BranchTree::root; id = content.tree.parentOf(id)) {

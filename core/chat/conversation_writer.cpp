@@ -78,6 +78,14 @@ void addAnswerFields(OrderedJson& json, const Turn& turn) {
     for (const std::string& notice : std::span(turn.notices).last(std::min(turn.notices.size(), mostSavedNotices))) {
         json["notices"].push_back(notice);
     }
+    for (const ToolCall& call : turn.toolCalls) {
+        json["tool_calls"].push_back({{"id", call.id},
+                                      {"name", call.name},
+                                      {"arguments", call.arguments},
+                                      {"begin", call.begin},
+                                      {"end", call.end},
+                                      {"complete", call.isComplete}});
+    }
     for (const auto& [key, speed] : {std::pair("reading", turn.reading), std::pair("writing", turn.writing)}) {
         if (speed.tokens > 0) {
             json[key] = {{"tokens", speed.tokens}, {"seconds", speed.seconds}};
@@ -93,7 +101,16 @@ OrderedJson encodeFields(const Turn& turn, int parent) {
     if (turn.isPlain) {
         json["plain"] = true;
     }
-    if (turn.role == Turn::Role::Assistant) {
+    for (const auto& [name, value] : turn.variables) {
+        json["variables"][name] = value;
+    }
+    if (turn.isGiven()) {
+        json["role"] = turn.givenRole;
+        json["given"] = true;
+        if (!turn.givenFields.empty()) {
+            json["fields"] = turn.givenFields;
+        }
+    } else if (turn.role == Turn::Role::Assistant) {
         addAnswerFields(json, turn);
     }
     return json;
@@ -269,11 +286,15 @@ std::string ConversationEncoder::encode(const ConversationHeading& heading) cons
     if (messages_.size() > mostSavedMessages) {
         throw Error("A conversation's file holds at most {} messages. Start a new chat.", mostSavedMessages);
     }
+    const bool isOfVersionOne = std::ranges::none_of(messages_, [](const auto& known) {
+        const OrderedJson& message = *known.second.json;
+        return message.contains("given") || message.contains("variables") || message.contains("tool_calls");
+    });
     std::string json = fmt::format(
         "{{\"format\":\"{}\",\"version\":{},\n\"title\":{},\"created\":\"{}\",\"updated\":\"{}\",\n\"settings\":{},\n"
         "\"shown\":{},\n\"messages\":[",
-        conversationFormat, conversationVersion, compactJson(heading.title), formatTimestamp(heading.created),
-        formatTimestamp(heading.updated), settings_, shown_);
+        conversationFormat, isOfVersionOne ? 1 : conversationVersion, compactJson(heading.title),
+        formatTimestamp(heading.created), formatTimestamp(heading.updated), settings_, shown_);
     const auto addLine = [&json](const std::string& line) { json.append(json.back() == '[' ? "\n" : ",\n") += line; };
     for (const auto& [id, message] : messages_) {
         addLine(message.line);

@@ -37,23 +37,7 @@ std::int64_t detailBytesOf(const StepRecord& record, const StepRecord* previous)
 
 // A fault's capture counts as nothing, because the list of faults keeps it alive anyway.
 std::int64_t captureBytesOf(const Turn& turn) {
-    if (!turn.capture || turn.capture->fault) {
-        return 0;
-    }
-    std::int64_t bytes = 1 + 3 * heapBytesOf(turn.capture->steps);  // each step also owns at least one feed
-    for (const CapturedSequence& sequence : turn.capture->sequences) {
-        bytes += heapBytesOf(sequence.tokens) + heapBytesOf(sequence.pieces);
-    }
-    // Only the capture keeps the records of the prefill chunks, which come first, and each counts every expert's
-    // tokens.
-    for (const CapturedStep& step : turn.capture->steps) {
-        const SharedStepRecord& record = step.feeds.empty() ? nullptr : step.feeds.front().record;
-        if (!record || record->generated || record->experts.routes.empty()) {
-            break;
-        }
-        bytes += heapBytesOf(record->experts.earlierCounts);
-    }
-    return bytes;
+    return !turn.capture || turn.capture->fault ? 0 : heldBytesOf(*turn.capture);
 }
 
 void trimRecord(SharedStepRecord& record) {
@@ -102,6 +86,27 @@ std::int64_t trimOldestTokens(Turn& turn, std::int64_t excessBytes) {
 }
 
 }  // namespace
+
+std::int64_t heldBytesOf(const StepRecord& record, const StepRecord* previous) {
+    return static_cast<std::int64_t>(sizeof(StepRecord)) + detailBytesOf(record, previous);
+}
+
+std::int64_t heldBytesOf(const Capture& capture) {
+    std::int64_t bytes = 1 + 3 * heapBytesOf(capture.steps);  // each step also owns at least one feed
+    for (const CapturedSequence& sequence : capture.sequences) {
+        bytes += heapBytesOf(sequence.tokens) + heapBytesOf(sequence.pieces);
+    }
+    // Only the capture keeps the records of the prefill chunks, which come first, and each counts every expert's
+    // tokens.
+    for (const CapturedStep& step : capture.steps) {
+        const SharedStepRecord& record = step.feeds.empty() ? nullptr : step.feeds.front().record;
+        if (!record || record->generated || record->experts.routes.empty()) {
+            break;
+        }
+        bytes += heapBytesOf(record->experts.earlierCounts);
+    }
+    return bytes;
+}
 
 std::uint64_t cacheBytesAt(const AnswerToken& token) {
     std::uint64_t bytes = token.cacheBytes;

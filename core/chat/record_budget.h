@@ -13,6 +13,12 @@ inline constexpr std::int64_t recordBudgetBytes = 128 << 20;
 // unknown.
 std::uint64_t cacheBytesAt(const AnswerToken& token);
 
+// The memory of a whole record. Its page map counts unless `previous`, which may be null, shares it.
+std::int64_t heldBytesOf(const StepRecord& record, const StepRecord* previous);
+
+// The memory that a capture holds beside the records of its sampled tokens.
+std::int64_t heldBytesOf(const Capture& capture);
+
 // Returns the captures that it removed from their turns. The turns of `shown` from `firstNewest` on keep their
 // captures. A call visits each turn and each new token once.
 std::vector<SharedCapture> keepRecordsWithinBudget(std::span<Turn> shown, int firstNewest,

@@ -321,7 +321,7 @@ private Q_SLOTS:
     void damagedAndNewerFilesAreNamedAndLeftAlone() {
         const Home home;
         const std::string cut = firstVersion().substr(0, 700);
-        const std::string newer = replaced(firstVersion(), "\"version\":1", "\"version\":2");
+        const std::string newer = replaced(firstVersion(), "\"version\":1", "\"version\":3");
         const fs::path cutFile = home.put("cut.json", cut);
         const fs::path newerFile = home.put("newer.json", newer);
         {
@@ -330,7 +330,7 @@ private Q_SLOTS:
             QVERIFY(user.load() && user.ask("Mine") && user.pick("cut.json"));
             VERIFY_CONTAINS(user.banner("historyFailure"), "cut.json is not valid JSON");
             QVERIFY(user.pick("newer.json"));
-            VERIFY_CONTAINS(user.banner("historyFailure"), "newer.json has version 2");
+            VERIFY_CONTAINS(user.banner("historyFailure"), "newer.json has version 3");
             user.press(Qt::Key_F2);
             QVERIFY(user.list->findChild<QLineEdit*>() == nullptr);
             QCOMPARE(user.turns().at(0).text, "Mine");

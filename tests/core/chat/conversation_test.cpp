@@ -102,6 +102,26 @@ private Q_SLOTS:
         VERIFY_CONTAINS(markdown, "## You\n\n```\n2*3*4 <b>\n```\n");
     }
 
+    void versionTwoKeepsGivenMessagesToolsAndCalls() {
+        const std::string bytes = bytesOf(fixturePath("conversations/version-2.json"));
+        SavedConversation saved = parsed(bytes);
+        QCOMPARE(encoded(saved), bytes);
+        const std::string exported = exportConversation(saved, ExportFormat::Messages);
+        VERIFY_CONTAINS(exported, "\"tools\": [");
+        VERIFY_CONTAINS(exported, "\"tool_call_id\": \"a1\"");
+
+        Conversation conversation;
+        conversation.assign(std::move(saved.content.tree), std::move(saved.content.turns));
+        const std::vector<Message> messages = conversation.messages({});
+        QVERIFY(conversation.variables().size() == 2 && conversation.firstAnswerRow() == 4);
+        QVERIFY(messages[3] == (Message{"tool", "Rain", "{\"tool_call_id\":\"a1\"}"}));
+        QCOMPARE(messages[4].content, "And Ur?");
+        VERIFY_CONTAINS(messages[4].otherFields, "abcdefgh2");
+
+        VERIFY_CONTAINS(errorOf([&] { parsed(replaced(bytes, "{\\\"tool_call_id", "[")); }), "messages[3]: fields is");
+        QVERIFY(parsed(replaced(bytes, "And Ur? ", "")).content.turns[4].toolCalls.empty());
+    }
+
     void versionOneIsReadAndWrittenAsReleased() {
         const SavedConversation saved = parsed(firstVersion());
         const ConversationContent& content = saved.content;
