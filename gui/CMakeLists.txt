@@ -57,6 +57,11 @@ add_library(kvscope_gui STATIC
     library/library_view.cpp
     library/model_chooser.cpp
     library/model_details.cpp
+    server/prompt_diff_view.cpp
+    server/request_card.cpp
+    server/request_table.cpp
+    server/requests_panel.cpp
+    server/server_controls.cpp
     settings/settings_panel.cpp
     shell/docks.cpp
     shell/focus_ring.cpp
@@ -78,6 +83,11 @@ add_library(kvscope_gui STATIC
     state/recording.cpp
     state/requests.cpp
     state/selection.cpp
+    state/served_list.cpp
+    state/served_log.cpp
+    state/served_prompt.cpp
+    state/server_switch.cpp
+    state/shown_request.cpp
     state/steering.cpp
     state/tools.cpp
     tools/error_plot.cpp

@@ -14,6 +14,9 @@
 #include "library/download_indicators.h"
 #include "library/library_dialog.h"
 #include "library/model_chooser.h"
+#include "server/request_card.h"
+#include "server/requests_panel.h"
+#include "server/server_controls.h"
 #include "settings/settings_panel.h"
 #include "shell/focus_ring.h"
 #include "shell/help.h"
@@ -49,10 +52,10 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
     : state_(std::move(backend), std::move(options)),
       history_(state_.chat, state_.settings, state_.selection, state_.faults), menus_(*this),
       docks_(*this, *menus_[Menu::View]), news_(new Banner("lastModel", Banner::Kind::News)),
-      deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)),
+      deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)), requestCard_(new RequestCard(state_.shownRequest)),
       notices_(new Notices(state_.model, state_.selection, state_.tools, state_.captureFiles,
-                           makeHistoryBanners(history_)
-                               << news_ << deviceAdvice_ << makeDownloadBanner(state_.model, library_))),
+                           makeHistoryBanners(history_) << news_ << deviceAdvice_
+                                                        << makeDownloadBanner(state_.model, library_) << requestCard_)),
       chat_(new ChatPanel(state_.model, state_.settings, state_.selection, state_.stream, state_.chat, state_.steering,
                           state_.inspection, state_.highlights, notices_)),
       chooser_(new ModelChooser(state_.model, library_, this, menus_)) {
@@ -109,6 +112,7 @@ void MainWindow::addPanels() {
     connect(timeline, &TimelinePanel::exportEnded, this, [this] { docks_.bringForward("Timeline"); });
     docks_.add("&Faults", "Ctrl+Shift+F", Place::UnderChat,
                new FaultsPanel(state_.faults, state_.selection, state_.captureFiles));
+    addRequestsPanel();
 
     auto* cache = new CachePanel(state_.selection, state_.inspection, state_.highlights);
     docks_.add("&KV cache", "Ctrl+Shift+K", Place::UpperRight, cache, cache->summary(), cache->viewChoice());
@@ -138,6 +142,22 @@ void MainWindow::addPanels() {
     docks_.add("&Settings", "Ctrl+,", Place::Left, new SettingsPanel(state_.model, state_.settings));
 }
 
+void MainWindow::addRequestsPanel() {
+    auto* requests = new RequestsPanel(state_.server, state_.served, state_.shownRequest);
+    docks_.add("Re&quests", "Ctrl+Shift+E", Place::UnderChat, requests, requests->summary(), requests->tools());
+    docks_.allowLayoutsWithout("Requests");
+    connect(&state_.server, &ServerSwitch::tried, requests, [this] { docks_.bringForward("Requests"); });
+    connect(requestCard_, &RequestCard::continuationRequested, this,
+            [this] { history_.begin(state_.shownRequest.turnsToContinue()); });
+    // A token of the template or of a tool's description is in no message.
+    connect(requestCard_, &RequestCard::missedTokenSelected, this, [this] {
+        const std::optional<PromptTokenRef>& token = state_.selection.selectedPromptToken();
+        if (token && !state_.selection.inspectedContext()->spanAt(token->position)) {
+            chat_->showRawView();
+        }
+    });
+}
+
 void MainWindow::addChatCommands() {
     menus_.add(Menu::File, "startChat", "&New chat", "Ctrl+N", [this] {
         state_.chat.newChat();
@@ -158,8 +178,11 @@ void MainWindow::addChatCommands() {
         [this] { return state_.chat.canRegenerate(); });
     menus_.add(Menu::Chat, "toggleRawView", "Text or raw &tokens", "Ctrl+Shift+R", [this] { chat_->toggleRawView(); });
     menus_.add(Menu::Chat, "toggleTint", "Tint by &probability", "Ctrl+T", [this] { chat_->toggleTint(); });
-    menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc",
-               [this] { state_.stream.isRunning() ? state_.stream.stop() : state_.selection.closeRecording(); });
+    menus_.add(Menu::Chat, "backOut", "&Stop, or go back to live", "Esc", [this] {
+        // Leaving a served request must not stop the chat's answer, which is out of sight.
+        const bool stops = state_.stream.isRunning() && !state_.shownRequest.answer();
+        stops ? state_.stream.stop() : state_.selection.closeRecording();
+    });
 }
 
 void MainWindow::addInspectCommands() {
@@ -274,6 +297,7 @@ void MainWindow::addTools() {
     lab->setToolTip("Make a known mistake on the loaded model, and see it caught");
     lab->setMenu(findChild<QMenu*>("labMenu"));
     bar->addWidget(lab);
+    bar->addWidget(makeServerSwitch(state_.server));
     bar->addWidget(makeTokenStepper(state_.model, state_.selection));
 }
 
@@ -323,6 +347,7 @@ void MainWindow::closeEvent(QCloseEvent* event) {
     state_.selection.closeRecording();  // also closes the tour, which must not be saved in the layout
     Q_EMIT closing();
     state_.stream.stop();  // the engine stops while the window closes
+    state_.server.setOn(false);
     state_.model.cancelLoad();
     library_.stop();
     for (QDialog* dialog : findChildren<QDialog*>(Qt::FindDirectChildrenOnly)) {

@@ -15,6 +15,7 @@ class Banner;
 class ChatPanel;
 class ModelChooser;
 class Notices;
+class RequestCard;
 
 class MainWindow : public QMainWindow {
     Q_OBJECT
@@ -46,6 +47,7 @@ protected:
 
 private:
     void addPanels();
+    void addRequestsPanel();
     void addChatCommands();
     void addInspectCommands();
     void addFileCommands();
@@ -63,6 +65,7 @@ private:
     Docks docks_;  // declared after everything that the panels refer to
     Banner* news_;
     Banner* deviceAdvice_;
+    RequestCard* requestCard_;
     Notices* notices_;
     ChatPanel* chat_;
     ModelChooser* chooser_;

@@ -86,7 +86,9 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
     });
     connect(&selection, &Selection::recordingChanged, this, [this] {
         refresh();
-        (selection_.shownCapture() ? pages_->currentWidget() : composer_)->setFocus();
+        if (selection_.shownCapture() || !selection_.showsRecording()) {  // the list of requests keeps the focus
+            (selection_.showsRecording() ? pages_->currentWidget() : composer_)->setFocus();
+        }
     });
     connect(&chat, &ChatState::refused, this, &ChatPanel::restoreDraft);
     connect(&stream, &AnswerStream::changed, &commands_->view(), &TranscriptView::sourcesChanged);
@@ -111,6 +113,10 @@ void ChatPanel::setUpViewBar() {
 
 void ChatPanel::toggleRawView() {
     (showsRaw_->isChecked() ? showsText_ : showsRaw_)->setChecked(true);
+}
+
+void ChatPanel::showRawView() {
+    showsRaw_->setChecked(true);
 }
 
 void ChatPanel::toggleTint() {
@@ -184,7 +190,7 @@ void ChatPanel::restoreDraft(const QString& reason, const QString& refused) {
 }
 
 void ChatPanel::refresh() {
-    const bool showsRecording = selection_.shownCapture() != nullptr;
+    const bool showsRecording = selection_.showsRecording();
     const bool hasTurns = !selection_.conversation().turns().empty();
     const bool hasViews = showsRecording || hasTurns || model_.summary();
     const bool showsRaw = hasViews && showsRaw_->isChecked();
@@ -203,7 +209,7 @@ void ChatPanel::refreshBanners() {
     weightsLost_->setMessage(model_.needsReload() && !isLoading
                                  ? "The model cannot answer until it is loaded again. The conversation stays."
                                  : "");
-    unloaded_->setMessage(model_.isUnloaded() && !isLoading && !selection_.shownCapture()
+    unloaded_->setMessage(model_.isUnloaded() && !isLoading && !selection_.showsRecording()
                               ? "The model is unloaded, and its memory is free. The conversation stays."
                               : "");
     const int count = settings_.answerCount();

@@ -35,6 +35,7 @@ public:
 
     Composer& composer() const { return *composer_; }
     void toggleRawView();
+    void showRawView();
     void toggleTint();
 
 Q_SIGNALS:

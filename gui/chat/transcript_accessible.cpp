@@ -32,10 +32,11 @@ public:
         const Turn& turn = view_->turns()[turn_];
         const bool isAnswer = turn.role == Turn::Role::Assistant;
         switch (kind) {
-        case QAccessible::Name: return (isAnswer ? "Model: " : "You: ") + view_->textOf(turn_);
+        case QAccessible::Name:
+            return (isAnswer ? "Model: " : turn.isGiven() ? "Client: " : "You: ") + view_->textOf(turn_);
         case QAccessible::Value: return view_->textOf(turn_);
         case QAccessible::Description: {
-            QStringList facts = isAnswer ? QStringList{headingOf(turn), footerOf(turn)} : QStringList();
+            QStringList facts = isAnswer ? QStringList{headingOf(turn), footerOf(turn)} : QStringList{footerOf(turn)};
             for (const MarginMark& mark : view_->marginMarks()) {
                 facts << (mark.firstTurn <= turn_ && turn_ <= mark.lastTurn ? mark.explanation : QString());
             }

@@ -29,7 +29,7 @@ bool chatAllows(const ChatState& chat, const Steering& steering, int turn, TurnC
     const BranchPlace place = chat.conversation().placeOf(turn);
     switch (command) {
     case TurnCommand::Edit: return chat.canEditMessage(turn);
-    case TurnCommand::Regenerate: return chat.canRegenerate();
+    case TurnCommand::Regenerate: return chat.canRegenerateTurn(turn);
     case TurnCommand::Continue: return steering.canContinue(turn);
     case TurnCommand::PreviousBranch: return place.index > 0;
     case TurnCommand::NextBranch: return place.index + 1 < place.count;

@@ -3,11 +3,15 @@
 
 #include "chat/conversation.h"
 #include "common/wording.h"
+#include "text/chat/roles.h"
 
 namespace kvscope {
 
 // Returns the line above an answer. It is empty for a candidate, whose card already has a title.
 inline QString headingOf(const Turn& turn) {
+    if (turn.isGiven()) {
+        return "Assistant, as the client sent it";
+    }
     const QString constraint = turn.constraint ? constraintName(*turn.constraint) : "";
     return turn.isCandidate
                ? ""
@@ -24,7 +28,11 @@ inline QString endingOf(const Turn& turn) {
         lines << QString("Incomplete: it ended before it matched the %1.")
                      .arg(turn.constraint == Constraint::Kind::Regex ? "regular expression" : "schema");
     }
-    if (turn.finish == Finish::ContextFull) {
+    if (turn.isServed && (turn.finish == Finish::ContextFull || turn.finish == Finish::Length)) {
+        lines << (turn.finish == Finish::Length
+                      ? "The answer reached the request’s token limit."
+                      : QString("The context is full at %1.").arg(countText(turn.contextTokens, "token")));
+    } else if (turn.finish == Finish::ContextFull) {
         lines << QString("The context is full at %1. Start a new chat, or in Settings raise the context or let it drop "
                          "the oldest turns.")
                      .arg(countText(turn.contextTokens, "token"));
@@ -40,13 +48,40 @@ inline QString progressOf(const Turn& turn) {
         return QString("Reading the prompt: %1 of %2…")
             .arg(countText(step->position + 1), countText(step->promptTokens, "token"));
     }
+    if (turn.isServed && turn.prompts.empty()) {
+        return "Waiting in the queue…";
+    }
     if (turn.sequence > 0) {
         return "Waiting for the shared prompt…";
     }
     return turn.constraint ? "Compiling the constraint, and reading the prompt…" : "Reading the prompt…";
 }
 
+// Says whose message a question is, unless it is the user's, and names the conversation's variables.
+inline QString questionFooterOf(const Turn& turn) {
+    constexpr int longest = 40;
+    constexpr int mostNames = 6;
+    const std::string_view role = standardRole(turn.givenRole);
+    QStringList names;
+    for (auto variable = turn.variables.begin(); variable != turn.variables.end() && names.size() < mostNames;
+         ++variable) {
+        names << shortened(variable->first, longest);
+    }
+    const QString speaker = role == "system" ? "System prompt"
+                            : role == "tool" ? "Tool result"
+                            : role == "user" ? ""
+                                             : shortened(turn.givenRole, longest);
+    return dotted({speaker, turn.isPlain ? "Plain text, with no template" : "",
+                   names.isEmpty() ? "" : "the template also gets " + names.join(", ")});
+}
+
 inline QString footerOf(const Turn& turn) {
+    if (turn.role == Turn::Role::User) {
+        return questionFooterOf(turn);
+    }
+    if (turn.isGiven() || (turn.isServed && turn.finish && turn.tokens.empty())) {
+        return {};
+    }
     if (!turn.finish && turn.tokens.empty()) {
         return progressOf(turn);
     }

@@ -130,7 +130,7 @@ double TurnLayout::setTurn(const Turn& turn, const TurnLook& look) {
     isAnswer_ = turn.role == Turn::Role::Assistant;
     look_ = look;
     heading_ = headingOf(turn);
-    footer_ = isAnswer_ ? footerOf(turn) : turn.isPlain ? "Plain text, with no template" : "";
+    footer_ = footerOf(turn);
 
     std::vector<Passage> passages = passagesOf(turn, look.isUnfolded);
     // A block's passages are placed together, so one that changes can move the rest of its block.

@@ -50,17 +50,31 @@ std::vector<Passage> thoughtPassages(const Turn& turn, const Thought& thought, b
     return passages;
 }
 
-std::vector<Passage> replyPassages(const Turn& turn, int firstByte) {
+std::vector<Passage> replyPassages(const Turn& turn, int firstByte, int endByte) {
     if (turn.constraint && firstByte > 0) {
         firstByte = static_cast<int>(std::min(turn.text.find_first_not_of('\n', firstByte), turn.text.size()));
     }
-    const std::string text = turn.text.substr(firstByte);
+    const std::string text = turn.text.substr(firstByte, std::max(0, endByte - firstByte));
     if (text.empty() || !(turn.isRecorded || turn.isPlain || turn.constraint)) {
         return startingAtByte(firstByte, parseMarkdown(text));
     }
     std::vector<Passage> lines = sourcedLines(text, turn.constraint ? Passage::Kind::Code : Passage::Kind::Text);
     lines.front().language = turn.constraint == Constraint::Kind::JsonSchema ? "json" : "";
     return startingAtByte(firstByte, std::move(lines));
+}
+
+// A call is a code block with its name as the title. Its arguments lead to their tokens if the model wrote them as
+// JSON.
+std::vector<Passage> toolCallPassages(const Turn& turn, const ToolCall& call) {
+    constexpr int longestName = 64;
+    const std::size_t written = std::string_view(turn.text).substr(0, call.end).find(call.arguments, call.begin);
+    std::vector<Passage> lines =
+        written != std::string_view::npos
+            ? startingAtByte(static_cast<int>(written), sourcedLines(call.arguments, Passage::Kind::Code))
+            : literalPassages(QString::fromStdString(call.arguments), Passage::Kind::Code);
+    lines.front().language =
+        dotted({"Tool call", shortened(call.name, longestName).simplified(), call.isComplete ? "" : "cut short"});
+    return lines;
 }
 
 }  // namespace
@@ -80,14 +94,21 @@ std::vector<Passage> passagesOf(const Turn& turn, bool isUnfolded) {
     if (thought) {
         add(thoughtPassages(turn, *thought, isUnfolded));
     }
-    add(replyPassages(turn, thought ? thought->reply : 0));
+    int byte = thought ? thought->reply : 0;
+    for (const ToolCall& call : turn.toolCalls) {
+        add(replyPassages(turn, byte, call.begin));
+        add(toolCallPassages(turn, call));
+        byte = std::max(byte, call.end);
+    }
+    add(replyPassages(turn, byte, static_cast<int>(turn.text.size())));
     if (const QString ending = endingOf(turn); !ending.isEmpty()) {
         add(literalPassages(ending, Passage::Kind::Notice));
     }
     if (const auto& fault = turn.fault) {
         const std::string title = "Fault: " + std::string(nameOf(fault->kind));
-        const std::string text = title + '\n' + fault->message + '\n' + fault->remedy +
-                                 (turn.spoilsPrompts() ? "\nThis question is left out of later prompts." : "");
+        const std::string text =
+            title + '\n' + fault->message + '\n' + fault->remedy +
+            (turn.spoilsPrompts() && !turn.isServed ? "\nThis question is left out of later prompts." : "");
         std::vector<Passage> report = literalPassages(QString::fromStdString(text), Passage::Kind::Fault);
         report.front().runs = {{.length = static_cast<int>(title.size()), .style = {.bold = true}}};
         add(std::move(report));

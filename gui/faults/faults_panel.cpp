@@ -94,6 +94,13 @@ FaultsPanel::FaultsPanel(FaultList& faults, Selection& selection, CaptureFiles& 
     addWidget(makeEmptyState());
     addWidget(makeReportPage());
     connect(&faults, &FaultList::chosen, this, &FaultsPanel::showFault);
+    connect(&faults, &FaultList::rowsInserted, this, [this] {
+        if (row_ < 0) {
+            showFault(0);
+        }
+    });
+    connect(&faults, &FaultList::rowsRemoved, this,
+            [this](const QModelIndex&, int removed) { row_ -= removed < row_ ? 1 : 0; });
     connect(&selection, &Selection::recordingChanged, this, [this] {
         if (row_ >= 0) {
             showReport();

@@ -269,7 +269,7 @@ void History::read(std::function<std::string(ConversationStore&)> findName, bool
             return {};
         }
         return [this, name, yields, session, opened = store.open(session, name.toStdString())]() mutable {
-            const bool isInTheWay = !isBlankChat() || selection_.shownCapture();
+            const bool isInTheWay = !isBlankChat() || selection_.showsRecording();
             if (session != newestSession_ || (yields && isInTheWay)) {
                 closeSession(session);
                 return;
@@ -284,7 +284,18 @@ void History::read(std::function<std::string(ConversationStore&)> findName, bool
     });
 }
 
-void History::adopt(int session, ConversationContent content) {
+void History::begin(std::vector<Turn> turns) {
+    ConversationContent content{.answer = usableOptions_, .turns = std::move(turns)};
+    int parent = BranchTree::root;
+    for (Turn& turn : content.turns) {
+        turn.id = content.tree.nextId();
+        content.tree.add(turn.id, std::exchange(parent, turn.id));
+    }
+    replaceChat(std::move(content));
+    scheduleSave();
+}
+
+void History::replaceChat(ConversationContent content) {
     // The kept settings are set aside, or a conversation with only a draft would look new and receive them.
     auto kept = std::exchange(keptSettings_, nullptr);
     if (isEmptyChatSetUp_ && isBlankChat()) {
@@ -293,9 +304,13 @@ void History::adopt(int session, ConversationContent content) {
     chat_.replaceConversation(std::exchange(content.tree, {}), std::exchange(content.turns, {}),
                               QString::fromStdString(content.draft));
     keptSettings_ = std::move(kept);
+    showSettings(std::move(content));
+}
+
+void History::adopt(int session, ConversationContent content) {
+    replaceChat(std::move(content));
     session_ = session;
     firstUnsavedId_ = chat_.conversation().tree().nextId();
-    showSettings(std::move(content));
     saveTimer_.stop();
     run([session](ConversationStore& store) -> Ending {
         store.rememberAsLast(session);

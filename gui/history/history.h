@@ -11,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <vector>
 
 namespace kvscope {
 
@@ -22,6 +23,7 @@ class Selection;
 enum class ExportFormat;
 struct ConversationContent;
 struct StoreNews;
+struct Turn;
 
 class History : public QObject {
     Q_OBJECT
@@ -40,6 +42,9 @@ public:
 
     // Opens a saved conversation. A running answer stops, and keeps its text.
     void open(const QString& name);
+
+    // Starts a new conversation with these turns. It has the present sampling, but no system prompt or constraint.
+    void begin(std::vector<Turn> turns);
 
     // Opens the last conversation, unless the user has begun another or opened a recording while it was being read.
     void reopenLast();
@@ -79,6 +84,7 @@ private:
     void apply(StoreNews news);
     void scan(bool isNew);
     void read(std::function<std::string(ConversationStore&)> findName, bool yields);
+    void replaceChat(ConversationContent content);
     void adopt(int session, ConversationContent content);
     void showSettings(ConversationContent content);
     void closeSession(int session);

@@ -82,7 +82,9 @@ QString describeSlot(const StepRecord& record, const LayerRecord& layer, int pos
             });
         };
         const auto group = groupWith(groupWith(layer.windowTokens) != map->groups.end() ? layer.windowTokens : 0);
-        const auto holder = std::ranges::find(map->holders, record.sequence, &PageMap::Holder::sequence);
+        const auto holder = std::ranges::find_if(map->holders, [&record](const PageMap::Holder& each) {
+            return each.request == record.request && each.sequence == record.sequence;
+        });
         if (group != map->groups.end() && holder != map->holders.end()) {
             const std::vector<int>& table = holder->pages[group - map->groups.begin()];
             if (const int index = position / pageTokens; index < std::ssize(table) && table[index] >= 0) {
@@ -173,7 +175,7 @@ void CachePanel::refresh() {
         findChild<QLabel*>(name + "Pages")
             ->setText(pages_->isEmpty() ? name : countText(pages_->countOf(use)) + ' ' + name);
     }
-    if (!step.record && (step.fault || selection_.shownCapture())) {
+    if (!step.record && (step.fault || selection_.showsRecording())) {
         summary_->setText(step.fault ? "no step was recorded before the fault" : "this step was not recorded");
     } else {
         summary_->setText(wasLetGo ? "not kept for this step" : totalsOf(map_->layers(), step.record.get()));

@@ -238,6 +238,8 @@ void LogitsPanel::refresh() {
         showPlaceholder("No logits were recorded just before the fault.");
     } else if (selection_.shownCapture()) {
         showPlaceholder("The capture has no logits for this step.");
+    } else if (selection_.showsRecording() && selection_.shown().turns().back().finish) {
+        showPlaceholder("This request has no logits to show.");
     } else {
         showPlaceholder(record ? "No logits yet: they come with the prompt’s last chunk."
                                : "The likeliest next tokens appear here as the model writes.");

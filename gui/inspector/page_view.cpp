@@ -81,7 +81,10 @@ PageView::PageView() {
 void PageView::setStep(const SharedStepRecord& record, int sequences, const QString& placeholder) {
     placeholder_ = placeholder;
     sequence_ = record ? record->sequence : 0;
-    if (const auto map = record ? record->pages : nullptr; map != map_ || sequences != sequences_) {
+    const RequestId request = record ? record->request : 0;
+    if (const auto map = record ? record->pages : nullptr;
+        map != map_ || sequences != sequences_ || request != request_) {
+        request_ = request;
         sequences_ = sequences;
         map_ = map;
         counts_ = {};
@@ -103,7 +106,7 @@ void PageView::arrange() {
     font_ = scaledFont(font(), 0.92);
     const QFontMetrics metrics(font_);
     lineHeight_ = metrics.height() + 9;
-    trackLeft_ = pageViewMargin + metrics.horizontalAdvance("This answer") + 2 * columnGap;
+    trackLeft_ = pageViewMargin + metrics.horizontalAdvance("Other request") + 2 * columnGap;
     trackWidth_ = std::max(lineHeight_,
                            width() - trackLeft_ - metrics.horizontalAdvance("888 pages") - columnGap - pageViewMargin);
     poolColumns_ = trackWidth_ / lineHeight_;
@@ -120,9 +123,20 @@ void PageView::arrange() {
         };
         addRowsUpTo(sequences_);
         for (const PageMap::Holder& holder : map_->holders) {
-            addRowsUpTo(holder.sequence + 1);
-            lines_[first + holder.sequence].pages = &holder.pages[group];
+            if (holder.request == request_) {
+                addRowsUpTo(holder.sequence + 1);
+                lines_[first + holder.sequence].pages = &holder.pages[group];
+            }
             longest = std::max(longest, holder.pages[group].size());
+        }
+        for (const PageMap::Holder& holder : map_->holders) {
+            if (holder.request != request_) {
+                lines_.push_back({.kind = Line::Kind::Sequence,
+                                  .group = group,
+                                  .index = holder.sequence,
+                                  .pages = &holder.pages[group],
+                                  .isOfOtherRequest = true});
+            }
         }
         lines_.emplace_back();
         for (int page = 0; page < std::ssize(map_->groups[group].pages); page += poolColumns_) {
@@ -180,10 +194,14 @@ QPoint PageView::pointOf(int sequence, int index) const {
             (1 + sequence) * lineHeight_ + lineHeight_ / 2 - verticalScrollBar()->value()};
 }
 
-QString PageView::sequenceName(int sequence) const {
-    return sequences_ == 0 && map_->holders.size() == 1 && map_->holders.front().sequence == 0
-               ? "This answer"
-               : candidateName(sequence);
+QString PageView::sequenceName(int sequence, bool isOfOtherRequest) const {
+    if (isOfOtherRequest) {
+        return "Other request";
+    }
+    const bool isAlone = sequences_ == 0 && std::ranges::none_of(map_->holders, [this](const PageMap::Holder& holder) {
+                             return holder.request == request_ && holder.sequence > 0;
+                         });
+    return isAlone ? "This answer" : candidateName(sequence);
 }
 
 void PageView::paintEvent(QPaintEvent* event) {
@@ -211,14 +229,14 @@ void PageView::paintLine(QPainter& painter, const Line& line, int top) const {
     if (line.kind == Line::Kind::Heading) {
         write(Qt::AlignLeft, theme().muted, headingOf(group));
     } else if (line.kind == Line::Kind::Sequence) {
-        const bool isInspected =
-            line.index == sequence_ && (sequences_ > 1 || sequence_ > 0 || map_->holders.size() > 1);
+        const bool isInspected = !line.isOfOtherRequest && line.index == sequence_ &&
+                                 (sequences_ > 1 || sequence_ > 0 || map_->holders.size() > 1);
         if (isInspected) {
             painter.fillRect(row.adjusted(-pageViewMargin / 2, 0, pageViewMargin / 2, 0),
                              blend(theme().accent, theme().window, 0.14F));
         }
-        write(Qt::AlignLeft, line.pages != nullptr ? theme().text : theme().muted, sequenceName(line.index),
-              isInspected);
+        write(Qt::AlignLeft, line.pages != nullptr ? theme().text : theme().muted,
+              sequenceName(line.index, line.isOfOtherRequest), isInspected);
         write(Qt::AlignRight, theme().muted, holdingOf(line.pages));
     } else if (line.kind == Line::Kind::Pool && line.index == 0) {
         write(Qt::AlignLeft, theme().text, "All pages");
@@ -275,7 +293,7 @@ QString PageView::describe(QPoint point) const {
     QStringList users;
     for (const PageMap::Holder& holder : map_->holders) {
         if (std::ranges::count(holder.pages[line->group], page) > 0) {
-            users << sequenceName(holder.sequence);
+            users << sequenceName(holder.sequence, holder.request != request_);
         }
     }
     const PageUse use = map_->groups[line->group].pages[page];
@@ -292,7 +310,8 @@ void PageView::mouseMoveEvent(QMouseEvent* event) {
 }
 
 void PageView::mousePressEvent(QMouseEvent* event) {
-    if (const Line* line = lineAt(event->pos().y()); line != nullptr && line->kind == Line::Kind::Sequence) {
+    if (const Line* line = lineAt(event->pos().y());
+        line != nullptr && line->kind == Line::Kind::Sequence && !line->isOfOtherRequest) {
         Q_EMIT sequenceClicked(line->index);
     }
 }

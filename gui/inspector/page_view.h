@@ -55,6 +55,7 @@ private:
         int group = 0;
         int index = 0;                            // a sequence, or the first page of the pool on this line
         const std::vector<int>* pages = nullptr;  // the sequence's pages in `map_`; null once it has ended
+        bool isOfOtherRequest = false;
     };
 
     struct PageRef {
@@ -71,12 +72,13 @@ private:
     int cellAt(const Line& line, int x) const;     // -1 for none
     int pageOf(const Line& line, int cell) const;  // -1 for none
     std::optional<PageRef> pageAt(QPoint point) const;
-    QString sequenceName(int sequence) const;
+    QString sequenceName(int sequence, bool isOfOtherRequest) const;
     void paintLine(QPainter& painter, const Line& line, int top) const;
     void paintCells(QPainter& painter, const Line& line, int top) const;
 
     std::shared_ptr<const PageMap> map_;
-    int sequence_ = 0;  // the inspected sequence
+    RequestId request_ = 0;  // the inspected request, whose sequences come first
+    int sequence_ = 0;       // the inspected sequence
     int sequences_ = 0;
     QString placeholder_;
     std::array<int, pageUses.size()> counts_{};

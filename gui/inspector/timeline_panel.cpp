@@ -47,11 +47,13 @@ TimelinePanel::TimelinePanel(Selection& selection, AnswerStream& stream, Steerin
     connect(&selection, &Selection::recordingChanged, this, [this] { series_.forgetFrom(0); });
     connect(&selection, &Selection::inspectedStepChanged, this, &TimelinePanel::refresh);
     connect(&stream, &AnswerStream::changed, this, &TimelinePanel::refresh);
-    connect(&stream, &AnswerStream::stepped, this, [this] {
-        if (selection_.hasSelection()) {  // otherwise inspectedStepChanged has refreshed the panel already
+    const auto followSteps = [this] {
+        if (selection_.hasSelection()) {  // otherwise inspectedStepChanged refreshes the panel
             refresh();
         }
-    });
+    };
+    connect(&stream, &AnswerStream::stepped, this, followSteps);
+    connect(&selection.recording(), &ConversationModel::dataChanged, this, followSteps);
 }
 
 void TimelinePanel::setUpTools() {

@@ -5,6 +5,7 @@
 
 #include <QApplication>
 #include <QCryptographicHash>
+#include <QDataStream>
 #include <QDockWidget>
 #include <QLabel>
 #include <QMainWindow>
@@ -35,6 +36,13 @@ QWidget* firstTabStopIn(QWidget* area) {
         }
     }
     return nullptr;
+}
+
+bool namesDock(const QByteArray& layout, const QString& name) {
+    QByteArray written;
+    QDataStream stream(&written, QIODevice::WriteOnly);
+    stream << name;
+    return layout.contains(written);
 }
 
 QByteArray sealOf(const QByteArray& layout) {
@@ -94,6 +102,7 @@ public:
     QTabBar* tabs = new QTabBar;
     QAction* toggle = nullptr;
     std::optional<bool> isAvailable;  // empty for a panel that always is
+    bool isInSignature = true;
 };
 
 Docks::Docks(QMainWindow& window, QMenu& menu) : window_(window), menu_(menu) {
@@ -140,9 +149,14 @@ void Docks::add(const QString& title, const char* keys, Place place, QWidget* pa
 
 void Docks::setAvailable(const QString& title, bool isAvailable) {
     Dock* dock = find(title);
+    dock->isInSignature = false;
     if (std::exchange(dock->isAvailable, isAvailable) != isAvailable) {
         showIfAvailable(dock);
     }
+}
+
+void Docks::allowLayoutsWithout(const QString& title) {
+    find(title)->isInSignature = false;
 }
 
 // A panel that appears stays behind the tab that is in front.
@@ -291,7 +305,7 @@ bool Docks::eventFilter(QObject* watched, QEvent* event) {
 int Docks::signature() const {
     QStringList titles;
     for (const Dock* dock : docks_) {
-        if (!dock->isAvailable.has_value()) {
+        if (dock->isInSignature) {
             titles << dock->objectName();
         }
     }
@@ -311,10 +325,12 @@ bool Docks::restore(const QByteArray& state) {
     }
     hasSizes_ = true;
     for (Dock* dock : docks_) {
-        if (dock->isAvailable.has_value()) {
-            if (window_.dockWidgetArea(dock) == Qt::NoDockWidgetArea && !dock->isFloating()) {
-                putInPlace(dock);
-            }
+        const bool isUnknown = !dock->isInSignature && !namesDock(layout, dock->objectName());
+        if (isUnknown) {
+            window_.removeDockWidget(dock);
+            putInPlace(dock);
+        }
+        if (isUnknown || dock->isAvailable.has_value()) {
             showIfAvailable(dock);
         }
     }

@@ -31,6 +31,9 @@ public:
     // menu. It has no part in a layout's signature, so a layout that was saved without it still restores.
     void setAvailable(const QString& title, bool isAvailable);
 
+    // For a panel that layouts were once saved without. It has no part in the signature, so those still restore.
+    void allowLayoutsWithout(const QString& title);
+
     void bringForward(const QString& title);  // a panel under the chat also gets its preferred height
     QWidget* dockOf(const QString& title) const;
     QAction* toggleOf(const QString& title) const;

@@ -1,27 +1,12 @@
 #include "state/answer_stream.h"
 
+#include "chat/conversation_prompt.h"
 #include "common/wording.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace kvscope {
-namespace {
-
-// Converts the engine's message indices to conversation rows. They differ because some turns are not in the prompt.
-void numberByRows(PromptLayout& layout, std::span<const Turn> turns, int question, int answer) {
-    std::vector<int> rows;
-    for (int row = turns[question].isPlain ? question : 0; row <= question; ++row) {
-        turns[row].spoilsPrompts() ? rows.pop_back() : rows.push_back(row);
-    }
-    rows.push_back(answer);
-    for (PromptToken& token : layout.ownTokens) {
-        token.message = token.message >= 0 ? rows[token.message] : token.message;
-    }
-    layout.droppedMessages = layout.droppedMessages > 0 ? rows[layout.droppedMessages] : 0;
-}
-
-}  // namespace
 
 AnswerStream::AnswerStream(Requests& requests, const ModelState& model, const AnswerSettings& settings,
                            ConversationModel& conversation, Selection& selection)
@@ -107,6 +92,10 @@ void AnswerStream::submit(int count, AnswerOpening opening) {
                      .options = settings_.chatSettings().answer,
                      .count = count,
                      .allowedTokens = allowedTokens_};
+    if (!conversation_.turns().back().isPlain) {
+        command.prompt.variables = conversation_.variables();
+    }
+    hasSystemPrompt_ = !settings_.chatSettings().systemPrompt.empty();
     command.options.constraint = settings_.constraint();
     command.options.opening = std::move(opening);
     awaitedAnswers_ = count;
@@ -146,7 +135,7 @@ void AnswerStream::adoptLayout(PromptLaidOut laidOut) {
         conversation_.open(*row, *laidOut.openingPieces, std::exchange(forcedStep_, nullptr));
     }
     const std::vector<Turn>& turns = conversation_.turns();
-    numberByRows(laidOut.layout, turns, conversation_.firstAnswerRow() - 1, *row);
+    numberByRows(laidOut.layout, turns, conversation_.firstAnswerRow() - 1, *row, hasSystemPrompt_);
     conversation_.addPrompt(*row, sharingWith(std::move(laidOut.layout), promptBefore(turns, *row)));
     selection_.noteAnswerChanged();
 }

@@ -71,6 +71,7 @@ private:
     ConversationModel& conversation_;
     Selection& selection_;
     int awaitedAnswers_ = 0;
+    bool hasSystemPrompt_ = false;      // the running answer's prompt has the system prompt of the settings
     std::optional<int> allowedTokens_;  // set while paused: how many tokens a new answer may sample
     std::optional<Fork> fork_;          // where the running answer branched off
     SharedStepRecord forcedStep_;

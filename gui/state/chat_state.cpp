@@ -1,8 +1,27 @@
 #include "state/chat_state.h"
 
+#include "chat/conversation_prompt.h"
+
 #include <algorithm>
 
 namespace kvscope {
+namespace {
+
+Turn editedTurnOf(const Turn& old, const std::string& text) {
+    Turn edited{.role = old.role, .text = text, .isPlain = old.isPlain};
+    if (old.isGiven()) {
+        edited = givenTurnOf({.role = old.givenRole, .content = text, .otherFields = old.givenFields});
+    } else if (old.role == Turn::Role::Assistant) {
+        edited.modelName = old.modelName;
+        edited.contextTokens = old.contextTokens;
+        edited.finish = Finish::Eos;
+        edited.isEdited = true;
+    }
+    edited.variables = old.variables;
+    return edited;
+}
+
+}  // namespace
 
 ChatState::ChatState(ConversationModel& conversation, Selection& selection, AnswerStream& stream)
     : conversation_(conversation), selection_(selection), stream_(stream) {
@@ -18,8 +37,14 @@ void ChatState::send(const QString& text, bool isPlain) {
     }
 }
 
+// A given answer may open the conversation, and then has no prompt.
+bool ChatState::canRegenerateTurn(int turn) const {
+    return stream_.canStart() && turn >= 0 && turn < conversation_.rowCount() &&
+           (turn > 0 || conversation_.turns()[turn].role == Turn::Role::User);
+}
+
 void ChatState::regenerateTurn(int turn) {
-    if (stream_.canStart() && turn >= 0 && turn < conversation_.rowCount()) {
+    if (canRegenerateTurn(turn)) {
         stream_.beginBranch(conversation_.turns()[turn].role == Turn::Role::User ? turn + 1 : turn);
         stream_.answerLastQuestion();
     }
@@ -37,19 +62,12 @@ void ChatState::editMessage(int turn, const QString& text) {
         return;
     }
     const Turn& old = conversation_.turns()[turn];
+    Turn edited = editedTurnOf(old, text.toStdString());
     if (old.role == Turn::Role::User) {
-        Turn edited{.role = Turn::Role::User, .text = text.toStdString(), .isPlain = old.isPlain};
         stream_.beginBranch(turn);
         conversation_.append(std::move(edited));
         stream_.answerLastQuestion();
-    } else if (old.text != text.toStdString()) {
-        Turn edited{.role = Turn::Role::Assistant,
-                    .text = text.toStdString(),
-                    .isPlain = old.isPlain,
-                    .modelName = old.modelName,
-                    .contextTokens = old.contextTokens,
-                    .finish = Finish::Eos,
-                    .isEdited = true};
+    } else if (old.text != edited.text) {
         const int row = std::min(turn, conversation_.firstAnswerRow());  // candidates are set aside together
         selection_.leaveTurnsFrom(row);
         conversation_.setAsideFrom(row);

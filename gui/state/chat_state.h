@@ -61,7 +61,8 @@ public:
 
     // Regenerating or editing a turn makes a sibling of it, and later turns stay with the original. If `turn` is a
     // question, `regenerateTurn` regenerates its answer.
-    bool canRegenerate() const { return stream_.canStart() && !conversation_.turns().empty(); }
+    bool canRegenerate() const { return canRegenerateTurn(conversation_.rowCount() - 1); }
+    bool canRegenerateTurn(int turn) const;
     void regenerate() { regenerateTurn(conversation_.rowCount() - 1); }
     void regenerateTurn(int turn);
     bool canEditMessage(int turn) const;

@@ -38,7 +38,8 @@ std::optional<int> FaultList::rowOf(const SharedCapture& capture) const {
 }
 
 void FaultList::choose(int row) {
-    selection_.inspectFault(at(row).capture);
+    chosen_ = at(row).capture;
+    selection_.inspectFault(chosen_);
     Q_EMIT chosen(row);
 }
 
@@ -61,6 +62,24 @@ void FaultList::addCapture(const SharedCapture& capture) {
     } else {
         selection_.showRecording(capture);
     }
+}
+
+void FaultList::addServed(ListedFault fault) {
+    if (rowOf(fault.capture)) {
+        return;  // when a device fails, all answers share one capture
+    }
+    // The Faults panel shows the chosen fault, or else the first, so those two stay.
+    if (std::ranges::count(faults_, true, &ListedFault::isServed) >= mostServedFaults) {
+        const auto oldest = std::find_if(faults_.begin() + 1, faults_.end(), [this](const ListedFault& listed) {
+            return listed.isServed && listed.capture != chosen_;
+        });
+        const auto row = static_cast<int>(oldest - faults_.begin());
+        beginRemoveRows({}, row, row);
+        faults_.erase(oldest);
+        endRemoveRows();
+    }
+    fault.isServed = true;
+    append(std::move(fault));
 }
 
 void FaultList::addFromChat(const SharedCapture& capture, int sequence, const QString& outcome) {

@@ -12,7 +12,10 @@ struct ListedFault {
     SharedCapture capture;  // always contains a fault
     QString origin;         // "Chat", "Lab: nan", a file's name
     QString outcome;        // what became of the fault, where that is known
+    bool isServed = false;
 };
+
+inline constexpr int mostServedFaults = 20;
 
 class FaultList : public QAbstractListModel {
     Q_OBJECT
@@ -31,6 +34,9 @@ public:
     // A capture without a fault is shown but not listed. A capture that is already listed is chosen again.
     void addCapture(const SharedCapture& capture);
 
+    // Lists a served request's fault, and leaves the inspector as it is. Older ones make room for it.
+    void addServed(ListedFault fault);
+
 Q_SIGNALS:
     void chosen(int row);
     void answerCaptured(const QString& fileName);  // a fault's capture file contains the conversation's text
@@ -42,6 +48,7 @@ private:
 
     Selection& selection_;
     std::vector<ListedFault> faults_;
+    SharedCapture chosen_;
 };
 
 }  // namespace kvscope

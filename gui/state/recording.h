@@ -7,10 +7,13 @@
 
 namespace kvscope {
 
+// What is shown in place of the conversation.
 struct Recording {
-    std::vector<Turn> turns;  // a prompt and an answer for each sequence
+    std::vector<Turn> turns;  // it ends with an answer; a capture has a prompt and an answer for each sequence
     std::optional<TurnSpan> faultToken;
     ExpertLoad expertLoad;
+    std::shared_ptr<const ModelSummary> model;  // null if none was loaded
+    SharedCapture capture;                      // null for a served request
 };
 
 Recording recordingOf(const Capture& capture);

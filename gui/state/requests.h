@@ -19,6 +19,9 @@ public:
     // Emits the events that are waiting, without waiting for the next frame.
     void deliverEvents();
 
+    // The server has events of its own, which do not pass through the window's frames.
+    std::unique_ptr<Backend> connectAnotherClient() { return backend_->connect(); }
+
 Q_SIGNALS:
     // Consecutive step records of a request arrive in one signal, so the panels redraw once however fast the model is.
     void stepped(kvscope::RequestId request, const std::vector<kvscope::SharedStepRecord>& records);

@@ -1,7 +1,5 @@
 #include "state/selection.h"
 
-#include "state/recording.h"
-
 #include <algorithm>
 
 namespace kvscope {
@@ -15,18 +13,27 @@ Selection::Selection(const ConversationModel& conversation, const ModelState& mo
 }
 
 void Selection::showRecording(const SharedCapture& capture) {
-    selectToken(std::nullopt);
     Recording recording = recordingOf(*capture);
-    shownCapture_ = capture;
+    recording.capture = capture;
+    recording.model = {capture, &capture->model};
+    show(std::move(recording));
+}
+
+Conversation& Selection::show(Recording recording) {
+    selectToken(std::nullopt);
+    shownCapture_ = recording.capture;
+    recordedModel_ = recording.model;
     recording_.assign(std::move(recording.turns), std::move(recording.expertLoad));
     Q_EMIT recordingChanged();
-    markFault(capture->fault ? capture : nullptr, recording.faultToken);
+    markFault(shownCapture_ && shownCapture_->fault ? shownCapture_ : nullptr, recording.faultToken);
+    return recording_;
 }
 
 void Selection::closeRecording() {
     selectToken(std::nullopt);
-    if (shownCapture_) {
+    if (showsRecording()) {
         shownCapture_.reset();
+        recordedModel_.reset();
         recording_.clear();
         Q_EMIT recordingChanged();
         Q_EMIT inspectedStepChanged();
@@ -117,7 +124,7 @@ void Selection::selectBeside(int offset) {
 
 std::optional<int> Selection::inspectedCandidate() const {
     const std::span<const Turn> candidates = conversation_.candidates();
-    if (candidates.empty() || shownCapture_) {
+    if (candidates.empty() || showsRecording()) {
         return std::nullopt;
     }
     if (hasSelection() || faultToken_) {
@@ -129,7 +136,7 @@ std::optional<int> Selection::inspectedCandidate() const {
 }
 
 void Selection::inspectCandidate(int candidate) {
-    if (candidate < std::ssize(conversation_.candidates())) {
+    if (candidate < std::ssize(conversation_.candidates()) && !showsRecording()) {
         chosenCandidate_ = candidate;
         selectToken(std::nullopt);
         Q_EMIT inspectedStepChanged();
@@ -163,8 +170,10 @@ const Turn* Selection::liveAnswer() const {
 }
 
 const ModelSummary* Selection::inspectedModel() const {
-    const SharedCapture& capture = inspectedFault_ ? inspectedFault_ : shownCapture_;
-    return capture ? &capture->model : model_.summary() ? &*model_.summary() : nullptr;
+    if (inspectedFault_ || recordedModel_) {
+        return inspectedFault_ ? &inspectedFault_->model : recordedModel_.get();
+    }
+    return model_.summary() ? &*model_.summary() : nullptr;
 }
 
 InspectedStep Selection::inspectedStep() const {
@@ -182,7 +191,7 @@ InspectedStep Selection::inspectedStep() const {
         step.record = token < std::ssize(turn.tokens) ? turn.tokens[token].record : turn.latestStep;
         step.contextTokens = turn.contextTokens;
         step.layerDevices = turn.layerDevices;
-    } else if (const Turn* turn = shownCapture_ ? &recording_.turns().back() : liveAnswer()) {
+    } else if (const Turn* turn = showsRecording() ? &recording_.turns().back() : liveAnswer()) {
         step.record = turn->latestStep;
         step.contextTokens = turn->contextTokens;
     }
@@ -197,9 +206,9 @@ std::optional<AnswerContext> Selection::inspectedContext() const {
     if (selectedInPrompt_) {
         return AnswerContext::of(turns, *selectedInPrompt_);
     }
-    if (shownCapture_) {
-        return AnswerContext::of(turns, shownCapture_->fault ? 2 * shownCapture_->fault->sequence + 1
-                                                             : shown().rowCount() - 1);
+    if (showsRecording()) {
+        return AnswerContext::of(turns, shownCapture_ && shownCapture_->fault ? 2 * shownCapture_->fault->sequence + 1
+                                                                              : shown().rowCount() - 1);
     }
     const auto faulted = inspectedFault_ ? std::ranges::find(turns, inspectedFault_, &Turn::capture) : turns.end();
     const Turn* turn = faulted != turns.end() ? &*faulted : liveAnswer();
@@ -218,8 +227,8 @@ std::optional<int> Selection::inspectedPosition() const {
 }
 
 SharedCapture Selection::captureInView() const {
-    if (shownCapture_) {
-        return shownCapture_;
+    if (showsRecording()) {
+        return shownCapture_ ? shownCapture_ : recording_.turns().back().capture;
     }
     const std::vector<Turn>& turns = conversation_.turns();
     if (const auto turn = selectedTurn()) {
@@ -232,14 +241,14 @@ SharedCapture Selection::captureInView() const {
 }
 
 void Selection::leaveTurnsFrom(int turn) {
-    if (shownCapture_ || inspectedFault_ || selectedTurn() >= turn) {
+    if (showsRecording() || inspectedFault_ || selectedTurn() >= turn) {
         closeRecording();
     }
     chosenCandidate_.reset();
 }
 
 void Selection::leaveAnswer(int turn) {
-    if (!shownCapture_ && selectedTurn() == turn) {
+    if (!showsRecording() && selectedTurn() == turn) {
         selectToken(std::nullopt);
     }
 }

@@ -6,6 +6,7 @@
 #include "state/cache_spans.h"
 #include "state/conversation_model.h"
 #include "state/model_state.h"
+#include "state/recording.h"
 
 namespace kvscope {
 
@@ -24,12 +25,17 @@ class Selection : public QObject {
 public:
     Selection(const ConversationModel& conversation, const ModelState& model);
 
-    // A recording is a capture that is shown in place of the conversation. Turn and token indices refer to `shown`.
+    // A recording is a capture or a served request that is shown in place of the conversation. Turn and token indices
+    // refer to `shown`.
     const ConversationModel& conversation() const { return conversation_; }
     const ConversationModel& recording() const { return recording_; }
-    const ConversationModel& shown() const { return shownCapture_ ? recording_ : conversation_; }
-    const SharedCapture& shownCapture() const { return shownCapture_; }
+    const ConversationModel& shown() const { return showsRecording() ? recording_ : conversation_; }
+    bool showsRecording() const { return !recording_.turns().empty(); }
+    const SharedCapture& shownCapture() const { return shownCapture_; }  // null unless the recording is a capture
     void showRecording(const SharedCapture& capture);
+
+    // Returns the recording's turns. The caller may let their last answer grow until the next `recordingChanged`.
+    Conversation& show(Recording recording);
     void closeRecording();  // this clears the selection too, even if no recording is shown
 
     // The selected token belongs either to an answer or to a prompt.
@@ -61,7 +67,8 @@ public:
     // Returns the inspected candidate or the newest answer. Null if a model has been loaded since it was generated.
     const Turn* liveAnswer() const;
 
-    // Returns the model of the capture that is shown, or else the loaded one. It is null if there is neither.
+    // Returns the model of the recording or the fault that is shown, or else the loaded one. It is null if there is
+    // neither.
     const ModelSummary* inspectedModel() const;
 
     // These describe the selected token, or else the newest token of the answer that the inspector follows.
@@ -92,6 +99,7 @@ private:
     const ModelState& model_;
     ConversationModel recording_;
     SharedCapture shownCapture_;
+    std::shared_ptr<const ModelSummary> recordedModel_;
     std::optional<TokenRef> selected_;
     std::optional<PromptTokenRef> selectedInPrompt_;
     std::optional<int> chosenCandidate_;

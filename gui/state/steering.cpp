@@ -31,11 +31,11 @@ void copyStart(const Turn& source, int token, Turn& answer) {
 }  // namespace
 
 bool Steering::canContinue(int turn) const {
-    if (!stream_.canStart() || selection_.shownCapture() || turn < 0 || turn >= conversation_.rowCount()) {
+    if (!stream_.canStart() || selection_.showsRecording() || turn < 0 || turn >= conversation_.rowCount()) {
         return false;
     }
     const Turn& answer = conversation_.turns()[turn];
-    if (answer.role != Turn::Role::Assistant || answer.isCandidate || answer.spoilsPrompts() ||
+    if (answer.role != Turn::Role::Assistant || answer.isCandidate || answer.isGiven() || answer.spoilsPrompts() ||
         (answer.text.empty() && answer.tokens.empty())) {
         return false;
     }
@@ -74,8 +74,9 @@ void Steering::continueAnswer(int turn) {
 }
 
 QString Steering::branchProblem(TokenRef token) const {
-    if (selection_.shownCapture()) {
-        return "A recording cannot be changed.";
+    if (selection_.showsRecording()) {
+        return selection_.shownCapture() ? "A recording cannot be changed."
+                                         : "Continue this request as a chat to go on from another token.";
     }
     if (!model_.summary()) {
         return "Load the model to go on from another token.";
@@ -90,7 +91,7 @@ QString Steering::branchProblem(TokenRef token) const {
 }
 
 QString Steering::offerProblem(TokenRef token, const ScoredToken& alternative) const {
-    if (stream_.isWriting() && !selection_.selectedToken()) {
+    if (stream_.isWriting() && !selection_.selectedToken() && !selection_.showsRecording()) {
         return "Pause, or select a token, to go on from one of these.";
     }
     return alternative.blocked && settings_.constraint() ? "The constraint blocks this token." : branchProblem(token);

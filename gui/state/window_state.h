@@ -5,6 +5,8 @@
 #include "state/chat_state.h"
 #include "state/highlights.h"
 #include "state/inspection.h"
+#include "state/server_switch.h"
+#include "state/shown_request.h"
 #include "state/steering.h"
 #include "state/tools.h"
 
@@ -27,6 +29,9 @@ struct WindowState {
     FaultList faults{selection, stream};
     CaptureFiles captureFiles{faults};
     Tools tools{requests, faults};
+    ServedList served{faults};
+    ShownRequest shownRequest{served, selection};
+    ServerSwitch server{requests, model, served.log()};
 };
 
 }  // namespace kvscope

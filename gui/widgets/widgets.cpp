@@ -90,14 +90,18 @@ QBoxLayout* filledWith(QBoxLayout* box, const LayoutGaps& gaps, std::initializer
 
 QTableView* makePlainTable() {
     auto* table = new QTableView;
-    table->setShowGrid(false);
-    table->setSelectionMode(QAbstractItemView::NoSelection);
-    table->setTabKeyNavigation(false);
-    table->setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
-    table->horizontalHeader()->setSectionsClickable(false);
-    table->verticalHeader()->hide();
-    table->verticalHeader()->setMinimumSectionSize(1);
+    makePlain(*table);
     return table;
+}
+
+void makePlain(QTableView& table) {
+    table.setShowGrid(false);
+    table.setSelectionMode(QAbstractItemView::NoSelection);
+    table.setTabKeyNavigation(false);
+    table.setHorizontalScrollBarPolicy(Qt::ScrollBarAlwaysOff);
+    table.horizontalHeader()->setSectionsClickable(false);
+    table.verticalHeader()->hide();
+    table.verticalHeader()->setMinimumSectionSize(1);
 }
 
 void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color) {
@@ -264,6 +268,7 @@ QSize Switch::minimumSizeHint() const {
 void Switch::paintEvent(QPaintEvent* /*event*/) {
     QPainter painter(this);
     painter.setRenderHint(QPainter::Antialiasing);
+    painter.setOpacity(isEnabled() ? 1 : 0.5);
     const QRectF track(QPointF(6, (height() - switchTrack.height()) / 2.0), switchTrack);
     const double radius = track.height() / 2;
     painter.setPen(hasFocus() ? QPen(theme().text) : QPen(Qt::NoPen));

@@ -34,6 +34,7 @@ QPushButton* makeSegment(const char* name, const QString& text);
 
 // A table with no grid, row numbers or selection.
 QTableView* makePlainTable();
+void makePlain(QTableView& table);
 
 // Fills `share` of a rounded track. A track that is too short for that is not drawn.
 void paintShareBar(QPainter& painter, QRectF track, double share, const QColor& color);

@@ -15,6 +15,8 @@ kvscope_test(gui_history_test SOURCES history_test.cpp LIBRARIES kvscope_gui ENV
 kvscope_test(gui_timeline_test SOURCES timeline_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_chat_test SOURCES chat_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_markdown_test SOURCES markdown_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
+kvscope_test(gui_requests_test SOURCES requests_test.cpp LIBRARIES kvscope_gui Qt6::Network
+    ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_drafts_test SOURCES drafts_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 target_compile_definitions(gui_drafts_test PRIVATE KVSCOPE_WINDOW="$<TARGET_FILE:kvscope>")
 add_dependencies(gui_drafts_test kvscope)
