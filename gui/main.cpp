@@ -29,6 +29,8 @@ struct Launch {
     std::string theme;  // applies to this run only
     SharedCapture capture;
     QString captureToOpen;  // set instead of `capture` when the window is to report any problem with the file
+    bool serves = false;
+    std::optional<int> port;
 };
 
 SharedCapture readCaptureArgument(const std::string& file) {
@@ -49,6 +51,8 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     std::string theme;
     std::string file;
     bool isFromDesktop = false;
+    bool serves = false;
+    std::optional<int> port;
     OptionText engine;
     CLI::App app("Chat with a local language model, and watch its KV cache and logits.", "kvscope");
     app.allow_windows_style_options(false);  // "/x" is a path on Windows too
@@ -59,6 +63,8 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     app.add_option("--theme", theme, "The theme for this run (default: the one chosen in the View menu)")
         ->type_name("system|light|dark");
     app.add_flag("--from-desktop", isFromDesktop, "For file managers: report an unreadable capture in the window");
+    CLI::Option* serve = app.add_flag("--serve", serves, "Turn the server on, and print its address");
+    app.add_option("--port", port, "The server's port; 0 picks a free one (default: 8765)")->needs(serve);
     addFlags(app, {OptionGroup::Engine, OptionGroup::Batching, OptionGroup::Template},
              [&engine](const Option& option, const std::string& text) { engine.emplace(option.flag, text); });
     if (const std::optional<std::string> answer = parseFlags(app, programArguments(argc, argv))) {
@@ -75,7 +81,9 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
                   .prompt = QString::fromStdString(prompt),
                   .theme = theme,
                   .capture = capture,
-                  .captureToOpen = QString::fromStdString(isFromDesktop ? file : "")};
+                  .captureToOpen = QString::fromStdString(isFromDesktop ? file : ""),
+                  .serves = serves,
+                  .port = port};
 }
 
 // Qt aborts when it finds no display. This handler prints a remedy and exits, instead of dumping core.
@@ -116,6 +124,9 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     QObject::connect(qApp, &QApplication::commitDataRequest, &window, [&window] { window.history().saveAndWait(); });
     startWindow(window, plan, preferences);
     window.show();
+    if (launch.serves) {
+        serveAtStart(window.state().server, window.state().model, launch.port);
+    }
     if (launch.prompt.isEmpty() && !launch.start.hasCapture) {
         window.history().reopenLast();
     }

@@ -115,14 +115,18 @@ QString Inspection::obstacle() const {
     if (selection_.inspectsFault()) {
         return "A step that met a fault cannot be looked into. Click a token before it.";
     }
-    if (stream_.isWriting() && !selection_.hasSelection()) {
+    if (selection_.showsRecording() && !selection_.shown().turns().back().finish && !selection_.hasSelection()) {
+        return "This waits for the answer to end, so as not to slow it. Click a token to see it now.";
+    }
+    if (stream_.isWriting() && !selection_.showsRecording() && !selection_.hasSelection()) {
         return "This waits for the answer to end, so as not to slow it. Pause, or click a token, to see it now.";
     }
     const std::optional<AnswerContext> context = selection_.inspectedContext();
     const std::optional<int> position = selection_.inspectedPosition();
     if (!context || !position) {
-        return selection_.hasSelection() ? "The tokens that this answer was written from were not kept."
-                                         : "Send a message, or click a token of an answer, to look inside its step.";
+        return selection_.hasSelection() || selection_.showsRecording()
+                   ? "The tokens that this answer was written from were not kept."
+                   : "Send a message, or click a token of an answer, to look inside its step.";
     }
     if (context->prompt().model != model_.summary()->fingerprint) {
         return "Another model or adapter wrote this answer. Load that one to look inside its steps.";
