@@ -11,7 +11,8 @@ install(FILES ${resources}/icons/kvscope.png DESTINATION share/icons/hicolor/256
 install(FILES ${resources}/icons/kvscope.svg DESTINATION share/icons/hicolor/scalable/apps)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${manualFolder} RENAME copyright)
 # Code from these packages' headers is compiled into the programs.
-foreach(package libcli11-dev libfmt-dev libhwy-dev libspdlog-dev nlohmann-json3-dev)
+foreach(package libboost${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev libcli11-dev libfmt-dev libhwy-dev
+        libspdlog-dev nlohmann-json3-dev)
     install(FILES /usr/share/doc/${package}/copyright DESTINATION ${manualFolder}/third-party RENAME ${package}.txt)
 endforeach()
 

@@ -86,6 +86,13 @@ build_with_autoconf() (
     make install-here
 )
 
+# install_boost_headers SOURCE: Asio and Beast need no compiled library. Each part of Boost has its own include folder.
+install_boost_headers() {
+    mkdir -p "$prefix/include"
+    cp --recursive --target-directory "$prefix/include" "$1"/libs/{*,numeric/*}/include/boost
+    rm -rf "$1/libs" # the licence at the top covers every part
+}
+
 # keep_notices SOURCE FOLDER: the licences of a library and of the code that it bundles.
 keep_notices() (
     rm -rf "$2"
@@ -121,7 +128,9 @@ provide() {
         fi
         echo "$hashes" >"$work/unpacked"
     fi
-    if [[ -f $work/source/CMakeLists.txt ]]; then
+    if [[ $name == boost ]]; then
+        install_boost_headers "$work/source"
+    elif [[ -f $work/source/CMakeLists.txt ]]; then
         build_with_cmake "$work" "${options[@]}"
     else
         build_with_autoconf "$work" "${options[@]}"
