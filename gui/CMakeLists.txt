@@ -62,6 +62,7 @@ add_library(kvscope_gui STATIC
     server/request_table.cpp
     server/requests_panel.cpp
     server/server_controls.cpp
+    remote/remote_cache_view.cpp
     settings/settings_panel.cpp
     shell/docks.cpp
     shell/focus_ring.cpp

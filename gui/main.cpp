@@ -8,6 +8,8 @@
 #include "platform/terminal.h"
 #include "program_run.h"
 #include "protocol/option_flags.h"
+#include "protocol/remote_flags.h"
+#include "protocol/remote_settings.h"
 #include "shell/desktop_theme.h"
 #include "startup.h"
 #include "widgets/theme.h"
@@ -25,6 +27,7 @@ constexpr int badUsage = 2;
 
 struct Launch {
     StartRequest start;
+    RemoteOptions remote;
     QString prompt;
     std::string theme;  // applies to this run only
     SharedCapture capture;
@@ -54,6 +57,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     bool serves = false;
     std::optional<int> port;
     OptionText engine;
+    RemoteOptions remote;
     CLI::App app("Chat with a local language model, and watch its KV cache and logits.", "kvscope");
     app.allow_windows_style_options(false);  // "/x" is a path on Windows too
     app.option_defaults()->take_last();
@@ -65,6 +69,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     app.add_flag("--from-desktop", isFromDesktop, "For file managers: report an unreadable capture in the window");
     CLI::Option* serve = app.add_flag("--serve", serves, "Turn the server on, and print its address");
     app.add_option("--port", port, "The server's port; 0 picks a free one (default: 8765)")->needs(serve);
+    addRemoteFlags(app, remote)->excludes(serve);
     addFlags(app, {OptionGroup::Engine, OptionGroup::Batching, OptionGroup::Template},
              [&engine](const Option& option, const std::string& text) { engine.emplace(option.flag, text); });
     if (const std::optional<std::string> answer = parseFlags(app, programArguments(argc, argv))) {
@@ -74,10 +79,18 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     if (!theme.empty() && !themeNamed(theme)) {
         throw Error("--theme cannot be \"{}\". Choose one of system|light|dark.", theme);
     }
-    parseOptions(engine);  // a mistake is reported before a display is needed
+    // A mistake is reported before a display is needed.
+    if (const EngineOptions given = parseOptions(engine).engine; !remote.url.empty()) {
+        requireRemoteEngineOptions(given);
+        startRemoteBackend(remote);
+    }
     // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so the file is read beforehand.
     const SharedCapture capture = isFromDesktop ? nullptr : readCaptureArgument(file);
-    return Launch{.start = {.model = QString::fromStdString(model), .engine = engine, .hasCapture = !file.empty()},
+    return Launch{.start = {.model = QString::fromStdString(model),
+                            .engine = engine,
+                            .hasCapture = !file.empty(),
+                            .isRemote = !remote.url.empty()},
+                  .remote = remote,
                   .prompt = QString::fromStdString(prompt),
                   .theme = theme,
                   .capture = capture,
@@ -104,7 +117,8 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     StartRequest request = launch.start;
     request.followsCrash = earlierCrash.has_value();
     const StartPlan plan = planStart(request, preferences);
-    MainWindow window(plan.engine);
+    MainWindow window(plan.engine, request.isRemote ? startRemoteBackend(launch.remote) : startLocalBackend(),
+                      request.isRemote);
     followDesktopTheme(window);
     QObject::connect(&window, &MainWindow::restartRequested, &window, [&](const QStringList& arguments) {
         restart = arguments + QStringList{QString::fromStdString("--theme=" + launch.theme)};

@@ -14,6 +14,7 @@
 #include "library/download_indicators.h"
 #include "library/library_dialog.h"
 #include "library/model_chooser.h"
+#include "remote/remote_cache_view.h"
 #include "server/request_card.h"
 #include "server/requests_panel.h"
 #include "server/server_controls.h"
@@ -48,8 +49,8 @@ QString droppedPath(const QMimeData& dropped) {
 
 }  // namespace
 
-MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend)
-    : state_(std::move(backend), std::move(options)),
+MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend, bool isRemote)
+    : state_(std::move(backend), std::move(options), isRemote),
       history_(state_.chat, state_.settings, state_.selection, state_.faults), menus_(*this),
       docks_(*this, *menus_[Menu::View]), news_(new Banner("lastModel", Banner::Kind::News)),
       deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)), requestCard_(new RequestCard(state_.shownRequest)),
@@ -115,6 +116,10 @@ void MainWindow::addPanels() {
     addRequestsPanel();
 
     auto* cache = new CachePanel(state_.selection, state_.inspection, state_.highlights);
+    if (state_.model.isRemote()) {
+        cache->setStandIn(new RemoteCacheView(state_.requests, state_.selection));
+        timeline->plotSurprise();
+    }
     docks_.add("&KV cache", "Ctrl+Shift+K", Place::UpperRight, cache, cache->summary(), cache->viewChoice());
     connect(&state_.faults, &FaultList::chosen, cache, [this, cache] {
         cache->showLayers();
@@ -245,14 +250,21 @@ void MainWindow::addDiagnoseCommands() {
             ->setObjectName(name);
     }
     connect(lab, &QMenu::aboutToShow, this, [this, lab, heading] {
-        heading->setText(state_.model.summary() ? "Make a real mistake, and see it caught" : "Open a model first");
+        heading->setText(state_.model.isRemote()  ? "A remote engine cannot run the lab"
+                         : state_.model.summary() ? "Make a real mistake, and see it caught"
+                                                  : "Open a model first");
         for (QAction* action : lab->actions()) {
             const std::string name = action->objectName().toStdString();
-            action->setEnabled(!name.empty() && state_.model.isReady() && !state_.tools.lab.isRunning() &&
+            action->setEnabled(!name.empty() && !state_.model.isRemote() && state_.model.isReady() &&
+                               !state_.tools.lab.isRunning() &&
                                canRunOn(labScenarioNamed(name), *state_.model.summary()));
         }
     });
 
+    if (state_.model.isRemote()) {
+        menus_[Menu::Diagnose]->addAction("The doctor and the comparison need a local model")->setEnabled(false);
+        return;
+    }
     menus_.add(
         Menu::Diagnose, "runDoctor", "&Doctor…", "",
         [this] { showDoctor(state_.tools.doctor, state_.model, state_.model.currentChoice(), this); },
@@ -325,7 +337,9 @@ bool MainWindow::focusNextPrevChild(bool next) {
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
     // The drop is accepted only as a copy, because after a move the file manager would delete the folder.
-    if (!droppedPath(*event->mimeData()).isEmpty() && event->possibleActions().testFlag(Qt::CopyAction)) {
+    const QString path = droppedPath(*event->mimeData());
+    const bool canOpen = state_.model.isRemote() ? path.endsWith(".kvcap", Qt::CaseInsensitive) : !path.isEmpty();
+    if (canOpen && event->possibleActions().testFlag(Qt::CopyAction)) {
         event->setDropAction(Qt::CopyAction);
         event->accept();
     }

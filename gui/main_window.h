@@ -21,7 +21,8 @@ class MainWindow : public QMainWindow {
     Q_OBJECT
 
 public:
-    explicit MainWindow(EngineOptions options = {}, std::unique_ptr<Backend> backend = startLocalBackend());
+    explicit MainWindow(EngineOptions options = {}, std::unique_ptr<Backend> backend = startLocalBackend(),
+                        bool isRemote = false);
     ~MainWindow() override;
 
     WindowState& state() { return state_; }

@@ -30,6 +30,9 @@ void rememberChanges(MainWindow& window, const Preferences& preferences) {
     QObject::connect(&window, &MainWindow::closing, &window,
                      [&window, preferences] { preferences.setWindow(window.saveGeometry(), window.docks().save()); });
     ModelState& model = window.state().model;
+    if (model.isRemote()) {
+        return;
+    }
     QObject::connect(&model, &ModelState::replaced, &window, [&model, preferences] {
         if (!model.summary()) {
             return;
@@ -79,6 +82,9 @@ void offerLastModel(MainWindow& window, const ModelChoice& choice, const QString
 
 StartPlan planStart(const StartRequest& request, const Preferences& preferences) {
     const EngineOptions given = parseOptions(request.engine).engine;
+    if (request.isRemote) {
+        return {.model = request.model, .engine = given};
+    }
     const bool namesSomething = !request.model.isEmpty() || !given.adapter.empty() || request.hasCapture;
     const LastModel last = namesSomething ? LastModel() : preferences.lastModel();
     EngineOptions remembered = last.source.isEmpty() ? EngineOptions() : last.engine;
@@ -109,7 +115,7 @@ void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& p
     const ModelChoice choice{plan.model, QString::fromStdString(plan.engine.adapter)};
     if (!plan.reasonToWait.isEmpty()) {
         offerLastModel(window, choice, plan.reasonToWait);
-    } else if (!choice.source.isEmpty() || !choice.adapter.isEmpty()) {
+    } else if (window.state().model.isRemote() || !choice.source.isEmpty() || !choice.adapter.isEmpty()) {
         window.state().model.open(choice.source, choice.adapter);
     }
 }

@@ -15,6 +15,7 @@ struct StartRequest {
     OptionText engine;
     bool hasCapture = false;
     bool followsCrash = false;
+    bool isRemote = false;
 };
 
 struct StartPlan {
@@ -25,10 +26,11 @@ struct StartPlan {
 };
 
 // Plans to load the last model with its engine settings, unless the request names a model, an adapter or a capture. The
-// request's own settings take precedence. Throws an Error if they are invalid.
+// request's own settings take precedence, and a remote engine gets no others. Throws an Error if they are invalid.
 StartPlan planStart(const StartRequest& request, const Preferences& preferences);
 
-// Restores the window's layout and opens its model. From then on, the layout, model and chosen theme are saved.
+// Restores the window's layout and opens its model. From then on, the layout, model and chosen theme are saved, but a
+// remote model is not.
 void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences);
 
 // The flags that start `kvscope` again with the same engine options.

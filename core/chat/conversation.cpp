@@ -16,6 +16,21 @@ void markStopped(Turn& turn) {
     }
 }
 
+// A remote engine may tell the prompt's length and its cached part only at the end of the answer.
+void addLateCounts(Turn& turn, const Answer& answer) {
+    if (!turn.firstStep || (turn.firstStep->promptTokens != noValue && turn.firstStep->cachedTokens != noValue)) {
+        return;
+    }
+    for (AnswerToken& token : turn.tokens) {
+        StepRecord record = *token.record;
+        record.promptTokens = answer.promptTokens;
+        record.cachedTokens = answer.cachedTokens;
+        record.position = answer.promptTokens > 0 ? answer.promptTokens + record.generated->step - 1 : noValue;
+        turn.latestStep = token.record = std::make_shared<const StepRecord>(std::move(record));
+        turn.firstStep = turn.tokens.front().record;
+    }
+}
+
 }  // namespace
 
 std::optional<int> Turn::tokenAt(int byte) const {
@@ -306,6 +321,7 @@ void Conversation::finish(const Answer& answer) {
     if (!turn.tokens.empty()) {
         turn.tokens.back().end = static_cast<int>(turn.text.size());  // includes any text that was held back
     }
+    addLateCounts(turn, answer);
     turn.finish = answer.finish;
     turn.isInterrupted = false;
     turn.fault = answer.fault;

@@ -80,13 +80,17 @@ std::vector<int> wholeColumn(const JsonSection& json, const char* key, std::size
 std::vector<float> floatColumn(const JsonSection& json, const char* key, std::size_t size, double least, double most) {
     const Json* list = json.find(key);
     const auto fits = [&](const Json& item) {
-        return item.is_number() && item.get<double>() >= least && item.get<double>() <= most;
+        return item.is_null() || (item.is_number() && item.get<double>() >= least && item.get<double>() <= most);
     };
     if (list == nullptr || !list->is_array() || list->size() != size ||
         !std::all_of(list->begin(), list->end(), fits)) {
         json.refuse(key, fmt::format("a number from {:g} to {:g} for each of the {} labels", least, most, size));
     }
-    return list->get<std::vector<float>>();
+    std::vector<float> column(size);
+    std::transform(list->begin(), list->end(), column.begin(), [](const Json& item) {
+        return item.is_null() ? std::numeric_limits<float>::quiet_NaN() : item.get<float>();
+    });
+    return column;
 }
 
 void readSavedSettings(const JsonSection& json, ConversationContent& content) {
@@ -167,17 +171,17 @@ void readAnswerFields(const JsonSection& json, Turn& turn) {
 bool readAnswerTokens(const JsonSection& json, Turn& turn) {
     std::vector<std::string> labels = savedTexts(json, "labels");
     const std::size_t count = labels.size();
-    const auto ids = wholeColumn(json, "ids", count, 0, largestSavedWhole);
+    const auto ids = wholeColumn(json, "ids", count, noValue, largestSavedWhole);
     const auto bytes = wholeColumn(json, "bytes", count, 0, largestSavedId);
-    const auto positions = wholeColumn(json, "positions", count, 0, longestSavedContext);
+    const auto positions = wholeColumn(json, "positions", count, noValue, longestSavedContext);
     const auto microseconds = wholeColumn(json, "microseconds", count, 0, largestSavedWhole);
     const auto probabilities = floatColumn(json, "probs", count, 0, 1.001);
     const auto logits = floatColumn(json, "logits", count, -largestSavedFloat, largestSavedFloat);
     const auto entropies = floatColumn(json, "entropies", count, -1, 1000);
     std::vector<int> forced = json.wholes("forced", 0, static_cast<int>(count) - 1);
     std::ranges::sort(forced);
-    const int promptTokens = json.whole("prompt_tokens", requiredWhole, 0, longestSavedContext);
-    const int cachedTokens = json.whole("cached_tokens", 0, 0, longestSavedContext);
+    const int promptTokens = json.whole("prompt_tokens", requiredWhole, noValue, longestSavedContext);
+    const int cachedTokens = json.whole("cached_tokens", 0, noValue, longestSavedContext);
     int byte = json.whole("first_byte", 0, 0, largestSavedId);
     if (std::accumulate(bytes.begin(), bytes.end(), std::int64_t{byte}) != std::ssize(turn.text)) {
         return false;

@@ -25,8 +25,12 @@ std::string compactJson(const OrderedJson& value) {
     return line;
 }
 
-// The shortest number that reads back as the same float. JSON has no infinity or NaN, so those become 0.
+// The shortest number that reads back as the same float. NaN, which a remote engine gives for what it does not tell,
+// becomes null. JSON has no infinity, so that becomes 0.
 OrderedJson shortestNumber(float value) {
+    if (std::isnan(value)) {
+        return nullptr;
+    }
     const double number = std::isfinite(value) ? asPrinted(value) : 0;
     const bool isWhole = number == std::trunc(number) && std::abs(number) < 1e15;
     return isWhole ? OrderedJson(static_cast<std::int64_t>(number)) : OrderedJson(number);

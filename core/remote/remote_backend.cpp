@@ -1,4 +1,5 @@
 // The Backend that sends its requests to an OpenAI-compatible server. Each request runs on a thread of its own.
+#include "protocol/remote_settings.h"
 #include "remote/remote_answer.h"
 #include "remote/remote_queries.h"
 #include "service/request_runner.h"

@@ -4,7 +4,6 @@
 #include "grammar/wrappers.h"
 #include "plain_text.h"
 #include "protocol/json_values.h"
-#include "protocol/option_table.h"
 #include "text/chat/message_forms.h"
 #include "utf8.h"
 
@@ -166,10 +165,14 @@ void addRemoteToolChoice(OrderedJson& body, const RemoteEngine& engine, const To
 void addRemoteTokenLimit(OrderedJson& body, const RemoteEngine& engine, std::optional<int> maxTokens, bool isChat) {
     if (maxTokens) {
         body["max_tokens"] = *maxTokens;
-    } else if (!isChat && engine.kind == ServerKind::Sglang) {
-        throw Error("SGLang ends a plain completion after 16 tokens unless it has a limit. Give --max-tokens.");
-    } else if (!isChat && engine.kind != ServerKind::LlamaCpp) {
+    } else if (isChat || engine.kind == ServerKind::LlamaCpp) {
+        return;
+    } else if (engine.kind == ServerKind::Vllm) {
         body["max_tokens"] = nullptr;
+    } else if (engine.kind == ServerKind::Kvscope) {
+        body["max_tokens"] = engine.contextTokens;
+    } else {
+        throw Error("This server ends a plain completion after 16 tokens unless it has a limit. Give --max-tokens.");
     }
 }
 
@@ -199,17 +202,6 @@ std::string_view nameOf(ServerKind kind) {
     constexpr auto names =
         std::to_array<std::string_view>({"OpenAI-compatible", "vLLM", "SGLang", "llama.cpp", "KVScope"});
     return names.at(static_cast<std::size_t>(kind));
-}
-
-void requireRemoteEngineOptions(const EngineOptions& options) {
-    for (const Option& option : optionTable()) {
-        const bool isHonoured = isOneOf(option.flag, {"parallel", "template-var"});
-        if (!isHonoured && textOf(option, {.engine = options}) != textOf(option, {})) {
-            throw Error("--{} is a setting of KVScope's own engine, so it cannot go with --remote. Set that where the "
-                        "server is started.",
-                        option.flag);
-        }
-    }
 }
 
 OrderedJson remotePromptBody(const RemoteEngine& engine, const Prompt& prompt) {

@@ -20,9 +20,6 @@ struct RemoteEngine {
     TemplateVariables variables;
 };
 
-// Throws an Error that names the first option that only our own engine has.
-void requireRemoteEngineOptions(const EngineOptions& options);
-
 // The keys that decide the prompt: the model, and a text, ids, or messages with their tools and variables.
 OrderedJson remotePromptBody(const RemoteEngine& engine, const Prompt& prompt);
 

@@ -15,7 +15,9 @@ namespace {
 constexpr std::array highlightSources{Highlights::Source::Attention, Highlights::Source::Hover};
 
 const ScoredToken* chosenOf(const AnswerToken& token) {
-    return token.record && token.record->generated ? &token.record->generated->chosen : nullptr;
+    const bool isScored =
+        token.record && token.record->generated && !std::isnan(token.record->generated->chosen.probability);
+    return isScored ? &token.record->generated->chosen : nullptr;
 }
 
 QString probabilityTip(const ScoredToken& token) {

@@ -223,11 +223,14 @@ void ChatPanel::refreshBanners() {
 void ChatPanel::refreshWelcome() {
     const auto& model = model_.summary();
     const bool isLoading = model_.isLoading();
-    welcomeChoices_->setVisible(!model && !isLoading);
+    welcomeChoices_->setVisible(!model && !isLoading && !model_.isRemote());
     welcomeFacts_->setVisible(model && !isLoading);
     if (isLoading) {
         welcomeTitle_->setText("Getting the model ready");
         welcomeText_->setText("You can type your message in the meantime.");
+    } else if (!model && model_.isRemote()) {
+        welcomeTitle_->setText("Not connected");
+        welcomeText_->setText("Once the server runs, choose Connect again in the Model menu.");
     } else if (!model) {
         welcomeTitle_->setText("Welcome to KVScope");
         welcomeText_->setText("Chat with a local model,\nand watch its KV cache and logits as it writes.");

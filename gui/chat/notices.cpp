@@ -53,6 +53,9 @@ Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const Ca
 
     QPushButton* doctor = loadFailure_->addButton("examineFailed", "Run the doctor");
     QPushButton* token = loadFailure_->addButton("giveToken", "Access token…");
+    QPushButton* again = loadFailure_->addButton("connectAfterFailure", "Connect again");
+    again->setVisible(model.isRemote());
+    connect(again, &QPushButton::clicked, &model, &ModelState::reconnect);
     connect(doctor, &QPushButton::clicked, this, &Notices::doctorRequested);
     connect(token, &QPushButton::clicked, this, &Notices::tokenRequested);
     connect(deviceLost_->addButton("restart", "Restart"), &QPushButton::clicked, this, &Notices::restartRequested);
@@ -65,7 +68,7 @@ Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const Ca
         // For a missing base model, the library opens and asks for one.
         loadFailure_->setMessage(failure.kind == ErrorKind::NeedsBaseModel ? "" : messageOf(failure));
         token->setVisible(failure.kind == ErrorKind::NeedsAccessToken);
-        doctor->setVisible(token->isHidden());
+        doctor->setVisible(token->isHidden() && !model_.isRemote());
     });
     connect(&model, &ModelState::progressed, progress_, &ProgressStrip::setProgress);
     connect(&tools.lab, &RequestSlot::progressed, progress_, &ProgressStrip::setProgress);

@@ -159,9 +159,14 @@ void RawView::paintEvent(QPaintEvent* event) {
     painter.fillRect(event->rect(), theme().surface);
     const std::optional<AnswerContext> shown = context();
     if (!shown) {
-        paintPlaceholder(painter, viewport()->rect(), 40,
-                         "The exact tokens that the model sees, template and all, appear here with its next answer.\n\n"
-                         "Complete has it go on with your text as it is, with no template.");
+        const ModelSummary* model = selection_.inspectedModel();
+        paintPlaceholder(
+            painter, viewport()->rect(), 40,
+            model != nullptr && !model->remoteAddress.empty()
+                ? "A remote engine does not show its prompt’s tokens.\n\nComplete has it go on with your text as it "
+                  "is, with no template."
+                : "The exact tokens that the model sees, template and all, appear here with its next answer.\n\n"
+                  "Complete has it go on with your text as it is, with no template.");
         return;
     }
     const int scroll = verticalScrollBar()->value();

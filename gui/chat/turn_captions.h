@@ -93,7 +93,7 @@ inline QString footerOf(const Turn& turn) {
     if (turn.writing.tokens > 0 && !isBrief) {
         facts << speedText(turn.writing.perSecond());
     }
-    if (const SharedStepRecord& step = turn.firstStep) {
+    if (const SharedStepRecord& step = turn.firstStep; step && step->cachedTokens >= 0 && step->promptTokens >= 0) {
         const QString prompt = isBrief ? "" : " of " + countText(step->promptTokens, "prompt token");
         facts << countText(std::min(step->cachedTokens, step->promptTokens)) + prompt + " reused";
     }

@@ -75,6 +75,9 @@ inline QString dotted(QStringList parts) {
 
 // "llama · 30 layers · 256.6 MiB of weights · BF16"
 inline QString factsOf(const ModelSummary& model) {
+    if (!model.remoteAddress.empty()) {
+        return dotted({QString::fromStdString(model.deviceDetail), QString::fromStdString(model.remoteAddress)});
+    }
     return dotted({QString::fromStdString(model.family), countText(std::ssize(model.layers), "layer"),
                    bytesText(model.weightBytes) + " of weights", QString::fromStdString(model.weightTypes)});
 }

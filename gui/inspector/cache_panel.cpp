@@ -142,6 +142,12 @@ void CachePanel::showLayers() {
     showsLayers_->setChecked(true);
 }
 
+void CachePanel::setStandIn(QWidget* view) {
+    standIn_ = view;
+    layout()->addWidget(view);
+    refresh();
+}
+
 void CachePanel::followCandidates() {
     const bool hasCandidates = !selection_.conversation().candidates().empty();
     if (hasCandidates && !showsPages_->isChecked()) {
@@ -153,6 +159,15 @@ void CachePanel::followCandidates() {
 }
 
 void CachePanel::refresh() {
+    if (standIn_ != nullptr) {
+        const bool standsIn = !selection_.shownCapture();
+        static_cast<QStackedLayout*>(layout())->setCurrentIndex(standsIn ? 2 : showsPages_->isChecked() ? 1 : 0);
+        viewChoice_->setEnabled(!standsIn);
+        if (standsIn) {
+            summary_->clear();
+            return;
+        }
+    }
     const InspectedStep step = selection_.inspectedStep();
     const bool wasLetGo = step.record && step.record->layers.empty();
     const QString letGo =

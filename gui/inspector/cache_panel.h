@@ -24,6 +24,9 @@ public:
 
     void showLayers();
 
+    // `view` takes the place of the layers and the pages, except for a capture.
+    void setStandIn(QWidget* view);
+
 private:
     void followCandidates();
     void refresh();
@@ -40,6 +43,7 @@ private:
     QWidget* viewChoice_;
     QPushButton* showsLayers_;
     QPushButton* showsPages_;
+    QWidget* standIn_ = nullptr;
     bool turnedToPages_ = false;  // the panel switched to the page view by itself, to show the candidates
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace kvscope {
 namespace {
@@ -35,6 +36,9 @@ bool isPenalised(const ScoredToken& token) {
 }
 
 QString logitText(const ScoredToken& token) {
+    if (std::isnan(token.logit)) {
+        return {};
+    }
     const QString logit = QString::number(token.logit, 'f', 2);
     return isPenalised(token) ? logit + " → " + QString::number(token.logit - token.verdict->penalty, 'f', 2) : logit;
 }
@@ -75,12 +79,16 @@ void LogitsModel::setToken(const GeneratedToken* token, std::optional<int> rank)
     isForced_ = token != nullptr && token->isForced;
     if (token != nullptr) {
         for (const ScoredToken& scored : token->top) {
-            rows.push_back(
-                {.token = scored, .rank = QString::number(rows.size() + 1), .isChosen = scored.id == token->chosen.id});
+            // A remote engine may tell no ids.
+            const ScoredToken& chosen = token->chosen;
+            const bool isChosen = scored.id == chosen.id && (chosen.id != noValue || scored.label == chosen.label);
+            rows.push_back({.token = scored, .rank = QString::number(rows.size() + 1), .isChosen = isChosen});
         }
         if (std::ranges::none_of(rows, &Row::isChosen)) {
             rows.push_back({.token = token->chosen,
-                            .rank = rank ? QString::number(*rank) : QString(">%1").arg(rows.size()),
+                            .rank = rank           ? QString::number(*rank)
+                                    : rows.empty() ? QString()
+                                                   : QString(">%1").arg(rows.size()),
                             .isChosen = true});
         }
     }
@@ -110,13 +118,13 @@ QString LogitsModel::textOf(const Row& row, int column) {
                : isCutToken(row.token) ? QString(wordsFor(row.token).name)
                                        : probabilityText(row.token.verdict->chance);
     case Logit: return logitText(row.token);
-    default: return QString::number(row.token.id);
+    default: return row.token.id != noValue ? QString::number(row.token.id) : QString();
     }
 }
 
 QString LogitsModel::toolTipOf(const Row& row) const {
     const ScoredToken& token = row.token;
-    QStringList lines{QString("%1 (id %2)").arg(visibleToken(token.label), QString::number(token.id)),
+    QStringList lines{visibleToken(token.label) + (token.id != noValue ? QString(" (id %1)").arg(token.id) : ""),
                       QString("The model gave it a probability of %1.").arg(token.probability)};
     if (isPenalised(token)) {
         lines << "A penalty or a bias changed its logit: " + logitText(token) + '.';

@@ -16,6 +16,8 @@
 #include <QTableView>
 #include <QToolTip>
 
+#include <cmath>
+
 namespace kvscope {
 namespace {
 
@@ -207,6 +209,7 @@ void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank
     showsPenalties_ = token != nullptr && (showsPenalties_ || model_->hasPenalties());
     if (token != nullptr) {
         table_->setColumnHidden(LogitsModel::Sampled, !token->chosen.verdict);
+        table_->setColumnHidden(LogitsModel::Logit, std::isnan(token->chosen.logit));
     }
     fitTable();
     (token != nullptr ? static_cast<QWidget*>(placeholder_) : table_)->hide();
@@ -226,10 +229,13 @@ void LogitsPanel::refresh() {
         token_.reset();
     }
     // Top logits are not recorded for prompt tokens, nor kept in saved conversations, so they must be computed.
-    awaitsPrediction_ = isPrompts || (token != nullptr && token->top.empty());
+    const bool isRemote = token != nullptr && std::isnan(token->chosen.logit);
+    awaitsPrediction_ = isPrompts || (token != nullptr && token->top.empty() && !isRemote);
     inspection_.want(this, {.prediction = awaitsPrediction_});
     if (awaitsPrediction_) {
         showPrediction();
+    } else if (isRemote && std::isnan(token->chosen.probability)) {
+        showPlaceholder("The remote engine gave no logprobs for this token.");
     } else if (token != nullptr) {
         showToken(token);
         // The logits computed at the input position predict the token at the next position.
@@ -264,9 +270,9 @@ void LogitsPanel::showPlaceholder(const QString& text) {
 }
 
 void LogitsPanel::summarise(int position, const GeneratedToken& token, const QString& choice) {
-    summary_->setText(QString("%3 “%4” · entropy %2 nats · position %1")
-                          .arg(countText(position), QString::number(token.entropy, 'f', 2), choice,
-                               visibleToken(token.chosen.label)));
+    summary_->setText(dotted({choice + " “" + visibleToken(token.chosen.label) + "”",
+                              std::isnan(token.entropy) ? "" : QString("entropy %1 nats").arg(token.entropy, 0, 'f', 2),
+                              position > 0 ? "position " + countText(position) : ""}));
 }
 
 }  // namespace kvscope

@@ -23,6 +23,11 @@ std::string csvNumber(Number value) {
     return std::isfinite(value) ? fmt::format("{}", value) : "";
 }
 
+// An id or a position that a remote engine did not tell is left empty.
+std::string csvIndex(int value) {
+    return value != noValue ? std::to_string(value) : "";
+}
+
 // The fields `experts` and `expert_weights`, each as in "0:17,3 1:5,9": every layer's number, then its routes.
 std::string csvExpertFields(const ExpertRoutes& experts) {
     std::string ids;
@@ -45,12 +50,12 @@ std::string csvRow(const ExportedStep& step) {
     std::string likeliest = ",,";
     if (!generated.top.empty()) {
         const ScoredToken& top = generated.top.front();
-        likeliest = fmt::format("{},{},{}", top.id, csvTextField(top.label), csvNumber(top.probability));
+        likeliest = fmt::format("{},{},{}", csvIndex(top.id), csvTextField(top.label), csvNumber(top.probability));
     }
-    return fmt::format("{},{},{},{},{},{},{},{},{},{},{},{}", step.place.turn, step.place.token, record.position,
-                       chosen.id, csvTextField(chosen.label), csvNumber(chosen.probability), csvNumber(chosen.logit),
-                       csvNumber(generated.entropy), csvNumber(record.seconds), record.fedTokens,
-                       bytes > 0 ? std::to_string(bytes) : "", likeliest);
+    return fmt::format("{},{},{},{},{},{},{},{},{},{},{},{}", step.place.turn, step.place.token,
+                       csvIndex(record.position), csvIndex(chosen.id), csvTextField(chosen.label),
+                       csvNumber(chosen.probability), csvNumber(chosen.logit), csvNumber(generated.entropy),
+                       csvNumber(record.seconds), record.fedTokens, bytes > 0 ? std::to_string(bytes) : "", likeliest);
 }
 
 }  // namespace

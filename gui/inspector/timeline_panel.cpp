@@ -141,6 +141,10 @@ void TimelinePanel::refreshTools() {
     pause_->setToolTip(isPaused      ? "Let the model write on (F8)"
                        : isAnswering ? "Hold the answer after this token (F8)"
                                      : "Hold the next answer at its start, to step through it (F8)");
+    if (!steering_.canPause()) {
+        pause_->setToolTip("A remote engine cannot be paused");
+        step_->setToolTip(pause_->toolTip());
+    }
     step_->setEnabled(steering_.canStepOneToken());
     export_->setEnabled(series_.size() > 0 && !exportJob_.isRunning());
 }
@@ -152,7 +156,7 @@ void TimelinePanel::choosePoint(int point) {
 }
 
 bool TimelinePanel::canPause() const {
-    return stream_.isPaused() || stream_.isRunning() || stream_.canStart();
+    return steering_.canPause() && (stream_.isPaused() || stream_.isRunning() || stream_.canStart());
 }
 
 void TimelinePanel::togglePause() {

@@ -30,6 +30,8 @@ public:
     QLabel* summary() const { return summary_; }
     QWidget* tools() const { return tools_; }
 
+    void plotSurprise() { series_.holdSurprise(); }
+
 Q_SIGNALS:
     void exportEnded();  // the panel shows the outcome
 

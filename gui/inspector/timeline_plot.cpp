@@ -18,7 +18,11 @@ constexpr int timelineMargin = 12;
 constexpr int laneGap = 4;
 constexpr int laneCap = 2;
 
-Term termFor(StepMeasure measure) {
+Term termFor(StepMeasure measure, const TimelineSeries& series) {
+    if (measure == StepMeasure::Entropy && series.holdsSurprise()) {
+        return {"Surprise",
+                "The chosen token’s logprob, negated. A remote engine tells too few logprobs for the entropy."};
+    }
     // In the order of StepMeasure.
     static constexpr auto terms = std::to_array<Term>({
         {"Latency",
@@ -186,7 +190,7 @@ void TimelinePlot::paintLane(QPainter& painter, const Lane& lane) const {
         texts_.draw(painter, QRectF(x, top, 0, line), Qt::AlignLeft, text);
     };
     const float value = series_.extremesOf(lane.measure, shownPoint(), shownPoint() + 1).highest;
-    write(timelineMargin, area.center().y() - line, theme().muted, termFor(lane.measure).name);
+    write(timelineMargin, area.center().y() - line, theme().muted, termFor(lane.measure, series_).name);
     write(timelineMargin, area.center().y(), theme().text, measureText(lane.measure, value));
     if (!lane.scale.isEmpty()) {
         const int x = area.right() + 2 * laneGap;
@@ -293,7 +297,7 @@ QString TimelinePlot::describe(QPoint place) const {
             continue;
         }
         if (place.x() < area.left() || place.x() >= xOf(series_.size())) {
-            return termFor(measure).meaning;
+            return termFor(measure, series_).meaning;
         }
         const PositionRange points = pointsAt(place.x());
         const Extremes values = series_.extremesOf(measure, points.begin, points.end);
@@ -303,7 +307,7 @@ QString TimelinePlot::describe(QPoint place) const {
                 ? highest
                 : QString("%1 to %2, over %3")
                       .arg(measureText(measure, values.lowest), highest, countText(points.end - points.begin, "token"));
-        return QString(termFor(measure).name) + ": " + reading + '\n' + termFor(measure).meaning;
+        return QString(termFor(measure, series_).name) + ": " + reading + '\n' + termFor(measure, series_).meaning;
     }
     return {};
 }

@@ -66,8 +66,11 @@ void TimelineSeries::append(const AnswerToken& token) {
     Point point;
     if (const StepRecord* record = token.record.get()) {
         const std::uint64_t bytes = cacheBytesAt(token);
+        const auto natsOf = [this](const GeneratedToken& generated) {
+            return holdsSurprise_ ? std::abs(std::log(generated.chosen.probability)) : generated.entropy;
+        };
         point = {loneValue(record->seconds, record->seconds > 0),
-                 loneValue(record->generated ? record->generated->entropy : 0, record->generated.has_value()),
+                 loneValue(record->generated ? natsOf(*record->generated) : 0, record->generated.has_value()),
                  loneValue(static_cast<double>(bytes), bytes > 0)};
     }
     for (std::size_t level = 0;; ++level) {

@@ -37,6 +37,11 @@ public:
     // Appends any new tokens. If there are several candidates, only the one in `candidateRow` is included.
     void follow(std::span<const Turn> turns, std::optional<int> candidateRow);
 
+    // A remote engine tells no entropy. The surprise, which is the chosen token's negated logprob, then takes its
+    // place.
+    void holdSurprise() { holdsSurprise_ = true; }
+    bool holdsSurprise() const { return holdsSurprise_; }
+
     // Drops the points of `turn` and all later turns, which have been replaced.
     void forgetFrom(int turn);
 
@@ -57,6 +62,7 @@ private:
     void append(const AnswerToken& token);
     void noteCheckpoints(int point, const StepRecord* record, const StepRecord* previous);
 
+    bool holdsSurprise_ = false;
     std::vector<Run> runs_;
     std::vector<Checkpoints> checkpoints_;
     std::vector<std::vector<Point>> levels_;  // each element of level k covers 2^k points

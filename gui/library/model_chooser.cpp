@@ -70,6 +70,11 @@ ModelChooser::ModelChooser(ModelState& model, Library& library, QWidget* window,
 }
 
 void ModelChooser::addCommands(const Menus& menus) {
+    if (model_.isRemote()) {
+        menus.add(Menu::Model, "connectAgain", "&Connect again", "", [this] { model_.reconnect(); });
+        menus[Menu::Model]->addAction("Local models need a window without --remote")->setEnabled(false);
+        return;
+    }
     menus.add(Menu::Model, "showLibrary", "Model &library…", "Ctrl+L", [this] { libraryDialog().bringUp(); });
     menus.add(Menu::Model, "showHub", "From &Hugging Face…", "Ctrl+Shift+O",
               [this] { libraryDialog().showPage(LibraryPage::Hub); });
@@ -142,7 +147,7 @@ void ModelChooser::refresh() {
     const auto& model = model_.summary();
     if (!model) {
         window_->setWindowTitle("KVScope");
-        button_->setText("Open a model");
+        button_->setText(model_.isRemote() ? "Not connected" : "Open a model");
         button_->setToolTip({});
         device_->clear();
         device_->setToolTip({});

@@ -3,6 +3,7 @@
 #include "common/wording.h"
 #include "cuda/cuda_device.h"
 #include "error.h"
+#include "protocol/remote_settings.h"
 #include "state/answer_settings.h"
 #include "state/model_state.h"
 #include "widgets/widgets.h"
@@ -80,7 +81,7 @@ SettingsPanel::SettingsPanel(ModelState& modelState, AnswerSettings& answerSetti
 // Listing the GPUs loads the driver, so it is put off until the panel is first shown.
 void SettingsPanel::showEvent(QShowEvent* event) {
     QWidget::showEvent(event);
-    if (std::exchange(hasListedGpus_, true)) {
+    if (modelState_.isRemote() || std::exchange(hasListedGpus_, true)) {
         return;
     }
     gpuListing_.start([](const std::stop_token&) { return listGpus(); },
@@ -170,9 +171,13 @@ void SettingsPanel::addChatSection() {
 void SettingsPanel::addEngineSection() {
     const OptionValues current{.engine = modelState_.engineOptionsFor(modelState_.currentChoice())};
     addHeading("Engine");
+    if (modelState_.isRemote()) {
+        form_->addRow(makeWrappingLabel("The disabled settings are chosen where the server is started.", "muted"));
+    }
     for (const Option& option : optionTable()) {
         if (option.group != OptionGroup::Sampling && !option.label.empty()) {
             addOption(option, current);
+            fields_[option.flag]->setEnabled(!modelState_.isRemote() || isHonouredRemotely(option));
         }
     }
 }
@@ -213,7 +218,9 @@ void SettingsPanel::showDefaults() {
     for (const Option& option : optionTable()) {
         if (QLineEdit* line = lineOf(option.flag)) {
             const std::string text = textOf(option, defaults);
-            line->setPlaceholderText(QString::fromStdString(text.empty() ? option.byDefault : text + " (default)"));
+            const bool isServers = modelState_.isRemote() && !isHonouredRemotely(option) && option.flag != "seed";
+            const std::string unset = isServers ? "the server's" : option.byDefault;
+            line->setPlaceholderText(QString::fromStdString(text.empty() ? unset : text + " (default)"));
         }
     }
 }

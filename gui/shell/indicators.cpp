@@ -30,7 +30,7 @@ bool hasBegunWriting(const Conversation& conversation) {
 QString activityText(const ModelState& model, const Conversation& conversation, const AnswerStream& stream,
                      const Tools& tools, const CaptureFiles& files) {
     const std::initializer_list<std::pair<bool, const char*>> byPrecedence{
-        {model.isLoading(), "Loading the model…"},
+        {model.isLoading(), model.isRemote() ? "Connecting…" : "Loading the model…"},
         {model.activity() == ModelState::Activity::Unloading, "Unloading the model…"},
         {stream.isRunning(), hasBegunWriting(conversation) ? "Writing…" : "Reading the prompt…"},
         {tools.lab.isRunning(), "Running the fault lab…"},
@@ -44,9 +44,8 @@ QString activityText(const ModelState& model, const Conversation& conversation, 
 
 QString speedsOf(const Turn& answer) {
     const QString reading = "Prompt " + speedText(answer.reading.perSecond());
-    const QString writing =
-        (answer.isCandidate ? " · Each answer " : " · Answer ") + speedText(answer.writing.perSecond());
-    return answer.writing.tokens > 0 ? reading + writing : reading;
+    const QString writing = (answer.isCandidate ? "Each answer " : "Answer ") + speedText(answer.writing.perSecond());
+    return dotted({answer.reading.tokens > 0 ? reading : "", answer.writing.tokens > 0 ? writing : ""});
 }
 
 }  // namespace
@@ -79,9 +78,11 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
         const int used = answer != nullptr ? answer->latestStep->position + 1 : 0;
         activity->setText(activityText(model, selection.conversation(), stream, tools, files));
         speed->setText(answer != nullptr ? speedsOf(*answer) : "");
-        context->setText(loaded ? "Context " + countText(used) + " / " + countText(loaded->contextTokens) : "");
-        meter->setVisible(loaded.has_value());
-        meter->setMaximum(loaded ? loaded->contextTokens : 1);
+        // A remote server may not tell its context size, or the length of the prompt.
+        const bool isKnown = loaded && loaded->contextTokens > 0 && (answer == nullptr || used > 0);
+        context->setText(isKnown ? "Context " + countText(used) + " / " + countText(loaded->contextTokens) : "");
+        meter->setVisible(isKnown);
+        meter->setMaximum(isKnown ? loaded->contextTokens : 1);
         meter->setValue(used);
     };
     QObject::connect(&stream, &AnswerStream::changed, bar, refresh);

@@ -109,6 +109,9 @@ QString Inspection::obstacle() const {
     if (selection_.shownCapture()) {
         return "A recording holds no keys or values, so it cannot be looked into. Go back to your chat for this.";
     }
+    if (model_.isRemote()) {
+        return "A remote engine cannot show this, since it needs the model’s own layers.";
+    }
     if (!model_.isReady()) {
         return "This is computed by the model, and none is loaded yet.";
     }

@@ -14,7 +14,8 @@ ChosenAdapter adapterOf(const ModelSummary& model) {
 
 }  // namespace
 
-ModelState::ModelState(Requests& requests, EngineOptions options) : request_(requests), options_(std::move(options)) {
+ModelState::ModelState(Requests& requests, EngineOptions options, bool isRemote)
+    : request_(requests), options_(std::move(options)), isRemote_(isRemote) {
     connect(&requests, &Requests::received, this, &ModelState::follow);
     connect(&request_, &RequestSlot::progressed, this, &ModelState::progressed);
     connect(&request_, &RequestSlot::ended, this, &ModelState::endLoad);
@@ -31,7 +32,7 @@ void ModelState::open(const QString& source, const QString& adapter) {
     LoadModel load{.model = requested_.source.toStdString(), .options = engineOptionsFor(requested_)};
     load.options.interactive = true;
     load.options.captureFolder = defaultCaptureFolder();
-    request_.start(std::move(load), "Opening " + requested_.source);
+    request_.start(std::move(load), isRemote_ ? "Connecting to the server" : "Opening " + requested_.source);
     setActivity(Activity::Loading);
 }
 
@@ -47,7 +48,7 @@ void ModelState::setEngineOptions(EngineOptions options) {
     options_ = std::move(options);
     Q_EMIT engineOptionsChanged();
     // With no model, the last load is tried again, since the old options may be why it failed.
-    if (const QString source = currentChoice().source; !source.isEmpty() || !adapter.isEmpty()) {
+    if (const QString source = currentChoice().source; isRemote_ || !source.isEmpty() || !adapter.isEmpty()) {
         open(source, adapter);
     }
 }
@@ -85,7 +86,9 @@ void ModelState::follow(const Event& event) {
         restartReason_ = QString::fromStdString(change->model.deviceFallback);
         Q_EMIT changed();
     } else if (const auto* answer = std::get_if<Answer>(&event.content)) {
-        if (const bool isLost = answer->finish == Finish::Error; std::exchange(needsReload_, isLost) != isLost) {
+        // A remote server's error needs no reload, since the next request connects anew.
+        if (const bool isLost = answer->finish == Finish::Error && !isRemote_;
+            std::exchange(needsReload_, isLost) != isLost) {
             Q_EMIT changed();
         }
         noteDeviceLoss(answer->fault);

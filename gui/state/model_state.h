@@ -22,7 +22,11 @@ class ModelState : public QObject {
 public:
     enum class Activity { Idle, Loading, Unloading };
 
-    ModelState(Requests& requests, EngineOptions options);
+    ModelState(Requests& requests, EngineOptions options, bool isRemote = false);
+
+    // Whether the backend is another server. A source is then that server's name for a model, or empty for its only
+    // one.
+    bool isRemote() const { return isRemote_; }
 
     // During a load this is still the old model, so that the panels do not go blank for a reload.
     const std::optional<ModelSummary>& summary() const { return summary_; }
@@ -48,6 +52,7 @@ public:
     // If `source` is empty, the adapter is loaded with the base model that it names.
     void open(const QString& source, const QString& adapter = {});
     void reload() { open(loaded_.source, loaded_.adapter); }
+    void reconnect() { open(requested_.source); }
     void unload();
     void cancelLoad() { request_.cancel(); }
 
@@ -80,6 +85,7 @@ private:
 
     RequestSlot request_;
     EngineOptions options_;
+    bool isRemote_;
     Activity activity_ = Activity::Idle;
     std::optional<ModelSummary> summary_;
     bool isInBackend_ = false;  // the backend still holds the model of `summary_`

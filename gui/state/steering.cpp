@@ -31,7 +31,8 @@ void copyStart(const Turn& source, int token, Turn& answer) {
 }  // namespace
 
 bool Steering::canContinue(int turn) const {
-    if (!stream_.canStart() || selection_.showsRecording() || turn < 0 || turn >= conversation_.rowCount()) {
+    if (model_.isRemote() || !stream_.canStart() || selection_.showsRecording() || turn < 0 ||
+        turn >= conversation_.rowCount()) {
         return false;
     }
     const Turn& answer = conversation_.turns()[turn];
@@ -78,6 +79,9 @@ QString Steering::branchProblem(TokenRef token) const {
         return selection_.shownCapture() ? "A recording cannot be changed."
                                          : "Continue this request as a chat to go on from another token.";
     }
+    if (model_.isRemote()) {
+        return "A remote engine cannot go on from another token.";
+    }
     if (!model_.summary()) {
         return "Load the model to go on from another token.";
     }
@@ -91,7 +95,7 @@ QString Steering::branchProblem(TokenRef token) const {
 }
 
 QString Steering::offerProblem(TokenRef token, const ScoredToken& alternative) const {
-    if (stream_.isWriting() && !selection_.selectedToken() && !selection_.showsRecording()) {
+    if (canPause() && stream_.isWriting() && !selection_.selectedToken() && !selection_.showsRecording()) {
         return "Pause, or select a token, to go on from one of these.";
     }
     return alternative.blocked && settings_.constraint() ? "The constraint blocks this token." : branchProblem(token);

@@ -23,7 +23,10 @@ public:
     QString offerProblem(TokenRef token, const ScoredToken& alternative) const;
 
     // Stepping pauses generation and samples one more token. If no answer is running, it continues the last one.
-    bool canStepOneToken() const { return stream_.isRunning() || canContinue(conversation_.rowCount() - 1); }
+    bool canPause() const { return !model_.isRemote(); }
+    bool canStepOneToken() const {
+        return canPause() && (stream_.isRunning() || canContinue(conversation_.rowCount() - 1));
+    }
     void stepOneToken();
 
 private:

@@ -13,8 +13,8 @@
 namespace kvscope {
 
 struct WindowState {
-    WindowState(std::unique_ptr<Backend> backend, EngineOptions options)
-        : requests(std::move(backend)), model(requests, std::move(options)) {}
+    WindowState(std::unique_ptr<Backend> backend, EngineOptions options, bool isRemote = false)
+        : requests(std::move(backend)), model(requests, std::move(options), isRemote) {}
 
     Requests requests;
     ModelState model;
