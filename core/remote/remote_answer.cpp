@@ -8,6 +8,7 @@
 #include "utf8.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -32,9 +33,27 @@ const Json& remoteItem(const Json& list, std::size_t index) {
     return list.is_array() && index < list.size() ? list[index] : null;
 }
 
+// OpenAI spells a part of a character as in "bytes:\xe2\x80".
+std::string remoteBytesOf(const std::string& text) {
+    constexpr std::string_view prefix = "bytes:";
+    if (!text.starts_with(prefix) || text.size() % 4 != prefix.size() % 4 || text == prefix) {
+        return text;
+    }
+    std::string bytes;
+    for (std::size_t at = prefix.size(); at < text.size(); at += 4) {
+        unsigned char byte = 0;
+        const char* end = text.data() + at + 4;
+        if (text.compare(at, 2, "\\x") != 0 || std::from_chars(end - 2, end, byte, 16).ptr != end) {
+            return text;
+        }
+        bytes += static_cast<char>(byte);
+    }
+    return bytes;
+}
+
 TokenLogprob remoteToken(const std::string& text, const Json& logprob) {
     const double value = logprob.is_number() ? std::clamp(logprob.get<double>(), -9999.0, 0.0) : untold;
-    return {noValue, text.substr(0, longestRemoteToken), static_cast<float>(value)};
+    return {noValue, remoteBytesOf(text.substr(0, longestRemoteToken)), static_cast<float>(value)};
 }
 
 // Reads {"token": "a", "bytes": [97], "logprob": -0.1}, to which llama.cpp adds "id".

@@ -186,8 +186,7 @@ private:
         } else if (isWithoutFirst(ours.ids, ids)) {
             cause = "missing_bos";
             advice = "It leaves out the prompt's first token, the BOS.";
-        } else if (!isConversation(plan_.prompt) || theirs.text == spellWith(local_, {ours.ids}).text ||
-                   position == 0) {
+        } else if (!isConversation(plan_.prompt) || theirs.text == spellWith(local_, {ours.ids}).text) {
             cause = "different_tokenizer";
             advice = "It splits the text into other tokens: check its tokenizer, and that it runs this model.";
         }

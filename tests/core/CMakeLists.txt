@@ -27,6 +27,7 @@ kvscope_test(conversation_test SOURCES chat/conversation_test.cpp LIBRARIES kvsc
 kvscope_test(option_table_test SOURCES protocol/option_table_test.cpp LIBRARIES kvscope_core)
 kvscope_test(wire_test SOURCES server/wire_test.cpp LIBRARIES kvscope_model_support)
 kvscope_test(page_tables_test SOURCES cache/page_tables_test.cpp LIBRARIES kvscope_core)
+kvscope_test(remote_test SOURCES remote/remote_test.cpp LIBRARIES kvscope_model_support kvscope_fake_hub)
 kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_core)
 
 kvscope_engine_test(diagnose/diagnose_test.cpp)

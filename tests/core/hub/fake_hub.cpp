@@ -16,7 +16,8 @@ std::string commitName(int number) {
 }
 
 FakeHub::Request parseRequest(const std::string& text) {
-    const QList<QByteArray> lines = QByteArray::fromStdString(text).split('\n');
+    const std::size_t headEnd = text.find("\r\n\r\n");
+    const QList<QByteArray> lines = QByteArray::fromStdString(text.substr(0, headEnd)).split('\n');
     const QList<QByteArray> words = lines.first().split(' ');
     const QByteArray path = QByteArray::fromPercentEncoding(words.value(1));
     const qsizetype fileStart = path.indexOf('/', path.indexOf("/resolve/") + qsizetype{sizeof "/resolve/"}) + 1;
@@ -26,7 +27,16 @@ FakeHub::Request parseRequest(const std::string& text) {
         const qsizetype colon = line.indexOf(':');
         request.headers[line.left(colon).toLower().toStdString()] = line.mid(colon + 1).trimmed().toStdString();
     }
+    request.body = text.substr(headEnd + 4);
     return request;
+}
+
+bool isWholeRequest(const std::string& text) {
+    if (text.find("\r\n\r\n") == std::string::npos) {
+        return false;
+    }
+    FakeHub::Request request = parseRequest(text);
+    return request.body.size() >= std::stoul('0' + request.headers["content-length"]);
 }
 
 std::string listingOf(const FakeHub::Files& files) {
@@ -90,10 +100,10 @@ void FakeHub::serve(const std::stop_token& stop, std::promise<int>& port) {
         }
         while (QTcpSocket* socket = server.nextPendingConnection()) {
             std::string text;
-            while (!text.ends_with("\r\n\r\n") && socket->waitForReadyRead()) {
+            while (!isWholeRequest(text) && socket->waitForReadyRead()) {
                 text += socket->readAll().toStdString();
             }
-            if (text.ends_with("\r\n\r\n")) {
+            if (isWholeRequest(text)) {
                 answer(*socket, text);
             }
         }

@@ -21,6 +21,7 @@ public:
         std::string path;
         std::string file;                            // what follows /resolve/REVISION/
         std::map<std::string, std::string> headers;  // names in lower case
+        std::string body;
 
         bool isListing() const { return path.find("/api/models/") != std::string::npos; }
     };
