@@ -153,11 +153,11 @@ Capture newCapture(Engine& engine) {
             .chunkTokens = engine.decoder().stepTokens()};
 }
 
-SharedCapture finishCapture(Capture capture, const Engine& engine) {
+SharedCapture finishCapture(Capture capture, const Engine& engine, bool isServed) {
     addPieces(capture, engine.model());
     if (const auto& folder = engine.options().captureFolder; capture.fault && !folder.empty()) {
         try {
-            capture.file = keepFaultCapture(capture, folder);
+            capture.file = keepFaultCapture(capture, folder, {}, thisRunId() + (isServed ? "s" : ""));
         } catch (const Error& error) {
             logError(fmt::format("The fault's capture was not saved. {}", error.what()));
         }
@@ -194,7 +194,7 @@ SharedCapture captureOf(Engine& engine, const std::vector<Generation*>& generati
     for (auto& [number, step] : steps) {
         capture.steps.push_back(std::move(step));
     }
-    return finishCapture(std::move(capture), engine);
+    return finishCapture(std::move(capture), engine, faulty != nullptr && faulty->request().origin == Origin::Server);
 }
 
 }  // namespace kvscope

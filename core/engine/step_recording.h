@@ -19,8 +19,9 @@ GeneratedToken generatedTokenOf(const Model& model, const Sample& sample, const 
 // Starts a capture with the engine's model and settings, and no sequences yet.
 Capture newCapture(Engine& engine);
 
-// Adds the tokens' text. If there is a fault and the engine has a capture folder, saves it there.
-SharedCapture finishCapture(Capture capture, const Engine& engine);
+// Adds the tokens' text. If there is a fault and the engine has a capture folder, saves it there. The faults of served
+// requests count as a run of their own, so that a client cannot push out the user's captures.
+SharedCapture finishCapture(Capture capture, const Engine& engine, bool isServed = false);
 
 // Captures these answers so far, keeping the steps that they shared. `faulty` is null, or the one whose fault to store.
 SharedCapture captureOf(Engine& engine, const std::vector<Generation*>& generations, Generation* faulty = nullptr);
