@@ -1,6 +1,9 @@
 kvscope_core_library(kvscope_grammar
+    argument_rules.cpp
     automaton.cpp
+    call_translation.cpp
     cases.cpp
+    combined_matchers.cpp
     decimal.cpp
     escapes.cpp
     grammar.cpp
@@ -8,6 +11,8 @@ kvscope_core_library(kvscope_grammar
     json_rules.cpp
     matcher.cpp
     numbers.cpp
+    offered_tools.cpp
+    parameter_types.cpp
     references.cpp
     regex.cpp
     regex_syntax.cpp

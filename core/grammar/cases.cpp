@@ -5,25 +5,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cmath>
-
 namespace kvscope::grammar {
 namespace {
 
 constexpr std::size_t maxCases = 1000;
 constexpr int maxFitDepth = 256;
 constexpr int maxProofDepth = 3;  // how far into properties a difference between two branches is looked for
-
-Types typeOf(const OrderedJson& value) {
-    switch (value.type()) {
-    case OrderedJson::value_t::null: return nullType;
-    case OrderedJson::value_t::boolean: return booleanType;
-    case OrderedJson::value_t::string: return stringType;
-    case OrderedJson::value_t::array: return arrayType;
-    case OrderedJson::value_t::object: return objectType;
-    default: return numberOf(value) == std::floor(numberOf(value)) ? integerType : fractionType;
-    }
-}
 
 const Schema* schemaOfItem(const Schema& schema, std::size_t index) {
     return index < schema.prefixItems.size() ? schema.prefixItems[index] : schema.items;

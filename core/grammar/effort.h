@@ -34,16 +34,21 @@ public:
     void spend(std::size_t steps = 1) {
         throwIfCancelled(stop_);
         spent_ += steps;
-        if (spent_ > maxSteps) {
+        if (spent_ > limit_) {
             throw Refusal("it is too complex: translating it takes more than {} steps. Simplify it.", maxSteps);
         }
     }
+
+    // From now on, only this many more steps are allowed.
+    void allow(std::size_t steps) { limit_ = spent_ + steps; }
+    std::size_t spent() const { return spent_; }
 
 private:
     static constexpr std::size_t maxSteps = 20'000'000;
 
     std::stop_token stop_;
     std::size_t spent_ = 0;
+    std::size_t limit_ = maxSteps;
 };
 
 }  // namespace kvscope::grammar

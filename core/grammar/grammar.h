@@ -11,6 +11,7 @@
 namespace kvscope {
 
 class AnswerFormat;
+struct OfferedTools;
 
 // Tracks one sequence's answer. Only one thread may use it at a time, not necessarily the one that created it.
 class TokenMatcher {
@@ -37,12 +38,32 @@ struct StartedMatcher {
     std::vector<std::string> warnings;
 };
 
-// Compiles constraints for one model, and caches the last few. Several threads may use it at once.
+// Holds calls to the names and schemas of some tools. It is compiled when the first matcher needs it.
+class CallGrammar {
+public:
+    // Says which parts of the schemas are not enforced, if any.
+    std::optional<std::string> warning() const;
+
+    // Starts a matcher for an answer that has only calls after its reasoning, or else what `otherwise` allows.
+    std::unique_ptr<TokenMatcher> require(std::span<const TokenId> prompt, bool dropsLeadingSpace,
+                                          std::unique_ptr<TokenMatcher> otherwise = nullptr) const;
+
+    // Starts a matcher for the rest of a block of calls, which has `written` after its opening marker. This returns at
+    // once, and the first mask does the work. If `written` already breaks the grammar, the matcher allows any text.
+    std::unique_ptr<TokenMatcher> takeOver(std::string written) const;
+
+private:
+    friend class GrammarCompiler;
+    struct Parts;
+    std::shared_ptr<const Parts> parts_;
+};
+
+// Compiles constraints for one model, and caches the last few. Several threads may use it at once, and those that ask
+// for the same grammar share the work.
 class GrammarCompiler {
 public:
     // The format's tokenizer must outlive the compiler and its matchers. No work is done before the first `start`.
     GrammarCompiler(const AnswerFormat& format, int logits, std::span<const TokenId> endTokens);
-    ~GrammarCompiler();
 
     // Starts a matcher for the answer to `prompt`. The constraint applies to the reply, after any reasoning and
     // the format's markers. Throws an Error that names the keyword or place at fault, or Cancelled. `dropsLeadingSpace`
@@ -50,9 +71,13 @@ public:
     StartedMatcher start(const Constraint& constraint, std::span<const TokenId> prompt, const std::stop_token& stop,
                          bool dropsLeadingSpace = false);
 
+    // No schema is refused. Throws Cancelled, or an Error for many thousands of tools.
+    CallGrammar prepareCalls(const OfferedTools& offered, const std::stop_token& stop);
+
 private:
+    friend class CallGrammar;
     struct State;
-    std::unique_ptr<State> state_;
+    std::shared_ptr<State> state_;
 };
 
 }  // namespace kvscope

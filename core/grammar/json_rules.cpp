@@ -123,7 +123,15 @@ Phrase JsonRules::string(const Automaton& texts) {
             return countedString(repetition->first, repetition->second);
         }
     }
+    return uncountedString(texts);
+}
+
+Phrase JsonRules::uncountedString(const Automaton& texts) {
     return Phrase("\"") + rules_.add(texts, "\"", spellInString);
+}
+
+void JsonRules::forgetRulesFrom(std::size_t count) {
+    std::erase_if(numbers_, [count](const auto& entry) { return static_cast<std::size_t>(entry.second) >= count; });
 }
 
 Rule JsonRules::number(const NumberLimits& limits, bool allowsFraction) {

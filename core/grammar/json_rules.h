@@ -10,15 +10,27 @@ namespace kvscope::grammar {
 class JsonRules {
 public:
     JsonRules(Rules& rules, Effort& effort);
+    virtual ~JsonRules() = default;
+
+    Rules& rules() const { return rules_; }
+    Effort& effort() const { return effort_; }
 
     // Nothing, one space, or a line break and an indentation.
     Rule space() const { return space_; }
 
-    Phrase string(Counts length);
-    Phrase string(const Automaton& texts);
+    virtual Phrase word(std::string_view json) { return json; }  // null, true or false
+    virtual Phrase string(Counts length);
+    virtual Phrase string(const Automaton& texts);
     Rule number(const NumberLimits& limits, bool allowsFraction);
     Phrase literal(const OrderedJson& value);
-    Phrase oneOf(std::span<const OrderedJson* const> values);
+    virtual Phrase oneOf(std::span<const OrderedJson* const> values);
+
+    // Call it after Rules::rollBack.
+    void forgetRulesFrom(std::size_t count);
+
+protected:
+    Rule escape() const { return escape_; }
+    Phrase uncountedString(const Automaton& texts);
 
 private:
     Phrase endsOf(std::span<const std::string> literals, std::size_t offset);

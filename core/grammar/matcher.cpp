@@ -1,5 +1,6 @@
 #include "grammar/matcher.h"
 
+#include "grammar/call_translation.h"
 #include "grammar/escapes.h"
 #include "grammar/interruptible.h"
 #include "log.h"
@@ -34,14 +35,16 @@ std::vector<std::uint32_t> maskOfGrammar(xgrammar::GrammarMatcher matcher, std::
 
 class Matcher final : public TokenMatcher {
 public:
-    Matcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary, std::span<const TokenId> prompt,
-            Opening opening, std::stop_token stop)
-        : matcher_(compiled.grammar), source_(compiled.constraint.source),
-          isJson_(compiled.constraint.kind == Constraint::Kind::JsonSchema), isLarge_(compiled.isLarge),
-          findViolation_(compiled.findViolation), vocabulary_(std::move(vocabulary)),
-          preamble_(vocabulary_->thinking, prompt), stop_(std::move(stop)) {
+    Matcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary, Preamble preamble, Opening opening,
+            std::stop_token stop)
+        : matcher_(compiled.grammar), source_(compiled.source), isJson_(compiled.isJson), isLarge_(compiled.isLarge),
+          findViolation_(compiled.findViolation), markers_(compiled.markers), vocabulary_(std::move(vocabulary)),
+          replyClosing_(markers_.empty() ? vocabulary_->thinking.replyClosing() : std::nullopt),
+          preamble_(std::move(preamble)), stop_(std::move(stop)) {
         open(opening);
     }
+
+    bool acceptText(const std::string& text) { return text.empty() || matcher_.AcceptString(text); }
 
     void fillMask(std::span<std::uint32_t> words) override {
         assert(std::ssize(words) * 32 >= vocabulary_->logits);
@@ -55,8 +58,8 @@ public:
         preamble_.addToMask(words);
         if (isComplete()) {
             std::ranges::for_each(vocabulary_->endTokens, [&](TokenId id) { allow(words, id); });
-            if (const auto closing = vocabulary_->thinking.replyClosing(); closing && !isReplyClosed_) {
-                allow(words, *closing);
+            if (replyClosing_ && !isReplyClosed_) {
+                allow(words, *replyClosing_);
             }
         }
     }
@@ -66,10 +69,10 @@ public:
             if (preamble_.admitsReply() && preamble_.hasThought()) {
                 open(Opening::Gap);
             }
-        } else if (id == vocabulary_->thinking.replyClosing()) {
+        } else if (id == replyClosing_) {
             isReplyClosed_ = true;
         } else if (!isComplete() || std::ranges::count(vocabulary_->endTokens, id) == 0) {
-            isLost_ = isLost_ || !((unfinishedEscape_.empty() && matcher_.AcceptToken(id)) || acceptFolded(id));
+            isLost_ = isLost_ || !((unfinishedEscape_.empty() && acceptPlain(id)) || acceptFolded(id));
             text_ += vocabulary_->texts[id];
         }
     }
@@ -118,6 +121,7 @@ private:
             const int wordCount = (vocabulary.logits + 31) / 32;
             std::copy_n(mask.begin(), wordCount, words.begin());
             words[wordCount - 1] &= ~0U >> (wordCount * 32 - vocabulary.logits);
+            addMarkers(mask, words);
         }
         if (!isJson_) {
             return;
@@ -128,6 +132,25 @@ private:
                 allow(words, twin.token);
             }
         }
+    }
+
+    void addMarkers(std::span<const std::uint32_t> mask, std::span<std::uint32_t> words) const {
+        if (!markers_.empty()) {
+            std::ranges::for_each(vocabulary_->withMarkerStandIns, [&](TokenId id) { forbid(words, id); });
+        }
+        for (int index = 0; index < std::ssize(markers_); ++index) {
+            const std::optional<TokenId>& id = markers_[index];
+            if (id && *id < vocabulary_->logits && isAllowed(mask, vocabulary_->firstMarkerStandIn + index)) {
+                allow(words, *id);
+            }
+        }
+    }
+
+    // A marker that is no control token may also be text, inside a string.
+    bool acceptPlain(TokenId id) {
+        const auto index = static_cast<int>(std::ranges::find(markers_, std::optional(id)) - markers_.begin());
+        return (index < std::ssize(markers_) && matcher_.AcceptToken(vocabulary_->firstMarkerStandIn + index)) ||
+               matcher_.AcceptToken(id);
     }
 
     // The grammar has room for this \uXXXX, but has not seen it yet. So it must end where a token does.
@@ -155,13 +178,38 @@ private:
     bool isJson_;
     bool isLarge_;
     AnswerCheck findViolation_;
+    std::vector<std::optional<TokenId>> markers_;
     std::shared_ptr<const Vocabulary> vocabulary_;
+    std::optional<TokenId> replyClosing_;
     Preamble preamble_;
     std::stop_token stop_;
     std::string text_;              // after the thought
     std::string unfinishedEscape_;  // in a counted string
     bool isReplyClosed_ = false;    // only an end token may follow
     bool isLost_ = false;           // nothing is allowed from then on, which the sampler reports as a dead end
+};
+
+// Follows a block that left its grammar within the token that opened it. The parser takes such a block as text.
+class FreeTextMatcher final : public TokenMatcher {
+public:
+    explicit FreeTextMatcher(std::shared_ptr<const Vocabulary> vocabulary) : vocabulary_(std::move(vocabulary)) {}
+
+    void fillMask(std::span<std::uint32_t> words) override {
+        std::ranges::fill(words, 0);
+        for (TokenId id = 0; id < vocabulary_->logits; ++id) {
+            if (!vocabulary_->texts[id].empty()) {
+                allow(words, id);
+            }
+        }
+        std::ranges::for_each(vocabulary_->endTokens, [&](TokenId id) { allow(words, id); });
+    }
+
+    void accept(TokenId /*id*/) override {}
+    bool isComplete() const override { return true; }
+    std::optional<std::string> violation() const override { return std::nullopt; }
+
+private:
+    std::shared_ptr<const Vocabulary> vocabulary_;
 };
 
 }  // namespace
@@ -192,16 +240,34 @@ Vocabulary::Vocabulary(const AnswerFormat& format, int logitCount, std::span<con
         if (text.find_first_of(standIns) != std::string::npos) {
             withStandIns.push_back(id);
         }
+        if (text.find_first_of(markerStandIns) != std::string::npos) {
+            withMarkerStandIns.push_back(id);
+        }
         if (text.find('\\') != std::string::npos) {
             addTwins(twins, id, foldEscapes(text));
         }
         addTwins(twinsAfterBackslash, id, foldEscapes('\\' + text));
     }
+    firstMarkerStandIn = static_cast<int>(texts.size());
+    for (const char standIn : markerStandIns) {
+        texts.emplace_back(1, standIn);
+    }
 }
 
 std::unique_ptr<TokenMatcher> makeMatcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary,
-                                          std::span<const TokenId> prompt, Opening opening, std::stop_token stop) {
-    return std::make_unique<Matcher>(compiled, std::move(vocabulary), prompt, opening, std::move(stop));
+                                          Preamble preamble, Opening opening, std::stop_token stop) {
+    return std::make_unique<Matcher>(compiled, std::move(vocabulary), std::move(preamble), opening, std::move(stop));
+}
+
+std::unique_ptr<TokenMatcher> makeMatcherInsideCall(const Compiled& compiled,
+                                                    const std::shared_ptr<const Vocabulary>& vocabulary,
+                                                    const std::string& written, std::stop_token stop) {
+    auto matcher = std::make_unique<Matcher>(compiled, vocabulary, Preamble(vocabulary->thinking), Opening::InsideCall,
+                                             std::move(stop));
+    if (matcher->acceptText(written)) {
+        return matcher;
+    }
+    return std::make_unique<FreeTextMatcher>(vocabulary);
 }
 
 }  // namespace kvscope::grammar

@@ -34,19 +34,28 @@ struct Vocabulary {
     std::vector<Twin> twinsAfterBackslash;
     std::vector<TokenId> withStandIns;  // they hold such a byte themselves
     std::vector<TokenId> partsOfCodes;  // they may lie inside a \uXXXX
+    std::vector<TokenId> withMarkerStandIns;
+    int firstMarkerStandIn = 0;  // the index in `texts` of the first of markerStandIns
     std::vector<TokenId> endTokens;
     Thinking thinking;
 };
 
 struct Compiled {
-    Constraint constraint;
+    std::string source;  // names it in messages
     xgrammar::CompiledGrammar grammar;
     std::vector<std::string> warnings;  // each without the source, with which it starts
     AnswerCheck findViolation;
     bool isLarge = false;  // a mask may take so long that it is worth a thread, which can be left to it
+    bool isJson = false;   // its counted strings have stand-ins for escapes
+    std::vector<std::optional<TokenId>> markers;  // only of tool calls: the token for each of markerStandIns
 };
 
 std::unique_ptr<TokenMatcher> makeMatcher(const Compiled& compiled, std::shared_ptr<const Vocabulary> vocabulary,
-                                          std::span<const TokenId> prompt, Opening opening, std::stop_token stop);
+                                          Preamble preamble, Opening opening, std::stop_token stop);
+
+// See CallGrammar::takeOver.
+std::unique_ptr<TokenMatcher> makeMatcherInsideCall(const Compiled& compiled,
+                                                    const std::shared_ptr<const Vocabulary>& vocabulary,
+                                                    const std::string& written, std::stop_token stop);
 
 }  // namespace kvscope::grammar

@@ -44,6 +44,18 @@ public:
     using Spelling = std::vector<Phrase> (*)(const CharacterSet&);
     Rule add(const Automaton& texts, const Phrase& end = {}, Spelling spell = nullptr);
 
+    struct Size {
+        std::size_t rules = 0;
+        std::size_t bytes = 0;
+    };
+
+    // Rolling back drops the rules that were added since it had that size. No older rule may have got a choice since.
+    Size size() const { return {choices_.size(), bytes_}; }
+    void rollBack(Size size) {
+        choices_.resize(size.rules);
+        bytes_ = size.bytes;
+    }
+
     // Whether it is far enough from its limits to take rules that it could do without.
     bool isSmall() const;
 

@@ -4,6 +4,7 @@
 #include "grammar/json_pointer.h"
 #include "grammar/references.h"
 #include "grammar/regex.h"
+#include "plain_text.h"
 
 #include <nlohmann/json.hpp>
 
@@ -15,6 +16,12 @@ namespace {
 constexpr std::size_t maxSchemas = 20'000;
 constexpr std::size_t maxWarnings = 50;
 constexpr int maxNesting = 64;  // of "$ref", "allOf", "anyOf" and "oneOf" on one value
+
+// A tool's keywords past these limits are passed over, since they would take too many rules or too much time.
+constexpr int mostCountedInTool = 16;
+constexpr std::size_t mostValuesInTool = 500;
+constexpr std::size_t mostPatternStatesInTool = 200;
+constexpr std::size_t patternStepsInTool = 100'000;
 
 constexpr std::array structuralKeywords{"$anchor", "$defs", "$id", "definitions"};
 constexpr std::array idleKeywords{"$schema", "additionalItems", "format", "id"};  // they may enforce nothing
@@ -68,15 +75,8 @@ int draftOf(const OrderedJson& address) {
 }
 
 Types typesNamed(const OrderedJson& name) {
-    constexpr std::array<std::pair<const char*, Types>, 7> names{{{"null", nullType},
-                                                                  {"boolean", booleanType},
-                                                                  {"integer", integerType},
-                                                                  {"number", numberTypes},
-                                                                  {"string", stringType},
-                                                                  {"array", arrayType},
-                                                                  {"object", objectType}}};
-    const auto* const found = std::ranges::find_if(names, [&](const auto& each) { return name == each.first; });
-    require(found != names.end(),
+    const auto* const found = std::ranges::find_if(typeNames, [&](const auto& each) { return name == each.first; });
+    require(found != typeNames.end(),
             "null, boolean, integer, number, string, array or object, in quotes, or a list of them");
     return found->second;
 }
@@ -106,9 +106,16 @@ void requireExactNumbers(const OrderedJson& value) {
     }
 }
 
+bool allowsEverything(const OrderedJson& schema) {
+    return schema == true || (schema.is_object() && schema.empty());
+}
+
 class SchemaReader {
 public:
-    SchemaReader(const OrderedJson& root, Effort& effort) : references_(root, effort), effort_(effort) {
+    enum class Purpose { Answer, JsonTool, OtherTool };
+
+    SchemaReader(const OrderedJson& root, Purpose purpose, Effort& effort)
+        : references_(root, effort), purpose_(purpose), effort_(effort) {
         schemaAt(root, "");
     }
 
@@ -126,7 +133,7 @@ public:
 private:
     const Schema* schemaAt(const OrderedJson& value, std::string pointer) {
         effort_.spend(1 + pointer.size() / 4);
-        if (!value.is_object() && !value.is_boolean()) {
+        if (!value.is_object() && !value.is_boolean() && purpose_ == Purpose::Answer) {
             throw Refusal("the schema at {} must be an object, true or false, but is of type {}.", placeName(pointer),
                           value.type_name())
                 .at(pointer);
@@ -163,13 +170,16 @@ private:
             schema.limits.types = source.get<bool>() ? allTypes : 0;
             return;
         }
+        if (purpose_ != Purpose::Answer) {
+            readToolKeywords(schema, source);
+            return;
+        }
         std::vector<std::string> enforced;
         for (const auto& item : source.items()) {
             const Keyword keyword{item.key(), item.value(), source, childPointer(schema.pointer, item.key())};
             try {
                 effort_.spend(1 + keyword.pointer.size() / 4);
-                if (readLimit(schema, keyword) || readValueKeyword(schema, keyword) ||
-                    readContainerKeyword(schema, keyword) || readCombination(schema, keyword)) {
+                if (readKeyword(schema, keyword)) {
                     enforced.push_back(keyword.name);
                 } else {
                     passOver(keyword);
@@ -190,6 +200,58 @@ private:
         for (const std::string& name : enforced) {
             requireInDraft(name, schema.pointer, source.contains("$ref"));
         }
+    }
+
+    bool readKeyword(Schema& schema, const Keyword& keyword) {
+        return readLimit(schema, keyword) || readValueKeyword(schema, keyword) ||
+               readContainerKeyword(schema, keyword) || readCombination(schema, keyword);
+    }
+
+    void readToolKeywords(Schema& schema, const OrderedJson& source) {
+        if (!source.is_object()) {
+            document_.unenforced.insert("what is no schema");
+            return;
+        }
+        int readCount = 0;
+        for (const auto& item : source.items()) {
+            const std::string& name = item.key();
+            effort_.spend(1 + schema.pointer.size() / 4);
+            // Proving that the branches of a "oneOf" exclude each other often fails, so it counts as an "anyOf".
+            const std::string readAs = name == "oneOf" && !source.contains("anyOf") ? "anyOf" : name;
+            const Limits before = schema.limits;
+            bool isEnforced = false;
+            try {
+                const Keyword keyword{readAs, item.value(), source, childPointer(schema.pointer, name)};
+                const bool isTried = suitsTool(keyword);
+                const bool isRead = isTried && readKeyword(schema, keyword);
+                readCount += isRead ? 1 : 0;
+                isEnforced = isRead ? !isOneOf(name, {"oneOf", "multipleOf", "uniqueItems"})
+                                    : isTried && !isAmong(name, refusedKeywords) && name != "format";
+            } catch (const Refusal&) {
+                schema.limits = before;
+            }
+            if (!isEnforced) {
+                document_.unenforced.insert(inQuotes(name));
+            }
+        }
+        schema.limits.types |= member(source, "nullable") == true ? nullType : 0;
+        schema.isOnlyReference = readCount == 1 && source.contains("$ref") && schema.allOf.size() == 1;
+    }
+
+    bool suitsTool(const Keyword& keyword) const {
+        const auto& [name, value, parent, pointer] = keyword;
+        if (name == "minLength" || name == "maxLength") {
+            const bool isCounted =
+                purpose_ == Purpose::JsonTool && !parent.contains("pattern") && !parent.contains("format");
+            return isCounted || countOf(value) <= mostCountedInTool;
+        }
+        if (name == "minItems" || name == "maxItems") {
+            return countOf(value) <= mostCountedInTool;
+        }
+        // Without its "patternProperties", an object must take the keys that they would have allowed.
+        return (name != "enum" || value.size() <= mostValuesInTool) &&
+               (name != "additionalProperties" || !parent.contains("patternProperties")) &&
+               !isOneOf(name, {"oneOf", "propertyNames", "minProperties", "maxProperties"});
     }
 
     // A root that enforces nothing would allow any answer. With keys of its own, it is more likely an example of the
@@ -226,8 +288,8 @@ private:
             for (std::size_t index = 0; value.is_array() && index < value.size(); ++index) {
                 limits.types |= typesNamed(value[index]);
             }
-            limits.types = parent.contains("not") ? 0 : limits.types;
-        } else if (name == "not" && (value == true || (value.is_object() && value.empty()))) {
+            limits.types = allowsEverything(member(parent, "not")) ? 0 : limits.types;
+        } else if (name == "not" && allowsEverything(value)) {
             limits.types = 0;
         } else if (name == "minimum" || name == "exclusiveMinimum") {
             limits.number =
@@ -273,8 +335,15 @@ private:
         if (!format && name != "pattern") {
             return false;
         }
-        Automaton texts = format ? textsMatching(*format, Anchoring::WholeText, effort_)
-                                 : textsMatching(textOf(value), Anchoring::Anywhere, effort_);
+        // One costly pattern must not use up the steps of a tool's other keywords.
+        const bool isTool = purpose_ != Purpose::Answer;
+        Effort apart = effort_;
+        apart.allow(patternStepsInTool);
+        effort_.spend(isTool ? patternStepsInTool / 10 : 0);
+        Effort& effort = isTool ? apart : effort_;
+        Automaton texts = format ? textsMatching(*format, Anchoring::WholeText, effort)
+                                 : textsMatching(textOf(value), Anchoring::Anywhere, effort);
+        require(!isTool || texts.states.size() <= mostPatternStatesInTool, "simpler");
         schema.texts = schema.texts ? intersection(*schema.texts, texts, effort_) : std::move(texts);
         return true;
     }
@@ -379,6 +448,7 @@ private:
     }
 
     References references_;
+    Purpose purpose_;
     Effort& effort_;
     int draft_ = 2020;
     SchemaDocument document_;
@@ -391,7 +461,23 @@ private:
 }  // namespace
 
 SchemaDocument readSchema(const OrderedJson& root, Effort& effort) {
-    return SchemaReader(root, effort).read();
+    return SchemaReader(root, SchemaReader::Purpose::Answer, effort).read();
+}
+
+SchemaDocument readToolSchema(const OrderedJson& root, bool countsStrings, Effort& effort) {
+    using enum SchemaReader::Purpose;
+    return SchemaReader(root, countsStrings ? JsonTool : OtherTool, effort).read();
+}
+
+Types typeOf(const OrderedJson& value) {
+    switch (value.type()) {
+    case OrderedJson::value_t::null: return nullType;
+    case OrderedJson::value_t::boolean: return booleanType;
+    case OrderedJson::value_t::string: return stringType;
+    case OrderedJson::value_t::array: return arrayType;
+    case OrderedJson::value_t::object: return objectType;
+    default: return numberOf(value) == std::floor(numberOf(value)) ? integerType : fractionType;
+    }
 }
 
 long double numberOf(const OrderedJson& value) {

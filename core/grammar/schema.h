@@ -4,7 +4,9 @@
 #include "grammar/numbers.h"
 #include "support/json.h"
 
+#include <array>
 #include <deque>
+#include <set>
 
 namespace kvscope::grammar {
 
@@ -18,6 +20,14 @@ inline constexpr Types arrayType = 32;
 inline constexpr Types objectType = 64;
 inline constexpr Types numberTypes = integerType | fractionType;
 inline constexpr Types allTypes = 127;
+
+inline constexpr std::array<std::pair<const char*, Types>, 7> typeNames{{{"null", nullType},
+                                                                         {"boolean", booleanType},
+                                                                         {"integer", integerType},
+                                                                         {"number", numberTypes},
+                                                                         {"string", stringType},
+                                                                         {"array", arrayType},
+                                                                         {"object", objectType}}};
 
 // The limits that several schemas can be merged on.
 struct Limits {
@@ -70,12 +80,18 @@ struct SchemaWarning {
 struct SchemaDocument {
     std::deque<Schema> schemas;  // the root first
     std::vector<SchemaWarning> warnings;
+    std::set<std::string> unenforced;  // of a tool's schema: the keywords that were passed over, in quotes
 };
 
 // `root` must outlive the result. Throws a Refusal with the pointer of the keyword at fault.
 SchemaDocument readSchema(const OrderedJson& root, Effort& effort);
 
+// Reads a tool's schema, which its user cannot mend. A keyword that is wrong, costly or cannot be enforced is passed
+// over. Long limits on a string's length are costly unless the grammar `countsStrings`.
+SchemaDocument readToolSchema(const OrderedJson& root, bool countsStrings, Effort& effort);
+
 long double numberOf(const OrderedJson& value);
+Types typeOf(const OrderedJson& value);
 
 // As JSON Schema compares: 1 is 1.0, and the order of keys does not count.
 bool areEqual(const OrderedJson& left, const OrderedJson& right, Effort& effort);

@@ -1,5 +1,6 @@
 #include "grammar/schema_rules.h"
 
+#include "grammar/argument_rules.h"
 #include "grammar/cases.h"
 #include "grammar/json_pointer.h"
 #include "grammar/json_rules.h"
@@ -47,12 +48,34 @@ std::string contradictionIn(const std::vector<Case>& cases) {
 
 class SchemaWriter {
 public:
-    SchemaWriter(Rules& rules, Effort& effort)
-        : rules_(rules), effort_(effort), json_(rules, effort), reasoner_(effort) {}
+    // For a tool call, `arguments` is `json` itself.
+    explicit SchemaWriter(JsonRules& json, ArgumentRules* arguments = nullptr)
+        : rules_(json.rules()), effort_(json.effort()), json_(json), arguments_(arguments), reasoner_(effort_) {}
 
     Rule write(const Schema& root) {
         const Rule value = ruleFor({&root});
-        // Writing one rule asks for those of its members, so recursive schemas take no stack.
+        writePending(root);
+        requireSatisfiable(value);
+        return rules_.add({Phrase(json_.space()) + value});
+    }
+
+    Rule writeArguments(const Schema& root) {
+        const Rule rule = rules_.add();
+        for (const Case& each : reasoner_.casesOf({&root})) {
+            if ((each.limits.types & objectType) != 0) {
+                rules_.addChoice(rule, objectOfCall(each, true));
+            }
+        }
+        writePending(root);
+        if (!rules_.chainOfFailure(rule).empty()) {
+            throw Refusal("no object satisfies it.");
+        }
+        return rule;
+    }
+
+private:
+    // Writing one rule asks for those of its members, so recursive schemas take no stack.
+    void writePending(const Schema& root) {
         while (!pending_.empty()) {
             const Rule rule = pending_.back();
             pending_.pop_back();
@@ -67,11 +90,8 @@ public:
                 throw Refusal("the schema at {} is refused: {}", placeName(pointer), refusal.what()).at(pointer);
             }
         }
-        requireSatisfiable(value);
-        return rules_.add({Phrase(json_.space()) + value});
     }
 
-private:
     Rule ruleFor(const Schemas& schemas) {
         effort_.spend(1 + schemas.size());
         const auto [entry, isNew] = rulesBySchemas_.try_emplace(schemas);
@@ -109,11 +129,11 @@ private:
         reasoner_.requireExclusive(each);
         const Types types = each.limits.types;
         if ((types & nullType) != 0) {
-            rules_.addChoice(rule, "null");
+            rules_.addChoice(rule, json_.word("null"));
         }
         if ((types & booleanType) != 0) {
-            rules_.addChoice(rule, "true");
-            rules_.addChoice(rule, "false");
+            rules_.addChoice(rule, json_.word("true"));
+            rules_.addChoice(rule, json_.word("false"));
         }
         if ((types & numberTypes) != 0) {
             rules_.addChoice(rule, json_.number(each.limits.number, (types & fractionType) != 0));
@@ -127,8 +147,51 @@ private:
             rules_.addChoice(rule, Phrase("[") + json_.space() + restOfArray(each));
         }
         if ((types & objectType) != 0) {
-            rules_.addChoice(rule, Phrase("{") + json_.space() + restOfObject(each));
+            rules_.addChoice(rule, arguments_ != nullptr ? objectOfCall(each, false)
+                                                         : Phrase("{") + json_.space() + restOfObject(each));
         }
+    }
+
+    Phrase objectOfCall(const Case& each, bool isOutermost) {
+        const auto valueFor = [&](const Schemas& schemas) {
+            return isOutermost && arguments_->hasXmlParameters() ? xmlValueFor(schemas) : ruleFor(schemas);
+        };
+        const Keys keys = keysOf(each);
+        std::vector<ArgumentRules::Member> members;
+        for (const std::string& name : keys.named) {
+            effort_.spend(each.parts.size() + name.size());
+            members.push_back({name, valueFor(each.schemasOfProperty(name)), keys.required.contains(name)});
+        }
+        if (keys.allowsOthers) {
+            members.push_back({std::nullopt, valueFor(each.schemasOfOtherProperties())});
+        }
+        return arguments_->object(std::move(members), isOutermost);
+    }
+
+    // A parameter's value with its closing tag. Only strings are written otherwise than inside a value.
+    Rule xmlValueFor(const Schemas& schemas) {
+        const Rule others = rules_.add();
+        const Rule rule = rules_.add({Phrase(others) + ArgumentRules::endOfParameter()});
+        for (Case each : reasoner_.casesOf(schemas)) {
+            if (each.values() != nullptr) {
+                for (const OrderedJson* value : fittingValues(each)) {
+                    rules_.addChoice(
+                        rule, (value->is_string() ? Phrase(value->get<std::string>()) : json_.oneOf({&value, 1})) +
+                                  ArgumentRules::endOfParameter());
+                }
+                continue;
+            }
+            if ((each.limits.types & stringType) != 0) {
+                std::optional<Automaton> texts = patternOf(each);
+                if (each.limits.length != Counts()) {
+                    texts = withLength(texts.value_or(anyText()), each.limits.length, effort_);
+                }
+                rules_.addChoice(rule, arguments_->stringParameter(texts));
+            }
+            each.limits.types &= ~stringType;
+            writeCase(others, each);
+        }
+        return rule;
     }
 
     std::optional<Automaton> patternOf(const Case& each) {
@@ -325,7 +388,8 @@ private:
 
     Rules& rules_;
     Effort& effort_;
-    JsonRules json_;
+    JsonRules& json_;
+    ArgumentRules* arguments_;
     Reasoner reasoner_;
     std::map<Schemas, Rule> rulesBySchemas_;  // a value must fit all of them
     std::map<Rule, const Schemas*> schemasByRule_;
@@ -335,7 +399,12 @@ private:
 }  // namespace
 
 Rule addSchemaRules(const Schema& root, Rules& rules, Effort& effort) {
-    return SchemaWriter(rules, effort).write(root);
+    JsonRules json(rules, effort);
+    return SchemaWriter(json).write(root);
+}
+
+Rule addArgumentRules(const Schema& root, ArgumentRules& arguments) {
+    return SchemaWriter(arguments, &arguments).writeArguments(root);
 }
 
 }  // namespace kvscope::grammar

@@ -6,7 +6,10 @@
 
 namespace kvscope::grammar {
 
-// Throws a Refusal, also if there is no such text.
+class ArgumentRules;
+
+// These throw a Refusal, also if there is no such text.
 Rule addSchemaRules(const Schema& root, Rules& rules, Effort& effort);
+Rule addArgumentRules(const Schema& root, ArgumentRules& arguments);  // for the object of a tool call
 
 }  // namespace kvscope::grammar

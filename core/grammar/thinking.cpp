@@ -24,7 +24,6 @@ Thinking::Thinking(AnswerFormat format, std::span<const std::string> texts)
         closing_ = ids.front();
         afterThought_.assign(ids.begin() + 1, ids.end());
     }
-    afterThought_.insert(afterThought_.end(), replyOpening_.begin(), replyOpening_.end());
     if (const auto ids = tokensOf(rules.replyClosing); fitsLogits_ && ids.size() == 1 && texts[ids.front()].empty()) {
         replyClosing_ = ids.front();
     }
@@ -38,18 +37,22 @@ Thinking::Thinking(AnswerFormat format, std::span<const std::string> texts)
     }
 }
 
-Preamble::Preamble(const Thinking& thinking, std::span<const TokenId> prompt) : thinking_(&thinking) {
+Preamble::Preamble(const Thinking& thinking, std::span<const TokenId> prompt,
+                   std::optional<std::vector<TokenId>> opening)
+    : thinking_(&thinking), afterThought_(thinking.afterThought_) {
+    const std::vector<TokenId> own = std::move(opening).value_or(thinking.replyOpening_);
+    afterThought_.insert(afterThought_.end(), own.begin(), own.end());
     const AnswerPart part = thinking.fitsLogits_ ? thinking.format_.partAfter(prompt) : AnswerPart::Reply;
     if (part == AnswerPart::Thought) {
         isThinking_ = hasThought_ = true;
         admitsReply_ = false;
     } else if (part == AnswerPart::Start || part == AnswerPart::Header) {
-        const std::size_t written = part == AnswerPart::Header ? 1 : 0;  // the token that opens a header
-        if (thinking.thoughtOpening_.size() > written) {
-            markers_.push_back({std::span(thinking.thoughtOpening_).subspan(written), true});
+        const int written = part == AnswerPart::Header ? 1 : 0;  // the token that opens a header
+        if (std::ssize(thinking.thoughtOpening_) > written) {
+            markers_.push_back({{thinking.thoughtOpening_.begin() + written, thinking.thoughtOpening_.end()}, true});
         }
-        if (thinking.replyOpening_.size() > written) {
-            markers_.push_back({std::span(thinking.replyOpening_).subspan(written)});
+        if (std::ssize(own) > written) {
+            markers_.push_back({.rest = std::vector(own.begin() + written, own.end())});
             admitsReply_ = false;
         }
     }
@@ -78,9 +81,9 @@ void Preamble::addToMask(std::span<std::uint32_t> words) const {
 bool Preamble::accept(TokenId id) {
     if (isThinking_) {
         isThinking_ = !closesThought(id);
-        admitsReply_ = !isThinking_ && thinking_->afterThought_.empty();
+        admitsReply_ = !isThinking_ && afterThought_.empty();
         if (!isThinking_ && !admitsReply_) {
-            markers_ = {{thinking_->afterThought_}};
+            markers_ = {Marker{afterThought_}};
         }
         return true;
     }
@@ -89,14 +92,15 @@ bool Preamble::accept(TokenId id) {
         return false;
     }
     for (Marker& marker : markers_) {
-        marker.rest = marker.rest.subspan(1);
+        marker.rest.erase(marker.rest.begin());
     }
     const auto whole = std::ranges::find_if(markers_, [](const Marker& marker) { return marker.rest.empty(); });
     admitsReply_ = whole != markers_.end() && !whole->opensThought;
     if (whole != markers_.end()) {
         isThinking_ = whole->opensThought;
         hasThought_ = hasThought_ || isThinking_;
-        markers_.clear();
+        // The marker of a call may be the start of that of a thought.
+        std::erase_if(markers_, [this](const Marker& marker) { return isThinking_ || marker.rest.empty(); });
     }
     return true;
 }

@@ -39,7 +39,12 @@ private:
 // Follows one answer up to its reply. `thinking` must outlive it.
 class Preamble {
 public:
-    Preamble(const Thinking& thinking, std::span<const TokenId> prompt);
+    // `opening` is the marker that comes before the constrained text, if that is not the reply's.
+    Preamble(const Thinking& thinking, std::span<const TokenId> prompt,
+             std::optional<std::vector<TokenId>> opening = {});
+
+    // For an answer that is past its preamble.
+    explicit Preamble(const Thinking& thinking) : thinking_(&thinking) {}
 
     // Whether the next token may belong to the reply.
     bool admitsReply() const { return admitsReply_; }
@@ -53,15 +58,16 @@ public:
 
 private:
     struct Marker {
-        std::span<const TokenId> rest;
+        std::vector<TokenId> rest;
         bool opensThought = false;
     };
 
     bool closesThought(TokenId id);
 
     const Thinking* thinking_;
-    std::vector<Marker> markers_;  // those that the answer may be in the middle of
-    std::string recent_;           // the last bytes of the thought
+    std::vector<TokenId> afterThought_;  // with the opening
+    std::vector<Marker> markers_;        // those that the answer may be in the middle of
+    std::string recent_;                 // the last bytes of the thought
     bool isThinking_ = false;
     bool hasThought_ = false;
     bool admitsReply_ = true;

@@ -12,6 +12,7 @@ enum class Opening : char {
     Nothing = 'N',
     DroppedSpace = 'S',  // one space, which the answer's text will not have
     Gap = 'G',           // a little white space, after a thinking block
+    InsideCall = 'C',    // the marker that opens a block of tool calls
 };
 
 // Returns a description of the keyword that a text violates even though it fits the grammar, if there is one.

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "plain_text.h"
+#include "text/tokenizer/call_format.h"
 
 #include <algorithm>
 
@@ -46,6 +47,11 @@ std::string_view leadingTagOf(std::string_view text) {
 
 void addTurnEnd(const ChatTemplate& chatTemplate, const Tokenizer& tokenizer, GenerationConfig& generation) {
     const auto endsAnswers = [&](TokenId id) { return std::ranges::count(generation.endTokens, id) > 0; };
+    if (const auto calls = findCallFormat(tokenizer, chatTemplate.text())) {
+        if (const auto id = tokenNamed(tokenizer, calls->rules->endToken); id && !endsAnswers(*id)) {
+            generation.endTokens.push_back(*id);
+        }
+    }
     const std::string after = writtenAfterAnswer(chatTemplate);
     const std::vector<TokenId> tokens = tokenizer.encodePrompt({after});
     for (const TokenId id : tokens) {

@@ -6,8 +6,8 @@
 
 namespace kvscope {
 
-// Adds the control token that the template writes after an answer to the end tokens. Where the template writes a tag
-// such as <|im_end|> that is no control token, and no end token either, the tag becomes a stop string.
+// Adds the control tokens that the template writes after an answer and after a tool call to the end tokens. Where it
+// writes a tag such as <|im_end|> that is no control token, and no end token either, the tag becomes a stop string.
 void addTurnEnd(const ChatTemplate& chatTemplate, const Tokenizer& tokenizer, GenerationConfig& generation);
 
 // The model must have a tokenizer, and outlive the result.

@@ -3,6 +3,7 @@ kvscope_core_library(kvscope_tokenizer
     answer_format.cpp
     bpe.cpp
     bpe_tables.cpp
+    call_format.cpp
     characters.cpp
     control_tokens.cpp
     detokenizer.cpp

@@ -116,12 +116,6 @@ const std::vector<std::vector<std::string_view>>& knownCallTokens() {
     return all;
 }
 
-// A tokenizer may write a space before the token.
-std::optional<TokenId> tokenNamed(const Tokenizer& tokenizer, std::string_view name) {
-    const std::vector<TokenId> ids = tokenizer.encode(name);
-    return !ids.empty() && tokenizer.bytesOf(ids.back()) == name ? std::optional(ids.back()) : std::nullopt;
-}
-
 std::vector<TokenId> tokensNamed(const Tokenizer& tokenizer, std::span<const std::string_view> names) {
     std::vector<TokenId> ids;
     for (const std::string_view name : names) {
@@ -133,6 +127,12 @@ std::vector<TokenId> tokensNamed(const Tokenizer& tokenizer, std::span<const std
 }
 
 }  // namespace
+
+// A tokenizer may write a space before the token.
+std::optional<TokenId> tokenNamed(const Tokenizer& tokenizer, std::string_view name) {
+    const std::vector<TokenId> ids = tokenizer.encode(name);
+    return !ids.empty() && tokenizer.bytesOf(ids.back()) == name ? std::optional(ids.back()) : std::nullopt;
+}
 
 AnswerFormat::AnswerFormat(const Tokenizer& tokenizer, std::string_view chatTemplate) : tokenizer_(&tokenizer) {
     rules_ = &*std::ranges::find_if(knownAnswerRules(), [&](const AnswerRules& rules) {

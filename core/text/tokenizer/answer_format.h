@@ -53,6 +53,9 @@ struct AnswerRules {
     std::vector<AnswerMove> moves;                  // the first that matches is taken
 };
 
+// The one token that writes `name`, if the vocabulary has it.
+std::optional<TokenId> tokenNamed(const Tokenizer& tokenizer, std::string_view name);
+
 // The rules of one model, in terms of its token ids. The tokenizer must outlive it.
 class AnswerFormat {
 public:
