@@ -1,5 +1,6 @@
 #include "text/chat/chat_template.h"
 
+#include "text/chat/call_spelling.h"
 #include "text/chat/template_source.h"
 #include "text/chat/template_values.h"
 #include "text/jinja/template.h"
@@ -95,10 +96,10 @@ RenderedPrompt ChatTemplate::render(std::span<const Message> messages, NullConte
     for (const auto& [name, token] : compiled_->specialTokens) {
         values[name] = jinja::Text(token);
     }
-    for (const auto& [name, text] : variables_) {
-        values[name] = variableValue(name, text, marksVariables_);
+    for (const auto& [name, value] : variables_) {
+        values[name] = variableValue(name, value, marksVariables_);
     }
-    values["messages"] = messagesValue(messages, nullContent == NullContent::None);
+    values["messages"] = messagesValue(messages, nullContent == NullContent::None, rulesOfUnwrittenCalls(text()));
     return {program().parsed->render(values)};
 }
 

@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "support/json.h"
+#include "text/chat/call_spelling.h"
 #include "text/chat/message_forms.h"
 #include "utf8.h"
 
@@ -88,14 +89,18 @@ Text contentOf(const Message& message) {
     return text;
 }
 
-Value messageValue(const Message& message, const std::string& label, bool keepsNullContent) {
+Value messageValue(const Message& message, const std::string& label, bool keepsNullContent, const CallRules* spelling) {
     requireUtf8(message.role, "The role of " + label);
     requireUtf8(message.content, "The text of " + label);
     const OrderedJson others = otherFieldsOf(message);
     try {
         // Transformers drops every field that is null, `content` included.
         Entries fields{{Text("role"), wordOrMessageText(message.role)}};
-        if (!message.content.empty() || !others.contains("content")) {
+        if (spelling != nullptr && member(others, "tool_calls").is_array()) {
+            Text content = contentOf(message);
+            appendCalls(content, others["tool_calls"], *spelling);
+            fields.push_back({Text("content"), std::move(content)});
+        } else if (!message.content.empty() || !others.contains("content")) {
             fields.push_back({Text("content"), contentOf(message)});
         } else if (keepsNullContent || !others["content"].is_null()) {
             fields.push_back({Text("content"), fromJson(others["content"], true)});
@@ -114,10 +119,10 @@ Value messageValue(const Message& message, const std::string& label, bool keepsN
 
 }  // namespace
 
-Value messagesValue(std::span<const Message> messages, bool keepsNullContent) {
+Value messagesValue(std::span<const Message> messages, bool keepsNullContent, const CallRules* spelling) {
     jinja::Items items;
     for (const Message& message : messages) {
-        items.push_back(messageValue(message, fmt::format("message {}", items.size() + 1), keepsNullContent));
+        items.push_back(messageValue(message, fmt::format("message {}", items.size() + 1), keepsNullContent, spelling));
     }
     return Value::list(std::move(items));
 }

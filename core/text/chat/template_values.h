@@ -8,9 +8,13 @@
 
 namespace kvscope {
 
+struct CallRules;
+
 // Builds the `messages` variable. Its strings are marked as message text, except for plain roles and field names. A
-// null `content` is left out, as in Transformers, unless `keepsNullContent` is set.
-jinja::Value messagesValue(std::span<const Message> messages, bool keepsNullContent = false);
+// null `content` is left out, as in Transformers, unless `keepsNullContent` is set. With `spelling`, a message's
+// tool calls are also written into its content.
+jinja::Value messagesValue(std::span<const Message> messages, bool keepsNullContent = false,
+                           const CallRules* spelling = nullptr);
 
 // Parses `text` as JSON or as Python's True, False or None, and otherwise takes it as a string. With `marksText`, its
 // strings are marked as message text, except for a plain word and for special tokens such as `bos_token`.
