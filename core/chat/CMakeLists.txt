@@ -3,7 +3,10 @@ target_sources(kvscope_core PRIVATE
     answer_message.cpp
     answer_splitter.cpp
     answer_text.cpp
+    argument_reader.cpp
     branch_tree.cpp
+    call_reader.cpp
+    call_setting.cpp
     context_window.cpp
     conversation.cpp
     conversation_captures.cpp

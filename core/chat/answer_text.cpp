@@ -21,12 +21,17 @@ bool isHeader(AnswerPart part) {
 }  // namespace
 
 AnswerText::AnswerText(const Model& model, const Beginning& beginning, std::vector<std::string> stopStrings)
-    : model_(model), stream_(std::move(stopStrings)), dropsLeadingSpace_(beginning.dropsLeadingSpace),
-      isConversation_(beginning.isConversation) {
+    : model_(model), stream_(std::move(stopStrings)), splitter_(beginning.calls),
+      dropsLeadingSpace_(beginning.dropsLeadingSpace), isConversation_(beginning.isConversation) {
     if (!model.tokenizer) {
         return;
     }
     format_ = answerFormatOf(model);
+    if (beginning.calls) {
+        const CallFormat& calls = beginning.calls->offered.format;
+        callOpening_ =
+            calls.isMessage() || calls.rules->isWholeAnswer ? std::nullopt : calls.tokenOf(calls.rules->opening);
+    }
     part_ = format_->partAfter(beginning.prompt);
     // Whoever reads the text later can find a tag at the end of the prompt, but not a marker of another format.
     isInThought_ = part_ == AnswerPart::Thought && (!format_->translatesMarkers() || beginning.continuesMessage);
@@ -101,6 +106,10 @@ std::string AnswerText::push(TokenId id) {
         read(false);
         hide(id);
     } else {
+        if (id == callOpening_ && !isInThought_ && !isHeader(part_)) {
+            read(false);
+            markCall();
+        }
         const AnswerFormat::Symbols symbols = format_->symbolsOf(id);
         const bool isText = !format_->tokenizer().isControl(id) || format_->isShown(id);
         unread_.append(symbols,
@@ -213,6 +222,14 @@ void AnswerText::enter(AnswerPart part) {
     } else if ((hasReply_ || isInThought_) && (isHeader(left) || left == AnswerPart::Start)) {
         letters_ += "\n\n";
     }
+    const bool wasInCall = left == AnswerPart::Recipient || left == AnswerPart::CallHeader;
+    if (part == AnswerPart::Recipient || (part == AnswerPart::Call && !wasInCall)) {
+        markCall();
+    }
+}
+
+void AnswerText::markCall() {
+    mark(flush(), AnswerSplitter::Section::Call);
 }
 
 // The token adds no text, but a stop string may name it.

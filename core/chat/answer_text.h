@@ -1,4 +1,4 @@
-// Turns an answer's tokens into its text as they arrive, and finds its reasoning on the way.
+// Turns an answer's tokens into its text as they arrive, and finds its reasoning and its tool calls on the way.
 #pragma once
 
 #include "chat/answer_splitter.h"
@@ -15,14 +15,16 @@
 namespace kvscope {
 
 // Whatever markers the model writes, the text has its reasoning between two thinking tags, and then its reply. So the
-// window, a saved conversation and another model's template need to know no format. A tool call stays in the reply.
+// window, a saved conversation and another model's template need to know no format. A tool call stays in the text as
+// the model wrote it, and `calls` says where.
 class AnswerText {
 public:
     struct Beginning {
         std::span<const TokenId> prompt;
-        bool continuesMessage = false;   // the prompt ends inside the assistant's message
-        bool dropsLeadingSpace = false;  // a space at the start of the first token is left out
-        bool isConversation = true;      // if not, the pieces are the whole text, as a reply
+        bool continuesMessage = false;             // the prompt ends inside the assistant's message
+        bool dropsLeadingSpace = false;            // a space at the start of the first token is left out
+        bool isConversation = true;                // if not, the pieces are the whole text, as a reply
+        std::shared_ptr<const CallSetting> calls;  // null if nothing is a tool call
     };
 
     // `model` must outlive this. Without a tokenizer, the text stays empty.
@@ -38,6 +40,9 @@ public:
     // The parsed pieces of the text that has been returned since the last call.
     std::vector<AnswerPiece> takePieces() { return splitter_.takePieces(); }
 
+    std::vector<ToolCall> calls() const { return splitter_.calls(); }
+    std::optional<std::string> takeNewBlock() { return splitter_.takeNewBlock(); }
+
     bool sawStopString() const { return stream_.sawStopString(); }
     const std::string& stopString() const { return stream_.stopString(); }
     bool hasThinkingTokens() const { return format_ && format_->hasMarkerTokens(); }
@@ -51,6 +56,7 @@ private:
     void takeSymbol(char32_t symbol);
     void takeLetters(std::string_view letters);
     void enter(AnswerPart part);
+    void markCall();
     void hide(TokenId id);
     int writeTag(std::string_view tag, AnswerSplitter::Section next);
     void mark(int offset, AnswerSplitter::Section section);
@@ -67,6 +73,7 @@ private:
     std::string letters_;   // read, and on their way into the stream
     std::string released_;  // by the stream, since the last token
     std::optional<Thought> thought_;
+    std::optional<TokenId> callOpening_;  // the token that opens a block of calls in the reply
     int openingBytes_ = 0;
     bool isInThought_ = false;  // the text has an opening tag, or follows one in the prompt, and no closing tag yet
     bool hasReply_ = false;

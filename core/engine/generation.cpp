@@ -85,28 +85,72 @@ Generation::Generation(Engine& engine, Request request)
       onFull_(request_.options.onFull.value_or(engine.options().onFull)),
       context_(engine.model(), request_.prompt, engine.options().contextTokens, onFull_,
                [this](const std::string& notice) { notify(notice); }),
-      sampler_(resolveSampler(request_, engine)), text_(engine.model(),
-                                                        {context_.tokens(), context_.continuesMessage(),
-                                                         dropsLeadingSpace(engine.model(), request_.prompt, context_),
-                                                         std::holds_alternative<std::vector<Message>>(request_.prompt)},
-                                                        stopStringsOf(request_.options, engine.model().generation)),
+      sampler_(resolveSampler(request_, engine)),
+      calls_(callSettingOf(engine.model(), {request_.prompt, context_.tokens(), request_.options, sampler_.seed},
+                           [this](const std::string& notice) { notify(notice); })),
+      text_(engine.model(), beginning(), stopStringsOf(request_.options, engine.model().generation)),
       answer_{.promptTokens = context_.promptTokens(), .seed = sampler_.seed, .sequence = request_.number} {
-    const Model& model = engine.model();
-    if (const auto& constraint = request_.options.constraint) {
-        StartedMatcher started = engine.grammars().start(*constraint, text(), request_.stop,
-                                                         dropsLeadingSpace(model, request_.prompt, context_));
-        mask_ = std::make_unique<AnswerMask>(std::move(started.matcher), model.spec.vocabulary);
-        for (const std::string& warning : started.warnings) {
-            notify(warning);
-        }
-    }
+    constrain();
     if (request_.options.scoresPrompt) {
-        scorer_.emplace(model, text(), request_.options.logprobs.value_or(0));
+        scorer_.emplace(engine.model(), text(), request_.options.logprobs.value_or(0));
         reportPromptLogprobs();  // a prompt of one token has nothing to compute
     }
     open();
     if (mask_ && !finish_) {  // the first mask is often the slowest, and no step has to wait for it here
         mask_->wait();
+    }
+}
+
+AnswerText::Beginning Generation::beginning() const {
+    return {.prompt = context_.tokens(),
+            .continuesMessage = context_.continuesMessage(),
+            .dropsLeadingSpace = dropsLeadingSpace(engine_.model(), request_.prompt, context_),
+            .isConversation = std::holds_alternative<std::vector<Message>>(request_.prompt),
+            .calls = calls_};
+}
+
+// A constraint or a required call holds the answer from its start. Other calls are held from when they begin.
+void Generation::constrain() {
+    const AnswerOptions& options = request_.options;
+    const AnswerText::Beginning start = beginning();
+    std::unique_ptr<TokenMatcher> matcher;
+    if (options.constraint) {
+        StartedMatcher started =
+            engine_.grammars().start(*options.constraint, text(), request_.stop, start.dropsLeadingSpace);
+        matcher = std::move(started.matcher);
+        for (const std::string& warning : started.warnings) {
+            notify(warning);
+        }
+    }
+    if (calls_) {
+        CallGrammar grammar = engine_.grammars().prepareCalls(calls_->offered, request_.stop);
+        if (const std::optional<std::string> warning = grammar.warning()) {
+            notify(*warning);
+        }
+        if (options.toolChoice.isRequired) {
+            matcher = grammar.require(text(), start.dropsLeadingSpace);
+        } else if (matcher) {
+            matcher = grammar.require(text(), start.dropsLeadingSpace, std::move(matcher));
+        } else {
+            watcher_.emplace(engine_.model(), start, std::move(grammar));
+        }
+    }
+    if (matcher) {
+        mask_ = std::make_unique<AnswerMask>(std::move(matcher), engine_.model().spec.vocabulary);
+    }
+}
+
+// Drops the mask at the end of a block of calls, and starts one with a new block.
+void Generation::followCalls(std::unique_ptr<TokenMatcher> ofNewBlock) {
+    const bool wasMasked = mask_ != nullptr;
+    if (mask_ && watcher_->freesText() && mask_->matcher().isComplete()) {
+        mask_.reset();
+    }
+    if (ofNewBlock && !mask_) {
+        mask_ = std::make_unique<AnswerMask>(std::move(ofNewBlock), engine_.model().spec.vocabulary);
+    }
+    if (sequence_ != nullptr && wasMasked != (mask_ != nullptr)) {
+        setSampler();
     }
 }
 
@@ -124,6 +168,9 @@ void Generation::open() {
             force(id);
         }
         answer_.text = opening.text;
+        if (watcher_) {
+            followCalls(watcher_->open(opening.text));
+        }
     }
     std::vector<std::string> pieces;
     for (auto id = opening.tokens.begin(); id != opening.tokens.end() && !finish_; ++id) {
@@ -194,8 +241,7 @@ std::optional<CacheMiss> Generation::start(Sequence& sequence) {
 
 // Reuses what the KV cache holds of the text, after the answer gets a sequence or its context shifts.
 std::optional<CacheMiss> Generation::resume() {
-    sequence_->setSampler(sampler_, mask_ != nullptr, answer_.tokens.empty() ? context_.promptTokens() : 0);
-    sequence_->setAdjustments(request_.options.adjustments, context_.promptTokens());
+    setSampler();
     if (engine_.options().cache == CacheMode::Off) {
         sequence_->rewind(0);
         sequence_->expectLength(static_cast<int>(text().size()));
@@ -208,6 +254,11 @@ std::optional<CacheMiss> Generation::resume() {
     reusedTokens_ = hasStarted_ ? std::min(reusedTokens_, held) : held;
     askForCheckpoints();
     return miss;
+}
+
+void Generation::setSampler() {
+    sequence_->setSampler(sampler_, mask_ != nullptr, answer_.tokens.empty() ? context_.promptTokens() : 0);
+    sequence_->setAdjustments(request_.options.adjustments, context_.promptTokens());
 }
 
 // Marks the places to which an edit, a retry or a template that rewrites the history would go back.
@@ -327,6 +378,9 @@ std::string Generation::write(TokenId id) {
     std::string piece = text_.push(id);
     answer_.tokens.push_back(id);
     answer_.text += piece;
+    if (watcher_) {
+        followCalls(watcher_->push(id));
+    }
     return piece;
 }
 
@@ -406,7 +460,10 @@ Answer Generation::finish(Finish finish) {
     reportDelta(nullptr);
     answer_.stopString = finish == Finish::Stop ? text_.stopString() : "";
     answer_.thought = text_.thoughtIn(answer_.text);
-    if (mask_) {
+    answer_.toolCalls = text_.calls();
+    if (!answer_.toolCalls.empty()) {
+        answer_.incomplete = !answer_.toolCalls.back().isComplete;
+    } else if (mask_) {
         answer_.incomplete = finish != Finish::Eos && (finish == Finish::Stop || !mask_->matcher().isComplete());
         answer_.violation = answer_.incomplete ? std::nullopt : mask_->matcher().violation();
     }

@@ -3,6 +3,7 @@
 
 #include "chat/answer_text.h"
 #include "engine/answer_mask.h"
+#include "engine/call_watcher.h"
 #include "engine/engine.h"
 #include "engine/logprobs.h"
 #include "protocol/capture.h"
@@ -62,7 +63,7 @@ public:
     // Null unless the prompt still lacks logprobs. Such a feed needs a step that gives every token's logits.
     PromptScorer* scorer() { return scorer_ ? &*scorer_ : nullptr; }
 
-    // Null without a constraint.
+    // Null while the text is free: without a constraint, and outside a tool call.
     AnswerMask* mask() const { return mask_.get(); }
     bool waitsForMask() const { return mask_ && mask_->isBusy(); }
 
@@ -90,10 +91,14 @@ public:
 
 private:
     std::optional<CacheMiss> resume();
+    void setSampler();
     void askForCheckpoints();
     GeneratedToken accept(const Sample& sample);
     void reportPromptLogprobs();
     void reportDelta(const Sample* sample);
+    AnswerText::Beginning beginning() const;
+    void constrain();
+    void followCalls(std::unique_ptr<TokenMatcher> ofNewBlock);
     void open();
     void force(TokenId id);
     std::string write(TokenId id);
@@ -111,7 +116,9 @@ private:
     OnFull onFull_;
     ContextWindow context_;
     SamplerSettings sampler_;
+    std::shared_ptr<const CallSetting> calls_;  // null if the answer can call no tool
     AnswerText text_;
+    std::optional<CallWatcher> watcher_;  // only if the text is free until a call begins
     std::unique_ptr<AnswerMask> mask_;
     std::optional<PromptScorer> scorer_;
     Sequence* sequence_ = nullptr;

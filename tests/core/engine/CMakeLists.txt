@@ -1,4 +1,5 @@
 kvscope_test(reuse_test SOURCES reuse_test.cpp LIBRARIES kvscope_model_support)
+kvscope_test(tool_call_test SOURCES tool_call_test.cpp LIBRARIES kvscope_model_support)
 kvscope_engine_test(answer_rules_test.cpp)
 kvscope_engine_test(batch_test.cpp)
 kvscope_engine_test(engine_test.cpp)
