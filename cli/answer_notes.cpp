@@ -71,9 +71,10 @@ std::vector<std::string> finishNotesOf(const Answer& answer, const ModelSummary&
         notes.push_back(fmt::format("The context of {} tokens is full. {}.", model.contextTokens, remedy));
     }
     if (answer.incomplete && !answer.fault && !answer.error) {
-        notes.push_back(
-            fmt::format("The answer is incomplete: it ended before its schema or regular expression was satisfied.{}",
-                        answer.finish == Finish::Length ? " Allow it more tokens." : ""));
+        notes.push_back(fmt::format("The answer is incomplete: it ended {}.{}",
+                                    answer.toolCalls.empty() ? "before its schema or regular expression was satisfied"
+                                                             : "inside a tool call",
+                                    answer.finish == Finish::Length ? " Allow it more tokens." : ""));
     }
     notes.push_back(answer.violation.value_or(""));
     std::erase(notes, "");

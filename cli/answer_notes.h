@@ -14,6 +14,23 @@ RequestBody requestOf(const Arguments& arguments);
 // Prints and returns the warnings that each answer would otherwise repeat.
 std::vector<std::string> compileConstraint(Client& client, const AnswerOptions& options, const std::stop_token& stop);
 
+// Keeps the logprobs that a request asks for, from its deltas.
+struct GatheredLogprobs {
+    explicit GatheredLogprobs(const AnswerOptions& options) {
+        if (options.logprobs) {
+            positions.emplace();
+        }
+    }
+
+    void take(AnswerDelta& delta) {
+        if (positions && delta.logprobs) {
+            positions->push_back(std::move(*delta.logprobs));
+        }
+    }
+
+    std::optional<std::vector<PositionLogprobs>> positions;
+};
+
 // Prints a note if the model has no chat template, so that messages will be continued as plain text.
 void noteMissingTemplate(const ModelSummary& model);
 

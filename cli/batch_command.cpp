@@ -70,6 +70,7 @@ private:
         std::string ids;
         std::uint64_t endByte = 0;
         std::string result;  // empty while it runs
+        GatheredLogprobs logprobs{AnswerOptions()};
     };
 
     Slot& slotOf(int number) { return slots_[number - printed_]; }
@@ -134,10 +135,13 @@ private:
             client_.bar().clear();
             noteMissingTemplate(client_.model());
         }
+        const AnswerOptions options = overridden(arguments_.answer, body.options);
+        slots_.back().logprobs = GatheredLogprobs(options);
         return Generate{.prompt = std::move(body.prompt),
-                        .options = overridden(arguments_.answer, body.options),
+                        .options = options,
                         .firstSequence = number,
-                        .origin = arguments_.engine.parallel > 1 ? Origin::Batch : Origin::Chat};
+                        .origin = arguments_.engine.parallel > 1 ? Origin::Batch : Origin::Chat,
+                        .givesDeltas = options.logprobs.has_value()};
     }
 
     void handle(Event& event) {
@@ -145,6 +149,8 @@ private:
             onStep(**record);
         } else if (const auto* notice = std::get_if<Notice>(&event.content)) {
             warn(running_.at(event.request).sequence, notice->text);
+        } else if (auto* delta = std::get_if<AnswerDelta>(&event.content)) {
+            slotOf(delta->sequence).logprobs.take(*delta);
         } else if (auto* answer = std::get_if<Answer>(&event.content)) {
             running_.at(event.request) = std::move(*answer);
         } else if (const auto* ended = std::get_if<RequestEnded>(&event.content)) {
@@ -197,7 +203,7 @@ private:
         }
         noteEnd(answer);
         keepCapture(answer);
-        slot.result = withBatchIds(answerLine(answer), slot.ids);
+        slot.result = withBatchIds(answerLine(answer, std::exchange(slot.logprobs.positions, {})), slot.ids);
         waitingBytes_ += slot.result.size();
     }
 

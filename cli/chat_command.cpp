@@ -1,9 +1,12 @@
 #include "answer_notes.h"
+#include "chat/answer_message.h"
 #include "commands.h"
 #include "console.h"
 #include "error.h"
 #include "platform/interrupt.h"
 #include "platform/terminal.h"
+
+#include <nlohmann/json.hpp>
 
 #include <iostream>
 
@@ -12,6 +15,8 @@ namespace {
 
 constexpr const char* help = "/retry answers again, /new starts over, /quit or Ctrl-D leaves. Ctrl-C stops an answer.\n"
                              "End a line with \\ to go on in the next.";
+
+constexpr std::string_view resultCommand = "/result ";
 
 // Returns nothing at the end of the input.
 std::optional<std::string> readMessage() {
@@ -29,6 +34,27 @@ std::optional<std::string> readMessage() {
         }
     }
 }
+
+// Prints an answer that may call tools. A call gets a line of its own, with its arguments as JSON.
+class PiecePrinter {
+public:
+    void print(const AnswerPiece& piece) {
+        using Kind = AnswerPiece::Kind;
+        const std::optional<AnswerPiece::Kind> before = std::exchange(kind_, piece.kind);
+        std::string text = before == Kind::Reasoning && piece.kind != Kind::Reasoning ? "</think>\n" : "";
+        if (piece.kind == Kind::Reasoning && before != Kind::Reasoning) {
+            text += "<think>";
+        } else if (piece.kind == Kind::CallStart) {
+            text += before && before != Kind::Reasoning ? "\n[call] " : "[call] ";
+        } else if (piece.kind == Kind::Reply && before == Kind::Arguments && !piece.text.starts_with('\n')) {
+            text += '\n';
+        }
+        printResult(text + piece.text + (piece.kind == Kind::CallStart ? " " : ""));
+    }
+
+private:
+    std::optional<AnswerPiece::Kind> kind_;
+};
 
 class TerminalChat {
 public:
@@ -50,6 +76,8 @@ public:
                 reload();
             } else if (input == "/retry") {
                 retry();
+            } else if (input->starts_with(resultCommand) && results_.size() < openCalls_.size()) {
+                addResult(input->substr(resultCommand.size()));
             } else if (!input->empty()) {
                 std::vector<Message> messages = messages_;
                 messages.push_back({"user", *input});
@@ -62,6 +90,7 @@ public:
 private:
     void startOver() {
         messages_.clear();
+        openCalls_.clear();
         if (arguments_.systemPrompt) {
             messages_.push_back({"system", *arguments_.systemPrompt});
         }
@@ -95,16 +124,40 @@ private:
         answer({messages_.begin(), messages_.end() - 1});
     }
 
+    // The model goes on once each of its calls has a result.
+    void addResult(const std::string& text) {
+        const ToolCall& call = openCalls_[results_.size()];
+        results_.push_back({"tool", text, OrderedJson{{"tool_call_id", call.id}, {"name", call.name}}.dump()});
+        if (results_.size() < openCalls_.size()) {
+            askForResult();
+            return;
+        }
+        std::vector<Message> messages = messages_;
+        std::ranges::move(std::exchange(results_, {}), std::back_inserter(messages));
+        answer(std::move(messages));
+    }
+
+    void askForResult() const {
+        printNote(fmt::format("[{}TEXT gives the result of {}.]", resultCommand, openCalls_[results_.size()].name));
+    }
+
     // The conversation becomes `messages` and their answer, unless they are refused.
     void answer(std::vector<Message> messages) {
         std::size_t printedBytes = 0;
         int decodedTokens = 0;
         double decodeSeconds = 0;
         bool isWriting = false;
+        const bool hasTools = arguments_.engine.chatTemplate.variables.contains("tools");
+        PiecePrinter printer;
+        const auto onDelta = [&](const AnswerDelta& delta) {
+            if (hasTools) {
+                std::ranges::for_each(delta.pieces, [&](const AnswerPiece& piece) { printer.print(piece); });
+            }
+        };
         const auto onStep = [&](const StepRecord& record) {
             if (record.generated) {
                 isWriting = true;
-                printResult(record.generated->text);
+                printResult(hasTools ? "" : record.generated->text);
                 printedBytes += record.generated->text.size();
                 decodedTokens = record.generated->step;
                 decodeSeconds += decodedTokens > 0 ? record.seconds : 0;
@@ -118,7 +171,7 @@ private:
         const InterruptScope interrupt;
         Answer result;
         try {
-            result = client_.generate(messages, arguments_.answer, interrupt.token(), onStep, onNotice);
+            result = client_.generate(messages, arguments_.answer, interrupt.token(), onStep, onNotice, onDelta);
         } catch (const Error& error) {
             if (isWriting) {
                 throw;  // standard output has failed, so the chat cannot continue
@@ -129,7 +182,7 @@ private:
         } catch (const Cancelled&) {
             return;  // while the constraint was being compiled
         }
-        printResult(result.text.substr(printedBytes) + '\n');
+        printResult((hasTools ? "" : result.text.substr(printedBytes)) + '\n');
         std::ranges::for_each(finishNotesOf(result, client_.model()), printNote);
         if (result.fault) {
             exitCode_ = ExitCode::Fault;
@@ -152,13 +205,25 @@ private:
             printNote("[" + explain(*result.cacheMiss) + "]");
         }
         messages_ = std::move(messages);
-        messages_.push_back({.role = "assistant", .content = result.text, .thought = result.thought});
+        messages_.push_back(messageOfAnswer(result.text, result.thought, result.toolCalls));
+        awaitResults(std::move(result.toolCalls));
+    }
+
+    void awaitResults(std::vector<ToolCall> calls) {
+        openCalls_ = std::move(calls);
+        std::erase_if(openCalls_, [](const ToolCall& call) { return !call.isComplete; });
+        results_.clear();
+        if (!openCalls_.empty()) {
+            askForResult();
+        }
     }
 
     const Arguments& arguments_;
     Client client_{arguments_.remote};
     std::vector<std::string> constraintWarnings_;
     std::vector<Message> messages_;
+    std::vector<ToolCall> openCalls_;  // those of the last answer
+    std::vector<Message> results_;     // of the first of them
     ExitCode exitCode_ = ExitCode::Done;
 };
 

@@ -87,16 +87,20 @@ void Client::run(Command command, const std::stop_token& stop, const Handler& on
 
 Answer Client::generate(Prompt prompt, AnswerOptions options, const std::stop_token& stop,
                         const std::function<void(const StepRecord&)>& onStep,
-                        const std::function<void(const std::string&)>& onNotice) {
+                        const std::function<void(const std::string&)>& onNotice,
+                        const std::function<void(AnswerDelta&)>& onDelta) {
     Answer answer;
     const auto onEvent = [&](Event& event) {
         if (const auto* record = std::get_if<SharedStepRecord>(&event.content)) {
             onStep(**record);
+        } else if (auto* delta = std::get_if<AnswerDelta>(&event.content)) {
+            onDelta(*delta);
         } else if (auto* ended = std::get_if<Answer>(&event.content)) {
             answer = std::move(*ended);
         }
     };
-    run(Generate{std::move(prompt), std::move(options)}, stop, onEvent, onNotice);
+    run(Generate{.prompt = std::move(prompt), .options = std::move(options), .givesDeltas = true}, stop, onEvent,
+        onNotice);
     return answer;
 }
 

@@ -44,7 +44,8 @@ public:
 
     Answer generate(Prompt prompt, AnswerOptions options, const std::stop_token& stop,
                     const std::function<void(const StepRecord&)>& onStep,
-                    const std::function<void(const std::string&)>& onNotice);
+                    const std::function<void(const std::string&)>& onNotice,
+                    const std::function<void(AnswerDelta&)>& onDelta);
 
     // Makes a handler for one type of event.
     template <typename Content>

@@ -48,14 +48,16 @@ ExitCode runGenerate(const Arguments& arguments) {
             stop.request_stop();
         }
     };
-    Answer answer = client.generate(request.prompt, request.options, stop.get_token(), onStep, printNote);
+    GatheredLogprobs logprobs(request.options);
+    Answer answer = client.generate(request.prompt, request.options, stop.get_token(), onStep, printNote,
+                                    [&](AnswerDelta& delta) { logprobs.take(delta); });
     openTrace();
     if (writeError) {
         answer.finish = Finish::Error;
         answer.error = writeError;
     }
 
-    printResult(arguments.json ? answerLine(answer) : answer.text.substr(printedBytes) + '\n');
+    printResult(arguments.json ? answerLine(answer, logprobs.positions) : answer.text.substr(printedBytes) + '\n');
     if (arguments.captureFile) {
         writeCapture(*answer.capture, *arguments.captureFile);
     }

@@ -1,5 +1,6 @@
 #include "protocol/json_lines.h"
 
+#include "protocol/answer_parts.h"
 #include "protocol/json_values.h"
 
 namespace kvscope {
@@ -43,13 +44,23 @@ OrderedJson traceJson(const StepRecord& record) {
     return line;
 }
 
+OrderedJson resultLogprobJson(const TokenLogprob& token) {
+    return {{"id", token.id}, {"token", token.bytes}, {"logprob", asPrinted(token.logprob)}};
+}
+
+OrderedJson resultPositionJson(const PositionLogprobs& position) {
+    OrderedJson json = resultLogprobJson(position.token);
+    json["top_logprobs"] = jsonListOf(position.alternatives, resultLogprobJson);
+    return json;
+}
+
 OrderedJson kernelTimeJson(const KernelTime& kernel) {
     return {{"name", kernel.name}, {"launches", kernel.launches}, {"seconds", kernel.seconds}};
 }
 
 }  // namespace
 
-std::string answerLine(const Answer& answer) {
+std::string answerLine(const Answer& answer, const std::optional<std::vector<PositionLogprobs>>& logprobs) {
     return toLine(
         {{"text", answer.text},
          {"tokens", jsonListOf(answer.tokens, toldOrNull)},
@@ -63,7 +74,9 @@ std::string answerLine(const Answer& answer) {
          {"violation", orNull(answer.violation)},
          {"cache_miss", cacheMissJson(answer.cacheMiss)},
          {"reasoning", answer.thought ? OrderedJson(answer.thought->reasoningIn(answer.text)) : OrderedJson()},
-         {"reply", answer.thought ? answer.thought->replyIn(answer.text) : answer.text}});
+         {"reply", replyOf(answer.text, answer.thought, answer.toolCalls)},
+         {"tool_calls", toolCallsJson(answer.toolCalls)},
+         {"logprobs", logprobs ? jsonListOf(*logprobs, resultPositionJson) : OrderedJson()}});
 }
 
 std::string traceLine(const StepRecord& record) {

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "protocol/answer.h"
+#include "protocol/answer_delta.h"
 #include "protocol/diagnoses.h"
 
 namespace kvscope {
 
 // Each line ends with a line break.
 
-std::string answerLine(const Answer& answer);
+// `logprobs` are those of the sampled tokens, if the request asked for them.
+std::string answerLine(const Answer& answer, const std::optional<std::vector<PositionLogprobs>>& logprobs = {});
 
 // `record` must have generated a token.
 std::string traceLine(const StepRecord& record);

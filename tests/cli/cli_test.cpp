@@ -36,8 +36,8 @@ private Q_SLOTS:
         line.erase("text");
         line.erase("tokens");
         QCOMPARE(line.dump(), R"({"cache_miss":null,"cached_tokens":0,"error":null,"fault":null,"finish":"length",)"
-                              R"("incomplete":false,"prompt_tokens":3,"reasoning":null,"recovered_fault":null,)"
-                              R"("violation":null})");
+                              R"("incomplete":false,"logprobs":null,"prompt_tokens":3,"reasoning":null,)"
+                              R"("recovered_fault":null,"tool_calls":[],"violation":null})");
     }
 
     void theTraceShowsTheWindowSliding() {
