@@ -164,11 +164,6 @@ private:
             return httpErrorOf(exception);
         }
         const int answers = answersOf(commands);
-        if (answers > limits.answers) {
-            return HttpError{400, "too_many_answers",
-                             fmt::format("The request asks for {} answers, and at most {} can be under way.", answers,
-                                         limits.answers)};
-        }
         if (heldAnswers_ + answers > limits.answers) {
             return HttpError{429, "queue_full",
                              fmt::format("{} answers are under way. Try again when some have ended.", heldAnswers_)};
