@@ -279,6 +279,7 @@ std::vector<RequestField> RequestField::takeEntries(std::size_t most) {
 }
 
 RequestFields::RequestFields(OrderedJson object, std::string_view source) : source_(source) {
+    fields_.get_ref<OrderedJson::object_t&>().reserve(object.size() + 1);  // it would copy every value to grow
     addAll(object);
 }
 
