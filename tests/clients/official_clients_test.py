@@ -231,4 +231,4 @@ class OfficialClientsTest(unittest.TestCase):
 
 if __name__ == "__main__":
     OfficialClientsTest.program = sys.argv.pop(1)
-    unittest.main()
+    unittest.main(warnings="ignore")  # the client warns of every plain completion that the route is deprecated

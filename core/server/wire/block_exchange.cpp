@@ -4,7 +4,7 @@ namespace kvscope {
 
 void BlockExchange::startBlock(Block block) {
     if (open_) {
-        closeBlock(*open_, false);
+        closeOpenBlock(false);
         block.index = open_->index + 1;
     }
     open_ = std::move(block);
@@ -32,8 +32,11 @@ void BlockExchange::onEnd(int /*choice*/) {
     if (!open_) {  // clients take the first block for granted
         startBlock({});
     }
-    const bool isCall = open_->kind == Block::Kind::Call;
-    closeBlock(*open_, isCall ? !OrderedJson::accept(open_->text) : reachedLimit());
+    closeOpenBlock(reachedLimit());
+}
+
+void BlockExchange::closeOpenBlock(bool isAtLimit) {
+    closeBlock(*open_, open_->kind == Block::Kind::Call ? !OrderedJson::accept(open_->text) : isAtLimit);
 }
 
 bool BlockExchange::reachedLimit() const {

@@ -33,6 +33,7 @@ private:
     void onDelta(int choice, const AnswerDelta& delta) final;
     void onEnd(int choice) final;
     void startBlock(Block block);
+    void closeOpenBlock(bool isAtLimit);
 
     std::optional<Block> open_;
 };

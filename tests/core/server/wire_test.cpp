@@ -108,6 +108,7 @@ PositionLogprobs scored(const std::string& bytes, float logprob) {
 
 }  // namespace
 
+// moc cannot read an escaped quote in a raw string, so JSON within JSON spells it \u0022.
 class WireTest : public QObject {
     Q_OBJECT
 
@@ -116,7 +117,7 @@ private Q_SLOTS:
         const Generate chat = commandOf(chatPath, R"("messages": [{"role": "system", "content": "S"},
             {"role": "user", "content": [{"type": "text", "text": "Q", "cache_control": {}}]},
             {"role": "assistant", "content": null, "reasoning_content": "T", "tool_calls":
-             [{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{\"a\": 1}"}}]},
+             [{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{\u0022a\u0022: 1}"}}]},
             {"role": "tool", "tool_call_id": "c", "content": "R"}, {"role": "user", "content": "U"}],
             "tools": [{"type": "function", "cache_control": {}, "function": {"name": "f", "parameters": {}}}],
             "tool_choice": "required", "parallel_tool_calls": false, "reasoning_effort": "low",
@@ -134,7 +135,7 @@ private Q_SLOTS:
         const Generate response = commandOf(responsesPath, R"("instructions": "S", "input": [
             {"role": "user", "content": [{"type": "input_text", "text": "Q"}]},
             {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "T"}]},
-            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{\"a\": 1}"},
+            {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{\u0022a\u0022: 1}"},
             {"type": "function_call_output", "call_id": "c", "output": "R"}, {"role": "user", "content": "U"}],
             "tools": [{"type": "function", "name": "f", "parameters": {}, "strict": false}], "store": false,
             "tool_choice": "required", "parallel_tool_calls": false, "reasoning": {"effort": "low", "summary": "auto"},
@@ -156,6 +157,16 @@ private Q_SLOTS:
         for (const Generate& other : {anthropic, response}) {
             QCOMPARE(summaryOf(other), summaryOf(chat));
             QVERIFY(other.options.toolChoice == (ToolChoice{true, "", false}) && other.givesDeltas);
+        }
+    }
+
+    void aBodyIsParsedAsTheLibraryWouldParseIt() {
+        for (const char* text : {R"({"b": 1, "a": [-1, 0.5, null, true, {}, [[]]], "b": {"z": "ñ", "y": 1e2}})",
+                                 "18446744073709551615", "[]"}) {
+            QCOMPARE(parseOrderedJson(text, "body").dump(), OrderedJson::parse(text).dump());
+        }
+        for (const char* text : {"", "[1,", "{} 1", "1e999"}) {
+            VERIFY_CONTAINS(errorOf([text] { parseOrderedJson(text, "body"); }), "body is not valid JSON");
         }
     }
 
@@ -221,7 +232,7 @@ private Q_SLOTS:
         const Json reply = replyTo(chatPath, R"("user": "u", "store": true)", callingAnswer());
         QCOMPARE(reply["choices"], jsonOf(R"([{"index": 0, "logprobs": null, "finish_reason": "tool_calls", "message":
             {"role": "assistant", "content": "Añ", "refusal": null, "reasoning_content": "Hm.", "tool_calls":
-             [{"id": "abc123XYZ", "type": "function", "function": {"name": "add", "arguments": "{\"a\":1}"}}]}}])"));
+             [{"id": "abc123XYZ", "type": "function", "function": {"name": "add", "arguments": "{\u0022a\u0022:1}"}}]}}])"));
         QCOMPARE(reply["usage"], jsonOf(R"({"prompt_tokens": 10, "completion_tokens": 6, "total_tokens": 16,
             "prompt_tokens_details": {"cached_tokens": 4}, "completion_tokens_details": {"reasoning_tokens": 2}})"));
         QCOMPARE(reply["kvscope"], jsonOf(R"({"cache_miss": {"token": 4, "cause": "edit"}})"));
