@@ -23,16 +23,21 @@ constexpr int gramTokens = 8;
 // Finds the runs of `gramTokens` tokens of one text by their hashes.
 class GramTable {
 public:
-    explicit GramTable(std::span<const TokenId> tokens) : slots_(std::bit_ceil(2 * tokens.size() + 2)) {
+    explicit GramTable(std::span<const TokenId> tokens)
+        : slots_(std::bit_ceil(2 * tokens.size() + 2)), filter_(slots_.size()) {
         for (int position = 0; position + gramTokens <= std::ssize(tokens); ++position) {
             const std::uint64_t hash = hashOf(&tokens[position]);
             slots_[slotOf(hash)] = {static_cast<std::uint32_t>(hash), position};
+            filter_[homeOf(hash)] |= filterBitsOf(hash);
         }
     }
 
     // Returns the last position of the run that starts at `gram`, or noValue.
     int find(const TokenId* gram) const {
         const std::uint64_t hash = hashOf(gram);
+        if ((filter_[homeOf(hash)] & filterBitsOf(hash)) != filterBitsOf(hash)) {
+            return noValue;
+        }
         const Slot& slot = slots_[slotOf(hash)];
         return slot.check == static_cast<std::uint32_t>(hash) ? slot.position : noValue;
     }
@@ -54,10 +59,16 @@ private:
         return hash;
     }
 
+    static std::uint8_t filterBitsOf(std::uint64_t hash) {
+        return static_cast<std::uint8_t>(1U << hash % 8 | 1U << hash / 8 % 8);
+    }
+
+    std::size_t homeOf(std::uint64_t hash) const { return hash >> (64 - std::countr_zero(slots_.size())); }
+
     // The search is bounded, so that no text can make it slow. At worst a run displaces another and goes unnoticed.
     std::size_t slotOf(std::uint64_t hash) const {
         constexpr int mostProbes = 32;
-        std::size_t index = hash >> (64 - std::countr_zero(slots_.size()));
+        std::size_t index = homeOf(hash);
         for (int probes = 1; probes < mostProbes && slots_[index].position != noValue &&
                              slots_[index].check != static_cast<std::uint32_t>(hash);
              ++probes) {
@@ -67,6 +78,7 @@ private:
     }
 
     std::vector<Slot> slots_;
+    std::vector<std::uint8_t> filter_;  // a Bloom filter, which rules out most absent runs without a search
 };
 
 // Counts the tokens of `later`, from `first` on, that lie in a run which `earlier` has too.
@@ -195,8 +207,8 @@ void PromptHistory::add(Entry entry) {
     entries_.push_front(std::move(entry));
 }
 
-// The match has no entry if the history is empty, or if the text whose start agrees for longest does not part from
-// `tokens` at all.
+// The match has no entry if there is nothing to report, as when the text whose start agrees for longest does not part
+// from `tokens` at all.
 PromptHistory::Match PromptHistory::findClosest(std::span<const TokenId> tokens) const {
     std::vector<Match> matches;
     std::pair<int, bool> longest(0, true);  // the common tokens, and whether one text holds the other
@@ -231,7 +243,8 @@ PromptHistory::Match PromptHistory::findClosest(std::span<const TokenId> tokens)
             closest = match;
         }
     }
-    return closest;
+    const bool sharesOnlyItsStart = mostShared == closest.commonTokens;
+    return reports_ == Reports::CostlyChanges && sharesOnlyItsStart ? Match() : closest;
 }
 
 std::optional<CacheMiss> PromptHistory::explain(const Entry& later, const Prompt& prompt, int cachedTokens) const {
