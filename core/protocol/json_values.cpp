@@ -54,7 +54,13 @@ OrderedJson tokenJson(const ScoredToken& token) {
 }
 
 OrderedJson cacheMissJson(const std::optional<CacheMiss>& miss) {
-    return miss ? OrderedJson{{"token", miss->token}, {"cause", nameOf(miss->cause)}} : OrderedJson();
+    if (!miss) {
+        return nullptr;
+    }
+    return {{"token", miss->token},
+            {"cause", nameOf(miss->cause)},
+            {"change", nameOf(miss->change)},
+            {"recomputed_tokens", miss->recomputedTokens}};
 }
 
 OrderedJson routesJson(std::span<const RoutedExpert> routes) {

@@ -235,7 +235,8 @@ private Q_SLOTS:
              [{"id": "abc123XYZ", "type": "function", "function": {"name": "add", "arguments": "{\u0022a\u0022:1}"}}]}}])"));
         QCOMPARE(reply["usage"], jsonOf(R"({"prompt_tokens": 10, "completion_tokens": 6, "total_tokens": 16,
             "prompt_tokens_details": {"cached_tokens": 4}, "completion_tokens_details": {"reasoning_tokens": 2}})"));
-        QCOMPARE(reply["kvscope"], jsonOf(R"({"cache_miss": {"token": 4, "cause": "edit"}})"));
+        QCOMPARE(reply["kvscope"]["cache_miss"],
+                 jsonOf(R"({"token": 4, "cause": "edit", "change": "other", "recomputed_tokens": 0})"));
         QCOMPARE(reply["model"], "a/b");
         const Json older = replyTo(chatPath, R"("functions": [{"name": "add"}], "temprature": 0)", callingAnswer());
         QCOMPARE(older["choices"][0]["message"]["function_call"]["name"], "add");
