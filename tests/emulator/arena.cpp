@@ -18,6 +18,7 @@ namespace kvscope::emulator {
 namespace {
 
 constexpr std::size_t spareAddressBytes = std::size_t{1} << 30;
+constexpr std::size_t hugePageBytes = std::size_t{2} << 20;
 
 std::size_t roundUp(std::size_t bytes, std::size_t unit) {
     return (bytes + unit - 1) / unit * unit;
@@ -95,6 +96,7 @@ Mapping::~Mapping() {
 Arena::Arena(std::size_t capacityBytes, bool backed)
     : backed_(backed), freeBytes_(capacityBytes), memory_(2 * roundUp(capacityBytes, granuleBytes) + spareAddressBytes),
       usedBytes_(memory_.size() / granuleBytes * sizeof(std::uint16_t)) {
+    madvise(memory_.data(), memory_.size(), MADV_HUGEPAGE);  // `open` and `close` take time for every page
     setAddressable(memory_.data(), backed ? highWater_ : 0, false);
     replaceLiveArena(nullptr, this);
     watchForHostAccess();
@@ -126,9 +128,13 @@ std::byte* Arena::allocate(std::size_t bytes) {
     freeBytes_ -= chargeFor(bytes);
     std::byte* memory = memory_.data() + offset;
     if (backed_) {
-        mprotect(memory, footprint(bytes), PROT_READ | PROT_WRITE);
+        // Protecting a part of a huge page would split it.
+        const std::uintptr_t base = view().base;
+        const std::size_t first = std::max((base + offset) / hugePageBytes * hugePageBytes, base) - base;
+        const std::size_t end = std::min(roundUp(base + offset + bytes, hugePageBytes) - base, memory_.size());
+        mprotect(memory_.data() + first, end - first, PROT_READ | PROT_WRITE);
         poison(memory, bytes);
-        mprotect(memory, footprint(bytes), open_ ? PROT_READ | PROT_WRITE : PROT_NONE);
+        mprotect(memory_.data() + first, end - first, open_ ? PROT_READ | PROT_WRITE : PROT_NONE);
         mark(offset, bytes, true);
     }
     return memory;

@@ -9,11 +9,13 @@ namespace {
 
 constexpr int lanesInWarp = 32;
 
+using FourFloats [[gnu::vector_size(16)]] = float;
+
 struct Fragments {
     FactorType type;
-    std::array<std::uint16_t, 8> a;
-    std::array<std::uint16_t, 4> b;
-    std::array<float, 4> c;
+    std::array<std::uint32_t, 4> a;  // two factors in each word
+    std::array<std::uint32_t, 2> b;
+    FourFloats c;
 };
 
 struct MatrixRow {
@@ -22,7 +24,7 @@ struct MatrixRow {
     std::array<std::uint16_t, 8> received;
 };
 
-float widenFactor(FactorType type, std::uint16_t bits) {
+const float* widenedHalves() {
     static const std::vector<float> halves = [] {
         std::vector<float> values(1 << 16);
         for (std::size_t index = 0; index < values.size(); ++index) {
@@ -30,34 +32,47 @@ float widenFactor(FactorType type, std::uint16_t bits) {
         }
         return values;
     }();
-    return type == FactorType::Half ? halves[bits] : std::bit_cast<float>(std::uint32_t{bits} << 16);
+    return halves.data();
 }
 
+// Most of a real model's time on the emulator is spent here, so the loops are unrolled and the sums are vectors.
 void multiplyForWarp(void* const* operands) {
-    std::array<std::array<float, 16>, 16> a;
-    std::array<std::array<float, 8>, 16> b;
+    const float* halves = widenedHalves();
+    float a[16][16];
+    FourFloats b[16][2];
     for (int lane = 0; lane < lanesInWarp; ++lane) {
         const auto& own = *static_cast<const Fragments*>(operands[lane]);
+        const auto widen = [halves, isHalf = own.type == FactorType::Half](const auto& words, int index) {
+            const std::uint32_t bits = words[index / 2] >> index % 2 * 16 & 0xFFFF;
+            return isHalf ? halves[bits] : std::bit_cast<float>(bits << 16);
+        };
         const int group = lane / 4;
         const int pair = lane % 4 * 2;
+#pragma GCC unroll 8
         for (int i = 0; i < 8; ++i) {
-            a[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = widenFactor(own.type, own.a[i]);
+            a[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = widen(own.a, i);
         }
+#pragma GCC unroll 4
         for (int i = 0; i < 4; ++i) {
-            b[pair + i % 2 + i / 2 * 8][group] = widenFactor(own.type, own.b[i]);
+            b[pair + i % 2 + i / 2 * 8][group / 4][group % 4] = widen(own.b, i);
         }
     }
-    std::array<std::array<float, 8>, 16> product{};
-    for (int row = 0; row < 16; ++row) {
+    for (int group = 0; group < 8; ++group) {
+        FourFloats product[2][2]{};  // of the rows `group` and `group + 8`
+#pragma GCC unroll 16
         for (int k = 0; k < 16; ++k) {
-            for (int column = 0; column < 8; ++column) {
-                product[row][column] += a[row][k] * b[k][column];
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; ++i) {
+                product[i / 2][i % 2] += a[group + i / 2 * 8][k] * b[k][i % 2];
             }
         }
-    }
-    for (int lane = 0; lane < lanesInWarp; ++lane) {
-        for (int i = 0; i < 4; ++i) {
-            static_cast<Fragments*>(operands[lane])->c[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+#pragma GCC unroll 4
+        for (int lane = 0; lane < 4; ++lane) {
+            const FourFloats upper = product[0][lane / 2];
+            const FourFloats lower = product[1][lane / 2];
+            const int first = lane % 2 * 2;
+            static_cast<Fragments*>(operands[group * 4 + lane])->c +=
+                FourFloats{upper[first], upper[first + 1], lower[first], lower[first + 1]};
         }
     }
 }
@@ -92,8 +107,7 @@ void checkSharedRow(const void* address) {
 
 float4 multiplyFragments(FactorType type, uint4 a, uint2 b, float4 c, std::source_location site) {
     requireAmpere("mma.m16n8k16");
-    Fragments own{type, std::bit_cast<decltype(own.a)>(a), std::bit_cast<decltype(own.b)>(b),
-                  std::bit_cast<decltype(own.c)>(c)};
+    Fragments own{type, {a.x, a.y, a.z, a.w}, {b.x, b.y}, {c.x, c.y, c.z, c.w}};
     computeAsWarp(&own, multiplyForWarp, site);
     return std::bit_cast<float4>(own.c);
 }
