@@ -36,3 +36,7 @@ if(KVSCOPE_SANITIZE)
     add_compile_options(-fsanitize=${KVSCOPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${KVSCOPE_SANITIZE})
 endif()
+if(KVSCOPE_SANITIZE MATCHES "address")
+    # The sanitizers' tables hold millions of addresses, which a movable program would have to adjust at every start.
+    add_link_options($<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-no-pie>)
+endif()

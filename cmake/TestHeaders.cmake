@@ -7,6 +7,11 @@ function(kvscope_test_headers name)
     # Test code takes longer to optimise than to run. Qt gives the two macros another value in each folder, for
     # QFINDTESTDATA alone, and GCC refuses a header that was precompiled with other macros.
     target_compile_options(${name} INTERFACE -O0 -UQT_TESTCASE_BUILDDIR -UQT_TESTCASE_SOURCEDIR)
+    if(KVSCOPE_SANITIZE MATCHES "undefined")
+        # UBSan's messages take a fifth of the time to compile a test. In their place, a failed check runs an illegal
+        # instruction, whose stack ASan prints. GCC cannot check dynamic types that way, so it leaves that out here.
+        target_compile_options(${name} INTERFACE -fsanitize-undefined-trap-on-error)
+    endif()
     if(CMAKE_UNITY_BUILD)
         file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
         add_library(${name}_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)

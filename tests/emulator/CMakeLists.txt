@@ -12,6 +12,7 @@ target_link_libraries(kvscope_emulator_settings INTERFACE kvscope_cuda_headers f
 set(kernelOptions -O2 -fno-strict-aliasing -fno-math-errno)
 if(KVSCOPE_SANITIZE MATCHES "address")
     target_compile_definitions(kvscope_emulator_settings INTERFACE KVSCOPE_EMULATOR_ASAN)
+    list(APPEND kernelOptions -fno-sanitize-undefined-trap-on-error)  # a test reads what UBSan says of a planted kernel
 elseif(KVSCOPE_SANITIZE MATCHES "thread")
     target_compile_definitions(kvscope_emulator_settings INTERFACE KVSCOPE_EMULATOR_TSAN)
 elseif(NOT KVSCOPE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

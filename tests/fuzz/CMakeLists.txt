@@ -7,4 +7,6 @@ if(KVSCOPE_FUZZ)
     add_executable(kvscope-fuzz)
     target_link_libraries(kvscope-fuzz PRIVATE kvscope_fuzz_targets)
     target_link_options(kvscope-fuzz PRIVATE -fsanitize=fuzzer)
+elseif(KVSCOPE_SANITIZE)
+    set_target_properties(kvscope_fuzz_targets PROPERTIES EXCLUDE_FROM_ALL ON)  # nothing would run them
 endif()
