@@ -252,7 +252,7 @@ void Conversation::open(int row, std::span<const std::string> pieces, const Shar
     turn.fault.reset();
     turn.error.reset();
     turn.toolCalls.clear();
-    turn.incomplete = turn.isInterrupted = false;
+    turn.incomplete = turn.isInterrupted = turn.isServed = false;
     announceAnswersChanged();
 }
 

@@ -182,9 +182,10 @@ void CachePanel::refresh() {
     refreshLegend();
     const auto sequences = selection_.inspectedCandidate() ? std::ssize(selection_.conversation().candidates()) : 0;
     pages_->setStep(step.record, static_cast<int>(sequences),
-                    selection_.shownCapture() ? "A capture does not record pages."
-                    : wasLetGo                ? letGo
-                                              : "As the model reads and writes, the pages of its cache appear here.");
+                    selection_.shownCapture()                     ? "A capture does not record pages."
+                    : selection_.showsRecording() && !step.record ? "No step of this request is known."
+                    : wasLetGo                                    ? letGo
+                               : "As the model reads and writes, the pages of its cache appear here.");
     for (const PageUse use : pageUses) {
         const QString name = termFor(use).name;
         findChild<QLabel*>(name + "Pages")

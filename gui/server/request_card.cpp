@@ -1,6 +1,7 @@
 #include "server/request_card.h"
 
 #include "common/served_wording.h"
+#include "server/miss_sign.h"
 #include "server/prompt_diff_view.h"
 #include "state/shown_request.h"
 #include "widgets/widgets.h"
@@ -51,10 +52,8 @@ RequestCard::RequestCard(ShownRequest& shown)
 }
 
 QWidget* RequestCard::makeMissSection() {
-    constexpr int signWidth = 16;
-    auto* sign = new Swatch({signWidth, signWidth}, [](QPainter& painter, const QRect& area) {
-        glyphIcon(Glyph::Warning).paint(&painter, area);
-    });
+    auto* sign = new Swatch({missSignSize, missSignSize},
+                            [](QPainter& painter, const QRect& area) { paintMissSign(painter, area.topLeft()); });
     explanation_->setTextInteractionFlags(Qt::TextSelectableByMouse);
     auto* section = new QWidget;
     makeColumn(section, {.margins = {0, 4, 0, 0}, .spacing = 5},

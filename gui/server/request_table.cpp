@@ -1,6 +1,7 @@
 #include "server/request_table.h"
 
 #include "common/served_wording.h"
+#include "server/miss_sign.h"
 #include "state/shown_request.h"
 #include "widgets/widgets.h"
 
@@ -101,20 +102,13 @@ private:
     }
 
     static void paintCachedShare(QPainter& painter, const QRect& area, const ServedRequest& request) {
-        constexpr int signWidth = 14;
         if (request.cacheMiss) {
-            glyphIcon(Glyph::Warning).paint(&painter, QRect(area.left(), area.center().y() - 6, signWidth, signWidth));
+            paintMissSign(painter, {area.left(), area.center().y() - 7});
         }
-        const int left = area.left() + signWidth + requestCellPadding;
+        const int left = area.left() + missSignSize + requestCellPadding;
         const QRectF track(left, area.center().y() - 3, area.right() - left, 8);
-        paintShareBar(painter, track, 1, theme().prompt);
-        if (request.cachedTokens > 0) {
-            const double share = static_cast<double>(request.cachedTokens) / request.promptTokens;
-            painter.setRenderHint(QPainter::Antialiasing);
-            painter.setBrush(theme().reused);
-            painter.drawRoundedRect(track.adjusted(0, 0, (share - 1) * track.width(), 0), 3, 3);
-            painter.setRenderHint(QPainter::Antialiasing, false);
-        }
+        const double share = static_cast<double>(request.cachedTokens) / request.promptTokens;
+        paintShareBar(painter, track, share, share > 0 ? theme().reused : theme().raised);
     }
 
     const ServedList& list_;
@@ -167,8 +161,8 @@ void RequestTable::arrangeColumns() {
     fit(ServedList::Number, QString::number(rows > 0 ? list_.at(rows - 1).request.number : 0), 8);
     fit(ServedList::State, "Dropped", stateMarkWidth + 4);
     fit(ServedList::Client, "Anthropic/Python", 0);
-    fit(ServedList::Queue, "888 ms", 2);
-    fit(ServedList::FirstToken, "1st token", 4);
+    fit(ServedList::Queue, "888 ms", 0);
+    fit(ServedList::FirstToken, "1st token", 2);
     fit(ServedList::Speed, "8,888", 4);
     fit(ServedList::Cached, "100%", 56);
     setColumnHidden(ServedList::Client, isNarrow);

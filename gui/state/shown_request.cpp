@@ -107,10 +107,14 @@ void ShownRequest::finish(Answer answer) {
     turns_->finish(answer);
 }
 
-// The server reports a request's end without waiting for the engine, so its Answer may never come.
+// An answer that never began has no Answer, and one that the server cancelled does not say why.
 void ShownRequest::endWithRequest() {
-    if (const ServedRequest& request = row().request; request.hasEnded() && !turns_->turns().back().finish) {
+    const ServedRequest& request = row().request;
+    const Turn& answer = turns_->turns().back();
+    if (request.hasEnded() && !answer.finish) {
         request.error.empty() ? turns_->interrupt() : turns_->fail(request.error);
+    } else if (request.hasEnded() && !request.error.empty() && !answer.fault && !answer.error) {
+        turns_->addNotice(request.error);
     }
 }
 

@@ -293,6 +293,7 @@ private Q_SLOTS:
             QVERIFY(selection.shown().rowCount() == 3 && selection.inspectedStep().record->generated);
             user.showPanel("Attention");
             QVERIFY(eventually([&] { return !user.state.inspection.findings().attention.empty(); }));
+            user.showPanel("Logits");
             user.click("goToMissedToken");
             QCOMPARE(selection.inspectedPosition(), miss.token);
             QCOMPARE(selection.inspectedContext()->spanAt(miss.token)->turn, 0);
