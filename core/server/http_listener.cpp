@@ -11,6 +11,9 @@
 #define BOOST_ASIO_DISABLE_CONCEPTS
 #define BOOST_ASIO_DISABLE_CO_AWAIT
 
+// One thread runs every handler, so they need no fences, which TSan does not support.
+#define BOOST_ASIO_DISABLE_FENCED_BLOCK
+
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
