@@ -139,6 +139,12 @@ RequestTable::RequestTable(ServedList& list, ShownRequest& shown) : list_(list),
             bar->setValue(most);
         }
     });
+    // The rows in view stay in their places when older ones leave the list.
+    connect(&list, &ServedList::rowsAboutToBeRemoved, this, [this, bar](const QModelIndex&, int first, int last) {
+        if (const int above = std::min(last + 1, rowAt(0)) - first; above > 0 && (!followsNewest_ || shown_.answer())) {
+            bar->setValue(bar->value() - above * verticalHeader()->defaultSectionSize());
+        }
+    });
     connect(&list, &ServedList::rowsInserted, this, [this] { arrangeColumns(); });
     connect(&shown, &ShownRequest::changed, this, &RequestTable::followShown);
 }
