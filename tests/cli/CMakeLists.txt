@@ -12,8 +12,9 @@ kvscope_test(cli_faults_test SOURCES faults_test.cpp LIBRARIES kvscope_test_shel
 kvscope_test(cli_placement_test SOURCES placement_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_request_test SOURCES request_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_selftest_test SOURCES selftest_test.cpp LIBRARIES kvscope_test_shell)
-kvscope_test(cli_serve_test SOURCES serve_test.cpp LIBRARIES kvscope_test_shell Qt6::Network)
 set_tests_properties(cli_selftest_test PROPERTIES COST 100)  # it is long, so it starts first
+# Qt Network's own macro would rule out the precompiled headers.
+kvscope_test(cli_serve_test SOURCES serve_test.cpp LIBRARIES kvscope_test_shell $<LINK_ONLY:Qt6::Network>)
 
 if(emulatorFolder AND NOT KVSCOPE_SANITIZE)  # a sanitised program is too large for the kit
     add_test(NAME gpu_kit_test

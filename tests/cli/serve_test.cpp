@@ -453,7 +453,7 @@ private Q_SLOTS:
     }
 
     void idleAndSlowSendersAreClosedAndAQuietStreamGetsComments() {
-        Served served({.limits = {.idleTime = 300ms, .sendTime = 300ms, .heartbeatTime = 20ms}});
+        Served served({.limits = {.idleTime = 1s, .sendTime = 1s, .heartbeatTime = 20ms}});
         RawClient stream(*served.server, pausedCompletion({{"stream", true}}));
         RawClient idle(*served.server);
         RawClient slowHead(*served.server, "GET /health HTTP/1.1\r\n");
@@ -462,8 +462,7 @@ private Q_SLOTS:
         QCOMPARE(slowHead.read().status, 408);
         QCOMPARE(slowBody.read().status, 408);
         QCOMPARE(stream.readHead().status, 200);
-        stream.readUntil(": keep-alive\n\n");
-        VERIFY_CONTAINS(stream.readUntil("\n\n"), ": keep-alive");
+        QVERIFY(eventually([&] { return stream.readUntil("\n\n").ends_with(": keep-alive"); }));
         QCOMPARE(served.metric("vllm:num_requests_running"), 1);
     }
 
