@@ -38,7 +38,7 @@ public:
                                    : phraseOf(call_.isWholeAnswer ? "" : call_.opening);
         const Phrase block = (call_.headerNamesTool ? Phrase(names) : Phrase()) + opening + rest;
         const Phrase gap = phraseOf(offered_.format.isMessage() ? "" : "~~");
-        const Rule blocks = rules_.add({block});
+        const Rule blocks = rules_.add({block + phraseOf(offered_.format.isMessage() ? "" : "~")});
         if (offered_.allowsSeveral && call_.endToken.empty() && call_.separator.empty()) {
             rules_.addChoice(blocks, block + gap + phraseOf(call_.header) + blocks);
         }

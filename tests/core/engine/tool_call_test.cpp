@@ -116,7 +116,7 @@ struct Streamed {
 // The fixture with the template and the tokens of one family.
 class Caller {
 public:
-    Caller(const std::string& chatTemplate, const Family& family) {
+    Caller(const std::string& chatTemplate, const Family& family) : endToken_(family.specialTokens.front()) {
         Json file = readJsonFile(copy_.path() / "tokenizer.json");
         TokenId id = 300;
         for (const auto* names : {&family.specialTokens, &family.plainTokens}) {
@@ -133,7 +133,7 @@ public:
         copy_.write("chat_template.jinja", chatTemplate);
         copy_.patch("config.json", withQuotes("{'max_position_embeddings': 8192}"));
         Model opened = openModel(toUtf8(copy_.path()), ModelParts::ChatTemplate, {});
-        opened.generation.endTokens.push_back(opened.tokenizer->encode(family.specialTokens.front()).back());
+        opened.generation.endTokens.push_back(opened.tokenizer->encode(endToken_).back());
         engine = std::make_unique<Engine>(std::move(opened), EngineOptions{.device = "cpu", .threads = 1});
         prompt.variables = {{"tools", tools}, {"enable_thinking", "true"}};
     }
@@ -179,7 +179,8 @@ public:
             messages.push_back({"tool", "Rain", Json{{"tool_call_id", call["id"]}}.dump()});
         }
         const std::string whole = render();
-        return whole.substr(std::ranges::mismatch(before, whole).in2 - whole.begin());
+        const std::string rest = whole.substr(std::ranges::mismatch(before, whole).in2 - whole.begin());
+        return rest.substr(0, rest.find(endToken_)) + endToken_;
     }
 
     std::unique_ptr<Engine> engine;
@@ -187,6 +188,7 @@ public:
 
 private:
     ModelCopy copy_{"llama"};
+    std::string endToken_;
 };
 
 // A short template in the format of Qwen3, so that sampling is quick.
@@ -322,7 +324,7 @@ private Q_SLOTS:
         QVERIFY(caller.refuses(replaced(turn, "days", "dais")));
         QVERIFY(caller.refuses(replaced(turn, "73", "7.5")));
         QVERIFY(calls.size() == 1 || caller.refuses(turn, {.toolChoice = {.allowsSeveral = false}}));
-        if (family.file.find("llama") == std::string::npos) {
+        if (!family.file.starts_with("trl-llama")) {
             QVERIFY(caller.refuses(replaced(turn, "forecast", "forecost")));
         } else {
             QVERIFY(caller.write(replaced(turn, "forecast", "forecost")).answer.toolCalls.empty());
