@@ -62,7 +62,7 @@ public:
     Rule writeArguments(const Schema& root) {
         const Rule rule = rules_.add();
         for (const Case& each : reasoner_.casesOf({&root})) {
-            if ((each.limits.types & objectType) != 0) {
+            if ((each.limits.types & objectType) != 0 && each.values() == nullptr) {
                 rules_.addChoice(rule, objectOfCall(each, true));
             }
         }
