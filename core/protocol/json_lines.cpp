@@ -45,7 +45,7 @@ OrderedJson traceJson(const StepRecord& record) {
 }
 
 OrderedJson resultLogprobJson(const TokenLogprob& token) {
-    return {{"id", token.id}, {"token", token.bytes}, {"logprob", asPrinted(token.logprob)}};
+    return {{"id", toldOrNull(token.id)}, {"token", token.bytes}, {"logprob", asPrinted(token.logprob)}};
 }
 
 OrderedJson resultPositionJson(const PositionLogprobs& position) {

@@ -107,7 +107,7 @@ std::vector<PositionLogprobs> remoteTokensIn(const Json& choice) {
 
 ScoredToken scoredRemoteToken(const TokenLogprob& token) {
     return {.id = token.id,
-            .label = replaceInvalidUtf8(token.bytes, byteTokenName),
+            .label = token.bytes.empty() ? "(no text)" : replaceInvalidUtf8(token.bytes, byteTokenName),
             .logit = untold,
             .probability = std::exp(token.logprob)};
 }

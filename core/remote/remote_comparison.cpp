@@ -24,28 +24,6 @@ struct ToldAnswer {
     std::vector<PositionLogprobs> positions;
 };
 
-bool isSameToken(const TokenLogprob& theirs, const TokenLogprob& ours) {
-    return theirs.id != noValue ? theirs.id == ours.id : theirs.bytes == ours.bytes;
-}
-
-// The largest difference in logprob, over the chosen token and the server's likely alternatives.
-double logprobError(const PositionLogprobs& theirs, const PositionLogprobs& ours) {
-    double worst = std::abs(theirs.token.logprob - ours.token.logprob);
-    for (const TokenLogprob& token : theirs.alternatives) {
-        const bool isLossy = token.bytes.empty() || token.bytes.find("\uFFFD") != std::string::npos;
-        if (token.logprob < leastComparedLogprob || (token.id == noValue && isLossy) || ours.alternatives.empty()) {
-            continue;
-        }
-        const auto own = std::ranges::find_if(
-            ours.alternatives, [&token](const TokenLogprob& other) { return isSameToken(token, other); });
-        // Our logprob of a token that is not among our alternatives is at most that of the last one.
-        worst =
-            std::max<double>(worst, own != ours.alternatives.end() ? std::abs(token.logprob - own->logprob)
-                                                                   : token.logprob - ours.alternatives.back().logprob);
-    }
-    return worst;
-}
-
 std::string quotedPieces(const SpelledPrompt& prompt, std::size_t from) {
     std::string text;
     for (std::size_t index = from; index < std::min(from + 6, prompt.pieces.size()); ++index) {
@@ -227,8 +205,12 @@ private:
             if (token.id != noValue) {
                 // llama.cpp reports the tokens of one character as a single token, with the id of the last.
                 const std::string piece = spellWith(local_, {std::vector{token.id}}).pieces.front();
-                const bool isMerged = token.bytes.size() > piece.size() && token.bytes.ends_with(piece);
+                const bool isMerged =
+                    token.bytes.size() > piece.size() && !piece.empty() && token.bytes.ends_with(piece);
                 return isMerged ? std::nullopt : std::optional(token.id);
+            }
+            if (token.bytes.find("\uFFFD") != std::string::npos) {
+                return std::nullopt;  // it stands for some part of a character
             }
             // Some tokenizers put a space before a text, which the line break then takes.
             for (const std::string& text : {token.bytes, '\n' + token.bytes}) {
@@ -256,18 +238,33 @@ private:
         return ids;
     }
 
+    // The largest difference in logprob, over the chosen token and the server's likely alternatives.
+    double logprobError(const PositionLogprobs& theirs, const PositionLogprobs& ours) const {
+        double worst = std::abs(theirs.token.logprob - ours.token.logprob);
+        for (const TokenLogprob& token : theirs.alternatives) {
+            const std::optional<TokenId> id = token.logprob >= leastComparedLogprob ? ownIdOf(token) : std::nullopt;
+            if (!id || ours.alternatives.empty()) {
+                continue;
+            }
+            // Our logprob of a token that is not among our alternatives is at most that of the last one.
+            const auto own = std::ranges::find(ours.alternatives, *id, &TokenLogprob::id);
+            worst = std::max<double>(worst, own != ours.alternatives.end()
+                                                ? std::abs(token.logprob - own->logprob)
+                                                : token.logprob - ours.alternatives.back().logprob);
+        }
+        return worst;
+    }
+
     // Our engine reads the server's tokens as a prompt, so a near tie that it would break otherwise changes nothing.
     std::vector<double> errorsOf(std::vector<TokenId> ids, const std::vector<TokenId>& answer,
                                  const std::vector<PositionLogprobs>& theirs) {
         const std::size_t first = ids.size();
         ids.insert(ids.end(), answer.begin(), answer.end());
-        std::vector<double> errors;
+        std::vector<PositionLogprobs> ours;
         const AnswerOptions options{.maxTokens = 1, .logprobs = scoredAlternatives, .scoresPrompt = true};
         local_(Generate{.prompt = ids, .options = options, .isInspected = false}, [&](Event& event) {
-            if (const auto* scored = std::get_if<PromptLogprobs>(&event.content)) {
-                for (std::size_t index = first; index < scored->positions.size(); ++index) {
-                    errors.push_back(logprobError(theirs[index - first], scored->positions[index]));
-                }
+            if (auto* scored = std::get_if<PromptLogprobs>(&event.content)) {
+                ours = std::move(scored->positions);
             } else if (const auto* ended = std::get_if<Answer>(&event.content); ended && ended->fault) {
                 result_.fault = ended->fault;
             } else if (ended != nullptr && ended->error) {
@@ -276,6 +273,10 @@ private:
                 throw Cancelled();
             }
         });
+        std::vector<double> errors;
+        for (std::size_t index = first; index < ours.size(); ++index) {
+            errors.push_back(logprobError(theirs[index - first], ours[index]));
+        }
         return errors;
     }
 
@@ -312,10 +313,11 @@ private:
         const double worst = *std::ranges::max_element(errors);
         const auto first = std::ranges::find_if(errors, [this](double error) { return error > plan_.tolerance; });
         if (first == errors.end()) {
-            say(fmt::format("{} {} tokens of the server's answer agree: the largest difference is {:.3g} nats, and the "
-                            "tolerance {}.",
-                            result_.promptDiffers ? "After that prompt, the logprobs of" : "The logprobs of",
-                            errors.size(), worst, plan_.tolerance));
+            say(fmt::format(
+                "{} the server's answer agree up to its token {}: the largest difference is {:.3g} nats, and the "
+                "tolerance {}.",
+                result_.promptDiffers ? "After that prompt, the logprobs of" : "The logprobs of", errors.size(), worst,
+                plan_.tolerance));
             if (errors.size() < told.size()) {
                 say(fmt::format("The other {} could not be matched to this model's tokens.",
                                 told.size() - errors.size()));

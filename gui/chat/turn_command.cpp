@@ -18,7 +18,7 @@ constexpr std::array<CommandWords, 8> commandWords{{
     {"Copy message", "Copy the message as it was written", Qt::CTRL | Qt::Key_C, Glyph::Copy},
     {"Edit", "Edit the message. The old one stays as another branch", Qt::Key_F2, Glyph::Edit},
     {"Regenerate", "Answer again, in a new branch", Qt::CTRL | Qt::Key_R, Glyph::Regenerate},
-    {"Continue", "Let the model go on with this answer", Qt::CTRL | Qt::Key_Return, Glyph::Continue},
+    {"Continue", "Let a local model go on with this answer", Qt::CTRL | Qt::Key_Return, Glyph::Continue},
     {"Previous branch", "Show the previous version, with what followed it", Qt::CTRL | Qt::Key_Left, Glyph::Previous},
     {"Next branch", "Show the next version, with what followed it", Qt::CTRL | Qt::Key_Right, Glyph::Next},
     {"Copy code", "Copy the code", Qt::CTRL | Qt::SHIFT | Qt::Key_C, Glyph::Copy},

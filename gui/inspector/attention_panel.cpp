@@ -185,7 +185,7 @@ void AttentionPanel::refresh() {
         if (inspection_.state() == Inspection::State::Unavailable || layers_->count() == 1) {
             map_->setWeights({}, std::nullopt);
         }
-        const bool hasNoAttention = model_.summary() && layers_->count() == 1;
+        const bool hasNoAttention = model_.summary() && !model_.isRemote() && layers_->count() == 1;
         map_->setNotice(hasNoAttention                   ? "No layer of this model attends."
                         : inspection_.reason().isEmpty() ? "Computing…"
                                                          : inspection_.reason());

@@ -219,7 +219,7 @@ void SettingsPanel::showDefaults() {
         if (QLineEdit* line = lineOf(option.flag)) {
             const std::string text = textOf(option, defaults);
             const bool isServers = modelState_.isRemote() && !isHonouredRemotely(option) && option.flag != "seed";
-            const std::string unset = isServers ? "the server's" : option.byDefault;
+            const std::string unset = isServers ? "server’s" : option.byDefault;
             line->setPlaceholderText(QString::fromStdString(text.empty() ? unset : text + " (default)"));
         }
     }

@@ -28,6 +28,9 @@ QString ServerSwitch::address() const {
 
 QString ServerSwitch::obstacle() const {
     const std::optional<ModelSummary>& model = model_.summary();
+    if (!model && model_.isRemote()) {
+        return "The model runs on another server, so point your client at that one.";
+    }
     return model && !model->remoteAddress.empty()
                ? QString("The model runs on another server, so point your client at that one: %1")
                      .arg(QString::fromStdString(model->remoteAddress))

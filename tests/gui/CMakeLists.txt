@@ -57,6 +57,7 @@ function(kvscope_launch_test name exitCode output)
 endfunction()
 
 kvscope_launch_test(gui_help 0 "--model MODEL" --help)
+kvscope_launch_test(gui_bad_remote 2 "kvscope: --device is a setting" --remote 127.0.0.1:1 --device cpu)
 kvscope_launch_test(gui_bad_usage 2 "kvscope: Cache cannot be \"some\"" --cache some)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap "{\"format\": \"kvcap\", \"vers")
 kvscope_launch_test(gui_bad_capture 2 "cut.kvcap.*The capture is damaged"

@@ -18,7 +18,10 @@
 #include <QShortcut>
 #include <QStandardPaths>
 #include <QTabBar>
+#include <QTableView>
 #include <QTreeWidget>
+
+#include <cmath>
 
 using namespace kvscope;
 using namespace kvscope::test;
@@ -401,6 +404,40 @@ private Q_SLOTS:
         const StartPlan named = planStart({.model = "other"}, preferences());
         QVERIFY(named.model == "other" && named.engine.contextTokens == 0 && named.engine.adapter.empty());
         QVERIFY(planStart({.hasCapture = true}, preferences()).model.isEmpty());
+    }
+
+    void aRemoteEngineShowsWhatItTellsAndIsNotRemembered() {
+        preferences().setLastModel({fixtureModel("llama"), {.contextTokens = 200}, true});
+        const StartPlan plan = planStart({.isRemote = true}, preferences());
+        Driver user(plan.engine, {}, true);
+        const auto answerWith = [&user](const Event::Content& result) {
+            user.deliver(result);
+            user.deliver(RequestEnded{});
+        };
+        user.backend.takeOver();
+        QTRY_COMPARE(user.backend.requestCount(), 1);  // the visible cache panel's
+        user.window.docks().toggleOf("KV cache")->trigger();
+        answerWith(EngineMetrics{{{"vllm:kv_cache_usage_perc", 0.25}}});
+        QCOMPARE(user.find<QTableView>("remoteMetrics")->model()->index(0, 1).data(), "0.25");
+
+        startWindow(user.window, plan, preferences());
+        QCOMPARE(user.backend.newestCommand<LoadModel>().options.contextTokens, 0);
+        answerWith(ModelLoaded{{.name = "far", .source = "far", .remoteAddress = "http://far.example"}});
+        user.state.chat.send("Hello", false);
+        const ScoredToken token{.id = noValue, .label = "Hi", .logit = NAN, .probability = 0.5F};
+        user.deliver(std::make_shared<const StepRecord>(
+            StepRecord{.position = noValue,
+                       .promptTokens = noValue,
+                       .cachedTokens = noValue,
+                       .generated = GeneratedToken{.chosen = token, .entropy = NAN, .top = {token}, .text = "Hi"}}));
+        QCOMPARE(user.label("logitsSummary"), "chose “Hi”");
+        QVERIFY(!user.find<QPushButton>("pause")->isEnabled());
+        answerWith(
+            Answer{.text = "Hi", .promptTokens = 8, .cachedTokens = 6, .finish = Finish::Error, .error = "Cut."});
+        QCOMPARE(user.label("remoteReuse"), "6 of 8 prompt tokens came from the cache.");
+        QVERIFY(user.state.stream.canStart() && !user.state.model.needsReload() && !user.state.steering.canContinue(1));
+        QCOMPARE(preferences().lastModel().source, fixtureModel("llama"));
+        QCOMPARE(preferences().lastModel().engine.contextTokens, 200);
     }
 
     void aGpuWithoutCublasSaysWhatItWouldAddAndRemembersItsFolder() {

@@ -69,8 +69,10 @@ private:
 
 class Driver : private DataHome {
 public:
-    explicit Driver(EngineOptions options = {.device = "cpu", .threads = 1}, const std::filesystem::path& home = {})
-        : DataHome(home), window(std::move(options), std::unique_ptr<Backend>(&backend)), tester_(&state.conversation) {
+    explicit Driver(EngineOptions options = {.device = "cpu", .threads = 1}, const std::filesystem::path& home = {},
+                    bool isRemote = false)
+        : DataHome(home), window(std::move(options), std::unique_ptr<Backend>(&backend), isRemote),
+          tester_(&state.conversation) {
         window.resize(1280, 720);
         window.show();
         window.activateWindow();

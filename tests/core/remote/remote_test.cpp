@@ -470,6 +470,9 @@ private Q_SLOTS:
         QCOMPARE(agreement.promptCheck, RemoteComparison::PromptCheck::Tokens);
         QVERIFY(!agreement.errors.empty() && *std::ranges::max_element(agreement.errors) < 1e-4);
 
+        const RemoteComparison withoutIds = compareWith(same, std::string("the keys"));  // a completion tells none
+        QVERIFY2(!withoutIds.firstDivergence && !withoutIds.errors.empty(), withoutIds.summary.c_str());
+
         const std::filesystem::path file = same.write("other.jinja", "{{ bos_token }}Q: {{ messages[0].content }} A:");
         const RemoteComparison other = compareWith(same, chat, {.device = "cpu", .chatTemplate = {file}});
         QCOMPARE(other.cause, "different_template");
