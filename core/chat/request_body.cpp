@@ -244,6 +244,19 @@ private:
     bool wantsEmbedding_ = false;  // the `input` of an embedding request is not a prompt
 };
 
+// A chat request has true there, and a completion request a number. A data set may have a column of that name.
+std::optional<int> takeLogprobsOfFile(RequestFields& fields) {
+    constexpr int mostLogprobs = 20;
+    if (fields.peek("logprobs").is_number_integer()) {
+        return fields.take({"logprobs"})->wholeNumber(0, mostLogprobs);
+    }
+    if (!fields.peek("logprobs").is_boolean() || !fields.take({"logprobs"})->truth()) {
+        return std::nullopt;
+    }
+    const auto alternatives = fields.take({"top_logprobs"});
+    return alternatives ? alternatives->wholeNumber(0, mostLogprobs) : 0;
+}
+
 }  // namespace
 
 RequestBody readRequestBody(OrderedJson body, const std::string& source, const PromptDefaults& defaults) {
@@ -254,7 +267,10 @@ RequestBody readRequestBody(OrderedJson body, const std::string& source, const P
         throw Error("{} must hold a JSON list of messages, or an object with such a list under 'messages'.", source);
     }
     RequestFields fields(std::move(body), source);
-    return takeRequestBody(fields, defaults);
+    const std::optional<int> logprobs = takeLogprobsOfFile(fields);
+    RequestBody request = takeRequestBody(fields, defaults);
+    request.options.logprobs = logprobs;
+    return request;
 }
 
 RequestBody takeRequestBody(RequestFields& fields, const PromptDefaults& defaults) {

@@ -60,6 +60,30 @@ private Q_SLOTS:
         QCOMPARE(results.at(1)["prompt_tokens"], run(command + "--prompt Hi").json()["prompt_tokens"]);
     }
 
+    void callsAndLogprobsReachResultsAndTheChat() {
+        folder.write("t.jinja", "{# [TOOL_CALLS] [ARGS] #}{{ tools | length }}{% for m in messages %}|{{ m.content }}"
+                                "{% endfor %}");
+        const Json request{{"prompt", "Hi"},       {"tools", Json::array({{{"name", "f"}}})},
+                           {"tool_choice", "any"}, {"parallel_tool_calls", false},
+                           {"logprobs", true},     {"top_logprobs", 2},
+                           {"max_tokens", 200}};
+        folder.write("m.json", request.dump());
+        for (const char* input : {"--messages", "--batch"}) {
+            const Json line = run(generate + std::string(input) + " m.json --chat-template t.jinja").json();
+            QCOMPARE(line["tool_calls"].at(0)["function"]["name"].get<std::string>(), "f");
+            QVERIFY(line["reply"].get<std::string>().empty());
+            QCOMPARE(line["logprobs"].size(), line["tokens"].size());
+            QCOMPARE(line["logprobs"].at(0)["id"], line["tokens"][0]);
+            QCOMPARE(line["logprobs"].at(0)["top_logprobs"].size(), 2U);
+        }
+
+        // The expression makes the reply a call, whichever of the two the model takes it for.
+        const Run chat = run(R"(echo Hi | cli chat -m "$LLAMA" --chat-template t.jinja -n 200 )"
+                             R"(--temp 0 --template-var 'tools=[{"name":"f"}]' --regex '\[TOOL_CALLS\]f\[ARGS\]\{\}')");
+        QVERIFY2(chat.output.starts_with("[call] f {") && chat.exitCode == 0, chat.output.c_str());
+        VERIFY_CONTAINS(chat.errors, "/result TEXT gives the result of f.");
+    }
+
     void anOptionGoesOverAMessagesFileAndALineOverAnOption() {
         folder.write("m.json",
                      R"({"messages": [{"role": "user", "content": "a"}], "max_tokens": 5, "ignore_eos": true})");
