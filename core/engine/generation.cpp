@@ -127,12 +127,18 @@ void Generation::constrain() {
         if (const std::optional<std::string> warning = grammar.warning()) {
             notify(*warning);
         }
+        // A call that is a message of its own cannot come while another message is open.
+        const bool canStartWithCall = !start.continuesMessage || !calls_->offered.format.isMessage();
+        if (options.toolChoice.isRequired && !canStartWithCall) {
+            throw Error("tool_choice requires a tool call, which this model cannot write inside the assistant's last "
+                        "message. Leave out one of the two.");
+        }
         if (options.toolChoice.isRequired) {
             matcher = grammar.require(text(), start.dropsLeadingSpace);
-        } else if (matcher) {
-            matcher = grammar.require(text(), start.dropsLeadingSpace, std::move(matcher));
-        } else {
+        } else if (!matcher) {
             watcher_.emplace(engine_.model(), start, std::move(grammar));
+        } else if (canStartWithCall) {
+            matcher = grammar.require(text(), start.dropsLeadingSpace, std::move(matcher));
         }
     }
     if (matcher) {

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
+#include <thread>
 
 namespace kvscope {
 namespace {

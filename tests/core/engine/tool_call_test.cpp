@@ -395,7 +395,8 @@ private Q_SLOTS:
         for (const auto& [key, value, json] : cases) {
             const std::string text = fmt::format(
                 "<tool_call>\n<function=f>\n<parameter={}>\n{}\n</parameter>\n</function>\n</tool_call>", key, value);
-            QCOMPARE(caller.write(text).answer.toolCalls.at(0).arguments, withQuotes("{'" + key + "':" + json + "}"));
+            QCOMPARE(caller.write(text).answer.toolCalls.at(0).arguments,
+                     withQuotes(fmt::format("{{'{}':{}}}", key, json)));
         }
     }
 
