@@ -106,7 +106,11 @@ public:
         for (int place = 0; place < mostTopCandidates; ++place) {
             compare(sample.top[place], place < sampler_.topCount ? order[place] : noValue, "listed");
         }
-        const int drawn = draw();
+        const std::vector<double> chances = referenceChances(logits, sampler_, seen_, allowed_, bias_);
+        // A wrong cut often leaves the drawn token as it is, but always changes the weight that is kept.
+        found.push_back(sample.cuts.keptWeight);
+        expected.push_back(static_cast<float>(1 / std::ranges::max(chances)));
+        const int drawn = draw(chances);
         compare(sample.chosen, drawn, "drawn");
         found.push_back(sample.chosen.score);
         expected.push_back(penalise(logits[drawn], seen_[drawn] ? sampler_.repeatPenalty : 1) +
@@ -133,10 +137,10 @@ private:
         return rig.put(words);
     }
 
-    int draw() const {
-        std::vector<double> scores = referenceChances(logits, sampler_, seen_, allowed_, bias_);
-        for (int id = 0; double& score : scores) {
-            score = std::log(score) + gumbelNoise(sampler_.seed, position_, id++);
+    int draw(const std::vector<double>& chances) const {
+        std::vector<double> scores(chances.size());
+        for (int id = 0; id < std::ssize(chances); ++id) {
+            scores[id] = std::log(chances[id]) + gumbelNoise(sampler_.seed, position_, id);
         }
         return static_cast<int>(std::ranges::max_element(scores) - scores.begin());
     }
