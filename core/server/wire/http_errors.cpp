@@ -45,8 +45,15 @@ void dropAdvice(std::string& message, std::string_view advice) {
     const std::size_t clause = message.rfind(", ", found);
     const std::size_t begin =
         sentence == std::string::npos || (clause != std::string::npos && clause > sentence) ? clause : sentence;
-    if (begin != std::string::npos) {
-        message.replace(begin, end + 1 - begin, ".");
+    if (begin == std::string::npos) {
+        return;
+    }
+    message.replace(begin, end + 1 - begin, ".");
+
+    // The remedy that is now the last of several takes over the "or".
+    const std::size_t earlier = message.rfind(", ", begin);
+    if (earlier != std::string::npos && earlier > sentence && message.compare(earlier, 5, ", or ") != 0) {
+        message.insert(earlier + 2, "or ");
     }
 }
 

@@ -365,9 +365,10 @@ private Q_SLOTS:
 
     void anErrorNamesNeitherAFlagNorAFileOfTheServers() {
         for (const auto& [message, worded] :
-             {std::pair("/home/a b/tokenizer_config.json (chat_template) has no place for tools. Leave them out, or "
-                        "give another template with --chat-template.",
-                        "The model's chat template has no place for tools. Leave them out."),
+             {std::pair(
+                  "/home/a b/tokenizer_config.json (chat_template) has no place for tools. Leave them out, wait, or "
+                  "give another template with --chat-template.",
+                  "The model's chat template has no place for tools. Leave them out, or wait."),
               {"C:\\my files\\t.jinja, line 3: bad. With system messages joined to their neighbours: C:\\my files",
                "The model's chat template, line 3: bad."},
               {"/etc/t, line 3: bad.", "The model's chat template, line 3: bad."},
