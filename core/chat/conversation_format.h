@@ -11,7 +11,7 @@
 namespace kvscope {
 
 inline constexpr const char* conversationFormat = "kvscope-conversation";
-inline constexpr int conversationVersion = 2;  // a conversation with no given turn or tool call is written as version 1
+inline constexpr int conversationVersion = 2;  // a file that needs none of its keys is written as version 1
 inline constexpr std::size_t mostSavedMessages = 20'000;
 inline constexpr std::size_t mostSavedPrompts = 4'000;
 inline constexpr std::size_t mostSavedToolCalls = 100'000;  // for each answer
@@ -93,6 +93,7 @@ private:
     void fitWithinLimits();
 
     std::string settings_;
+    bool hasPenalties_ = false;  // those that version 1 lacks
     std::string shown_;
     std::string draft_;
     std::set<std::string> captures_;

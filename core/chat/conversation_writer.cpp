@@ -215,6 +215,7 @@ ConversationEncoder::Change ConversationEncoder::update(const ConversationConten
     std::erase_if(shown, [&](int id) { return tree.siblingsOf(id).size() == 1 || !tree.isChosen(id); });
     const bool branchChanged = std::exchange(shown_, compactJson(shown)) != shown_;
     const bool settingsChanged = std::exchange(settings_, encodeSettings(content)) != settings_;
+    hasPenalties_ = content.answer.adjustments.presencePenalty || content.answer.adjustments.frequencyPenalty;
     const bool draftChanged = std::exchange(draft_, content.draft) != draft_;
     const std::size_t knownCaptures = captures_.size();
     captures_.insert(content.captures.begin(), content.captures.end());
@@ -290,7 +291,7 @@ std::string ConversationEncoder::encode(const ConversationHeading& heading) cons
     if (messages_.size() > mostSavedMessages) {
         throw Error("A conversation's file holds at most {} messages. Start a new chat.", mostSavedMessages);
     }
-    const bool isOfVersionOne = std::ranges::none_of(messages_, [](const auto& known) {
+    const bool isOfVersionOne = !hasPenalties_ && std::ranges::none_of(messages_, [](const auto& known) {
         const OrderedJson& message = *known.second.json;
         return message.contains("given") || message.contains("variables") || message.contains("tool_calls");
     });

@@ -166,7 +166,7 @@ void RequestTable::arrangeColumns() {
     const int rows = list_.rowCount();
     fit(ServedList::Number, QString::number(rows > 0 ? list_.at(rows - 1).request.number : 0), 8);
     fit(ServedList::State, "Dropped", stateMarkWidth + 4);
-    fit(ServedList::Client, "Anthropic/Python", 0);
+    fit(ServedList::Client, "Anthropic/Python", 4);
     fit(ServedList::Queue, "888 ms", 0);
     fit(ServedList::FirstToken, "1st token", 2);
     fit(ServedList::Speed, "8,888", 4);

@@ -27,6 +27,14 @@ std::uint64_t numberOfRow(const ServedRow& row) {
     return row.request.number;
 }
 
+QString cachedShareOf(const ServedRequest& request) {
+    if (request.promptTokens == 0) {
+        return {};
+    }
+    const qint64 percent = 100LL * request.cachedTokens / request.promptTokens;
+    return percent == 0 && request.cachedTokens > 0 ? "<1%" : QString("%1%").arg(percent);
+}
+
 QString cellTextOf(const ServedRow& row, int column) {
     const ServedRequest& request = row.request;
     switch (column) {
@@ -39,8 +47,7 @@ QString cellTextOf(const ServedRow& row, int column) {
     case ServedList::FirstToken: return durationText(request.firstTokenSeconds);
     case ServedList::Speed:
         return request.tokensPerSecond ? speedText(*request.tokensPerSecond).section(' ', 0, 0) : "";
-    default:
-        return request.promptTokens > 0 ? QString("%1%").arg(100LL * request.cachedTokens / request.promptTokens) : "";
+    default: return cachedShareOf(request);
     }
 }
 

@@ -2,10 +2,12 @@
 #include "chat/turn_passages.h"
 #include "gui/window_driver.h"
 #include "inspector/page_view.h"
+#include "shell/preferences.h"
 #include "support/saved_conversations.h"
 
 #include <QClipboard>
 #include <QComboBox>
+#include <QDockWidget>
 #include <QNetworkProxy>
 #include <QTableView>
 #include <QTcpServer>
@@ -232,6 +234,18 @@ private Q_SLOTS:
         VERIFY_CONTAINS(view.describe(view.pointOf(0, 0)).toStdString(), "Page 1");
         VERIFY_CONTAINS(view.describe(view.pointOf(0, 0)).toStdString(), "This answer");
         VERIFY_CONTAINS(view.describe(view.pointOf(1, 0)).toStdString(), "Other request");
+    }
+
+    void aLayoutFromBeforeThePanelStillRestores() {
+        Driver user;
+        const Preferences old(pathText(fixturePath("settings/layout-without-requests.ini")));
+        QVERIFY(user.window.docks().restore(old.layout()));
+        auto* panel = user.find<QDockWidget>("Requests");
+        QVERIFY(user.find<QDockWidget>("Conversations")->isHidden() && !panel->isHidden());
+        QVERIFY(eventually(
+            [&] { return user.window.tabifiedDockWidgets(user.find<QDockWidget>("Timeline")).contains(panel); }));
+        panel->close();
+        QVERIFY(user.window.docks().restore(user.window.docks().save()) && panel->isHidden());
     }
 
     void theSwitchExplainsWhyTheServerCannotStart() {

@@ -144,6 +144,7 @@ private Q_SLOTS:
         SavedConversation saved = parsed(firstVersion());
         saved.content.answer.adjustments = {.presencePenalty = 0.3F, .frequencyPenalty = -2};
         QVERIFY(parsed(encoded(saved)).content.answer.adjustments == saved.content.answer.adjustments);
+        VERIFY_CONTAINS(encoded(saved), "\"version\":2");
     }
 
     void aBrokenFileIsRefusedWithItsCause_data() {
