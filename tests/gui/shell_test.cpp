@@ -415,8 +415,12 @@ private Q_SLOTS:
             user.deliver(RequestEnded{});
         };
         user.backend.takeOver();
-        QTRY_COMPARE(user.backend.requestCount(), 1);  // the visible cache panel's
-        user.window.docks().toggleOf("KV cache")->trigger();
+        const int earlierRequests = user.backend.requestCount();
+        QWidget* cacheView = user.find<QTableView>("remoteMetrics")->parentWidget();
+        cacheView->hide();
+        cacheView->show();
+        QTRY_COMPARE(user.backend.requestCount(), earlierRequests + 1);
+        cacheView->hide();
         answerWith(EngineMetrics{{{"vllm:kv_cache_usage_perc", 0.25}}});
         QCOMPARE(user.find<QTableView>("remoteMetrics")->model()->index(0, 1).data(), "0.25");
 
