@@ -69,7 +69,9 @@ private Q_SLOTS:
                            {"max_tokens", 200}};
         folder.write("m.json", request.dump());
         for (const char* input : {"--messages", "--batch"}) {
-            const Json line = run(generate + std::string(input) + " m.json --chat-template t.jinja").json();
+            const Json line = run(std::string(R"(cli generate -m "$LLAMA" --temp 0 --json --chat-template t.jinja )") +
+                                  input + " m.json")
+                                  .json();
             QCOMPARE(line["tool_calls"].at(0)["function"]["name"].get<std::string>(), "f");
             QVERIFY(line["reply"].get<std::string>().empty());
             QCOMPARE(line["logprobs"].size(), line["tokens"].size());
