@@ -99,6 +99,9 @@ std::string exportConversation(SavedConversation saved, ExportFormat format) {
         if (!message.otherFields.empty()) {
             json.update(parseOrderedJson(message.otherFields, "A message's fields"));
         }
+        if (!message.content.empty() && json["content"].is_null()) {
+            json["content"] = message.content;  // the user gave a text to a message that had only calls
+        }
         list.push_back(std::move(json));
     }
     if (conversation.variables().empty()) {
