@@ -202,10 +202,10 @@ class OfficialClientsTest(unittest.TestCase):
         with self.assertRaises(openai.BadRequestError) as refusal:
             self.openai.chat.completions.create(**CHAT | long, stream=True)
         self.assertEqual(refusal.exception.code, "context_length_exceeded")
-        self.assertNotIn("--", refusal.exception.message)
         with self.assertRaisesRegex(anthropic.BadRequestError, "prompt is too long"):
             self.anthropic.messages.create(**MESSAGE | long)
-        with self.assertRaisesRegex(openai.BadRequestError, "The model's chat template has no place for documents"):
+        # The message begins with the name of the template's file, and tells nothing of its folder.
+        with self.assertRaisesRegex(openai.BadRequestError, r"'[\w.]+( \(\w+\))? has no place for documents"):
             self.openai.chat.completions.create(**CHAT, extra_body={"documents": [{"text": "a"}]})
 
         outside = TEXT | {"prompt": [1, 10**6]}

@@ -1,7 +1,6 @@
 #include "server/wire/answer_exchange.h"
 
 #include "protocol/json_values.h"
-#include "server/wire/http_errors.h"
 
 #include <algorithm>
 #include <chrono>
@@ -49,8 +48,8 @@ std::string AnswerExchange::take(int command, const Event::Content& event) {
     } else if (const auto* logprobs = std::get_if<PromptLogprobs>(&event)) {
         onPromptLogprobs(command, *logprobs);
     } else if (const auto* notice = std::get_if<Notice>(&event)) {
-        if (std::string note = wordedForClient(notice->text); std::ranges::count(request_.notes, note) == 0) {
-            request_.notes.push_back(std::move(note));
+        if (std::ranges::count(request_.notes, notice->text) == 0) {
+            request_.notes.push_back(notice->text);
         }
     }
     return hasBegun_ ? std::exchange(unsent_, {}) : "";

@@ -22,7 +22,7 @@ bool hasEntry(const fs::path& path) {
 }
 
 TemplateSource readJinjaFile(const fs::path& path) {
-    return {readTextFile(path, jinja::maxSourceBytes), toUtf8(path)};
+    return {readTextFile(path, jinja::maxSourceBytes), toUtf8(path.filename())};
 }
 
 Json templatesByName(const Json& field, const fs::path& path) {
@@ -56,7 +56,7 @@ TemplateSource chooseFromJson(const Json& config, const fs::path& path, bool has
         throw Error("{}: chat_template must hold the text of a template, but is {}.", toUtf8(path),
                     field.is_null() ? "missing" : named[name].type_name());
     }
-    return {named[name].get<std::string>(), fmt::format("{} (chat_template{}{})", toUtf8(path),
+    return {named[name].get<std::string>(), fmt::format("{} (chat_template{}{})", toUtf8(path.filename()),
                                                         field.is_string() ? "" : " ", field.is_string() ? "" : name)};
 }
 
@@ -126,7 +126,8 @@ std::optional<TemplateSource> findInGguf(const GgufHeader& header, bool hasTools
     if (header.text(key).size() > jinja::maxSourceBytes || findInvalidUtf8(header.text(key))) {
         header.refuse(key, fmt::format("a template of at most {} bytes of UTF-8", jinja::maxSourceBytes));
     }
-    return TemplateSource{std::string(header.text(key)), fmt::format("{} ({})", header.source(), key)};
+    return TemplateSource{std::string(header.text(key)),
+                          fmt::format("{} ({})", toUtf8(pathFromUtf8(header.source()).filename()), key)};
 }
 
 std::map<std::string, std::string> readSpecialTokens(const GgufHeader& header) {

@@ -10,7 +10,7 @@ namespace kvscope {
 
 struct TemplateSource {
     std::string text;
-    std::string origin;  // the file, for messages
+    std::string origin;  // the file's name, without its folder, since messages also reach the server's clients
     std::string error;   // why it cannot be read, or empty
 };
 

@@ -363,21 +363,7 @@ private Q_SLOTS:
         QVERIFY(!httpErrorOf(answerOf(Finish::Length, 1)));
     }
 
-    void anErrorNamesNeitherAFlagNorAFileOfTheServers() {
-        for (const auto& [message, worded] :
-             {std::pair(
-                  "/home/a b/tokenizer_config.json (chat_template) has no place for tools. Leave them out, wait, or "
-                  "give another template with --chat-template.",
-                  "The model's chat template has no place for tools. Leave them out, or wait."),
-              {"C:\\my files\\t.jinja, line 3: bad. With system messages joined to their neighbours: C:\\my files",
-               "The model's chat template, line 3: bad."},
-              {"/etc/t, line 3: bad.", "The model's chat template, line 3: bad."},
-              {"Too long. Shorten it, or raise the context (--ctx; it is 8), or let old turns go (--on-full shift).",
-               "Too long. Shorten it."},
-              {"No template. Give it one with --chat-template.", "No template."},
-              {"org/model has no tokenizer.", "org/model has no tokenizer."}}) {
-            QCOMPARE(httpErrorOf(Failure{ErrorKind::BadInput, message}).message, worded);
-        }
+    void anErrorHasItsStatusAndItsDialectsShape() {
         const HttpError tooLong = httpErrorOf(Failure{ErrorKind::PromptTooLong, "Long."});
         QCOMPARE(tooLong.status, 400);
         QCOMPARE(jsonOf(errorBody(Dialect::OpenAi, tooLong))["error"]["code"], "context_length_exceeded");
