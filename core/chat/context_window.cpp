@@ -35,7 +35,7 @@ PromptLayout layoutOfIds(const Model& model, std::span<const TokenId> ids) {
 ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int contextTokens, OnFull onFull,
                              NoticeCallback onNotice)
     : model_(model), contextTokens_(contextTokens), onNotice_(std::move(onNotice)), variables_(prompt.variables) {
-    tokens_ = encoded_ = encode(prompt);
+    tokens_ = encoded_ = encode(prompt, onFull);
     promptTokens_ = wholePromptTokens_ = static_cast<int>(tokens_.size());
     if (tokens_.empty()) {
         throw Error("The prompt is empty. Give the model some text to answer.");
@@ -44,17 +44,12 @@ ContextWindow::ContextWindow(const Model& model, const Prompt& prompt, int conte
         dropTurns();
     }
     if (isFull()) {
-        const bool couldShift = onFull == OnFull::Stop && turnStarts_.size() > 1;
-        throw Error(ErrorKind::PromptTooLong,
-                    "The prompt has {} tokens and the context holds {}, which leaves no room for an answer. Shorten "
-                    "it, or raise the context (--ctx; this model's limit is {}){}.",
-                    promptTokens_, contextTokens_, model.spec.maxContextTokens,
-                    couldShift ? ", or let old turns go (--on-full shift)" : "");
+        refuseAsTooLong(std::to_string(promptTokens_), onFull == OnFull::Stop && turnStarts_.size() > 1);
     }
     std::ranges::for_each(rendered_.notes, onNotice_);
 }
 
-std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
+std::vector<TokenId> ContextWindow::encode(const Prompt& prompt, OnFull onFull) {
     if (const auto* tokens = std::get_if<std::vector<TokenId>>(&prompt)) {
         return *tokens;
     }
@@ -64,6 +59,7 @@ std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
     if (const auto* text = std::get_if<std::string>(&prompt)) {
         requireUtf8(*text, "The prompt");
         rendered_.prompt = {*text, {{0, text->size()}}};
+        refuseIfFarTooLong();
         return text->empty() ? std::vector<TokenId>() : model_.tokenizer->encodeCompletion(*text);
     }
     messages_ = std::get<std::vector<Message>>(prompt);
@@ -76,7 +72,36 @@ std::vector<TokenId> ContextWindow::encode(const Prompt& prompt) {
         addDefaultSystemPrompt(messages_, model_.generation.systemPrompt);
     }
     turnStarts_ = findTurnStarts(messages_);
-    return hasContent ? encodeTurnsFrom(0) : std::vector<TokenId>();
+    if (!hasContent) {
+        return {};
+    }
+    renderTurnsFrom(0);
+    if (onFull == OnFull::Stop || turnStarts_.size() <= 1) {
+        refuseIfFarTooLong();
+    }
+    return encodeRendered();
+}
+
+// Tokenizing megabytes takes seconds, and some thirty times their size in memory. So a large text is first judged by
+// ever longer parts of its start. The margin of a whole context covers what the cut does to the count.
+void ContextWindow::refuseIfFarTooLong() const {
+    constexpr std::size_t leastPartBytes = 128 << 10;
+    const std::string_view text = rendered_.prompt.text;
+    const std::size_t mostTokens = 2 * static_cast<std::size_t>(contextTokens_);
+    for (std::size_t bytes = std::max(leastPartBytes, mostTokens); bytes <= text.size() / 2; bytes *= 2) {
+        const std::size_t tokens = model_.tokenizer->encode(text.substr(0, previousCharacter(text, bytes))).size();
+        if (tokens > mostTokens) {
+            refuseAsTooLong(fmt::format("at least {}", tokens), turnStarts_.size() > 1);
+        }
+    }
+}
+
+void ContextWindow::refuseAsTooLong(const std::string& tokenCount, bool couldShift) const {
+    throw Error(ErrorKind::PromptTooLong,
+                "The prompt has {} tokens and the context holds {}, which leaves no room for an answer. Shorten it, or "
+                "raise the context (--ctx; this model's limit is {}){}.",
+                tokenCount, contextTokens_, model_.spec.maxContextTokens,
+                couldShift ? ", or let old turns go (--on-full shift)" : "");
 }
 
 std::vector<Message> ContextWindow::messagesFrom(std::size_t firstTurn) const {
@@ -88,14 +113,23 @@ std::vector<Message> ContextWindow::messagesFrom(std::size_t firstTurn) const {
     return kept;
 }
 
-std::vector<TokenId> ContextWindow::encodeTurnsFrom(std::size_t firstTurn) {
+void ContextWindow::renderTurnsFrom(std::size_t firstTurn) {
     const std::vector<Message> kept = messagesFrom(firstTurn);
-    if (!model_.chatTemplate) {
+    if (model_.chatTemplate) {
+        rendered_ = renderChatPrompt(*model_.chatTemplate, kept, variables_);
+    } else {
         rendered_.prompt = renderPlainPrompt(kept, variables_);
-        return model_.tokenizer->encodeCompletion(rendered_.prompt.text);
     }
-    rendered_ = renderChatPrompt(*model_.chatTemplate, kept, variables_);
-    return model_.tokenizer->encodePrompt(rendered_.prompt);
+}
+
+std::vector<TokenId> ContextWindow::encodeRendered() const {
+    return model_.chatTemplate ? model_.tokenizer->encodePrompt(rendered_.prompt)
+                               : model_.tokenizer->encodeCompletion(rendered_.prompt.text);
+}
+
+std::vector<TokenId> ContextWindow::encodeTurnsFrom(std::size_t firstTurn) {
+    renderTurnsFrom(firstTurn);
+    return encodeRendered();
 }
 
 PromptLayout ContextWindow::layout(std::span<const TokenId> opening, const std::string& openingText) const {

@@ -40,8 +40,12 @@ public:
     PromptLayout layout(std::span<const TokenId> opening, const std::string& openingText) const;
 
 private:
-    std::vector<TokenId> encode(const Prompt& prompt);
+    std::vector<TokenId> encode(const Prompt& prompt, OnFull onFull);
+    void renderTurnsFrom(std::size_t firstTurn);
+    std::vector<TokenId> encodeRendered() const;
     std::vector<TokenId> encodeTurnsFrom(std::size_t firstTurn);
+    void refuseIfFarTooLong() const;
+    [[noreturn]] void refuseAsTooLong(const std::string& tokenCount, bool couldShift) const;
     std::vector<Message> messagesFrom(std::size_t firstTurn) const;
     void dropTurns();
     bool dropText();
