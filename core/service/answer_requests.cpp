@@ -47,6 +47,9 @@ AnswerRequests::Generations AnswerRequests::prepare(Entry& entry) {
     std::uint64_t seed = command.options.sampling.seed.value_or(std::random_device()());
     Generations generations;
     for (std::optional<int>& allowedTokens : entry.allowedTokens) {
+        if (command.origin == Origin::Server) {  // it may have many answers, and each renders the prompt again
+            throwIfCancelled(request.stop);
+        }
         request.options.sampling.seed = seed++;
         request.allowedTokens = &allowedTokens;
         generations.push_back(std::make_unique<Generation>(served_.engine, request));

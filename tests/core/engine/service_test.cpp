@@ -180,6 +180,28 @@ private Q_SLOTS:
         client.await<RequestEnded>(cancelled);
     }
 
+    void aCancelledServedRequestStopsPreparingItsAnswers() {
+        std::latch isHeld(1);
+        std::latch isCancelled(1);
+        std::atomic<bool> holds = false;
+        Client client([&] {
+            if (holds.exchange(false)) {
+                isHeld.count_down();
+                isCancelled.wait();
+            }
+        });
+        client.load("gemma3");
+        Generate many = served(chatOf(1));
+        many.count = mostServedAnswers;
+        many.isInspected = true;  // so that each answer gives its layout once it is prepared
+        holds = true;
+        const RequestId request = client.backend->submit(many);
+        isHeld.wait();
+        client.backend->control(request, Control::Cancel);
+        isCancelled.count_down();
+        QVERIFY(client.await<RequestEnded>(request).wasCancelled);
+    }
+
     void theChatGoesAheadOfTheServersQueue() {
         Client client;
         client.load("gemma3", {.parallel = 1});
