@@ -280,7 +280,7 @@ private:
         if (bodyBytes_ > limits.bodyBytes) {
             return ReadProblem::BodyTooLarge;
         }
-        if (grown > 0 && loop_.arrivingBodyBytes + loop_.handler.heldBodyBytes() > limits.allBodyBytes) {
+        if (grown > 0 && !loop_.handler.hasRoomForBody(bodyBytes_, loop_.arrivingBodyBytes)) {
             return ReadProblem::TooManyBodyBytes;
         }
         return std::nullopt;

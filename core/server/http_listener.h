@@ -38,8 +38,8 @@ public:
     // The client left, or stopped reading, before the handler had ended its reply.
     virtual void onDisconnect(ConnectionId connection) = 0;
 
-    // The size of the bodies whose requests are still under way.
-    virtual std::size_t heldBodyBytes() const = 0;
+    // Whether a body of this size may go on arriving. `arrivingBytes` counts it and all others that are arriving.
+    virtual bool hasRoomForBody(std::size_t bytes, std::size_t arrivingBytes) const = 0;
 };
 
 class HttpListener {

@@ -3,7 +3,9 @@
 #include "server/admission.h"
 #include "server/served_call.h"
 #include "server/server_metrics.h"
+#include "units.h"
 
+#include <algorithm>
 #include <list>
 #include <random>
 
@@ -29,6 +31,20 @@ int answersOf(const std::vector<Command>& commands) {
         answers += generate != nullptr ? generate->count : 0;
     }
     return answers;
+}
+
+// Each answer has its own copy of its prompt and its constraint, so a small body can cost as much as a large one.
+std::size_t effectiveBodyBytes(std::size_t bodyBytes, const std::vector<Command>& commands) {
+    std::size_t copies = 1;
+    std::size_t constraintBytes = 0;
+    for (const Command& command : commands) {
+        if (const auto* generate = std::get_if<Generate>(&command)) {
+            const std::optional<Constraint>& constraint = generate->options.constraint;
+            copies = std::max<std::size_t>(copies, generate->count);
+            constraintBytes += constraint ? constraint->text.size() * generate->count : 0;
+        }
+    }
+    return std::max(bodyBytes * copies, constraintBytes);
 }
 
 HttpError noModelError() {
@@ -113,14 +129,19 @@ public:
         }
     }
 
-    std::size_t heldBodyBytes() const override { return heldBodyBytes_; }
+    // A few large bodies must not shut out the small ones, which the other limits keep within bounds.
+    bool hasRoomForBody(std::size_t bytes, std::size_t arrivingBytes) const override {
+        const ServerLimits& limits = options_.limits;
+        const bool isSmall = bytes <= limits.bodyBytes / 64;
+        return isSmall || heldBodyBytes_ + arrivingBytes <= limits.allBodyBytes;
+    }
 
 private:
     // A call counts towards the limits until the engine has let go of it, even if its client has left.
     struct Entry {
         ServedCall call;
-        std::size_t bodyBytes = 0;
-        int answers = 0;  // a call without any, such as /tokenize, is in neither the updates nor the metrics
+        std::size_t bodyBytes = 0;  // as effectiveBodyBytes counts them
+        int answers = 0;            // a call without any, such as /tokenize, is in neither the updates nor the metrics
     };
     using Calls = std::list<Entry>;
 
@@ -163,6 +184,16 @@ private:
         } catch (const std::exception& exception) {
             return httpErrorOf(exception);
         }
+        const std::size_t bodyBytes = effectiveBodyBytes(body.size(), commands);
+        if (bodyBytes > limits.bodyBytes) {
+            return HttpError{413, "request_too_large",
+                             fmt::format("The body is larger than {} when it is counted once for each answer. Ask for "
+                                         "fewer answers in one request.",
+                                         formatBytes(limits.bodyBytes))};
+        }
+        if (!hasRoomForBody(bodyBytes, bodyBytes)) {
+            return admission_.errorOf(ReadProblem::TooManyBodyBytes);
+        }
         const int answers = answersOf(commands);
         if (heldAnswers_ + answers > limits.answers) {
             return HttpError{429, "queue_full",
@@ -170,8 +201,8 @@ private:
         }
         ServedCall call(*backend_, listener_, {connection, route.dialect, admission_.headersFor(head)},
                         std::move(exchange), figuresFor(head, route, answers > 0));
-        const auto entry = calls_.insert(calls_.end(), {std::move(call), body.size(), answers});
-        heldBodyBytes_ += body.size();
+        const auto entry = calls_.insert(calls_.end(), {std::move(call), bodyBytes, answers});
+        heldBodyBytes_ += bodyBytes;
         heldAnswers_ += answers;
         for (const RequestId request : entry->call.submit(std::move(commands), options_.isInspected)) {
             callOfRequest_.emplace(request, entry);

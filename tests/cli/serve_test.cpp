@@ -417,6 +417,42 @@ private Q_SLOTS:
         QCOMPARE(served.ask(padded(Json::object())).status, 200);
     }
 
+    void aBodyCountsOnceForEachAnswerAndSmallOnesAlwaysHaveRoom() {
+        Served served({.limits = {.bodyBytes = 64'000, .allBodyBytes = 64'000}});
+        const auto padded = [](std::size_t bytes, const Json& changes) {
+            return post("/v1/completions", fmt::format("{:{}}", completionBody(changes), bytes));
+        };
+        QCOMPARE(served.ask(padded(32'000, {{"n", 3}})).status, 413);
+        const Json format{{"type", "json_schema"},
+                          {"json_schema", {{"name", "long"}, {"schema", {{"title", std::string(30'000, 'a')}}}}}};
+        const Json prompts = Json::array({"a", "b", "c"});
+        QCOMPARE(served.ask(completion({{"prompt", prompts}, {"response_format", format}})).status, 413);
+
+        RawClient holder(*served.server, padded(32'000, {{"n", 2}, {"max_tokens", PausingBackend::pauseAfter + 1}}));
+        served.awaited(3, State::Prefilling);
+        QCOMPARE(served.ask(padded(1001, Json::object())).status, 429);
+        QCOMPARE(served.ask(padded(1000, {{"n", 2}})).status, 429);
+        QCOMPARE(served.ask(padded(1000, Json::object())).status, 200);
+        holder.leave();
+        served.awaited(3);
+        QCOMPARE(served.ask(padded(32'000, {{"n", 2}})).status, 200);
+    }
+
+    void aPromptFarBeyondTheContextIsRefusedByItsStart() {
+        Served served;
+        std::string text;
+        while (text.size() < (260 << 10)) {
+            text += "the caf\u00e9 ";
+        }
+        const Json chat{{"messages", Json::array({{{"role", "user"}, {"content", text}}})}};
+        for (const std::string& request : {completion({{"prompt", text}}), post("/v1/chat/completions", chat.dump())}) {
+            const Received refused = served.ask(request);
+            QCOMPARE(refused.status, 400);
+            VERIFY_CONTAINS(refused.body, "context_length_exceeded");
+            VERIFY_CONTAINS(refused.body, "The prompt has at least ");
+        }
+    }
+
     void aFullQueueGives429AndADisconnectMakesRoom() {
         Served served({.limits = {.requests = 3, .answers = 4}}, {.parallel = 1});
         RawClient first(*served.server, pausedCompletion({{"n", 2}}));
