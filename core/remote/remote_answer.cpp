@@ -131,19 +131,14 @@ RemoteAnswer::RemoteAnswer(const RemoteConnection& connection, const RemoteEngin
 
 void RemoteAnswer::run() {
     try {
-        try {
-            request();
-        } catch (const RemoteRefusal& refusal) {
-            // Logprobs do not change the answer. If only the inspector wanted them, it can do without.
-            if (!refusal.isAboutLogprobs || command_.options.logprobs || !options_.logprobs) {
-                throw;
+        while (!hasFinished_) {
+            try {
+                request();
+            } catch (const RemoteRefusal& refusal) {
+                if (!leaveOutRefused(refusal)) {
+                    throw;
+                }
             }
-            if (answer_.sequence == command_.firstSequence) {
-                link_.post(Notice{fmt::format("This answer has no logprobs, since {}", refusal.what())});
-            }
-            options_.logprobs.reset();
-            body_ = remoteAnswerBody(engine_, command_.prompt, options_);
-            request();
         }
     } catch (const Cancelled&) {
         answer_.finish = hasFinished_ ? answer_.finish : Finish::Cancelled;
@@ -154,20 +149,40 @@ void RemoteAnswer::run() {
     }
 }
 
+// The usage does not change the answer, and neither do logprobs that only the inspector wanted.
+bool RemoteAnswer::leaveOutRefused(const RemoteRefusal& refusal) {
+    if (!refusal.isAboutLogprobs || command_.options.logprobs || body_.erase("logprobs") == 0) {
+        return refusal.isAboutStreamOptions && body_.erase("stream_options") > 0;
+    }
+    body_.erase("top_logprobs");
+    if (answer_.sequence == command_.firstSequence) {
+        link_.post(Notice{fmt::format("This answer has no logprobs, since {}", refusal.what())});
+    }
+    return true;
+}
+
 void RemoteAnswer::request() {
     lastToken_ = std::chrono::steady_clock::now();
-    connection_.stream(route_, body_, [this](const Json& chunk) { takeChunk(chunk); }, link_.stop.get_token());
-    if (!hasFinished_) {
+    const bool isWhole =
+        connection_.stream(route_, body_, [this](const Json& chunk) { takeChunk(chunk); }, link_.stop.get_token());
+    if (hasFinished_) {
+        return;
+    }
+    if (isWhole && !isCompletion_) {
+        connection_.refuseReply(route_, "is no completion");
+    }
+    if (!isWhole || !hasStarted_) {
         throw Error("{} ended its reply before the answer was finished. Check the server's log, and ask again.",
                     connection_.address());
     }
+    // The server marked the end, but gave no reason for it.
+    const int sampled = std::max(toldTokens_, static_cast<int>(answer_.tokens.size()));
+    takeFinish(options_.maxTokens && sampled >= *options_.maxTokens ? "length" : "stop", {});
 }
 
 void RemoteAnswer::takeChunk(const Json& chunk) {
     const Json& choices = member(chunk, "choices");
-    if (!choices.is_array() && !member(chunk, "usage").is_object()) {
-        connection_.refuseReply(route_, "is no completion");
-    }
+    isCompletion_ = isCompletion_ || choices.is_array();
     takeCounts(chunk);
     const Json& choice = remoteItem(choices, 0);
     if (!choice.is_object() || hasFinished_) {
@@ -179,8 +194,11 @@ void RemoteAnswer::takeChunk(const Json& chunk) {
     const Json& delta = member(choice, choice.contains("delta") ? "delta" : "message");
     const std::string reasoning = remoteText(member(delta, "reasoning_content"));
     write(AnswerPiece::Kind::Reasoning, reasoning.empty() ? remoteText(member(delta, "reasoning")) : reasoning);
-    write(AnswerPiece::Kind::Reply, remoteText(member(delta, "content")) + remoteText(member(delta, "refusal")) +
-                                        remoteText(member(choice, "text")));
+    for (const Json& part : member(delta, "content")) {  // a list of typed parts, or just a text
+        write(AnswerPiece::Kind::Reasoning, remoteText(member(remoteItem(member(part, "thinking"), 0), "text")));
+        write(AnswerPiece::Kind::Reply, remoteText(part.is_object() ? member(part, "text") : part));
+    }
+    write(AnswerPiece::Kind::Reply, remoteText(member(delta, "refusal")) + remoteText(member(choice, "text")));
     takeCalls(member(delta, "tool_calls"));
     std::vector<PositionLogprobs> tokens = remoteTokensIn(choice);
     if (answer_.text.size() + callBytes_ > mostRemoteAnswerBytes || calls_.size() > mostRemoteCalls ||
@@ -192,7 +210,7 @@ void RemoteAnswer::takeChunk(const Json& chunk) {
     if (!tokens.empty() || !hasLogprobs_ || member(choice, "finish_reason").is_null()) {
         postTokens(std::move(tokens));
     }
-    takeFinish(choice);
+    takeFinish(remoteText(member(choice, "finish_reason")), choice);
 }
 
 void RemoteAnswer::takeCounts(const Json& chunk) {
@@ -220,8 +238,20 @@ void RemoteAnswer::takeCalls(const Json& calls) {
         const std::string name = remoteText(member(member(piece, "function"), "name"));
         const Json& given = member(member(piece, "function"), "arguments");
         const std::string arguments = given.is_object() ? given.dump() : remoteText(given);
-        const int last = calls_.empty() ? 0 : calls_.rbegin()->first + (name.empty() ? 0 : 1);
-        ToolCall& call = calls_[index != noValue ? index : last];
+        // Some servers give no index, or the same one to every call. A name then starts a call, or one with a new id.
+        if (index == noValue && !calls_.empty()) {
+            callPlaces_[index] = calls_.size() - 1;
+        }
+        auto [known, isNew] = callPlaces_.try_emplace(index, calls_.size());
+        if (!isNew && !name.empty()) {
+            const std::string& knownId = calls_[known->second].id;
+            isNew = id.empty() || knownId.empty() ? index == noValue : id != knownId;
+        }
+        if (isNew) {
+            known->second = calls_.size();
+            calls_.emplace_back();
+        }
+        ToolCall& call = calls_[known->second];
         call.id = id.empty() ? call.id : id;
         call.name += name == call.name ? "" : name;
         call.arguments += arguments;
@@ -229,8 +259,7 @@ void RemoteAnswer::takeCalls(const Json& calls) {
     }
 }
 
-void RemoteAnswer::takeFinish(const Json& choice) {
-    const std::string reason = remoteText(member(choice, "finish_reason"));
+void RemoteAnswer::takeFinish(const std::string& reason, const Json& choice) {
     if (reason.empty()) {
         return;
     }
@@ -331,7 +360,7 @@ void RemoteAnswer::postToken(const std::optional<PositionLogprobs>& token, std::
 
 void RemoteAnswer::writeCalls() {
     std::string& text = answer_.text;
-    for (auto& [index, call] : calls_) {
+    for (ToolCall& call : calls_) {
         if (call.name.empty()) {
             continue;
         }
@@ -340,6 +369,7 @@ void RemoteAnswer::writeCalls() {
         call.arguments = call.arguments.empty() && isWhole ? "{}" : call.arguments;
         call.id = call.id.empty() ? fmt::format("call{:05}", answer_.toolCalls.size()) : call.id;
         call.isComplete = trimmed(call.arguments).starts_with('{') && Json::accept(call.arguments);
+        answer_.incomplete = answer_.incomplete || !call.isComplete;
         text += text.empty() || text.ends_with('\n') ? "" : "\n";
         call.begin = static_cast<int>(text.size());
         text += fmt::format(R"({{"name": {}, "arguments": {}{})", Json(call.name).dump(), call.arguments,

@@ -32,10 +32,11 @@ public:
 
 private:
     void request();
+    bool leaveOutRefused(const RemoteRefusal& refusal);
     void takeChunk(const Json& chunk);
     void takeCounts(const Json& chunk);
     void takeCalls(const Json& calls);
-    void takeFinish(const Json& choice);
+    void takeFinish(const std::string& reason, const Json& choice);
     void write(AnswerPiece::Kind kind, const std::string& text);
     void closeThought();
     void postTokens(std::vector<PositionLogprobs> tokens);
@@ -53,13 +54,15 @@ private:
     OrderedJson body_;
 
     Answer answer_;
-    std::map<int, ToolCall> calls_;    // by the server's index, since their pieces may interleave
-    std::vector<AnswerPiece> pieces_;  // for the next delta
-    std::size_t postedBytes_ = 0;      // of the text
+    std::vector<ToolCall> calls_;
+    std::map<int, std::size_t> callPlaces_;  // in `calls_`, by the server's index, since their pieces may interleave
+    std::vector<AnswerPiece> pieces_;        // for the next delta
+    std::size_t postedBytes_ = 0;            // of the text
     std::size_t callBytes_ = 0;
     int toldTokens_ = noValue;  // how many tokens the server says that it has sampled
     bool endsWithSilentToken_ = false;
     bool hasLogprobs_ = false;
+    bool isCompletion_ = false;  // whether any chunk had the form of one
     bool hasStarted_ = false;
     bool hasFinished_ = false;
     std::optional<Failure> failure_;

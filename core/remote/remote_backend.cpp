@@ -25,7 +25,7 @@ struct RemoteRequest {
         requireRemoteEngineOptions(command.options);
         RemoteEngine found = findRemoteModel(connection, command.model, stop);
         found.variables = command.options.chatTemplate.variables;
-        const std::string name = connection.quoted(found.model);
+        const std::string name = found.model.empty() ? "Remote model" : connection.quoted(found.model);
         link.post(ModelOpened{name});
         (*this)(UnloadModel{});
         engine = std::make_shared<const RemoteEngine>(found);

@@ -35,6 +35,17 @@ public:
         line_ += bytes;
     }
 
+    // The last event may lack its empty line. If it is not whole either, the stream was cut.
+    void end() {
+        if (isDone_) {
+            return;
+        }
+        takeLine(trimmed(std::exchange(line_, {})));
+        if (data_ == "[DONE]" || Json::accept(data_)) {
+            takeLine("");
+        }
+    }
+
 private:
     void takeLine(std::string_view line) {
         if (line.starts_with("data:")) {
@@ -143,7 +154,7 @@ void RemoteConnection::throwRefusal(std::string_view route, int status, const st
     throw RemoteRefusal(status == 429 || status == 503 ? ErrorKind::Busy
                         : isTooLong                    ? ErrorKind::PromptTooLong
                                                        : ErrorKind::BadInput,
-                        status, isBad && mentions("logprob"),
+                        status, mentions("logprob"), mentions("stream_options"),
                         fmt::format("{}{} answered with HTTP {}{}", address_, route, status, explanation));
 }
 
@@ -159,8 +170,10 @@ std::optional<std::string> RemoteConnection::send(std::string_view route, const 
         request.body = body->dump();
     }
     std::optional<std::string> reply = "";
+    bool mayBeEvents = false;
     request.wantsBody = [&](const net::HttpResponse& head) {
-        if (onEventBytes && head.status == 200 && lowerCased(head.header("content-type")).starts_with("text/event-")) {
+        mayBeEvents = onEventBytes && head.status == 200;
+        if (mayBeEvents && lowerCased(head.header("content-type")).starts_with("text/event-")) {
             reply.reset();
         }
         return true;
@@ -168,6 +181,9 @@ std::optional<std::string> RemoteConnection::send(std::string_view route, const 
     request.onBody = [&](std::string_view bytes) {
         if (reply && reply->append(bytes).size() > mostRemoteReplyBytes) {
             refuseReply(route, "is longer than 16 MiB");
+        }
+        if (reply && mayBeEvents && reply->starts_with("data:")) {  // a stream under another Content-Type
+            return onEventBytes(*std::exchange(reply, std::nullopt));
         }
         return reply || onEventBytes(bytes);
     };
@@ -220,7 +236,7 @@ Json RemoteConnection::post(std::string_view route, const OrderedJson& body, con
     return parse(route, *send(route, &body, {}, stop));
 }
 
-void RemoteConnection::stream(std::string_view route, const OrderedJson& body,
+bool RemoteConnection::stream(std::string_view route, const OrderedJson& body,
                               const std::function<void(const Json&)>& onEvent, const std::stop_token& stop) const {
     RemoteEventSplitter events([&](const std::string& data) {
         throwIfCancelled(stop);
@@ -235,7 +251,10 @@ void RemoteConnection::stream(std::string_view route, const OrderedJson& body,
     };
     if (const std::optional<std::string> whole = send(route, &body, onEventBytes, stop)) {
         onEvent(parse(route, *whole));
+        return true;
     }
+    events.end();
+    return events.isDone();
 }
 
 }  // namespace kvscope

@@ -12,11 +12,16 @@ namespace kvscope {
 // The server replied with an HTTP status other than 200.
 class RemoteRefusal : public Error {
 public:
-    RemoteRefusal(ErrorKind kind, int httpStatus, bool namesLogprobs, const std::string& message)
-        : Error(kind, "{}", message), status(httpStatus), isAboutLogprobs(namesLogprobs) {}
+    RemoteRefusal(ErrorKind kind, int httpStatus, bool namesLogprobs, bool namesStreamOptions,
+                  const std::string& message)
+        : Error(kind, "{}", message), status(httpStatus), isAboutLogprobs(namesLogprobs),
+          isAboutStreamOptions(namesStreamOptions) {}
+
+    bool lacksRoute() const { return status == 404 || status == 405 || status == 501; }
 
     int status;
     bool isAboutLogprobs;
+    bool isAboutStreamOptions;
 };
 
 // A route is a path below the server's root, such as "/v1/models". Each request has a connection of its own, so any
@@ -33,7 +38,8 @@ public:
     Json post(std::string_view route, const OrderedJson& body, const std::stop_token& stop) const;
 
     // Passes on the JSON of each server-sent event, up to [DONE]. A reply that is not streamed counts as one event.
-    void stream(std::string_view route, const OrderedJson& body, const std::function<void(const Json&)>& onEvent,
+    // Returns whether the server marked the end, as [DONE] and a whole reply do.
+    bool stream(std::string_view route, const OrderedJson& body, const std::function<void(const Json&)>& onEvent,
                 const std::stop_token& stop) const;
 
     // Makes the server's own words fit for a message: one short line, without the secrets that it may repeat.

@@ -48,7 +48,15 @@ int remoteCount(const Json& json) {
 }
 
 RemoteEngine findRemoteModel(const RemoteConnection& connection, const std::string& name, const std::stop_token& stop) {
-    const Json reply = connection.get("/v1/models", stop);
+    Json reply;
+    try {
+        reply = connection.get("/v1/models", stop);
+    } catch (const RemoteRefusal& refusal) {
+        if (!refusal.lacksRoute()) {
+            throw;
+        }
+        return {.model = name};
+    }
     const Json& cards = member(reply, "data");
     const auto hasId = [](const Json& card) { return member(card, "id").is_string(); };
     if (!cards.is_array() || !std::all_of(cards.begin(), cards.end(), hasId)) {
@@ -60,8 +68,9 @@ RemoteEngine findRemoteModel(const RemoteConnection& connection, const std::stri
     std::vector<std::string> choices;
     for (const Json& card : cards) {
         const Json& aliases = member(card, "aliases");
-        if (name.empty() ? cards.size() == 1
-                         : card["id"] == name || std::find(aliases.begin(), aliases.end(), name) != aliases.end()) {
+        const bool isNamed = card["id"] == name || card["id"] == name + ":latest" ||  // Ollama's default tag
+                             std::find(aliases.begin(), aliases.end(), name) != aliases.end();
+        if (name.empty() ? cards.size() == 1 : isNamed) {
             return remoteEngineOf(card);
         }
         if (choices.size() <= mostModelsNamed) {
@@ -110,7 +119,7 @@ EngineMetrics readRemoteMetrics(const RemoteConnection& connection, const std::s
     try {
         text = connection.getText("/metrics", stop);
     } catch (const RemoteRefusal& refusal) {
-        if (refusal.status != 404 && refusal.status != 501) {
+        if (!refusal.lacksRoute()) {
             throw;
         }
     }

@@ -8,6 +8,7 @@
 namespace kvscope {
 
 // Finds the model with this name, or the only one if `name` is empty. Otherwise the Error lists the server's models.
+// A server that has no such list is left to judge the name.
 RemoteEngine findRemoteModel(const RemoteConnection& connection, const std::string& name, const std::stop_token& stop);
 
 // Gives only the ids, since servers do not agree on how to tell the rest.

@@ -205,7 +205,7 @@ std::string_view nameOf(ServerKind kind) {
 }
 
 OrderedJson remotePromptBody(const RemoteEngine& engine, const Prompt& prompt) {
-    OrderedJson body{{"model", engine.model}};
+    OrderedJson body = engine.model.empty() ? OrderedJson::object() : OrderedJson{{"model", engine.model}};
     if (const auto* text = std::get_if<std::string>(&prompt)) {
         requireUtf8(*text, "The prompt");
         body["prompt"] = *text;

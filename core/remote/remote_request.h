@@ -15,7 +15,7 @@ std::string_view nameOf(ServerKind kind);
 
 struct RemoteEngine {
     ServerKind kind = ServerKind::Other;
-    std::string model;      // the server's id for it
+    std::string model;      // the server's id for it; empty if neither the server nor the user tells
     int contextTokens = 0;  // 0 if the server does not tell
     TemplateVariables variables;
 };

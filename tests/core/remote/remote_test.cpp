@@ -172,13 +172,13 @@ private Q_SLOTS:
     void severalModelsAreListedUnlessOneIsNamed() {
         FakeHub mock({});
         mock.setQuirk(
-            [](const auto&, Reply& reply) { reply = {.body = jsonText("{'data':[{'id':'a'},{'id':'b'}]}")}; });
+            [](const auto&, Reply& reply) { reply = {.body = jsonText("{'data':[{'id':'a'},{'id':'b:latest'}]}")}; });
         Client client({mock.url()});
-        VERIFY_CONTAINS(client.run(LoadModel{}).problem(), "has 2 models. Name one of these: a, b.");
-        VERIFY_CONTAINS(client.run(LoadModel{"c"}).problem(), "a, b.");
+        VERIFY_CONTAINS(client.run(LoadModel{}).problem(), "has 2 models. Name one of these: a, b:latest.");
+        VERIFY_CONTAINS(client.run(LoadModel{"c"}).problem(), "a, b:latest.");
         VERIFY_CONTAINS(client.run(question()).problem(), "no connection");
         VERIFY_CONTAINS(client.run(LoadModel{"b", {.device = "cpu"}}).problem(), "--device is a setting of");
-        QCOMPARE(client.run(LoadModel{"b"}).all<ModelLoaded>().at(0).model.name, "b");
+        QCOMPARE(client.run(LoadModel{"b"}).all<ModelLoaded>().at(0).model.name, "b:latest");
         VERIFY_CONTAINS(client.run(RunLab{"cache-overflow"}).problem(), "A remote engine cannot do this");
     }
 
@@ -349,6 +349,61 @@ private Q_SLOTS:
         VERIFY_CONTAINS(client.run(question({.logprobs = 2})).problem(), "logprobs is not supported");
     }
 
+    void aPlainServerNeedsNoListOfModelsAndNoStreamOptions() {
+        FakeHub mock({});
+        mock.setQuirk([](const FakeHub::Request& request, Reply& reply) {
+            const auto has = [&request](const char* key) { return Json::parse(request.body).contains(key); };
+            reply = request.path != "/v1/chat/completions" ? Reply{404}
+                    : has("stream_options")                ? Reply{422, {}, "stream_options is unknown"}
+                    : has("top_logprobs")                  ? Reply{500, {}, "no logprobs here"}
+                                                           : streamOf({helloChunk, stopChunk});
+        });
+        Client client({mock.url()});
+        for (const std::string name : {"", "named"}) {
+            QCOMPARE(client.run(LoadModel{name}).problem(), "");
+            QCOMPARE(client.run(question()).answer().text, "Hello");
+            QCOMPARE(Json::parse(mock.takeRequests().back().body).value("model", "none"), name.empty() ? "none" : name);
+        }
+    }
+
+    void aLooselyWrittenReplyIsStillAnAnswer() {
+        Reply unterminated = streamOf({helloChunk, stopChunk});
+        unterminated.body.resize(unterminated.body.size() - 2);
+        Mock mock("other");
+        Connected client(mock.url());
+        for (const Reply& reply :
+             {streamOf({helloChunk, "[DONE]"}), streamOf({"{}", helloChunk, stopChunk}), unterminated,
+              Reply{.body = streamOf({helloChunk, stopChunk}).body},
+              Reply{.body = jsonText("{'choices':[{'message':{'content':'Hello'}}]}")},
+              streamOf({"{'choices':[{'delta':{'content':[{'type':'text','text':'Hello'}]}}]}", stopChunk})}) {
+            mock.answerWith(reply);
+            const Outcome outcome = client.run(question());
+            QCOMPARE(outcome.problem(), "");
+            QCOMPARE(outcome.answer().text, "Hello");
+            QCOMPARE(outcome.answer().finish, Finish::Eos);
+        }
+        mock.answerWith(streamOf({helloChunk, "[DONE]"}));
+        QCOMPARE(client.run(question({.maxTokens = 1})).answer().finish, Finish::Length);
+    }
+
+    void callsThatShareAnIndexStayApartAndACutOneIsMarked() {
+        Mock mock("other");
+        Connected client(mock.url());
+        for (const std::string index : {"'index':0,", ""}) {
+            const auto piece = [&index](const std::string& fields) {
+                return "{'choices':[{'delta':{'tool_calls':[{" + index + fields + "}]}}]}";
+            };
+            mock.answerWith(streamOf({piece("'id':'a','function':{'name':'f','arguments':'{'}"),
+                                      piece("'function':{'arguments':'}'}"),
+                                      piece("'id':'b','function':{'name':'f','arguments':'{'}"),
+                                      "{'choices':[{'finish_reason':'length'}]}"}));
+            const Answer answer = client.run(question()).answer();
+            QCOMPARE(answer.toolCalls.size(), 2U);
+            QCOMPARE(answer.toolCalls[0].id + answer.toolCalls[0].arguments, "a{}");
+            QVERIFY(answer.toolCalls[0].isComplete && !answer.toolCalls[1].isComplete && answer.incomplete);
+        }
+    }
+
     void aFailureGivesOneMessageAndKeepsTheTextSoFar() {
         const auto withBody = [](Reply reply, const std::string& more) {
             reply.body += more;
@@ -359,7 +414,7 @@ private Q_SLOTS:
         const std::vector<std::tuple<Reply, std::string, std::string>> cases{
             {cut, "was cut", "Hello"},
             {streamOf({helloChunk}), "before the answer was finished", "Hello"},
-            {streamOf({helloChunk, "[DONE]"}), "before the answer was finished", "Hello"},
+            {withBody(streamOf({helloChunk}), "data: {"), "before the answer was finished", "Hello"},
             {streamOf({helloChunk, "{'error':{'message':'out of\\nmemory'}}"}), "out of memory", "Hello"},
             {streamOf({helloChunk, "{'choices':[{'finish_reason':'abort'}]}"}), "broke the answer off", "Hello"},
             {streamOf({helloChunk, "\xFF garbage"}), "is not JSON", "Hello"},
