@@ -44,7 +44,8 @@ void applyToolChoice(RequestField choice, RequestedTools& tools) {
     }
     if (choice.value.is_object() && (mode == "function" || mode == "tool" || mode.is_null())) {
         chosenTools(tools.list.value, OrderedJson::array({choice.value}), choice);
-        tools.choice = {true, toolNameIn(choice.value)};
+        // OpenAI's named function is called exactly once, and clients rely on it. Anthropic's tool may be called more.
+        tools.choice = {.isRequired = true, .name = toolNameIn(choice.value), .allowsSeveral = mode == "tool"};
     } else if (mode == "required" || mode == "any") {
         choice.require(!tools.list.value.empty(), R"("auto" or "none", since there are no tools to call)");
         tools.choice.isRequired = true;

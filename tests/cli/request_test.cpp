@@ -125,9 +125,10 @@ private Q_SLOTS:
         const std::string tools = R"("tools": [{"name": "f"}, {"function": {"name": "g"}}], )";
         for (const auto& [keys, choice] :
              {std::pair(R"("tool_choice": "required")", ToolChoice{true}),
-              {R"("tool_choice": {"type": "function", "function": {"name": "g"}})", {true, "g"}},
-              {R"("tool_choice": {"type": "function", "name": "f"})", {true, "f"}},
-              {R"("function_call": {"name": "f"})", {true, "f"}},
+              {R"("tool_choice": {"type": "function", "function": {"name": "g"}})", {true, "g", false}},
+              {R"("tool_choice": {"type": "function", "name": "f"})", {true, "f", false}},
+              {R"("function_call": {"name": "f"})", {true, "f", false}},
+              {R"("tool_choice": {"type": "tool", "name": "f"})", {true, "f"}},
               {R"("tool_choice": {"type": "any", "disable_parallel_tool_use": true})", {true, "", false}},
               {R"("parallel_tool_calls": false)", {false, "", false}}}) {
             QVERIFY2(greetingWith(tools + keys).options.toolChoice == choice, keys);
