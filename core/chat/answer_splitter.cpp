@@ -44,9 +44,10 @@ std::optional<std::string> AnswerSplitter::takeNewBlock() {
     if (!isBlockNew_ || !reader_->isOpen()) {
         return std::nullopt;
     }
-    // Where a call needs no marker, JSON is no call until it has named a tool.
+    // Where a call needs no marker, JSON is no call until it has named a tool. The grammar must take over before
+    // the arguments' bracket, since one token may both open and close them.
     const CallRules& rules = *reader_->setting().offered.format.rules;
-    if (rules.isWholeAnswer && block_.empty()) {
+    if (rules.isWholeAnswer && !reader_->hasNamedTool()) {
         return std::nullopt;
     }
     isBlockNew_ = false;

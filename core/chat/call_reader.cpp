@@ -22,6 +22,7 @@ bool writesIds(const CallRules& rules) {
 
 void CallReader::open() {
     place_ = Place::BeforeFirstName;
+    hasNamedTool_ = false;
 }
 
 std::size_t CallReader::read(std::string_view text, int offset, bool mayGrow) {
@@ -67,8 +68,9 @@ std::optional<std::size_t> CallReader::readName(std::string_view text, int offse
     for (const std::string_view before : rules.beforeName) {
         for (const Tool& tool : offered.tools) {
             for (const std::string_view after : afterNames) {
-                const PatternMatch match =
-                    PatternMatch(start).then(before).thenText(offered.spelledName(tool)).then(after).then(bracket);
+                PatternMatch match = PatternMatch(start).then(before).thenText(offered.spelledName(tool)).then(after);
+                hasNamedTool_ = hasNamedTool_ || match.isWhole();
+                match.then(bracket);
                 needsMoreText = needsMoreText || match.needsMoreText();
                 if (!match.isWhole()) {
                     continue;

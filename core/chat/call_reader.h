@@ -24,6 +24,9 @@ public:
     void open();
     bool isOpen() const { return place_ != Place::Outside; }
 
+    // Whether the block has named a declared tool, and has come to where its arguments begin.
+    bool hasNamedTool() const { return hasNamedTool_; }
+
     // Takes what it can of `text`, which starts at `offset` in the answer, and returns how many bytes. Unless the text
     // `mayGrow`, the block ends.
     std::size_t read(std::string_view text, int offset, bool mayGrow);
@@ -42,6 +45,7 @@ private:
 
     std::shared_ptr<const CallSetting> setting_;
     Place place_ = Place::Outside;
+    bool hasNamedTool_ = false;
     std::unique_ptr<ArgumentReader> arguments_;
     std::vector<ToolCall> calls_;  // the last has no id until it has been announced
     std::vector<AnswerPiece> pieces_;

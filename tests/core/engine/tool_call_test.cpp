@@ -328,6 +328,7 @@ private Q_SLOTS:
             QVERIFY(caller.refuses(replaced(turn, "forecast", "forecost")));
         } else {
             QVERIFY(caller.write(replaced(turn, "forecast", "forecost")).answer.toolCalls.empty());
+            QVERIFY(caller.refuses(withQuotes("{'name': 'forecast', 'parameters': 1")));
             const Answer tagged = caller.write("<|python_tag|>" + replaced(turn, "<|eot_id|>", "<|eom_id|>")).answer;
             QVERIFY(tagged.finish == Finish::Eos && tagged.toolCalls.size() == 1);
         }
