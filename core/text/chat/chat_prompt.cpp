@@ -70,6 +70,10 @@ public:
                 return finish(std::move(*prompt), form);
             }
         }
+        // The APIs let a tool go without a description, but some templates do not.
+        if (const std::optional<std::string> tools = toolsWithDescriptions(template_.variables())) {
+            return FormSearch(template_.with({{"tools", *tools}}), messages_, continuesLast_).run();
+        }
         refuse();
     }
 

@@ -53,6 +53,21 @@ void swapArgumentForms(OrderedJson& calls) {
     }
 }
 
+// A call that was cut short has such arguments, and agents send it back with an error as its result.
+bool hasBrokenArguments(const OrderedJson& call) {
+    const OrderedJson& arguments = member(member(call, "function").is_object() ? call["function"] : call, "arguments");
+    return arguments.is_string() && argumentsAsObject(arguments).is_null();
+}
+
+void wrapBrokenArguments(OrderedJson& calls) {
+    for (OrderedJson& call : calls) {
+        if (hasBrokenArguments(call)) {
+            OrderedJson& arguments = functionOf(call)["arguments"];
+            arguments = OrderedJson{{"invalid_json", arguments}};
+        }
+    }
+}
+
 void addCallsInForm(Message message, OrderedJson fields, const MessageForm& form, std::vector<Message>& messages) {
     if (form.separatesCalls && !message.content.empty()) {
         messages.push_back({message.role, std::exchange(message.content, "")});
@@ -64,6 +79,9 @@ void addCallsInForm(Message message, OrderedJson fields, const MessageForm& form
     }
     if (form.swapsArguments) {
         swapArgumentForms(fields["tool_calls"]);
+    }
+    if (form.wrapsBrokenArguments) {
+        wrapBrokenArguments(fields["tool_calls"]);
     }
     message.otherFields = fields.dump();
     messages.push_back(std::move(message));
@@ -85,12 +103,14 @@ void varyForms(std::vector<MessageForm>& forms, Value MessageForm::* aspect, Val
 std::vector<MessageForm> formsOf(std::span<const Message> messages) {
     bool hasCalls = false;
     bool hasTextWithCalls = false;
+    bool hasBrokenCalls = false;
     bool hasJsonResults = false;
     for (const Message& message : messages) {
         const OrderedJson fields = otherFieldsOf(message);
         const bool calls = member(fields, "tool_calls").is_array();
         hasCalls = hasCalls || calls;
         hasTextWithCalls = hasTextWithCalls || (calls && !message.content.empty());
+        hasBrokenCalls = hasBrokenCalls || (calls && std::ranges::any_of(fields["tool_calls"], hasBrokenArguments));
         hasJsonResults = hasJsonResults || member(fields, "content").is_structured();
     }
     std::vector<MessageForm> forms(1);
@@ -101,6 +121,9 @@ std::vector<MessageForm> formsOf(std::span<const Message> messages) {
         varyForms(forms, &MessageForm::swapsArguments, true);
         varyForms(forms, &MessageForm::noContent, NoContentForm::Empty);
         varyForms(forms, &MessageForm::noContent, NoContentForm::Null);
+    }
+    if (hasBrokenCalls) {
+        varyForms(forms, &MessageForm::wrapsBrokenArguments, true);
     }
     if (hasTextWithCalls) {
         varyForms(forms, &MessageForm::separatesCalls, true);
@@ -128,6 +151,23 @@ std::vector<Message> inForm(std::span<const Message> messages, const MessageForm
         formed.push_back(std::move(message));
     }
     return formed;
+}
+
+std::optional<std::string> toolsWithDescriptions(const TemplateVariables& variables) {
+    const auto given = variables.find("tools");
+    if (given == variables.end()) {
+        return std::nullopt;
+    }
+    OrderedJson tools = jsonWithin(given->second, "The list of tools");
+    bool hasChanged = false;
+    for (OrderedJson& tool : tools) {
+        if (OrderedJson& function = functionOf(tool);
+            function.is_object() && member(function, "description").is_null()) {
+            function["description"] = "";
+            hasChanged = true;
+        }
+    }
+    return hasChanged ? std::optional(tools.dump()) : std::nullopt;
 }
 
 OrderedJson otherFieldsOf(const Message& message) {

@@ -4,7 +4,9 @@
 #include "protocol/message.h"
 #include "support/json.h"
 
+#include <optional>
 #include <span>
+#include <string>
 
 namespace kvscope {
 
@@ -20,14 +22,18 @@ struct MessageForm {
     SystemForm system = SystemForm::AsGiven;
     bool separatesCalls = false;  // an assistant's text and its tool calls become two messages
     NoContentForm noContent = NoContentForm::AsGiven;
-    bool swapsArguments = false;  // a call's arguments become JSON text if they are an object, and the reverse
-    bool parsesResults = false;   // a tool result that was given as JSON is passed as a value, not as text
+    bool swapsArguments = false;        // a call's arguments become JSON text if they are an object, and the reverse
+    bool wrapsBrokenArguments = false;  // text that is no JSON object is put into one
+    bool parsesResults = false;         // a tool result that was given as JSON is passed as a value, not as text
 };
 
 // Returns the forms that make a difference to these messages, least changed first, with `system` varied last.
 std::vector<MessageForm> formsOf(std::span<const Message> messages);
 
 std::vector<Message> inForm(std::span<const Message> messages, const MessageForm& form);
+
+// Returns the `tools` among the variables with an empty description for each that has none, if there is such a tool.
+std::optional<std::string> toolsWithDescriptions(const TemplateVariables& variables);
 
 // Parses Message::otherFields. Throws an Error if it is not a JSON object.
 OrderedJson otherFieldsOf(const Message& message);

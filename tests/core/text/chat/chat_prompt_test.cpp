@@ -265,6 +265,26 @@ private Q_SLOTS:
                         "no place for tool call 1 of message 1");
     }
 
+    void aCallThatWasCutShortReachesATemplateThatNeedsAnObject() {
+        const std::string calls = "{{ m.content }}{% for c in m.tool_calls %}";
+        const ChatTemplate needsObject = templateWithTurn(
+            calls +
+            "{% for key, value in c.function.arguments.items() %}{{ key }}={{ value }};{% endfor %}{% endfor %}");
+        QCOMPARE(promptOf(needsObject, callWith("", "{1")), "invalid_json={1;ok[assistant]");
+        QCOMPARE(promptOf(templateWithTurn(calls + "{{ c.function.arguments }}{% endfor %}"), callWith("", "{1")),
+                 "{1ok[assistant]");
+    }
+
+    void aToolGetsAnEmptyDescriptionOnlyIfTheTemplateNeedsOne() {
+        const TemplateVariables tools{{"tools", R"([{"function": {"name": "f"}}])"}};
+        const auto promptWith = [&](const std::string& expression) {
+            return promptOf(templateWithTurn("{% for t in tools %}{{ " + expression + " }}{% endfor %}{{ m.content }}"),
+                            {{"user", "a"}}, tools);
+        };
+        QCOMPARE(promptWith("t.function.name + ':' + t.function.description"), "f:a[assistant]");
+        QCOMPARE(promptWith("t.function | length"), "1a[assistant]");
+    }
+
     void anEmptyListOfCallsIsNoCall() {
         const ChatTemplate chat = templateWithTurn("{{ 'call' if 'tool_calls' in m else m.content }}");
         QCOMPARE(promptOf(chat, messagesIn(R"([{"role": "assistant", "content": "a", "tool_calls": []},
