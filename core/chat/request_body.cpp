@@ -246,15 +246,14 @@ private:
 
 // A chat request has true there, and a completion request a number. A data set may have a column of that name.
 std::optional<int> takeLogprobsOfFile(RequestFields& fields) {
-    constexpr int mostLogprobs = 20;
     if (fields.peek("logprobs").is_number_integer()) {
-        return fields.take({"logprobs"})->wholeNumber(0, mostLogprobs);
+        return fields.take({"logprobs"})->wholeNumber(0, mostAlternatives);
     }
     if (!fields.peek("logprobs").is_boolean() || !fields.take({"logprobs"})->truth()) {
         return std::nullopt;
     }
     const auto alternatives = fields.take({"top_logprobs"});
-    return alternatives ? alternatives->wholeNumber(0, mostLogprobs) : 0;
+    return alternatives ? alternatives->wholeNumber(0, mostAlternatives) : 0;
 }
 
 }  // namespace

@@ -15,6 +15,8 @@
 
 namespace kvscope {
 
+inline constexpr int mostAlternatives = 20;  // in a token's logprobs
+
 // Every Error from here starts with the request's source and names the key.
 struct RequestField {
     void require(bool holds, std::string_view expected) const {

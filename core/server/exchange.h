@@ -60,8 +60,8 @@ struct Route {
     std::string_view path;
     Dialect dialect = Dialect::OpenAi;
 
-    // `target` is the decoded path. Throws an Error for a bad request, before any work that is not linear in its size.
-    std::unique_ptr<Exchange> (*open)(std::string_view target, std::string_view body, const ExchangeContext&) = nullptr;
+    // Throws an Error for a bad request, before any work that is not linear in its size.
+    std::unique_ptr<Exchange> (*open)(std::string_view body, const ExchangeContext&) = nullptr;
 };
 
 // Every route but /health and /metrics, which the server answers itself. A path that ends in a slash is a prefix.

@@ -179,7 +179,7 @@ private:
         std::vector<Command> commands;
         try {
             const std::string id = fmt::format("{:016x}{:08x}", random_(), ++newestExchange_);
-            exchange = route.open(head.path, body, {model, options_.answerDefaults, options_.promptDefaults, id});
+            exchange = route.open(body, {model, options_.answerDefaults, options_.promptDefaults, id});
             commands = exchange->takeCommands();
         } catch (const std::exception& exception) {
             return httpErrorOf(exception);

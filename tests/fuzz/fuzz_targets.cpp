@@ -297,7 +297,7 @@ void answerExchange(Exchange& exchange, const Scratch& scratch) {
 void fuzzServer(std::string_view input, const Scratch& scratch) {
     for (const Route& route : routes()) {
         try {
-            answerExchange(*route.open(route.path, input, {{.name = "model"}, {}, {}, "id"}), scratch);
+            answerExchange(*route.open(input, {{.name = "model"}, {}, {}, "id"}), scratch);
         } catch (const Error& error) {
             requireValidOutput(errorBody(route.dialect, httpErrorOf(Failure{error.kind(), error.what()})));
         }

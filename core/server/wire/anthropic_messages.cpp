@@ -102,8 +102,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Exchange> openAnthropicMessage(std::string_view /*target*/, std::string_view body,
-                                               const ExchangeContext& context) {
+std::unique_ptr<Exchange> openAnthropicMessage(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     translateAnthropicInput(fields);
     fields.add("max_tokens", takeRequired(fields, "max_tokens").value);

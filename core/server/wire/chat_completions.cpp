@@ -1,4 +1,5 @@
 // OpenAI's /v1/chat/completions.
+#include "protocol/answer_parts.h"
 #include "protocol/json_values.h"
 #include "server/wire/openai_values.h"
 #include "server/wire/wire_routes.h"
@@ -65,10 +66,7 @@ private:
         return {{"tool_calls", OrderedJson::array({call})}};
     }
 
-    static OrderedJson callJson(const ToolCall& call) {
-        return {
-            {"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-    }
+    static OrderedJson callJson(const ToolCall& call) { return toolCallsJson({&call, 1}).front(); }
 
     void sendDelta(int choice, OrderedJson delta, bool withLogprobs) {
         const bool hasLogprobs = withLogprobs && replies_[choice].writtenLogprobs < choices()[choice].logprobs.size();
@@ -110,7 +108,7 @@ private:
         if (!reply.calls.empty() && hasFunctions_) {
             message["function_call"] = callJson(reply.calls.front())["function"];
         } else if (!reply.calls.empty()) {
-            message["tool_calls"] = jsonListOf(reply.calls, callJson);
+            message["tool_calls"] = toolCallsJson(reply.calls);
         }
         return message;
     }
@@ -144,8 +142,7 @@ std::optional<int> takeChatLogprobs(RequestFields& fields) {
 
 }  // namespace
 
-std::unique_ptr<Exchange> openChatCompletion(std::string_view /*target*/, std::string_view body,
-                                             const ExchangeContext& context) {
+std::unique_ptr<Exchange> openChatCompletion(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     checkChatInput(fields);
     const bool hasFunctions = !fields.peek("functions").is_null();

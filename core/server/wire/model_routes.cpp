@@ -73,8 +73,7 @@ OrderedJson tokenPiecesJson(const SpelledPrompt& spelled) {
 
 }  // namespace
 
-std::unique_ptr<Exchange> openModelList(std::string_view /*target*/, std::string_view /*body*/,
-                                        const ExchangeContext& context) {
+std::unique_ptr<Exchange> openModelList(std::string_view /*body*/, const ExchangeContext& context) {
     return std::make_unique<LookupExchange>(OrderedJson{{"object", "list"},
                                                         {"data", OrderedJson::array({modelEntryJson(context.model)})},
                                                         {"has_more", false},
@@ -83,13 +82,11 @@ std::unique_ptr<Exchange> openModelList(std::string_view /*target*/, std::string
 }
 
 // Any name stands for the loaded model, here as in a request for an answer.
-std::unique_ptr<Exchange> openModelEntry(std::string_view /*target*/, std::string_view /*body*/,
-                                         const ExchangeContext& context) {
+std::unique_ptr<Exchange> openModelEntry(std::string_view /*body*/, const ExchangeContext& context) {
     return std::make_unique<LookupExchange>(modelEntryJson(context.model));
 }
 
-std::unique_ptr<Exchange> openTokenCount(std::string_view /*target*/, std::string_view body,
-                                         const ExchangeContext& context) {
+std::unique_ptr<Exchange> openTokenCount(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     translateAnthropicInput(fields);
     return std::make_unique<LookupExchange>(takeConversation(fields, context), [](const SpelledPrompt& spelled) {
@@ -97,8 +94,7 @@ std::unique_ptr<Exchange> openTokenCount(std::string_view /*target*/, std::strin
     });
 }
 
-std::unique_ptr<Exchange> openApplyTemplate(std::string_view /*target*/, std::string_view body,
-                                            const ExchangeContext& context) {
+std::unique_ptr<Exchange> openApplyTemplate(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     checkChatInput(fields);
     takeAnswerCount(fields);  // the body may be a whole request for a chat completion
@@ -107,8 +103,7 @@ std::unique_ptr<Exchange> openApplyTemplate(std::string_view /*target*/, std::st
     });
 }
 
-std::unique_ptr<Exchange> openTokenize(std::string_view /*target*/, std::string_view body,
-                                       const ExchangeContext& /*context*/) {
+std::unique_ptr<Exchange> openTokenize(std::string_view body, const ExchangeContext& /*context*/) {
     constexpr std::size_t mostBytesWithPieces = 1 << 20;  // each piece takes some two hundred bytes as JSON in memory
     RequestFields fields = parseWireBody(body);
     fields.refuse(std::to_array<MissingSetting>({{"parse_special", "true"}}));
@@ -122,8 +117,7 @@ std::unique_ptr<Exchange> openTokenize(std::string_view /*target*/, std::string_
         });
 }
 
-std::unique_ptr<Exchange> openDetokenize(std::string_view /*target*/, std::string_view body,
-                                         const ExchangeContext& /*context*/) {
+std::unique_ptr<Exchange> openDetokenize(std::string_view body, const ExchangeContext& /*context*/) {
     RequestFields fields = parseWireBody(body);
     return std::make_unique<LookupExchange>(
         SpellPrompt{takeRequired(fields, "tokens").tokenIds()},

@@ -210,8 +210,7 @@ std::optional<int> takeResponseLogprobs(RequestFields& fields) {
 
 }  // namespace
 
-std::unique_ptr<Exchange> openResponse(std::string_view /*target*/, std::string_view body,
-                                       const ExchangeContext& context) {
+std::unique_ptr<Exchange> openResponse(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     OrderedJson settings = repeatedSettingsOf(fields);
     NamespacedTools namespaced = translateResponsesInput(fields);

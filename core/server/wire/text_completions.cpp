@@ -175,8 +175,7 @@ std::vector<RequestField> takeCompletionPrompts(RequestFields& fields, int answe
 
 }  // namespace
 
-std::unique_ptr<Exchange> openTextCompletion(std::string_view /*target*/, std::string_view body,
-                                             const ExchangeContext& context) {
+std::unique_ptr<Exchange> openTextCompletion(std::string_view body, const ExchangeContext& context) {
     RequestFields fields = parseWireBody(body);
     const int count = takeAnswerCount(fields);
     const std::vector<RequestField> prompts = takeCompletionPrompts(fields, count);

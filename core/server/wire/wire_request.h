@@ -12,7 +12,6 @@ inline constexpr std::size_t mostWireTools = 512;
 inline constexpr std::size_t mostStopStrings = 64;
 inline constexpr std::size_t mostStopStringBytes = 1024;
 inline constexpr std::size_t mostConstraintBytes = 1 << 20;
-inline constexpr int mostAlternatives = 20;
 
 // A request for answers, as its format has read it.
 struct WireRequest {

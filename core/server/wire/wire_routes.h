@@ -5,7 +5,7 @@
 
 namespace kvscope {
 
-using OpenExchange = std::unique_ptr<Exchange>(std::string_view target, std::string_view body, const ExchangeContext&);
+using OpenExchange = std::unique_ptr<Exchange>(std::string_view body, const ExchangeContext&);
 
 OpenExchange openChatCompletion;
 OpenExchange openTextCompletion;

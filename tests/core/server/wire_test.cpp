@@ -32,8 +32,7 @@ std::unique_ptr<Exchange> exchangeFor(std::string_view path, const std::string& 
                : path == responsesPath ? R"({"input": "Hi"})"
                                        : R"({"max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]})");
     body.update(jsonOf("{" + keys + "}"));
-    return std::ranges::find(routes(), path, &Route::path)
-        ->open(path, body.dump(), {{.name = "a/b"}, defaults, {}, "X1"});
+    return std::ranges::find(routes(), path, &Route::path)->open(body.dump(), {{.name = "a/b"}, defaults, {}, "X1"});
 }
 
 Generate commandOf(std::string_view path, const std::string& keys, const AnswerOptions& defaults = {}) {
