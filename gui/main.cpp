@@ -68,7 +68,8 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         ->type_name("system|light|dark");
     app.add_flag("--from-desktop", isFromDesktop, "For file managers: report an unreadable capture in the window");
     CLI::Option* serve = app.add_flag("--serve", serves, "Turn the server on, and print its address");
-    app.add_option("--port", port, "The server's port; 0 picks a free one (default: 8765)")->needs(serve);
+    app.add_option("--port", port, "The server's port; 0 picks a free one (default: as last set, or 8765)")
+        ->needs(serve);
     addRemoteFlags(app, remote)->excludes(serve);
     addFlags(app, {OptionGroup::Engine, OptionGroup::Batching, OptionGroup::Template},
              [&engine](const Option& option, const std::string& text) { engine.emplace(option.flag, text); });

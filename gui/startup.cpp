@@ -29,6 +29,9 @@ void rememberChanges(MainWindow& window, const Preferences& preferences) {
                      [preferences] { preferences.setTheme(themeChoice()); });
     QObject::connect(&window, &MainWindow::closing, &window,
                      [&window, preferences] { preferences.setWindow(window.saveGeometry(), window.docks().save()); });
+    const ServerSwitch& server = window.state().server;
+    QObject::connect(&server, &ServerSwitch::optionsChosen, &window,
+                     [&server, preferences] { preferences.setServer(server.options()); });
     ModelState& model = window.state().model;
     if (model.isRemote()) {
         return;
@@ -106,6 +109,7 @@ StartPlan planStart(const StartRequest& request, const Preferences& preferences)
 void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences) {
     window.restoreGeometry(preferences.geometry());
     window.docks().restore(preferences.layout());
+    window.state().server.presetOptions(preferences.server());
     rememberChanges(window, preferences);
     showDeviceAdvice(window, preferences);
 

@@ -29,8 +29,8 @@ struct StartPlan {
 // request's own settings take precedence, and a remote engine gets no others. Throws an Error if they are invalid.
 StartPlan planStart(const StartRequest& request, const Preferences& preferences);
 
-// Restores the window's layout and opens its model. From then on, the layout, model and chosen theme are saved, but a
-// remote model is not.
+// Restores the window's layout and the server's options, and opens its model. From then on, those and the chosen theme
+// are saved, but a remote model is not.
 void startWindow(MainWindow& window, const StartPlan& plan, const Preferences& preferences);
 
 // The flags that start `kvscope` again with the same engine options.

@@ -1,4 +1,4 @@
-// Formats the facts of a served request.
+// Formats the facts of a served request, and the names in the server's options.
 #pragma once
 
 #include "common/wording.h"
@@ -49,6 +49,23 @@ inline QString tokenCountsOf(const ServedRequest& request) {
                : QString("%1 of %2 cached · %3 written")
                      .arg(countText(request.cachedTokens), countText(request.promptTokens, "prompt token"),
                           countText(request.outputTokens, "token"));
+}
+
+// The server's allowed hosts or origins, as a field and the settings file hold them.
+inline QString listedNames(const std::vector<std::string>& names) {
+    QStringList list;
+    for (const std::string& name : names) {
+        list << QString::fromStdString(name);
+    }
+    return list.join(", ");
+}
+
+inline std::vector<std::string> namesListedIn(QString text) {
+    std::vector<std::string> names;
+    for (const QString& name : text.replace(',', ' ').split(' ', Qt::SkipEmptyParts)) {
+        names.push_back(name.toStdString());
+    }
+    return names;
 }
 
 }  // namespace kvscope

@@ -1,6 +1,6 @@
 #include "server/server_controls.h"
 
-#include "common/wording.h"
+#include "common/served_wording.h"
 #include "state/server_switch.h"
 #include "widgets/widgets.h"
 
@@ -12,22 +12,6 @@
 
 namespace kvscope {
 namespace {
-
-QString listedNames(const std::vector<std::string>& names) {
-    QStringList list;
-    for (const std::string& name : names) {
-        list << QString::fromStdString(name);
-    }
-    return list.join(", ");
-}
-
-std::vector<std::string> namesTypedIn(const QLineEdit& field) {
-    std::vector<std::string> names;
-    for (const QString& name : field.text().replace(',', ' ').split(' ', Qt::SkipEmptyParts)) {
-        names.push_back(name.toStdString());
-    }
-    return names;
-}
 
 class ServerOptionsDialog : public QDialog {
 public:
@@ -58,7 +42,7 @@ public:
         connect(accept, &QPushButton::clicked, this, [this] { apply(); });
         showText(problem_, server.problem());
         QLabel* note = makeWrappingLabel(
-            "These last until KVScope quits. Applying them restarts a running server, which ends its requests.",
+            "All but the key are remembered. Applying them restarts a running server, which ends its requests.",
             "muted");
         makeColumn(this, {.spacing = 12},
                    {form_, note, problem_, spareRoom, makeRow(nullptr, {.spacing = 8}, {spareRoom, cancel, accept})});
@@ -77,8 +61,8 @@ private:
 
     void apply() {
         ServerOptions options{.apiKey = key_->text().trimmed().toStdString(),
-                              .allowedHosts = namesTypedIn(*hosts_),
-                              .allowedOrigins = namesTypedIn(*origins_)};
+                              .allowedHosts = namesListedIn(hosts_->text()),
+                              .allowedOrigins = namesListedIn(origins_->text())};
         if (const QString host = host_->text().trimmed(); !host.isEmpty()) {
             options.host = host.toStdString();
         }

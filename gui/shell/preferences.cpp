@@ -1,7 +1,10 @@
 #include "shell/preferences.h"
 
+#include "common/served_wording.h"
 #include "error.h"
 #include "log.h"
+#include "plain_text.h"
+#include "server/server_options.h"
 
 #include <QSettings>
 
@@ -125,6 +128,34 @@ bool Preferences::wantsDeviceAdvice() const {
 
 void Preferences::stopDeviceAdvice() const {
     write({{"gpu/advice", false}});
+}
+
+ServerOptions Preferences::server() const {
+    const QVariantMap values = read();
+    // QSettings reads a value with a comma and no quotes as a list.
+    const auto namesAt = [&values](const char* key) { return namesListedIn(values[key].toStringList().join(',')); };
+    ServerOptions options{.apiKey = "any",  // a missing key is reported when the server is turned on
+                          .allowedHosts = namesAt("server/allowed-hosts"),
+                          .allowedOrigins = namesAt("server/allowed-origins")};
+    options.port = numberIn<std::uint16_t>(values["server/port"].toString().toStdString()).value_or(options.port);
+    if (const QString host = values["server/host"].toString(); !host.isEmpty()) {
+        options.host = host.toStdString();
+    }
+    try {
+        validate(options);
+    } catch (const Error& error) {
+        logWarning(fmt::format("The server's options in {} are ignored. {}", file_.toStdString(), error.what()));
+        return {};
+    }
+    options.apiKey.clear();
+    return options;
+}
+
+void Preferences::setServer(const ServerOptions& options) const {
+    write({{"server/host", QString::fromStdString(options.host)},
+           {"server/port", options.port},
+           {"server/allowed-hosts", listedNames(options.allowedHosts)},
+           {"server/allowed-origins", listedNames(options.allowedOrigins)}});
 }
 
 }  // namespace kvscope

@@ -9,6 +9,8 @@
 
 namespace kvscope {
 
+struct ServerOptions;
+
 inline constexpr int preferencesVersion = 1;
 
 // The theme that `--theme` and the settings file call `name`, if there is one.
@@ -43,6 +45,10 @@ public:
     void setCublasFolder(const QString& folder) const;
     bool wantsDeviceAdvice() const;
     void stopDeviceAdvice() const;
+
+    // Only the address and the allowed hosts and origins are stored. The result may need a key before it can work.
+    ServerOptions server() const;
+    void setServer(const ServerOptions& options) const;
 
 private:
     QVariantMap read() const;

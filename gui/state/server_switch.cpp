@@ -8,9 +8,11 @@
 namespace kvscope {
 namespace {
 
-// The server's message about a missing key is written for the command line.
+constexpr const char* inKeyField = "in the field “API key”";
+
+// The server's message about a missing key is written for kvscope-cli.
 QString inTermsOfControls(QString message) {
-    return message.replace("with --api-key or KVSCOPE_API_KEY", "in the field “API key”");
+    return message.replace("with --api-key or KVSCOPE_API_KEY", inKeyField);
 }
 
 }  // namespace
@@ -68,10 +70,16 @@ QString ServerSwitch::setOptions(ServerOptions options) {
         return inTermsOfControls(error.what());
     }
     options_ = std::move(options);
+    Q_EMIT optionsChosen();
     const bool startsAgain = isOn() || !problem_.isEmpty();
     server_.reset();
     setOn(startsAgain);
     return problem_;
+}
+
+void ServerSwitch::presetOptions(ServerOptions options) {
+    options.apiKey = options_.apiKey;
+    options_ = std::move(options);
 }
 
 void ServerSwitch::followModel() {
@@ -89,13 +97,10 @@ void ServerSwitch::followModel() {
 void serveAtStart(ServerSwitch& server, const ModelState& model, std::optional<int> port) {
     ServerOptions options = server.options();
     options.port = port.value_or(options.port);
-    QString problem = server.setOptions(std::move(options));
-    if (problem.isEmpty()) {
-        server.setOn(true);
-        problem = server.problem();
-    }
-    if (!problem.isEmpty()) {
-        throw Error("{}", problem.toStdString());
+    server.presetOptions(std::move(options));
+    server.setOn(true);
+    if (QString problem = server.problem(); !problem.isEmpty()) {
+        throw Error("{}", problem.replace(inKeyField, "in KVSCOPE_API_KEY").toStdString());
     }
     const auto announce = [&server, &model, hasAnnounced = std::make_shared<bool>()] {
         if (!model.isLoading() && server.isOn() && !std::exchange(*hasAnnounced, true)) {

@@ -7,7 +7,7 @@
 
 namespace kvscope {
 
-// Nothing here is stored. The server is off at every start, and its key is that of KVSCOPE_API_KEY.
+// The server is off at every start, and its key is that of KVSCOPE_API_KEY.
 class ServerSwitch : public QObject {
     Q_OBJECT
 
@@ -19,9 +19,12 @@ public:
     QString address() const;  // empty while the server is off
 
     // Only the address, the key and the allowed hosts and origins count. A running server starts again with them.
-    // Options that cannot work change nothing, and the result says why.
+    // Invalid options change nothing. The result says why they are invalid, or why the server did not start.
     const ServerOptions& options() const { return options_; }
     QString setOptions(ServerOptions options);
+
+    // For the program's start, while the server is off. The key stays, and the rest is checked when it is turned on.
+    void presetOptions(ServerOptions options);
 
     // Why the server did not start. It names the controls of the options' dialog.
     const QString& problem() const { return problem_; }
@@ -31,7 +34,8 @@ public:
 
 Q_SIGNALS:
     void changed();
-    void tried();  // the server was asked to start, and has either started or has a problem
+    void optionsChosen();  // by `setOptions`
+    void tried();          // the server was asked to start, and has either started or has a problem
 
 private:
     void followModel();

@@ -3,6 +3,7 @@
 #include "gui/window_driver.h"
 #include "inspector/page_view.h"
 #include "shell/preferences.h"
+#include "startup.h"
 #include "support/saved_conversations.h"
 
 #include <QClipboard>
@@ -114,7 +115,10 @@ class GuiRequestsTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
-    void initTestCase() { hideOffscreenWarnings(); }
+    void initTestCase() {
+        hideOffscreenWarnings();
+        qunsetenv("KVSCOPE_API_KEY");
+    }
 
     void aRequestIsFollowedLiveAndTheChatStays() {
         Served given;
@@ -276,6 +280,41 @@ private Q_SLOTS:
         user.deliver(ModelLoaded{{.name = "far", .remoteAddress = "http://far.example"}});
         QVERIFY(!user.state.server.isOn() && !user.find<QAbstractButton>("serverSwitch")->isEnabled());
         VERIFY_CONTAINS(user.find<QAbstractButton>("serverSwitch")->toolTip().toStdString(), "another server");
+    }
+
+    void theOptionsAreRememberedButNotTheKeyOrTheSwitch() {
+        const ScratchFolder home;
+        const std::filesystem::path file = home.path() / "kvscope.ini";
+        const Preferences preferences(pathText(file));
+        {
+            Driver user;
+            startWindow(user.window, {}, preferences);
+            serveAtStart(user.state.server, user.state.model, 0);
+            QVERIFY(user.state.server.isOn() && preferences.server().port == ServerOptions().port);
+            user.click("serverSwitch");
+            QCOMPARE(user.state.server.setOptions({.host = "0.0.0.0",
+                                                   .port = 4321,
+                                                   .apiKey = "sesame",
+                                                   .allowedHosts = {"desk.local", "desk:80"},
+                                                   .allowedOrigins = {"*"}}),
+                     "");
+        }
+        QVERIFY(bytesOf(file).find("sesame") == std::string::npos);
+        Driver user;
+        startWindow(user.window, {}, preferences);
+        const ServerOptions& options = user.state.server.options();
+        QVERIFY(!user.state.server.isOn() && options.host == "0.0.0.0" && options.port == 4321);
+        QVERIFY(options.allowedHosts == (std::vector<std::string>{"desk.local", "desk:80"}));
+        QVERIFY(options.allowedOrigins == std::vector<std::string>{"*"} && options.apiKey.empty());
+        user.click("serverSwitch");
+        VERIFY_CONTAINS(user.banner("serverProblem"), "“API key”");
+        QVERIFY_THROWS_EXCEPTION(Error, serveAtStart(user.state.server, user.state.model, {}));
+
+        home.write("typed.ini", "[server]\nport=99999\nallowed-hosts=a, b\n");
+        const ServerOptions typed = Preferences(pathText(home.path() / "typed.ini")).server();
+        QVERIFY(typed.port == ServerOptions().port && typed.allowedHosts.size() == 2);
+        home.write("invalid.ini", "[server]\nhost=nowhere\n");
+        QCOMPARE(Preferences(pathText(home.path() / "invalid.ini")).server().host, ServerOptions().host);
     }
 
     void aMissIsExplainedAndItsRequestContinuesAsAChat() {
