@@ -87,10 +87,7 @@ void ModelState::follow(const Event& event) {
         Q_EMIT changed();
     } else if (const auto* answer = std::get_if<Answer>(&event.content)) {
         // A remote server's error needs no reload, since the next request connects anew.
-        if (const bool isLost = answer->finish == Finish::Error && !isRemote_;
-            std::exchange(needsReload_, isLost) != isLost) {
-            Q_EMIT changed();
-        }
+        setNeedsReload(answer->finish == Finish::Error && !isRemote_);
         noteDeviceLoss(answer->fault);
     } else if (const auto* lab = std::get_if<LabResult>(&event.content)) {
         noteDeviceLoss(lab->capture->fault);
@@ -134,10 +131,18 @@ void ModelState::endLoad(const RequestEnded& ending) {
     }
 }
 
+void ModelState::setNeedsReload(bool needsReload) {
+    if (std::exchange(needsReload_, needsReload) != needsReload) {
+        Q_EMIT changed();
+    }
+}
+
 void ModelState::noteDeviceLoss(const std::optional<Fault>& fault) {
     if (fault && fault->kind == FaultKind::DeviceLost) {
-        restartReason_ = QString::fromStdString(fault->message + ' ' + fault->remedy);
-        Q_EMIT changed();
+        const QString reason = QString::fromStdString(fault->message + ' ' + fault->remedy);
+        if (std::exchange(restartReason_, reason) != reason) {
+            Q_EMIT changed();
+        }
     }
 }
 

@@ -40,6 +40,10 @@ public:
     // True if the loaded model's weights file has been changed or lost.
     bool needsReload() const { return needsReload_; }
 
+    // For the answers of the server's clients, whose events do not pass through `Requests`.
+    void noteLostWeights() { setNeedsReload(true); }
+    void noteDeviceLoss(const std::optional<Fault>& fault);
+
     // Empty unless a GPU has been lost. Only a new process can use that GPU again.
     const QString& restartReason() const { return restartReason_; }
 
@@ -81,7 +85,7 @@ private:
     void adopt(const ModelSummary& model);
     void replace(std::optional<ModelSummary> model);
     void endLoad(const RequestEnded& ending);
-    void noteDeviceLoss(const std::optional<Fault>& fault);
+    void setNeedsReload(bool needsReload);
 
     RequestSlot request_;
     EngineOptions options_;

@@ -2,6 +2,7 @@
 
 #include "common/served_wording.h"
 #include "state/fault_list.h"
+#include "state/model_state.h"
 
 #include <algorithm>
 #include <array>
@@ -62,8 +63,8 @@ QString toolTipOf(const ServedRow& row) {
 
 }  // namespace
 
-ServedList::ServedList(FaultList& faults, ServedLimits limits)
-    : faults_(faults), log_(limits, [this] {
+ServedList::ServedList(ModelState& model, FaultList& faults, ServedLimits limits)
+    : model_(model), faults_(faults), log_(limits, [this] {
           QMetaObject::invokeMethod(this, [this] { refreshSoon_.start(); }, Qt::QueuedConnection);
       }) {
     refreshSoon_.setSingleShot(true);
@@ -147,6 +148,10 @@ void ServedList::refresh() {
     for (const ServedFault& fault : news.faults) {
         faults_.addServed(
             {fault.capture, QString("Request %1").arg(fault.request), "It happened in a client’s request."});
+    }
+    model_.noteDeviceLoss(news.deviceLoss);
+    if (news.hasLostWeights) {
+        model_.noteLostWeights();
     }
     Q_EMIT refreshed(news.events);
 }

@@ -9,6 +9,7 @@
 namespace kvscope {
 
 class FaultList;
+class ModelState;
 
 class ServedList : public QAbstractTableModel {
     Q_OBJECT
@@ -16,7 +17,7 @@ class ServedList : public QAbstractTableModel {
 public:
     enum Column { Number, State, Question, Client, Queue, FirstToken, Speed, Cached, ColumnCount };
 
-    explicit ServedList(FaultList& faults, ServedLimits limits = {});
+    ServedList(ModelState& model, FaultList& faults, ServedLimits limits = {});
 
     ServedLog& log() { return log_; }
 
@@ -40,6 +41,7 @@ Q_SIGNALS:
 private:
     void keepOnly(const std::vector<std::uint64_t>& numbers);
 
+    ModelState& model_;
     FaultList& faults_;
     std::vector<ServedRow> rows_;
     QTimer refreshSoon_;

@@ -86,6 +86,7 @@ void ServedLog::noteNewServer() {
 void ServedLog::setModel(const std::optional<ModelSummary>& model) {
     const std::lock_guard lock(mutex_);
     model_ = model ? std::make_shared<const ModelSummary>(*model) : nullptr;
+    news_.hasLostWeights = false;
 }
 
 void ServedLog::add(RequestUpdate update) {
@@ -147,6 +148,20 @@ void ServedLog::countText(Entry& entry) {
     textBytes_ += bytes - std::exchange(entry.textBytes, bytes);
 }
 
+void ServedLog::noteTrouble(const Entry& entry, const Answer& answer) {
+    for (const SharedCapture& capture : {answer.recoveredCapture, answer.capture}) {
+        if (capture && capture->fault && news_.faults.size() < mostServedFaults) {
+            news_.faults.push_back({entry.row.request.number, capture});
+        }
+    }
+    if (answer.fault && answer.fault->kind == FaultKind::DeviceLost) {
+        news_.deviceLoss = answer.fault;
+    }
+    if (answer.finish == Finish::Error && model_ && entry.model == model_) {
+        news_.hasLostWeights = true;
+    }
+}
+
 void ServedLog::keep(Entry& entry, RequestUpdate::CommandEvent event) {
     Event::Content& content = event.event.content;
     if (event.command < std::ssize(entry.ids)) {
@@ -157,11 +172,7 @@ void ServedLog::keep(Entry& entry, RequestUpdate::CommandEvent event) {
         return;
     }
     if (const auto* answer = std::get_if<Answer>(&content)) {
-        for (const SharedCapture& capture : {answer->recoveredCapture, answer->capture}) {
-            if (capture && capture->fault && news_.faults.size() < mostServedFaults) {
-                news_.faults.push_back({entry.row.request.number, capture});
-            }
-        }
+        noteTrouble(entry, *answer);
     }
     if (watch_.request == entry.row.request.number && watch_.covers(event)) {
         news_.events.push_back(content);

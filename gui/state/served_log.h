@@ -54,6 +54,8 @@ struct ServedNews {
     std::vector<ServedRow> changed;      // in the same order
     std::vector<Event::Content> events;  // of the watched answer
     std::vector<ServedFault> faults;
+    std::optional<Fault> deviceLoss;
+    bool hasLostWeights = false;  // of the model that `setModel` gave last
 };
 
 // Any thread may call these functions.
@@ -102,6 +104,7 @@ private:
     };
 
     void open(Entry& entry, std::vector<Generate> commands);
+    void noteTrouble(const Entry& entry, const Answer& answer);
     void keep(Entry& entry, RequestUpdate::CommandEvent event);
     void cutPrompts(Entry& entry, std::int64_t mostBytesEach);
     void countText(Entry& entry);

@@ -29,7 +29,7 @@ struct WindowState {
     FaultList faults{selection, stream};
     CaptureFiles captureFiles{faults};
     Tools tools{requests, faults};
-    ServedList served{faults};
+    ServedList served{model, faults};
     ShownRequest shownRequest{served, selection};
     ServerSwitch server{requests, model, served.log()};
 };

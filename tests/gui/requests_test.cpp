@@ -37,7 +37,7 @@ SharedCapture faultyCapture() {
 
 // The state objects that served requests need. The test plays the server's part.
 struct Served {
-    explicit Served(ServedLimits limits = {}) : list(faults, limits) {
+    explicit Served(ServedLimits limits = {}) : list(model, faults, limits) {
         list.log().setModel(ModelSummary{.name = "tiny", .contextTokens = 64});
     }
 
@@ -208,6 +208,29 @@ private Q_SLOTS:
         QCOMPARE(given.faults.rowCount(), mostServedFaults);
         QCOMPARE(given.faults.at(mostServedFaults - 1).origin, "Request 30");
         QVERIFY(!given.selection.showsRecording() && !given.selection.inspectsFault());
+    }
+
+    void aLostGpuOrWeightsFileIsToldToTheWindow() {
+        Served given;
+        const Answer lost{.finish = Finish::Error, .error = "The file has changed."};
+        given.arrive(1, std::string("H"));
+        given.arrive(2, std::string("H"));
+        given.tell(1, State::Failed, {lost});
+        given.list.log().setModel(ModelSummary{.name = "reloaded"});
+        given.tell(2, State::Failed, {lost});
+        given.list.refresh();
+        QVERIFY(!given.model.needsReload());
+
+        given.arrive(3, std::string("H"));
+        given.tell(3, State::Failed, {lost});
+        given.list.refresh();
+        QVERIFY(given.model.needsReload() && given.model.restartReason().isEmpty());
+
+        const Fault fault{.kind = FaultKind::DeviceLost, .message = "The GPU is gone.", .remedy = "Restart."};
+        given.arrive(4, std::string("H"));
+        given.tell(4, State::Failed, {Answer{.finish = Finish::Fault, .fault = fault}});
+        given.list.refresh();
+        QCOMPARE(given.model.restartReason(), "The GPU is gone. Restart.");
     }
 
     void requestsCountOnWhenTheServerStartsAgain() {
