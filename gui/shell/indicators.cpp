@@ -19,6 +19,7 @@ template <typename Refresh>
 void follow(const Selection& selection, QWidget* owner, const Refresh& refresh) {
     QObject::connect(&selection, &Selection::inspectedStepChanged, owner, refresh);
     QObject::connect(&selection.conversation(), &ConversationModel::dataChanged, owner, refresh);
+    QObject::connect(&selection.recording(), &ConversationModel::dataChanged, owner, refresh);
     refresh();
 }
 
@@ -54,7 +55,7 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
                           const Tools& tools, const CaptureFiles& files, QWidget* downloads) {
     QLabel* activity = makeLabel();
     QLabel* speed = makeLabel({}, "", "speed");
-    speed->setToolTip("Tokens a second, over the latest answer");
+    speed->setToolTip("Tokens a second, over the latest answer or the request that is shown");
     QLabel* context = makeLabel({}, "", "contextUse");
     context->setToolTip("Positions in use, and the most that the chat can have");
     auto* meter = new QProgressBar;
@@ -73,16 +74,17 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
     }
     bar->addPermanentWidget(meter);
     const auto refresh = [=, &model, &selection, &stream, &tools, &files] {
-        const auto& loaded = model.summary();
-        const Turn* answer = selection.liveAnswer();
-        const int used = answer != nullptr ? answer->latestStep->position + 1 : 0;
+        const bool showsRequest = selection.showsRecording() && !selection.shownCapture();
+        const Turn* answer = showsRequest ? &selection.recording().turns().back() : selection.liveAnswer();
+        const int used = answer != nullptr && answer->latestStep ? answer->latestStep->position + 1 : 0;
+        const int most = showsRequest ? answer->contextTokens : model.summary() ? model.summary()->contextTokens : 0;
         activity->setText(activityText(model, selection.conversation(), stream, tools, files));
         speed->setText(answer != nullptr ? speedsOf(*answer) : "");
         // A remote server may not tell its context size, or the length of the prompt.
-        const bool isKnown = loaded && loaded->contextTokens > 0 && (answer == nullptr || used > 0);
-        context->setText(isKnown ? "Context " + countText(used) + " / " + countText(loaded->contextTokens) : "");
+        const bool isKnown = most > 0 && (answer == nullptr || used > 0);
+        context->setText(isKnown ? "Context " + countText(used) + " / " + countText(most) : "");
         meter->setVisible(isKnown);
-        meter->setMaximum(isKnown ? loaded->contextTokens : 1);
+        meter->setMaximum(isKnown ? most : 1);
         meter->setValue(used);
     };
     QObject::connect(&stream, &AnswerStream::changed, bar, refresh);

@@ -360,6 +360,7 @@ private Q_SLOTS:
             VERIFY_CONTAINS(post(user, "/v1/chat/completions", bodyAt("09:31:47")), " 200 ");
             QVERIFY(listsEnded(user, 2));
 
+            const std::string chatsContext = user.label("contextUse");
             clickRequest(user, 1);
             const Selection& selection = user.state.selection;
             const CacheMiss miss = user.state.shownRequest.miss().value();
@@ -367,6 +368,9 @@ private Q_SLOTS:
             VERIFY_CONTAINS(user.find<QWidget>("promptDiff")->accessibleDescription().toStdString(), "1:47");
             VERIFY_CONTAINS(user.label("requestFacts"), "<i>test</i>");
             QVERIFY(selection.shown().rowCount() == 3 && selection.inspectedStep().record->generated);
+            VERIFY_CONTAINS(user.label("contextUse"),
+                            fmt::format("Context {} /", selection.inspectedStep().record->position + 1));
+            QVERIFY(user.label("contextUse") != chatsContext);
             user.showPanel("Attention");
             QVERIFY(eventually([&] { return !user.state.inspection.findings().attention.empty(); }));
             user.showPanel("Logits");
@@ -376,6 +380,7 @@ private Q_SLOTS:
             user.click("goToEarlierRequest");
             VERIFY_CONTAINS(user.label("requestTitle"), "Request 1");
             user.click("leaveRequest");
+            QCOMPARE(user.label("contextUse"), chatsContext);
             QVERIFY(!selection.showsRecording() && user.turns().size() == 2 && user.turns()[0].text == "Hello");
 
             clickRequest(user, 1);
