@@ -39,6 +39,11 @@ Turn turnOfIds(const std::vector<TokenId>& ids, PromptLayout* layout) {
     return turn;
 }
 
+bool mayContinueLastMessage(const TemplateVariables& variables) {
+    const auto asked = variables.find("continue_final_message");
+    return asked != variables.end() ? asked->second == "true" : !variables.contains("add_generation_prompt");
+}
+
 }  // namespace
 
 ServedPrompt servedPromptOf(Generate command) {
@@ -116,7 +121,8 @@ std::vector<Turn> turnsOf(const Prompt& prompt, Turn answer, PromptLayout* layou
         for (const Message& message : *messages) {
             turns.push_back(givenTurnOf(message));
         }
-        if (turns.size() > 1 && turns.back().role == Turn::Role::Assistant && turns.back().givenFields.empty()) {
+        if (turns.size() > 1 && turns.back().role == Turn::Role::Assistant && turns.back().givenFields.empty() &&
+            mayContinueLastMessage(prompt.variables)) {
             answer.text = std::move(turns.back().text);
             turns.pop_back();
         }

@@ -24,8 +24,8 @@ void cutToSize(ServedPrompt& served, std::int64_t mostBytes);
 // The start of the last question, or of the text or the ids, on one line.
 std::string questionOf(const Prompt& prompt);
 
-// The prompt's turns, followed by `answer`. A last message of the assistant's becomes the start of that answer's text.
-// `layout` may be null. Otherwise its tokens are renumbered to match the turns.
+// The prompt's turns, followed by `answer`. A last message of the assistant's becomes the start of that answer's text,
+// unless the request closed it. `layout` may be null. Otherwise its tokens are renumbered to match the turns.
 std::vector<Turn> turnsOf(const Prompt& prompt, Turn answer, PromptLayout* layout);
 
 }  // namespace kvscope

@@ -171,6 +171,9 @@ QString ShownRequest::continuationProblem() const {
 std::vector<Turn> ShownRequest::turnsToContinue() const {
     std::vector<Turn> turns = turns_->turns();
     turns.back().sequence = 0;
+    // These concern the request's last message alone. In a chat, the model would go on with each question.
+    turns.front().variables.erase("continue_final_message");
+    turns.front().variables.erase("add_generation_prompt");
     return turns;
 }
 

@@ -146,6 +146,22 @@ private Q_SLOTS:
         QVERIFY(!given.shown.answer() && given.turns().front().text == "Mine");
     }
 
+    void theVariablesOfTheLastMessageDoNotReachTheChat() {
+        Served given;
+        std::uint64_t number = 0;
+        for (const auto& [name, answer] :
+             {std::pair("continue_final_message", "So be it"), std::pair("add_generation_prompt", " be it")}) {
+            Prompt prompt = Messages{{"user", "Hi"}, {"assistant", "So"}};
+            prompt.variables = {{name, "true"}, {"mood", "calm"}};
+            given.arrive(++number, std::move(prompt));
+            given.tell(number, State::Done, {Answer{.text = " be it", .finish = Finish::Eos}});
+            given.shown.show({.request = number});
+            const std::vector<Turn> turns = given.shown.turnsToContinue();
+            QCOMPARE(turns.back().text, answer);
+            QVERIFY(turns.front().variables == (TemplateVariables{{"mood", "calm"}}));
+        }
+    }
+
     void textsIdsAndRefusalsAreShown() {
         Served given;
         given.list.log().add({.request = {.number = 1},
