@@ -18,6 +18,9 @@ constexpr std::chrono::microseconds stepBurstTime(200);
 constexpr std::chrono::milliseconds inspectedUpdateTime(100);
 constexpr std::chrono::milliseconds plainUpdateTime(1000);
 
+// No context cuts short the work of a route such as /tokenize, so its body takes this many times a prompt's memory.
+constexpr std::size_t spellingWeight = 4;
+
 // Refusals come before there are commands to tell by.
 bool asksForAnswers(const Route* route) {
     return route != nullptr && (route->path.ends_with("/completions") || route->path.ends_with("/responses") ||
@@ -140,7 +143,7 @@ private:
     // A call counts towards the limits until the engine has let go of it, even if its client has left.
     struct Entry {
         ServedCall call;
-        std::size_t bodyBytes = 0;  // as effectiveBodyBytes counts them
+        std::size_t bodyBytes = 0;  // its share of heldBodyBytes_
         int answers = 0;            // a call without any, such as /tokenize, is in neither the updates nor the metrics
     };
     using Calls = std::list<Entry>;
@@ -191,18 +194,19 @@ private:
                                          "fewer answers in one request.",
                                          formatBytes(limits.bodyBytes))};
         }
-        if (!hasRoomForBody(bodyBytes, bodyBytes)) {
+        const int answers = answersOf(commands);
+        const std::size_t heldBytes = answers > 0 ? bodyBytes : bodyBytes * spellingWeight;
+        if (!hasRoomForBody(bodyBytes, heldBytes)) {
             return admission_.errorOf(ReadProblem::TooManyBodyBytes);
         }
-        const int answers = answersOf(commands);
         if (heldAnswers_ + answers > limits.answers) {
             return HttpError{429, "queue_full",
                              fmt::format("{} answers are under way. Try again when some have ended.", heldAnswers_)};
         }
         ServedCall call(*backend_, listener_, {connection, route.dialect, admission_.headersFor(head)},
                         std::move(exchange), figuresFor(head, route, answers > 0));
-        const auto entry = calls_.insert(calls_.end(), {std::move(call), bodyBytes, answers});
-        heldBodyBytes_ += bodyBytes;
+        const auto entry = calls_.insert(calls_.end(), {std::move(call), heldBytes, answers});
+        heldBodyBytes_ += heldBytes;
         heldAnswers_ += answers;
         for (const RequestId request : entry->call.submit(std::move(commands), options_.isInspected)) {
             callOfRequest_.emplace(request, entry);

@@ -436,6 +436,8 @@ private Q_SLOTS:
         holder.leave();
         served.awaited(3);
         QCOMPARE(served.ask(padded(32'000, {{"n", 2}})).status, 200);
+        QCOMPARE(served.ask(post("/tokenize", fmt::format("{:16000}", R"({"content":"a"})"))).status, 200);
+        QCOMPARE(served.ask(post("/tokenize", fmt::format("{:16001}", R"({"content":"a"})"))).status, 429);
     }
 
     void aPromptFarBeyondTheContextIsRefusedByItsStart() {
