@@ -4,8 +4,8 @@
 #include "model/synthetic.h"
 #include "protocol/diagnoses.h"
 #include "protocol/option_table.h"
-#include "server/server_options.h"
 #include "protocol/remote_options.h"
+#include "server/server_options.h"
 
 namespace kvscope {
 
