@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -157,6 +158,19 @@ OrderedJson encodeAnswerTokens(const Turn& turn) {
     return json;
 }
 
+// A reader of version 1 refuses the null and the -1 that stand for what a remote engine did not tell.
+bool needsVersionTwo(const OrderedJson& message) {
+    const auto holdsUntold = [](const OrderedJson& values, const OrderedJson& untold) {
+        return std::find(values.begin(), values.end(), untold) != values.end();  // a lone number is a list of one
+    };
+    const OrderedJson& tokens = member(message, "tokens");
+    return message.contains("given") || message.contains("variables") || message.contains("tool_calls") ||
+           std::ranges::any_of(std::array{"prompt_tokens", "cached_tokens", "ids", "positions"},
+                               [&](const char* key) { return holdsUntold(member(tokens, key), noValue); }) ||
+           std::ranges::any_of(std::array{"probs", "logits", "entropies"},
+                               [&](const char* key) { return holdsUntold(member(tokens, key), nullptr); });
+}
+
 std::string encodePrompt(const PromptLayout& prompt, int id, std::optional<int> base) {
     const std::vector<PromptToken>& tokens = prompt.ownTokens;
     OrderedJson json{{"id", id},
@@ -292,8 +306,7 @@ std::string ConversationEncoder::encode(const ConversationHeading& heading) cons
         throw Error("A conversation's file holds at most {} messages. Start a new chat.", mostSavedMessages);
     }
     const bool isOfVersionOne = !hasPenalties_ && std::ranges::none_of(messages_, [](const auto& known) {
-        const OrderedJson& message = *known.second.json;
-        return message.contains("given") || message.contains("variables") || message.contains("tool_calls");
+        return needsVersionTwo(*known.second.json);
     });
     std::string json = fmt::format(
         "{{\"format\":\"{}\",\"version\":{},\n\"title\":{},\"created\":\"{}\",\"updated\":\"{}\",\n\"settings\":{},\n"

@@ -478,6 +478,7 @@ private Q_SLOTS:
         chat.finish(outcome.answer());
         ConversationEncoder encoder;
         encoder.update({.tree = chat.tree(), .turns = chat.turns()});
+        QCOMPARE(Json::parse(encoder.encode({}))["version"].get<int>(), 2);
         const Turn saved = readConversation(encoder.encode({}), "file", ReadDepth::Tokens).content.turns.at(1);
         const StepRecord& record = *saved.tokens.at(0).record;
         QCOMPARE(saved.text, "Hello");
