@@ -195,13 +195,12 @@ private:
         const std::size_t closing = text.find(parameterClosing);
         const bool isLong =
             std::min(closing, text.size() - std::min(text.size(), parameterClosing.size())) > longestNumber;
-        const bool mayBeString = (types_ & grammar::stringType) != 0;
-        if (isNested && !mayBeString) {
+        if (isNested && (types_ & grammar::stringType) == 0) {
             literal_.emplace(ArgumentSyntax::Python);
             place_ = Place::InLiteral;
             return step(text, json);
         }
-        if (types_ != grammar::stringType && (isNested || !isLong || !mayBeString)) {
+        if (types_ != grammar::stringType && (isNested || !isLong)) {
             if (closing == std::string_view::npos) {
                 return 0;
             }

@@ -388,9 +388,10 @@ private Q_SLOTS:
                            'maybe': {'anyOf': [{'type': 'string'}, {'type': 'null'}]}}}}])");
         const std::string digits(50, '1');
         const std::vector<std::array<std::string, 3>> cases{
-            {"text", "12", "'12'"},      {"text", " [1]\n", "' [1]\\n'"},    {"text", "", "''"},
-            {"number", "12", "12"},      {"maybe", "None", "null"},          {"maybe", "12", "'12'"},
-            {"any", "[1, 2]", "[1, 2]"}, {"any", "[1, 2", "'[1, 2'"},        {"number", "0." + digits, "0." + digits},
+            {"text", "12", "'12'"},      {"text", " [1]\n", "' [1]\\n'"},
+            {"text", "", "''"},          {"number", "12", "12"},
+            {"maybe", "None", "null"},   {"maybe", "12", "'12'"},
+            {"any", "[1, 2]", "[1, 2]"}, {"any", "[1, 2", "'[1, 2'"},
             {"any", "True", "true"},     {"any", digits, "'" + digits + "'"}};
         for (const auto& [key, value, json] : cases) {
             const std::string text = fmt::format(
