@@ -41,7 +41,7 @@ public:
     bool needsReload() const { return needsReload_; }
 
     // For the answers of the server's clients, whose events do not pass through `Requests`.
-    void noteLostWeights() { setNeedsReload(true); }
+    void setNeedsReload(bool needsReload);
     void noteDeviceLoss(const std::optional<Fault>& fault);
 
     // Empty unless a GPU has been lost. Only a new process can use that GPU again.
@@ -85,7 +85,6 @@ private:
     void adopt(const ModelSummary& model);
     void replace(std::optional<ModelSummary> model);
     void endLoad(const RequestEnded& ending);
-    void setNeedsReload(bool needsReload);
 
     RequestSlot request_;
     EngineOptions options_;

@@ -150,8 +150,8 @@ void ServedList::refresh() {
             {fault.capture, QString("Request %1").arg(fault.request), "It happened in a client’s request."});
     }
     model_.noteDeviceLoss(news.deviceLoss);
-    if (news.hasLostWeights) {
-        model_.noteLostWeights();
+    if (news.needsReload) {
+        model_.setNeedsReload(*news.needsReload);
     }
     Q_EMIT refreshed(news.events);
 }

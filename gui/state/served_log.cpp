@@ -86,7 +86,7 @@ void ServedLog::noteNewServer() {
 void ServedLog::setModel(const std::optional<ModelSummary>& model) {
     const std::lock_guard lock(mutex_);
     model_ = model ? std::make_shared<const ModelSummary>(*model) : nullptr;
-    news_.hasLostWeights = false;
+    news_.needsReload.reset();
 }
 
 void ServedLog::add(RequestUpdate update) {
@@ -157,8 +157,9 @@ void ServedLog::noteTrouble(const Entry& entry, const Answer& answer) {
     if (answer.fault && answer.fault->kind == FaultKind::DeviceLost) {
         news_.deviceLoss = answer.fault;
     }
-    if (answer.finish == Finish::Error && model_ && entry.model == model_) {
-        news_.hasLostWeights = true;
+    // A constraint that takes too long is an error too, so a later answer can show that the weights are sound.
+    if (model_ && entry.model == model_ && (answer.finish == Finish::Error || !answer.tokens.empty())) {
+        news_.needsReload = answer.finish == Finish::Error;
     }
 }
 

@@ -55,7 +55,7 @@ struct ServedNews {
     std::vector<Event::Content> events;  // of the watched answer
     std::vector<ServedFault> faults;
     std::optional<Fault> deviceLoss;
-    bool hasLostWeights = false;  // of the model that `setModel` gave last
+    std::optional<bool> needsReload;  // by the newest answer of the model that `setModel` gave last
 };
 
 // Any thread may call these functions.

@@ -247,6 +247,12 @@ private Q_SLOTS:
         given.tell(4, State::Failed, {Answer{.finish = Finish::Fault, .fault = fault}});
         given.list.refresh();
         QCOMPARE(given.model.restartReason(), "The GPU is gone. Restart.");
+        QVERIFY(given.model.needsReload());
+
+        given.arrive(5, std::string("H"));
+        given.tell(5, State::Done, {Answer{.tokens = {1}, .finish = Finish::Eos}});
+        given.list.refresh();
+        QVERIFY(!given.model.needsReload());
     }
 
     void requestsCountOnWhenTheServerStartsAgain() {
