@@ -33,21 +33,18 @@ function(kvscope_find_cuda reason)
     set(KVSCOPE_NVDISASM ${disassembler} CACHE INTERNAL "")
 endfunction()
 
-# kvscope_add_fatbin(DEVELOPMENT|RELEASE): the rule that makes fatbin.cpp in the current binary folder. The first also
+# kvscope_add_fatbin(DEVELOPMENT|RELEASE): the rule that makes fatbin.cpp in the current binary folder. It also
 # leaves kernels.ptx and ptxas.log there, for the tests.
 function(kvscope_add_fatbin kind)
     set(kernels ${PROJECT_SOURCE_DIR}/kernels)
     set(scripts ${PROJECT_SOURCE_DIR}/cmake)
     if(kind STREQUAL RELEASE)
         set(architectures ${KVSCOPE_KIT_ARCHITECTURES})
-        set(outputs fatbin.cpp)
-        set(script -DFOLDER=${PROJECT_SOURCE_DIR}/build-fatbin -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/fatbin.cpp
-            -P ${scripts}/ReleaseFatbin.cmake)
+        set(folder ${PROJECT_SOURCE_DIR}/build-fatbin)
     else()
         kvscope_local_architectures(${KVSCOPE_NVCC} architectures)
         list(APPEND architectures ${KVSCOPE_CUDA_ARCHITECTURES})
-        set(outputs fatbin.cpp kernels.fatbin kernels.ptx ptxas.log)
-        set(script -DFOLDER=${CMAKE_CURRENT_BINARY_DIR} -P ${scripts}/CudaCompile.cmake)
+        set(folder ${PROJECT_SOURCE_DIR}/build-fatbin/development)
     endif()
     list(APPEND architectures 80)
     list(REMOVE_DUPLICATES architectures)
@@ -55,9 +52,10 @@ function(kvscope_add_fatbin kind)
     list(JOIN architectures "," architectures)
     file(GLOB sources CONFIGURE_DEPENDS ${kernels}/cuda/gpu/* ${kernels}/*.h)
     add_custom_command(
-        OUTPUT ${outputs}
+        OUTPUT fatbin.cpp kernels.fatbin kernels.ptx ptxas.log
         COMMAND ${CMAKE_COMMAND} -DNVCC=${KVSCOPE_NVCC} -DARCHITECTURES=${architectures} -DWERROR=${KVSCOPE_WERROR}
-            -DSOURCE=${kernels}/cuda/gpu/kernels.cu -DINCLUDE=${kernels} ${script}
+            -DSOURCE=${kernels}/cuda/gpu/kernels.cu -DINCLUDE=${kernels} -DKIND=${kind} -DFOLDER=${folder}
+            -DDESTINATION=${CMAKE_CURRENT_BINARY_DIR} -P ${scripts}/SharedFatbin.cmake
         DEPENDS ${sources} ${kernels}/cuda/kernel_table.h ${kernels}/cuda/planes.h ${scripts}/CudaCompile.cmake
         COMMENT "Compiling the CUDA kernels for ${architectures} and PTX"
         VERBATIM)
