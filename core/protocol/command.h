@@ -31,10 +31,10 @@ enum class Origin {
 inline constexpr int mostServedAnswers = 128;
 
 // Generates `count` answers in parallel from one prompt. Answer i uses seed + i, and its events name the sequence
-// `firstSequence` + i. Each answer gives PromptLaidOut (unless it is of a batch), AnswerStarted, step records, deltas
-// and notices, and then its Answer, even if it is cancelled. The first answer gives PromptLogprobs before its first
-// token, if the options ask for them. A request that is refused, or is cancelled before it has joined the scheduler,
-// gives no Answer.
+// `firstSequence` + i. Each answer gives PromptLaidOut (unless it is of a batch), AnswerStarted (unless it ends while
+// it waits), step records, deltas and notices, and then its Answer, even if it is cancelled. The first answer gives
+// PromptLogprobs before its first token, if the options ask for them. A request that is refused, or is cancelled before
+// it has joined the scheduler, gives no Answer.
 struct Generate {
     Prompt prompt;
     AnswerOptions options;
