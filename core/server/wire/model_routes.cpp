@@ -119,9 +119,14 @@ std::unique_ptr<Exchange> openTokenize(std::string_view body, const ExchangeCont
 
 std::unique_ptr<Exchange> openDetokenize(std::string_view body, const ExchangeContext& /*context*/) {
     RequestFields fields = parseWireBody(body);
-    return std::make_unique<LookupExchange>(
-        SpellPrompt{takeRequired(fields, "tokens").tokenIds()},
-        [](const SpelledPrompt& spelled) { return OrderedJson{{"content", spelled.text}}; });
+    constexpr std::size_t mostIds = std::size_t{1} << 18;  // a token's text can be fifty times as long as its id
+    std::vector<TokenId> ids = takeRequired(fields, "tokens").tokenIds();
+    if (ids.size() > mostIds) {
+        throw Error("The request: tokens has {} ids, but may have at most {}.", ids.size(), mostIds);
+    }
+    return std::make_unique<LookupExchange>(SpellPrompt{std::move(ids)}, [](const SpelledPrompt& spelled) {
+        return OrderedJson{{"content", spelled.text}};
+    });
 }
 
 }  // namespace kvscope
