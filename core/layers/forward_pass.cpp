@@ -10,16 +10,16 @@ int logitRowsFor(const WorkLimits& limits) {
     return std::max(limits.sequences, std::min(limits.tokens, 6));
 }
 
-// From this layer on, no layer keeps anything of a token: no keys, no state and no record of its experts.
-int firstForgetfulLayerOf(const ModelSpec& spec, LayerRange layers) {
+// From this block on, none keeps anything of a token: no keys, no state and no record of its experts.
+int firstForgetfulBlockOf(const ModelSpec& spec, LayerRange layers) {
     int first = layers.end;
     for (; first > layers.first; --first) {
         const LayerSpec& layer = spec.layers[first - 1];
         if (layer.memory().ownsPages() || !layer.memory().stateFloats.empty() || layer.experts() != nullptr) {
-            break;
+            return 2 * first - (std::holds_alternative<DenseSpec>(layer.feedForward) ? 1 : 0);
         }
     }
-    return first;
+    return 2 * first;
 }
 
 enum ActivationBuffer { Hidden, Carried, Output, Working, LastHidden, LastCarried, Logits, ActivationBufferCount };
@@ -44,7 +44,7 @@ std::array<std::uint64_t, ActivationBufferCount> activationFloats(const ModelSpe
 ForwardPass::ForwardPass(Device& device, const ModelSpec& spec, LayerRange layers, const Weights& weights,
                          const KvCache& cache, const WorkLimits& limits, HostExperts* hostExperts)
     : device_(device), spec_(spec), layers_(layers), weights_(weights), cache_(cache), hostExperts_(hostExperts),
-      logitRows_(logitRowsFor(limits)), firstForgetfulLayer_(firstForgetfulLayerOf(spec, layers)) {
+      logitRows_(logitRowsFor(limits)), firstForgetfulBlock_(firstForgetfulBlockOf(spec, layers)) {
     for (const std::uint64_t floats : activationFloats(spec, layers, limits)) {
         buffers_.push_back(floats > 0 ? device.allocate(floats * sizeof(float)) : nullptr);
     }
@@ -110,15 +110,19 @@ void ForwardPass::embed(const Step& step) {
     }
 }
 
-void ForwardPass::runRange(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe) {
-    for (int index = first; index < end; ++index) {
-        if (probe.beforeLayer) {
-            probe.beforeLayer(device_, index, work.hidden.data);
-        }
+void ForwardPass::runBlocks(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe) {
+    for (int next = first; next < end; ++next) {
+        const int index = next / 2;
         const LayerWeights& layer = weights_.layers[index - layers_.first];
         HostExperts* host = layers_.keepsExpertsOnHost(spec_, index) ? hostExperts_ : nullptr;
         const LayerStep at{device_, step, spec_, index, cache_, work, probe, host};
-        std::visit([&](const auto& mixer) { run(mixer, at); }, layer.mixer);
+        if (next % 2 == 0) {
+            if (probe.beforeLayer) {
+                probe.beforeLayer(device_, index, work.hidden.data);
+            }
+            std::visit([&](const auto& mixer) { run(mixer, at); }, layer.mixer);
+            continue;
+        }
         std::visit([&](const auto& block) { run(block, at); }, layer.feedForward);
         if (spec_.layerInputWidth > 0) {
             run(layer.layerInput, at);
@@ -138,7 +142,7 @@ void ForwardPass::runLayers(const Step& step, const StepProbe& probe) {
     if (layers_.first == 0) {
         embed(step);
     }
-    runRange(step, layers_.first, layers_.end, work_, probe);
+    runBlocks(step, 2 * layers_.first, 2 * layers_.end, work_, probe);
 }
 
 void ForwardPass::runLayersForLastTokens(const Step& step, const Step& lastTokens, const StepProbe& probe) {
@@ -146,16 +150,17 @@ void ForwardPass::runLayersForLastTokens(const Step& step, const Step& lastToken
         runLayers(step, probe);
         return;
     }
-    const int narrowed = probe.looksInside() ? layers_.end : firstForgetfulLayer_;
+    const int end = 2 * layers_.end;
+    const int narrowed = probe.looksInside() ? end : firstForgetfulBlock_;
     if (layers_.first == 0) {
         embed(step);
     }
-    runRange(step, layers_.first, narrowed, work_, probe);
+    runBlocks(step, 2 * layers_.first, narrowed, work_, probe);
     device_.selectLast({step, work_.output.data, spec_.hidden, lastWork_.hidden.data});
-    if (narrowed < layers_.end && work_.carried.stride > 0) {
+    if (narrowed < end && work_.carried.stride > 0) {
         device_.selectLast({step, work_.carried.data, work_.carried.stride, lastWork_.carried.data});
     }
-    runRange(lastTokens, narrowed, layers_.end, lastWork_, probe);
+    runBlocks(lastTokens, narrowed, end, lastWork_, probe);
 }
 
 void ForwardPass::projectLogits(const float* outputs, int rows) {

@@ -26,7 +26,7 @@ public:
     // Only the pass with the model's last layer may call the functions from here on.
 
     // Runs the layers, and leaves the output of only each sequence's last token. `lastTokens` is the step with just
-    // those. The model's last layers skip the other tokens if they remember nothing of them, as Gemma 4's do.
+    // those. The model's last blocks skip the other tokens if they remember nothing of them.
     void runLayersForLastTokens(const Step& step, const Step& lastTokens, const StepProbe& probe);
 
     // Computes the logits after runLayersForLastTokens.
@@ -46,7 +46,9 @@ public:
 
 private:
     void embed(const Step& step);
-    void runRange(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe);
+
+    // Block 2i is the mixer of layer i, and block 2i + 1 is the rest of that layer.
+    void runBlocks(const Step& step, int first, int end, const Workspace& work, const StepProbe& probe);
     void projectLogits(const float* outputs, int rows);
 
     Device& device_;
@@ -56,7 +58,7 @@ private:
     const KvCache& cache_;
     HostExperts* hostExperts_;
     int logitRows_;
-    int firstForgetfulLayer_;
+    int firstForgetfulBlock_;
     std::vector<Buffer> buffers_;
     Workspace work_;
     Workspace lastWork_;       // with a row for each sequence, and the same working memory

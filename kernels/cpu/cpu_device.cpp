@@ -72,7 +72,14 @@ public:
         return {memory, [alignment](std::byte* owned) { ::operator delete(owned, alignment); }};
     }
 
-    void zero(void* destination, std::uint64_t bytes) override { std::memset(destination, 0, bytes); }
+    // The threads share the work, since the first write to fresh memory is slow, and a growing cache holds up its step.
+    void zero(void* destination, std::uint64_t bytes) override {
+        pool_.run(static_cast<int>((bytes + hugePageBytes - 1) / hugePageBytes), [&](int piece, int /*thread*/) {
+            const std::uint64_t offset = piece * std::uint64_t{hugePageBytes};
+            std::memset(static_cast<std::byte*>(destination) + offset, 0,
+                        std::min<std::uint64_t>(hugePageBytes, bytes - offset));
+        });
+    }
 
     void upload(void* destination, std::span<const std::byte> source) override {
         std::copy(source.begin(), source.end(), static_cast<std::byte*>(destination));
