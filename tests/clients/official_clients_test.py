@@ -205,7 +205,7 @@ class OfficialClientsTest(unittest.TestCase):
         with self.assertRaisesRegex(anthropic.BadRequestError, "prompt is too long"):
             self.anthropic.messages.create(**MESSAGE | long)
         # The message begins with the name of the template's file, and tells nothing of its folder.
-        with self.assertRaisesRegex(openai.BadRequestError, r"'[\w.]+( \(\w+\))? has no place for documents"):
+        with self.assertRaisesRegex(openai.BadRequestError, r" tools\.jinja has no place for documents"):
             self.openai.chat.completions.create(**CHAT, extra_body={"documents": [{"text": "a"}]})
 
         outside = TEXT | {"prompt": [1, 10**6]}

@@ -176,7 +176,7 @@ RenderedPrompt renderChatPrompt(const ChatTemplate& chatTemplate, std::span<cons
     if (messages.empty()) {
         throw Error("A conversation needs at least one message.");
     }
-    ChatTemplate chosen = chatTemplate.with(variables);
+    ChatTemplate chosen = chatTemplate.with(variables).withSpelledCalls();
     std::vector<Message> prepared(messages.begin(), messages.end());
     for (Message& message : prepared) {
         message.role = roleForTemplate(message.role, chosen.text());

@@ -87,6 +87,12 @@ ChatTemplate ChatTemplate::withUnmarkedVariables() const {
     return changed;
 }
 
+ChatTemplate ChatTemplate::withSpelledCalls() const {
+    ChatTemplate changed = *this;
+    changed.spellsCalls_ = true;
+    return changed;
+}
+
 // Values are made afresh each time, since a rendering keeps its accounts in them.
 RenderedPrompt ChatTemplate::render(std::span<const Message> messages, NullContent nullContent) const {
     if (messages.empty()) {
@@ -99,7 +105,8 @@ RenderedPrompt ChatTemplate::render(std::span<const Message> messages, NullConte
     for (const auto& [name, value] : variables_) {
         values[name] = variableValue(name, value, marksVariables_);
     }
-    values["messages"] = messagesValue(messages, nullContent == NullContent::None, rulesOfUnwrittenCalls(text()));
+    values["messages"] = messagesValue(messages, nullContent == NullContent::None,
+                                       spellsCalls_ ? rulesOfUnwrittenCalls(text()) : nullptr);
     return {program().parsed->render(values)};
 }
 

@@ -34,6 +34,9 @@ public:
     // Returns a copy that renders the same text but does not mark variables, so that its marks locate the messages.
     ChatTemplate withUnmarkedVariables() const;
 
+    // Returns a copy that writes tool calls into their message's text, if the template asks for calls but drops them.
+    ChatTemplate withSpelledCalls() const;
+
     // Renders the messages exactly as they are given, even if the template drops some: a user's conversation goes
     // through renderChatPrompt. Throws an Error that names the template's file and line.
     RenderedPrompt render(std::span<const Message> messages, NullContent nullContent = NullContent::LeftOut) const;
@@ -53,6 +56,7 @@ private:
     TemplateVariables variables_;
     bool hasTools_ = false;
     bool marksVariables_ = true;
+    bool spellsCalls_ = false;
 };
 
 }  // namespace kvscope

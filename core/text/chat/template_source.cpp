@@ -182,7 +182,7 @@ TemplateSources findTemplateSources(const fs::path& place, const fs::path& file)
         sources.plain = readJinjaFile(file);  // only the user's own --chat-template may be a pipe
     }
     if (!file.empty() && sources.plain->text.empty() && sources.plain->error.empty()) {
-        throw Error("{} is empty. Give --chat-template a file that holds a Jinja template.", sources.plain->origin);
+        throw Error("{} is empty. Give --chat-template a file that holds a Jinja template.", toUtf8(file));
     }
     if (sources.plain || sources.forTools) {
         sources.specialTokens = gguf ? readSpecialTokens(gguf->header) : readSpecialTokens(place, config);
