@@ -37,8 +37,13 @@ public:
                                    ? Phrase(rules_.add({Phrase(), marker(call_.opening)}))
                                    : phraseOf(call_.isWholeAnswer ? "" : call_.opening);
         const Phrase block = (call_.headerNamesTool ? Phrase(names) : Phrase()) + opening + rest;
-        const Phrase gap = phraseOf(offered_.format.isMessage() ? "" : "~~");
-        const Rule blocks = rules_.add({block + phraseOf(offered_.format.isMessage() ? "" : "~")});
+        // Calls are never indented. A model that may not write the text it wants would spend its tokens on that.
+        const bool isMessage = offered_.format.isMessage();
+        const Phrase gap = isMessage ? Phrase() : Phrase(rules_.add({Phrase(), " ", "\n", "\n\n"}));
+        const Rule blocks = rules_.add({block});
+        if (!isMessage) {
+            rules_.addChoice(blocks, block + "\n");
+        }
         if (offered_.allowsSeveral && call_.endToken.empty() && call_.separator.empty()) {
             rules_.addChoice(blocks, block + gap + phraseOf(call_.header) + blocks);
         }
