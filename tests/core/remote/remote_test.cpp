@@ -391,7 +391,7 @@ private Q_SLOTS:
         Connected client(mock.url());
         for (const std::string index : {"'index':0,", ""}) {
             const auto piece = [&index](const std::string& fields) {
-                return "{'choices':[{'delta':{'tool_calls':[{" + index + fields + "}]}}]}";
+                return std::string("{'choices':[{'delta':{'tool_calls':[{").append(index).append(fields) + "}]}}]}";
             };
             mock.answerWith(streamOf({piece("'id':'a','function':{'name':'f','arguments':'{'}"),
                                       piece("'function':{'arguments':'}'}"),
