@@ -5,6 +5,8 @@
 #include "grammar/interruptible.h"
 #include "grammar/matcher.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <list>
 #include <mutex>
