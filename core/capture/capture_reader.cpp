@@ -24,7 +24,7 @@ constexpr int maxCount = 1 << 24;
 
 // With these two, the size of all layers' checkpoints cannot overflow.
 constexpr double largestStateBytes = 1e10;
-constexpr std::size_t mostCheckpoints = 1 << 16;
+constexpr std::size_t mostRecordedCheckpoints = 1 << 16;
 
 constexpr int lowestInt = std::numeric_limits<int>::min();
 constexpr int highestInt = std::numeric_limits<int>::max();
@@ -152,9 +152,9 @@ std::vector<LayerSummary> readLayerSummaries(const JsonSection& model, int versi
 
 std::vector<int> readCheckpoints(const JsonSection& record, int position) {
     std::vector<int> lengths = record.wholes("checkpoints", 1, position + 1);
-    if (lengths.size() > mostCheckpoints ||
+    if (lengths.size() > mostRecordedCheckpoints ||
         std::ranges::adjacent_find(lengths, std::greater_equal()) != lengths.end()) {
-        record.refuse("checkpoints", fmt::format("at most {} rising lengths", mostCheckpoints));
+        record.refuse("checkpoints", fmt::format("at most {} rising lengths", mostRecordedCheckpoints));
     }
     return lengths;
 }
