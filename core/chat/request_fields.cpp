@@ -1,10 +1,10 @@
 #include "chat/request_fields.h"
 
+#include "plain_text.h"
 #include "text/chat/message_json.h"
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <functional>
 
 namespace kvscope {
@@ -123,10 +123,8 @@ std::map<TokenId, float> logitBiasIn(const RequestField& field) {
     for (const auto& [key, value] : field.value.items()) {
         const bool isPair = field.value.is_array();
         field.require(!isPair || (value.is_array() && value.size() == 2), shape);
-        const std::string digits = isPair ? value[0].dump() : key;
-        TokenId id = 0;
-        const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), id);
-        field.require(error == std::errc() && end == digits.data() + digits.size() && id >= 0, shape);
+        const TokenId id = numberIn<TokenId>(isPair ? value[0].dump() : key).value_or(-1);
+        field.require(id >= 0, shape);
         const RequestField entry{field.source, fmt::format("{}[{}]", field.key, id), isPair ? value[1] : value};
         bias[id] = entry.number(-100, 100, "from -100 to 100");
     }

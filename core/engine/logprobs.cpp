@@ -14,6 +14,17 @@ TokenLogprob spelledLogprob(const Model& model, TokenId id, double logprob) {
 
 }  // namespace
 
+std::vector<TokenId> likeliestIdsOf(std::span<const float> logits, int count) {
+    std::vector<TokenId> ids;
+    for (TokenId id = 0; count > 0 && id < std::ssize(logits); ++id) {
+        if (std::ssize(ids) < count || logits[id] > logits[ids.back()]) {
+            ids.insert(std::ranges::find_if(ids, [&](TokenId other) { return logits[id] > logits[other]; }), id);
+            ids.resize(std::min<std::size_t>(ids.size(), count));
+        }
+    }
+    return ids;
+}
+
 PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives) {
     // An unlikely token's probability may have rounded to 0, but the likeliest token's never does.
     const double logSum = sample.top[0].logit - std::log(double{sample.top[0].probability});
@@ -43,20 +54,14 @@ void PromptScorer::add(int position, std::span<const float> logits) {
     }
     const float highest = std::ranges::max(logits);
     double sum = 0;
-    std::vector<TokenId> likeliest;  // by falling logit, and of equals by rising id
-    for (TokenId id = 0; id < std::ssize(logits); ++id) {
-        sum += std::exp(logits[id] - highest);
-        if (std::ssize(likeliest) < alternatives_ || (alternatives_ > 0 && logits[id] > logits[likeliest.back()])) {
-            likeliest.insert(std::ranges::find_if(likeliest, [&](TokenId other) { return logits[id] > logits[other]; }),
-                             id);
-            likeliest.resize(std::min<std::size_t>(likeliest.size(), alternatives_));
-        }
+    for (const float logit : logits) {
+        sum += std::exp(logit - highest);
     }
     const double logSum = highest + std::log(sum);
     const TokenId next = prompt_[position + 1];
     PositionLogprobs& scores = scores_.positions.emplace_back();
     scores.token = spelledLogprob(model_, next, logits[next] - logSum);
-    for (const TokenId id : likeliest) {
+    for (const TokenId id : likeliestIdsOf(logits, alternatives_)) {
         scores.alternatives.push_back(spelledLogprob(model_, id, logits[id] - logSum));
     }
 }

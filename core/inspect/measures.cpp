@@ -1,6 +1,7 @@
 #include "inspect/measures.h"
 
 #include "cpu/rows.h"
+#include "engine/logprobs.h"
 #include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
@@ -30,18 +31,6 @@ void addDistanceBias(const LayerTrace& trace, int head, std::span<float> row) {
             row[row.size() - 1 - distance] += query * keys[distance];
         }
     }
-}
-
-// Returns the top ids, the most likely first. Ties go to the lowest id, as in the samplers.
-std::vector<TokenId> likeliestIdsOf(std::span<const float> logits) {
-    std::vector<TokenId> ids;
-    for (TokenId id = 0; id < std::ssize(logits); ++id) {
-        if (std::ssize(ids) < topCandidateCount || logits[id] > logits[ids.back()]) {
-            ids.insert(std::ranges::find_if(ids, [&](TokenId other) { return logits[id] > logits[other]; }), id);
-            ids.resize(std::min<std::size_t>(ids.size(), topCandidateCount));
-        }
-    }
-    return ids;
 }
 
 }  // namespace
@@ -147,7 +136,7 @@ Prediction predictionOf(std::span<const float> logits, std::optional<TokenId> ac
                            .probability = std::exp(logits[id] - largest) / sums.total};
     };
     Prediction prediction{.entropy = std::log(sums.total) - sums.weighted / sums.total};
-    for (const TokenId id : likeliestIdsOf(logits)) {
+    for (const TokenId id : likeliestIdsOf(logits, topCandidateCount)) {
         prediction.top.push_back(scored(id));
     }
     if (actual && *actual >= 0 && *actual < std::ssize(logits)) {

@@ -3,6 +3,7 @@
 #include "chat/thought_block.h"
 #include "protocol/step_record.h"
 #include "remote/remote_queries.h"
+#include "step.h"
 #include "text/thinking_tags.h"
 #include "text/tokenizer/characters.h"
 #include "utf8.h"
@@ -17,7 +18,6 @@ namespace kvscope {
 namespace {
 
 constexpr float untold = std::numeric_limits<float>::quiet_NaN();
-constexpr int inspectedAlternatives = 10;
 constexpr std::size_t mostRemoteAlternatives = 21;  // vLLM adds the chosen token to the 20 that may be asked for
 constexpr std::size_t longestRemoteToken = 1024;
 constexpr std::size_t mostRemoteAnswerBytes = 16 << 20;
@@ -124,7 +124,7 @@ RemoteAnswer::RemoteAnswer(const RemoteConnection& connection, const RemoteEngin
               .sequence = command.firstSequence + index} {
     options_.sampling.seed = answer_.seed;
     if (command.isInspected && !options_.logprobs) {
-        options_.logprobs = inspectedAlternatives;
+        options_.logprobs = topCandidateCount;
     }
     body_ = remoteAnswerBody(engine, command.prompt, options_);
 }

@@ -2,6 +2,7 @@
 
 #include "protocol/json_values.h"
 #include "remote/remote_request.h"
+#include "step.h"
 #include "text/tokenizer/characters.h"
 #include "utf8.h"
 
@@ -13,8 +14,7 @@
 namespace kvscope {
 namespace {
 
-constexpr int comparedAlternatives = 5;  // the most that OpenAI's completions give
-constexpr int scoredAlternatives = 20;
+constexpr int comparedAlternatives = 5;     // the most that OpenAI's completions give
 constexpr float leastComparedLogprob = -3;  // rounding moves unlikely tokens further, and they matter less
 constexpr std::size_t mostProbeTokens = 4;
 
@@ -261,7 +261,7 @@ private:
         const std::size_t first = ids.size();
         ids.insert(ids.end(), answer.begin(), answer.end());
         std::vector<PositionLogprobs> ours;
-        const AnswerOptions options{.maxTokens = 1, .logprobs = scoredAlternatives, .scoresPrompt = true};
+        const AnswerOptions options{.maxTokens = 1, .logprobs = mostTopCandidates, .scoresPrompt = true};
         local_(Generate{.prompt = ids, .options = options, .isInspected = false}, [&](Event& event) {
             if (auto* scored = std::get_if<PromptLogprobs>(&event.content)) {
                 ours = std::move(scored->positions);
