@@ -42,6 +42,7 @@ struct Arguments : OptionValues {
     std::optional<int> layer;
     std::optional<int> head;
     std::optional<double> tolerance;
+    std::optional<Precision> precision;
     RemoteOptions remote;
     std::string remoteModel;  // for `compare`, where `model` is our own
     bool raw = false;

@@ -13,9 +13,13 @@ namespace kvscope {
 
 struct StepToken {
     std::int32_t id = 0;
-    std::int32_t position = 0;  // absolute; it sets the rotation and is written into the slot's tag
+    std::int32_t position = 0;  // absolute; it is written into the slot's tag
     std::int32_t sequence = 0;  // index into Step::sequences
     std::int32_t slot = 0;      // where in the sequence's cache it goes; equal to `position` in a sound step
+    std::int32_t shift = 0;     // not 0 only where a diagnosis repeats the wrong position that another engine gave it
+
+    // The position that RoPE, a learned table and a query's scale see.
+    KVSCOPE_PORTABLE std::int32_t encodedPosition() const { return position + shift; }
 };
 
 // An entry of a sequence's page table.

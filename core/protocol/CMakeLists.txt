@@ -10,4 +10,5 @@ target_sources(kvscope_core PRIVATE
     option_table.cpp
     options.cpp
     prompt_layout.cpp
+    script_run.cpp
     step_record.cpp)

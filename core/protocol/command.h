@@ -8,6 +8,9 @@
 
 namespace kvscope {
 
+struct ScriptRun;
+using SharedScriptRun = std::shared_ptr<const ScriptRun>;
+
 // Gives Progress, ModelOpened and then ModelLoaded. The previous model stays until the new one's files have been read
 // and checked. Its requests are then cancelled, and ModelUnloaded comes. Later commands wait for the load to end.
 struct LoadModel {
@@ -81,7 +84,8 @@ struct ExamineModel {
 struct CompareLogits {
     std::vector<TokenId> tokens;
     std::filesystem::path logitsFile;
-    double tolerance = 0;
+    std::optional<double> tolerance;     // of the raw logits' error; without it, distributions are compared
+    std::optional<Precision> precision;  // unset: what the file's values show
 };
 
 // Writes every token's logits to a .npy file. After a fault it writes nothing, and gives the fault's SharedCapture.
@@ -95,6 +99,15 @@ struct ReplayCapture {
     SharedCapture capture;
 };
 
+// Finds the first thing that went wrong in a script's recording, and gives SharedExplanation. It opens the script's
+// models by itself, one at a time, so it needs no loaded model. If they cannot be found, it judges the indices alone.
+struct ExplainRun {
+    SharedScriptRun run;
+    std::string model;  // a path or a hub id, in place of the one that the recording names; or empty
+    EngineOptions options;
+    std::optional<double> tolerance;  // in place of the one that follows from the run's precision
+};
+
 // Gives a SelfTestReport for the device that the options name, or under `auto` for each GPU. It needs no model.
 struct TestDevices {
     EngineOptions options;
@@ -103,7 +116,7 @@ struct TestDevices {
 // An InspectionRequest gives SharedFindings. A BenchmarkPlan gives BenchmarkResult, and needs the engine to itself.
 using Command = std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest,
                              RunLab, ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan,
-                             TestDevices, SpellPrompt, ReadMetrics>;
+                             TestDevices, SpellPrompt, ReadMetrics, ExplainRun>;
 
 // What can be done to a request that is under way. Only a Generate request can be paused.
 enum class Control {

@@ -75,9 +75,16 @@ struct DoctorReport {
 
 inline constexpr double defaultCompareTolerance = 0.1;  // well above the rounding error of a bf16 engine
 
+// The narrowest type in which another engine computed, from the finest to the coarsest.
+enum class Precision { Fp32, Fp16, Bf16 };
+
+inline constexpr std::array<std::string_view, 3> precisionNames{"float32", "float16", "bfloat16"};
+
 struct Comparison {
     std::vector<double> errors;  // per position, ‖theirs − ours‖ / ‖ours‖; infinite where theirs are not finite
     double tolerance = 0;
+    std::optional<Precision> precision;  // set if distributions were compared, and it chose the tolerance
+    std::vector<double> distances;       // per position, between the two distributions
     std::optional<int> firstDivergence;
     std::optional<int> windowTokens;  // the window's size, if the divergence is at a sliding window's edge
     std::optional<Fault> fault;       // a fault in KVScope's own run; `errors` then covers only the earlier positions

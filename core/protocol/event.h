@@ -14,6 +14,9 @@ namespace kvscope {
 struct Findings;
 using SharedFindings = std::shared_ptr<const Findings>;
 
+struct Explanation;
+using SharedExplanation = std::shared_ptr<const Explanation>;
+
 // Something that the user should know about the request, such as that old turns were dropped.
 struct Notice {
     std::string text;
@@ -61,7 +64,7 @@ struct Event {
         std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged, PromptLaidOut,
                      SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport, Comparison, SharedCapture,
                      ReplayResult, BenchmarkResult, SelfTestReport, AnswerStarted, AnswerDelta, PromptLogprobs,
-                     SpelledPrompt, EngineMetrics, RequestEnded>;
+                     SpelledPrompt, EngineMetrics, SharedExplanation, RequestEnded>;
 
     RequestId request = 0;
     Content content;

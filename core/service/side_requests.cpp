@@ -74,7 +74,8 @@ struct SideRequest {
 
     void operator()(const CompareLogits& command) const {
         const auto turn = takeTurn();
-        link.post(compareLogits(engine(), command.tokens, command.logitsFile, command.tolerance, stop));
+        link.post(compareLogits(engine(), command.tokens, command.logitsFile,
+                                command.tolerance.value_or(defaultCompareTolerance), stop));
     }
 
     void operator()(const WriteLogits& command) const {

@@ -18,7 +18,8 @@ void normaliseAndRotate(const RotateAndStoreArguments& arguments, const StepToke
     std::array<float, maxHeadDim / 2> cosines;
     std::array<float, maxHeadDim / 2> sines;
     if (frequencies != nullptr) {
-        cosinesAndSines(static_cast<float>(token.position), {frequencies, pairs}, cosines.data(), sines.data());
+        cosinesAndSines(static_cast<float>(token.encodedPosition()), {frequencies, pairs}, cosines.data(),
+                        sines.data());
         scaleRow(std::span(cosines).first(pairs), arguments.rotatedScale);
         scaleRow(std::span(sines).first(pairs), arguments.rotatedScale);
     }

@@ -208,7 +208,7 @@ private:
         };
         const bool hasPositions = arguments.positions.rows > 0;
         if (!guard(FaultKind::TokenOutOfRange, token.id, arguments.table) ||
-            (hasPositions && !guard(FaultKind::PositionMismatch, token.position, arguments.positions))) {
+            (hasPositions && !guard(FaultKind::PositionMismatch, token.encodedPosition(), arguments.positions))) {
             std::ranges::fill(row, 0.0F);
             return;
         }
@@ -225,7 +225,7 @@ private:
         }
         scaleRow(row, arguments.scale);
         if (hasPositions) {
-            addRow(lookUp(arguments.positions, token.position), row.data());
+            addRow(lookUp(arguments.positions, token.encodedPosition()), row.data());
         }
     }
 

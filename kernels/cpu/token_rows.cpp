@@ -116,7 +116,8 @@ void takeSoftmax(std::span<float> scores) {
 void combineToken(const CombineArguments& arguments, int token, FaultSink& faults) {
     const Step& step = arguments.step;
     const PositionScale& growth = arguments.positionScale;
-    const float factor = arguments.inputScale * (growth.strength != 0 ? growth.at(step.tokens[token].position) : 1);
+    const float factor =
+        arguments.inputScale * (growth.strength != 0 ? growth.at(step.tokens[token].encodedPosition()) : 1);
     for (int group = 0; group < arguments.groups; ++group) {
         CombinedGroup(arguments, token, group).write(factor);
         if (arguments.checkedLayer == noValue) {

@@ -80,7 +80,7 @@ inline __device__ void rotateHead(LaneHead& head, const RotateAndStoreArguments&
     for (int held = 0; held < lanePairs; ++held) {
         const int pair = held * warpLanes + laneInWarp();
         if (inverseFrequencies != nullptr && pair < head.rotatedPairs) {
-            const float angle = static_cast<float>(token.position) * inverseFrequencies[pair];
+            const float angle = static_cast<float>(token.encodedPosition()) * inverseFrequencies[pair];
             const float cosine = cosf(angle) * arguments.rotatedScale;
             const float sine = sinf(angle) * arguments.rotatedScale;
             const float first = head.pairs[held][0];

@@ -74,7 +74,8 @@ private:
 inline __device__ void combineRows(const CombineArguments& arguments) {
     const CombinedGroup group(arguments);
     const PositionScale& positionScale = arguments.positionScale;
-    const float grown = positionScale.strength != 0 ? positionScale.at(arguments.step.tokens[blockX()].position) : 1;
+    const float grown =
+        positionScale.strength != 0 ? positionScale.at(arguments.step.tokens[blockX()].encodedPosition()) : 1;
     const float factor = group.normFactor() * arguments.inputScale * grown;
     int firstBadColumn = INT32_MAX;
     group.forEachElement([&](int column, const CombinedGroup::Element& element) {

@@ -104,7 +104,8 @@ inline __device__ float embeddingAt(const EmbedArguments& arguments, const StepT
         });
     }
     value *= arguments.scale;
-    return arguments.positions.rows > 0 ? value + weightAt(arguments.positions, token.position, column) : value;
+    const Matrix& positions = arguments.positions;
+    return positions.rows > 0 ? value + weightAt(positions, token.encodedPosition(), column) : value;
 }
 
 // A token in x, a thread per column in y.
@@ -113,7 +114,8 @@ inline __device__ void embedTokens(const EmbedArguments& arguments) {
     const int positions = arguments.positions.rows;
     const StepToken token = arguments.step.tokens[blockX()];
     const bool knownId = token.id >= 0 && token.id < table.rows;
-    const bool knownPosition = positions == 0 || (token.position >= 0 && token.position < positions);
+    const int position = token.encodedPosition();
+    const bool knownPosition = positions == 0 || (position >= 0 && position < positions);
     const int column = blockY() * blockThreads + threadInBlock();
     if (column < table.columns) {
         rowOf(arguments.hidden, blockX(), table.columns)[column] =
@@ -123,7 +125,7 @@ inline __device__ void embedTokens(const EmbedArguments& arguments) {
     if (column == 0 && !knownId) {
         faults.note(FaultKind::TokenOutOfRange, token.id, table.rows);
     } else if (column == 0 && !knownPosition) {
-        faults.note(FaultKind::PositionMismatch, token.position, positions);
+        faults.note(FaultKind::PositionMismatch, position, positions);
     }
     faults.report(KernelId::embedTokens, arguments.step, blockX(), Operation::Embed, noValue);
 }

@@ -1,0 +1,36 @@
+#include "protocol/script_run.h"
+
+namespace kvscope {
+
+std::vector<RowSlot> slotsOf(const ScriptRun& run, int call, int row) {
+    const RecordedCall& last = *run.calls[call];
+    std::vector<RowSlot> slots(static_cast<std::size_t>(last.firstSlot) + last.columns);
+    for (const PositionRange& range : last.rows[row].hidden) {
+        for (int slot = range.begin; slot < range.end && slot < std::ssize(slots); ++slot) {
+            slots[slot].isHidden = true;
+        }
+    }
+    // A later call's tokens take the place of an earlier one's, so each call fills only the slots before the next.
+    for (int end = static_cast<int>(slots.size()); end > 0;) {
+        const RecordedCall& writer = *run.calls[call];
+        const RecordedRow& fed = writer.rows[row];
+        for (int column = 0; column < std::min(writer.columns, end - writer.firstSlot); ++column) {
+            RowSlot& slot = slots[writer.firstSlot + column];
+            slot = {.id = fed.ids.empty() ? noValue : fed.ids[column],
+                    .position = fed.positions[column],
+                    .isHidden = slot.isHidden,
+                    .call = call,
+                    .row = row,
+                    .column = column};
+        }
+        if (!writer.origin) {
+            break;
+        }
+        end = std::min(end, writer.firstSlot);
+        call = writer.origin->call;
+        row = writer.origin->rows[row];
+    }
+    return slots;
+}
+
+}  // namespace kvscope
