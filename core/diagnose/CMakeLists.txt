@@ -1,6 +1,7 @@
 target_sources(kvscope_core PRIVATE
     benchmark.cpp
     compare.cpp
+    distribution_distance.cpp
     doctor.cpp
     lab.cpp
     mistakes.cpp
