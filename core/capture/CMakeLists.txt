@@ -3,4 +3,6 @@ target_sources(kvscope_core PRIVATE
     capture_reader.cpp
     capture_writer.cpp
     environment.cpp
-    fault_captures.cpp)
+    fault_captures.cpp
+    script_run_builder.cpp
+    script_run_reader.cpp)
