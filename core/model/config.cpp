@@ -37,6 +37,16 @@ void addEndTokens(const JsonSection& config, std::vector<TokenId>& tokens) {
     }
 }
 
+// No answer depends on these ids, so anything else in their place, such as -1, is ignored.
+void addPadAndBeginTokens(const JsonSection& config, GenerationConfig& result) {
+    for (const auto& [key, tokens] :
+         {std::pair("pad_token_id", &result.padTokens), std::pair("bos_token_id", &result.beginTokens)}) {
+        if (const Json* id = config.find(key); id != nullptr && id->is_number_unsigned() && *id < maxConfigCount) {
+            tokens->push_back(id->get<TokenId>());
+        }
+    }
+}
+
 // Older versions of Transformers wrote out every key, so only a value that has an effect is refused.
 void requireKnownDecoding(const JsonSection& settings, bool samples) {
     const auto refuseIf = [&settings](bool acts, const char* key) {
@@ -123,13 +133,16 @@ void readDecoding(const JsonSection& settings, GenerationConfig& result) {
 GenerationConfig readGenerationConfig(const std::filesystem::path& folder, const JsonSection& model, int vocabulary) {
     GenerationConfig result;
     addEndTokens(model, result.endTokens);
+    addPadAndBeginTokens(model, result);
     if (const auto text = model.section("text_config")) {
         addEndTokens(*text, result.endTokens);
+        addPadAndBeginTokens(*text, result);
     }
     if (const auto path = folder / generationFileName; isPresent(path)) {
         const Json content = readOptionalJsonObject(path);
         const JsonSection settings(content, toUtf8(path));
         addEndTokens(settings, result.endTokens);
+        addPadAndBeginTokens(settings, result);
         readDecoding(settings, result);
     } else {
         readDecoding(model, result);

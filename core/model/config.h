@@ -18,6 +18,10 @@ struct GenerationConfig {
     int maxTokens = 0;                     // for an answer that is given no limit of its own; 0 if the model sets none
     std::vector<std::string> stopStrings;  // they end every answer, beside the user's own
     std::string systemPrompt;              // for a conversation that has no system message of its own
+
+    // KVScope never pads, and its tokenizer adds the BOS. These two only help to diagnose another program's token ids.
+    std::vector<TokenId> padTokens;
+    std::vector<TokenId> beginTokens;
 };
 
 struct ModelConfig {

@@ -207,6 +207,12 @@ GgufSpec readGgufSpec(const GgufHeader& header, const GgufTensors& tensors) {
 
 GenerationConfig readGgufGeneration(const GgufHeader& header) {
     GenerationConfig result{.endTokens = ggufEndTokens(header)};
+    for (const auto& [role, tokens] :
+         {std::pair("padding", &result.padTokens), std::pair("bos", &result.beginTokens)}) {
+        if (const auto id = ggufTokenWithRole(header, role)) {
+            tokens->push_back(*id);
+        }
+    }
     const std::string prefix = "general.sampling.";
     for (const char* name : {"temp", "top_k", "top_p", "min_p"}) {
         result.choosesSampling = result.choosesSampling || header.contains(prefix + name);

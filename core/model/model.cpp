@@ -60,6 +60,9 @@ void addTextParts(Model& model, const ModelPlaces& places, ModelParts parts, con
         std::vector<TokenId>& endTokens = model.generation.endTokens;
         model.tokenizer = std::make_unique<Tokenizer>(places.tokenizer, endTokens);
         std::ranges::copy(model.tokenizer->endTokens(), std::back_inserter(endTokens));
+        if (const auto pad = model.tokenizer->padToken()) {
+            model.generation.padTokens.push_back(*pad);
+        }
     }
     if (parts >= ModelParts::ChatTemplate) {
         if (!model.tokenizer) {

@@ -135,6 +135,7 @@ struct Tokenizer::Parts {
     StringList bytes;                   // by id
     std::optional<TokenId> beginToken;  // set if a completion starts with a BOS
     std::vector<TokenId> endTokens;
+    std::optional<TokenId> padToken;
 
     void indexAddedTokens(std::span<const AddedToken> tokens, const std::filesystem::path& folder) {
         std::vector<AddedToken> raw;
@@ -222,6 +223,7 @@ Tokenizer::Tokenizer(const std::filesystem::path& place, std::span<const TokenId
         parts_->beginToken = settings.addBeginToken && namedBegin ? namedBegin : definition.beginToken;
     }
     parts_->endTokens = namedEnd ? std::vector{*namedEnd} : definition.endTokens;
+    parts_->padToken = findNamedToken(definition, settings.padToken);
 
     parts_->model = std::move(definition.model);
     parts_->control = findControlTokens(definition.addedTokens, settings, stopTokens);
@@ -290,6 +292,10 @@ std::string Tokenizer::labelOf(TokenId id) const {
 bool Tokenizer::addsLeadingSpace() const {
     const std::vector<TokenId> tokens = encode("a");
     return !tokens.empty() && bytesOf(tokens.front()).starts_with(' ') && !decode(tokens).starts_with(' ');
+}
+
+std::optional<TokenId> Tokenizer::padToken() const {
+    return parts_->padToken;
 }
 
 std::vector<TokenId> Tokenizer::endTokens() const {

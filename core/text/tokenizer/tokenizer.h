@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -54,6 +55,9 @@ public:
 
     // Returns the EOS that the tokenizer's files name, if any. For a GGUF file it adds the usual end-of-turn tokens.
     std::vector<TokenId> endTokens() const;
+
+    // The pad token that the files of a model's folder name.
+    std::optional<TokenId> padToken() const;
 
 private:
     struct Parts;

@@ -51,6 +51,9 @@ void readTokenNames(const Json& file, TokenizerSettings& settings) {
     if (settings.endToken.empty()) {
         settings.endToken = contentOf(file.value("eos_token", Json()));
     }
+    if (settings.padToken.empty()) {
+        settings.padToken = contentOf(file.value("pad_token", Json()));
+    }
 }
 
 std::optional<bool> readFlag(const Json& config, const char* key) {

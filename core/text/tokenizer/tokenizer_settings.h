@@ -13,6 +13,7 @@ struct TokenizerSettings {
     std::string className;   // in Transformers
     std::string beginToken;  // empty when none is named
     std::string endToken;
+    std::string padToken;
     std::set<std::string> specialTokens;   // all that the files name or mark as special
     std::vector<std::string> namedTokens;  // those that they name, in the order in which Transformers adds them
     std::vector<AddedToken> addedTokens;
