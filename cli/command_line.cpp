@@ -295,8 +295,17 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
     addFile(compare, "--logits", "The other engine's .npy file: [tokens, vocabulary]", arguments.logitsFile)
         ->excludes(remote, "--prompt", "--messages");
     addNumber<double>(compare, "--tolerance",
-                      "The error that counts as diverging (default: 0.1, or with --remote 0.5 nats)",
+                      "Compare raw logits and allow this relative error; with --remote, nats (default: 0.5)",
                       arguments.tolerance);
+    add(compare, "--precision", "TYPE", "Their run's float32, float16 or bfloat16 (default: told from --logits)",
+        [&arguments](const std::string& name) {
+            const auto found = std::ranges::find(precisionNames, name);
+            if (found == precisionNames.end()) {
+                throw Error("--precision cannot be {:?}. Give float32, float16 or bfloat16.", name);
+            }
+            arguments.precision = static_cast<Precision>(found - precisionNames.begin());
+        })
+        ->excludes(remote, "--tolerance");
 
     for (CLI::App* command : {&doctor, &lab, &replay, &compare}) {
         addJsonFlag(*command, arguments);

@@ -146,9 +146,10 @@ ExitCode runCompare(const Arguments& arguments) {
     }
     const InterruptScope interrupt;
     Client client;
-    client.load(arguments, ModelParts::Weights, interrupt.token());
+    // The tokenizer, if there is one, helps to recognise padding. Raw logits are compared without regard to padding.
+    client.load(arguments, arguments.tolerance ? ModelParts::Weights : ModelParts::Tokenizer, interrupt.token());
     const auto comparison = client.resultOf<Comparison>(
-        CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance.value_or(defaultCompareTolerance)},
+        CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance, arguments.precision},
         interrupt.token());
     printResult(arguments.json ? comparisonLine(comparison) : faultAndSummary(comparison.fault, comparison.summary));
     return doneIf(!comparison.fault && !comparison.firstDivergence);

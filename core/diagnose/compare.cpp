@@ -56,8 +56,10 @@ double relativeError(std::span<const double> theirs, std::span<const float> ours
     return std::isfinite(error) ? error : INFINITY;
 }
 
-Comparison compareLogits(Engine& engine, std::span<const TokenId> tokens, const std::filesystem::path& logitsFile,
-                         double tolerance, const std::stop_token& stop) {
+Comparison compareLogits(Engine& engine, const CompareLogits& request, const std::stop_token& stop) {
+    const std::vector<TokenId>& tokens = request.tokens;
+    const std::filesystem::path& logitsFile = request.logitsFile;
+    const double tolerance = request.tolerance.value_or(0.1);
     if (!(tolerance >= 0 && std::isfinite(tolerance))) {
         throw Error("--tolerance is {}, but must be a number from 0 up.", tolerance);
     }

@@ -19,9 +19,8 @@ LabResult runLab(Engine& engine, std::string_view scenarioName, const std::stop_
 // Runs a capture again, with its tokens forced, and says what differs.
 ReplayResult replay(Engine& engine, const Capture& capture, const std::stop_token& stop = {});
 
-// Finds where another engine's logits diverge from ours. `logitsFile` is a .npy file with a row for each token.
-Comparison compareLogits(Engine& engine, std::span<const TokenId> tokens, const std::filesystem::path& logitsFile,
-                         double tolerance, const std::stop_token& stop = {});
+// Finds where another engine's logits diverge from ours.
+Comparison compareLogits(Engine& engine, const CompareLogits& request, const std::stop_token& stop = {});
 
 // ‖theirs − ours‖ / ‖ours‖, or infinity if that is not finite.
 double relativeError(std::span<const double> theirs, std::span<const float> ours);

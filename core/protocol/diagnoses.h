@@ -73,18 +73,19 @@ struct DoctorReport {
     bool passed() const;
 };
 
-inline constexpr double defaultCompareTolerance = 0.1;  // well above the rounding error of a bf16 engine
-
 // The narrowest type in which another engine computed, from the finest to the coarsest.
 enum class Precision { Fp32, Fp16, Bf16 };
 
 inline constexpr std::array<std::string_view, 3> precisionNames{"float32", "float16", "bfloat16"};
 
 struct Comparison {
-    std::vector<double> errors;  // per position, ‖theirs − ours‖ / ‖ours‖; infinite where theirs are not finite
+    // Per position, the distance between the distributions, or without a `precision`, ‖theirs − ours‖ / ‖ours‖. It is
+    // infinite where theirs are not finite, and 0 for padding.
+    std::vector<double> errors;
     double tolerance = 0;
     std::optional<Precision> precision;  // set if distributions were compared, and it chose the tolerance
-    std::vector<double> distances;       // per position, between the two distributions
+    int paddingTokens = 0;               // at the left of the row. Positions count them, but our run leaves them out
+    bool attendsToPadding = false;       // their logits are those of a run that takes the padding for text
     std::optional<int> firstDivergence;
     std::optional<int> windowTokens;  // the window's size, if the divergence is at a sliding window's edge
     std::optional<Fault> fault;       // a fault in KVScope's own run; `errors` then covers only the earlier positions

@@ -161,15 +161,21 @@ std::string selfTestLine(const SelfTestReport& report) {
 }
 
 std::string comparisonLine(const Comparison& comparison) {
-    const char* place = comparison.windowTokens           ? "window_edge"
-                        : comparison.firstDivergence == 0 ? "position_0"
-                                                          : nullptr;
-    return toLine({{"first_divergence", orNull(comparison.firstDivergence)},
-                   {"at", place != nullptr ? OrderedJson(place) : OrderedJson()},
-                   {"tolerance", comparison.tolerance},
-                   {"message", comparison.summary},
-                   {"fault", toJson(comparison.fault)},
-                   {"errors", comparison.errors}});
+    const char* place = comparison.windowTokens                                  ? "window_edge"
+                        : comparison.firstDivergence == comparison.paddingTokens ? "position_0"
+                                                                                 : nullptr;
+    OrderedJson line{{"first_divergence", orNull(comparison.firstDivergence)},
+                     {"at", place != nullptr ? OrderedJson(place) : OrderedJson()},
+                     {"tolerance", comparison.tolerance},
+                     {"message", comparison.summary},
+                     {"fault", toJson(comparison.fault)},
+                     {"errors", comparison.errors}};
+    if (comparison.precision) {
+        line["precision"] = precisionNames.at(static_cast<std::size_t>(*comparison.precision));
+        line["padding"] = comparison.paddingTokens;
+        line["padding_attended"] = comparison.attendsToPadding;
+    }
+    return toLine(line);
 }
 
 }  // namespace kvscope

@@ -74,8 +74,7 @@ struct SideRequest {
 
     void operator()(const CompareLogits& command) const {
         const auto turn = takeTurn();
-        link.post(compareLogits(engine(), command.tokens, command.logitsFile,
-                                command.tolerance.value_or(defaultCompareTolerance), stop));
+        link.post(compareLogits(engine(), command, stop));
     }
 
     void operator()(const WriteLogits& command) const {

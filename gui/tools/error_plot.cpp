@@ -112,7 +112,8 @@ void ErrorPlot::paintAxes(QPainter& painter) const {
                          countText(position));
     }
     painter.drawText(QRectF(plot.left(), plot.bottom() + gap + line, plot.width(), line + 2), Qt::AlignCenter,
-                     "Relative error of their logits, by position");
+                     comparison_.precision ? "Distance between the distributions, by position"
+                                           : "Relative error of their logits, by position");
 }
 
 void ErrorPlot::paintBars(QPainter& painter) const {
@@ -148,8 +149,13 @@ void ErrorPlot::paintMarks(QPainter& painter) const {
         addPosition(xOf(*position + 0.5), 0, QPen(theme().danger, 2),
                     "first divergence: position " + countText(*position));
     }
-    if (windowTokens_ > 0 && windowTokens_ <= std::ssize(comparison_.errors)) {
-        addPosition(xOf(windowTokens_), 1, QPen(theme().text, 1, Qt::DotLine),
+    if (comparison_.paddingTokens > 0) {
+        const QRectF padding(plot.topLeft(), QPointF(xOf(comparison_.paddingTokens), plot.bottom()));
+        painter.fillRect(padding, QBrush(theme().muted, Qt::BDiagPattern));
+    }
+    const int windowEdge = comparison_.paddingTokens + windowTokens_;
+    if (windowTokens_ > 0 && windowEdge <= std::ssize(comparison_.errors)) {
+        addPosition(xOf(windowEdge), 1, QPen(theme().text, 1, Qt::DotLine),
                     "edge of the window: " + countText(windowTokens_, "token"));
     }
     const double y = std::round(yOf(comparison_.tolerance));
@@ -166,9 +172,11 @@ bool ErrorPlot::event(QEvent* event) {
     const auto count = static_cast<int>(comparison_.errors.size());
     const int position =
         std::clamp(static_cast<int>((help->x() - area().left()) / area().width() * count), 0, count - 1);
-    QToolTip::showText(
-        help->globalPos(),
-        QString("Position %1: error %2").arg(countText(position)).arg(comparison_.errors[position], 0, 'g', 3), this);
+    const QString value =
+        position < comparison_.paddingTokens
+            ? "padding"
+            : (comparison_.precision ? "distance " : "error ") + QString::number(comparison_.errors[position], 'g', 3);
+    QToolTip::showText(help->globalPos(), QString("Position %1: %2").arg(countText(position), value), this);
     return true;
 }
 

@@ -8,6 +8,7 @@
 #include "tools/error_plot.h"
 #include "widgets/widgets.h"
 
+#include <QComboBox>
 #include <QDialog>
 #include <QFormLayout>
 #include <QLabel>
@@ -174,18 +175,30 @@ public:
                      "Compare", parent) {
         setWindowTitle("Compare logits");
         tolerance_->setFixedWidth(70);
+        tolerance_->setToolTip("A number compares the raw logits, and allows that relative error. Without one, the "
+                               "distributions are compared, with a tolerance that follows their precision.");
+        precision_->setObjectName("precision");
+        precision_->setAccessibleName("Their precision");
+        precision_->addItem("From the file");
+        for (const std::string_view name : precisionNames) {
+            precision_->addItem(QString::fromStdString(std::string(name)));
+        }
+        connect(tolerance_, &QLineEdit::textChanged, this,
+                [this](const QString& text) { precision_->setEnabled(text.trimmed().isEmpty()); });
         QPushButton* browse = makeButton("chooseLogits", "Choose…");
         connect(browse, &QPushButton::clicked, this, [this] {
             askForFile(this, "Their logits", "NumPy arrays (*.npy);;All files (*)",
                        [this](const QString& file) { file_->setText(file); });
         });
 
-        auto* row = makeRow(nullptr, {}, {{file_, 1}, browse, makeLabel("Tolerance"), tolerance_});
-        form->addRow(makeLabel("Their logits"), row);
+        form->addRow(makeLabel("Their logits"), makeRow(nullptr, {}, {{file_, 1}, browse}));
+        form->addRow(makeLabel("Their precision"),
+                     makeRow(nullptr, {}, {{precision_, 1}, makeLabel("Tolerance for raw logits"), tolerance_}));
         column->addWidget(plot_, 1);
         setTabOrder(form->itemAt(0, QFormLayout::FieldRole)->widget(), file_);
         setTabOrder(file_, browse);
-        setTabOrder(browse, tolerance_);
+        setTabOrder(browse, precision_);
+        setTabOrder(precision_, tolerance_);
         request.on<Comparison>(this, [this](const Comparison& comparison) { showResult(comparison); });
     }
 
@@ -194,15 +207,19 @@ private:
         if (tokens.empty() || file_->text().isEmpty()) {
             throw Error("Give the token ids, and the file with the other engine's logits for them.");
         }
-        const QString typed = tolerance_->text().trimmed().replace(',', '.');
-        bool isNumber = true;
-        const double tolerance = typed.isEmpty() ? defaultCompareTolerance : typed.toDouble(&isNumber);
-        if (!isNumber || !qIsFinite(tolerance) || tolerance < 0) {
-            throw Error("The tolerance cannot be \"{}\". Give a number from 0 up, or nothing for the default.",
-                        tolerance_->text().toStdString());
+        CompareLogits command{std::move(tokens), pathFromUtf8(file_->text().toStdString())};
+        if (const QString typed = tolerance_->text().trimmed().replace(',', '.'); !typed.isEmpty()) {
+            bool isNumber = false;
+            command.tolerance = typed.toDouble(&isNumber);
+            if (!isNumber || !qIsFinite(*command.tolerance) || *command.tolerance < 0) {
+                throw Error(
+                    "The tolerance cannot be \"{}\". Give a number from 0 up, or nothing to compare distributions.",
+                    tolerance_->text().toStdString());
+            }
+        } else if (precision_->currentIndex() > 0) {
+            command.precision = static_cast<Precision>(precision_->currentIndex() - 1);
         }
-        request.start(CompareLogits{std::move(tokens), pathFromUtf8(file_->text().toStdString()), tolerance},
-                      "Computing KVScope’s logits");
+        request.start(std::move(command), "Computing KVScope’s logits");
     }
 
     void clearResult() override {
@@ -218,7 +235,8 @@ private:
     }
 
     QLineEdit* file_ = makeLineEdit("logitsFile", "Their logits’ file", "A .npy file with a row for each token");
-    QLineEdit* tolerance_ = makeLineEdit("tolerance", "Tolerance", QString::number(defaultCompareTolerance));
+    QComboBox* precision_ = new QComboBox;
+    QLineEdit* tolerance_ = makeLineEdit("tolerance", "Tolerance for raw logits", "None");
     ErrorPlot* plot_ = new ErrorPlot;
 };
 

@@ -41,8 +41,8 @@ Comparison compareWith(std::span<const float> theirs, std::span<const TokenId> t
     NpyWriter file(folder.path() / "theirs.npy", tokens.size(), fixtureVocabulary);
     file.append(theirs);
     file.finish();
-    return compareLogits(*loadEngine(modelPath("gemma3")), tokens, folder.path() / "theirs.npy",
-                         defaultCompareTolerance);
+    return compareLogits(*loadEngine(modelPath("gemma3")),
+                         {{tokens.begin(), tokens.end()}, folder.path() / "theirs.npy"});
 }
 
 }  // namespace
