@@ -154,6 +154,7 @@ public:
                     tensor->file, tensor->name);
     }
 
+    bool isConverted() const override { return base_->isConverted(); }
     std::uint64_t copiedBytes() const override { return base_->copiedBytes(); }
 
     void requireIntact() const override {

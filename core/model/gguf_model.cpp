@@ -108,6 +108,8 @@ public:
         }
     }
 
+    bool isConverted() const override { return true; }
+
     void requireIntact() const override {
         for (const auto& part : parts_) {
             part->mapping.requireIntact();

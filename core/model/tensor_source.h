@@ -49,6 +49,9 @@ public:
     // leaving it out would change the results.
     virtual void requireNoneLeftOver() const {}
 
+    // Whether a converter may have rounded or reordered the values that Transformers saved, as it does for GGUF.
+    virtual bool isConverted() const { return false; }
+
     // Returns the RAM taken by the tensors handed out so far that are copies, rather than parts of a mapped file.
     virtual std::uint64_t copiedBytes() const { return 0; }
 
