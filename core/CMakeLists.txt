@@ -16,7 +16,7 @@ target_link_libraries(kvscope_core
     PRIVATE kvscope_cuda_digest kvscope_device_rig)
 
 foreach(folder IN ITEMS protocol gguf text text/jinja text/chat text/tokenizer hub model grammar capture selftest
-        cache layers chat engine library inspect diagnose service remote server)
+        cache layers chat engine library inspect diagnose explain service remote server)
     add_subdirectory(${folder})
 endforeach()
 
