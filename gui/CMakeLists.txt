@@ -57,6 +57,9 @@ add_library(kvscope_gui STATIC
     library/library_view.cpp
     library/model_chooser.cpp
     library/model_details.cpp
+    script/script_card.cpp
+    script/script_panel.cpp
+    script/slot_grid.cpp
     server/prompt_diff_view.cpp
     server/request_card.cpp
     server/request_table.cpp
@@ -83,12 +86,15 @@ add_library(kvscope_gui STATIC
     state/model_state.cpp
     state/recording.cpp
     state/requests.cpp
+    state/script_steps.cpp
+    state/script_view.cpp
     state/selection.cpp
     state/served_list.cpp
     state/served_log.cpp
     state/served_prompt.cpp
     state/server_switch.cpp
     state/shown_request.cpp
+    state/shown_script.cpp
     state/steering.cpp
     state/tools.cpp
     tools/error_plot.cpp

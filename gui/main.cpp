@@ -1,5 +1,6 @@
 // kvscope: reads the command line and opens the window.
 #include "capture/capture_file.h"
+#include "capture/script_run_reader.h"
 #include "error.h"
 #include "faults/faults_panel.h"
 #include "files.h"
@@ -31,6 +32,8 @@ struct Launch {
     QString prompt;
     std::string theme;  // applies to this run only
     SharedCapture capture;
+    std::shared_ptr<ScriptRunReader> script;
+    ModelChoice scriptWeights;
     QString captureToOpen;  // set instead of `capture` when the window is to report any problem with the file
     bool serves = false;
     std::optional<int> port;
@@ -41,10 +44,29 @@ SharedCapture readCaptureArgument(const std::string& file) {
         return nullptr;
     }
     if (!QString::fromStdString(file).endsWith(".kvcap", Qt::CaseInsensitive)) {
-        throw Error("Unexpected argument \"{}\". To open a model, put -m before it. A capture's name ends in .kvcap.",
+        throw Error("Unexpected argument \"{}\". To open a model, put -m before it. A capture's name ends in .kvcap, "
+                    "and a recording's in .kvrec.",
                     file);
     }
     return std::make_shared<const Capture>(readCapture(pathFromUtf8(file)));
+}
+
+// Unless the window is to report any problem with the file, it is read here.
+void addScriptArgument(Launch& launch, const std::string& file, bool isFromDesktop) {
+    launch.script = std::make_shared<ScriptRunReader>(pathFromUtf8(file));
+    if (!isFromDesktop) {
+        launch.script->readMore();
+    }
+    if (launch.start.isRemote) {
+        return;
+    }
+    launch.scriptWeights = {launch.start.model,
+                            QString::fromStdString(parseOptions(launch.start.engine).engine.adapter)};
+    // The explanation opens the model by itself, so a second copy is loaded only if something else needs it.
+    if (launch.prompt.isEmpty() && !launch.serves) {
+        launch.start.model.clear();
+        launch.start.engine.erase("lora");
+    }
 }
 
 // Parses the command line without needing a display. Returns nothing after it has handled --help or --version.
@@ -61,7 +83,7 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
     CLI::App app("Chat with a local language model, and watch its KV cache and logits.", "kvscope");
     app.allow_windows_style_options(false);  // "/x" is a path on Windows too
     app.option_defaults()->take_last();
-    app.add_option("capture", file, "A .kvcap file to look at. It needs no model")->type_name("FILE");
+    app.add_option("capture", file, "A .kvcap capture to look at, or a .kvrec recording to explain")->type_name("FILE");
     addModelFlag(app, model);
     app.add_option("--prompt", prompt, "Send this message once the model is ready");
     app.add_option("--theme", theme, "The theme for this run (default: the one chosen in the View menu)")
@@ -86,8 +108,9 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
         startRemoteBackend(remote);
     }
     // GCC 12 destroys a nested aggregate twice if a later initialiser throws, so the file is read beforehand.
-    const SharedCapture capture = isFromDesktop ? nullptr : readCaptureArgument(file);
-    return Launch{.start = {.model = QString::fromStdString(model),
+    const bool isScript = namesScriptRun(QString::fromStdString(file));
+    const SharedCapture capture = isFromDesktop || isScript ? nullptr : readCaptureArgument(file);
+    Launch launch{.start = {.model = QString::fromStdString(model),
                             .engine = engine,
                             .hasCapture = !file.empty(),
                             .isRemote = !remote.url.empty()},
@@ -98,6 +121,10 @@ std::optional<Launch> readCommandLine(int argc, char** argv) {
                   .captureToOpen = QString::fromStdString(isFromDesktop ? file : ""),
                   .serves = serves,
                   .port = port};
+    if (isScript) {
+        addScriptArgument(launch, file, isFromDesktop);
+    }
+    return launch;
 }
 
 // Qt aborts when it finds no display. This handler prints a remedy and exits, instead of dumping core.
@@ -145,7 +172,9 @@ std::optional<QStringList> showWindow(const Launch& launch, const std::optional<
     if (launch.prompt.isEmpty() && !launch.start.hasCapture) {
         window.history().reopenLast();
     }
-    if (launch.capture) {
+    if (launch.script) {
+        window.state().script.open(launch.script, launch.scriptWeights);
+    } else if (launch.capture) {
         window.state().faults.addCapture(launch.capture);
     } else if (!launch.captureToOpen.isEmpty()) {
         window.state().captureFiles.open(launch.captureToOpen);

@@ -15,6 +15,8 @@
 #include "library/library_dialog.h"
 #include "library/model_chooser.h"
 #include "remote/remote_cache_view.h"
+#include "script/script_card.h"
+#include "script/script_panel.h"
 #include "server/request_card.h"
 #include "server/requests_panel.h"
 #include "server/server_controls.h"
@@ -47,6 +49,10 @@ QString droppedPath(const QMimeData& dropped) {
     return urls.isEmpty() ? QString() : urls.front().toLocalFile();
 }
 
+bool namesRecording(const QString& path) {
+    return path.endsWith(".kvcap", Qt::CaseInsensitive) || namesScriptRun(path);
+}
+
 }  // namespace
 
 MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend, bool isRemote)
@@ -54,9 +60,11 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend, 
       history_(state_.chat, state_.settings, state_.selection, state_.faults), menus_(*this),
       docks_(*this, *menus_[Menu::View]), news_(new Banner("lastModel", Banner::Kind::News)),
       deviceAdvice_(new Banner("deviceAdvice", Banner::Kind::News)), requestCard_(new RequestCard(state_.shownRequest)),
-      notices_(new Notices(state_.model, state_.selection, state_.tools, state_.captureFiles,
-                           makeHistoryBanners(history_) << news_ << deviceAdvice_
-                                                        << makeDownloadBanner(state_.model, library_) << requestCard_)),
+      scriptCard_(new ScriptCard(state_.script, state_.selection, state_.model)),
+      notices_(new Notices(state_.model, state_.selection, state_.tools, state_.captureFiles, state_.script,
+                           makeHistoryBanners(history_)
+                               << news_ << deviceAdvice_ << makeDownloadBanner(state_.model, library_) << requestCard_
+                               << scriptCard_)),
       chat_(new ChatPanel(state_.model, state_.settings, state_.selection, state_.stream, state_.chat, state_.steering,
                           state_.inspection, state_.highlights, notices_)),
       chooser_(new ModelChooser(state_.model, library_, this, menus_)) {
@@ -65,7 +73,7 @@ MainWindow::MainWindow(EngineOptions options, std::unique_ptr<Backend> backend, 
     setContextMenuPolicy(Qt::NoContextMenu);
     setCentralWidget(chat_);
     setStatusBar(makeStatusBar(
-        state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles,
+        state_.model, state_.selection, state_.stream, state_.tools, state_.captureFiles, state_.script,
         makeDownloadStatus(library_, [this] { chooser_->libraryDialog().showPage(LibraryPage::Downloads); })));
     constexpr QSize frame(16, 40);  // Windows adds this frame, even if the window then overflows the screen
     resize(QSize(1440, 900).boundedTo(screen()->availableSize() - frame).expandedTo({1024, 600}));
@@ -114,6 +122,7 @@ void MainWindow::addPanels() {
     docks_.add("&Faults", "Ctrl+Shift+F", Place::UnderChat,
                new FaultsPanel(state_.faults, state_.selection, state_.captureFiles));
     addRequestsPanel();
+    addScriptPanel();
 
     auto* cache = new CachePanel(state_.selection, state_.inspection, state_.highlights);
     if (state_.model.isRemote()) {
@@ -163,6 +172,15 @@ void MainWindow::addRequestsPanel() {
     });
 }
 
+void MainWindow::addScriptPanel() {
+    auto* script = new ScriptPanel(state_.selection);
+    docks_.add("Scr&ipt", "Ctrl+Shift+I", Place::UnderChat, script, script->summary(), script->tools());
+    const auto offer = [this] { docks_.setAvailable("Script", state_.selection.shownScript() != nullptr); };
+    connect(&state_.selection, &Selection::recordingChanged, &docks_, offer);
+    connect(&state_.script, &ShownScript::opened, script, [this] { docks_.bringForward("Script"); });
+    offer();
+}
+
 void MainWindow::addChatCommands() {
     menus_.add(Menu::File, "startChat", "&New chat", "Ctrl+N", [this] {
         state_.chat.newChat();
@@ -202,8 +220,11 @@ void MainWindow::addInspectCommands() {
 
 void MainWindow::addFileCommands() {
     menus_[Menu::File]->addSeparator();
-    menus_.add(Menu::File, "openCaptureFile", "&Open a capture…", "",
-               [this] { chooseCaptureToOpen(state_.captureFiles, this); });
+    menus_.add(Menu::File, "openCaptureFile", "&Open a capture or a recording…", "", [this] {
+        askForFile(this, "Open a capture or a script’s recording",
+                   "Captures and recordings (*.kvcap *.kvrec);;All files (*)",
+                   [this](const QString& file) { openRecording(file); });
+    });
     menus_.add(
         Menu::File, "saveAnswerCapture", "&Save this answer’s capture…", "Ctrl+Shift+S",
         [this] { chooseWhereToSave(state_.captureFiles, state_.selection.captureInView(), this); },
@@ -313,6 +334,10 @@ void MainWindow::addTools() {
     bar->addWidget(makeTokenStepper(state_.model, state_.selection));
 }
 
+void MainWindow::openRecording(const QString& file) {
+    namesScriptRun(file) ? state_.script.open(file) : state_.captureFiles.open(file);
+}
+
 void MainWindow::restart() {
     if (!close()) {
         return;
@@ -338,7 +363,7 @@ bool MainWindow::focusNextPrevChild(bool next) {
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
     // The drop is accepted only as a copy, because after a move the file manager would delete the folder.
     const QString path = droppedPath(*event->mimeData());
-    const bool canOpen = state_.model.isRemote() ? path.endsWith(".kvcap", Qt::CaseInsensitive) : !path.isEmpty();
+    const bool canOpen = state_.model.isRemote() ? namesRecording(path) : !path.isEmpty();
     if (canOpen && event->possibleActions().testFlag(Qt::CopyAction)) {
         event->setDropAction(Qt::CopyAction);
         event->accept();
@@ -347,7 +372,7 @@ void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
 
 void MainWindow::dropEvent(QDropEvent* event) {
     if (const QString path = droppedPath(*event->mimeData()); !path.isEmpty()) {
-        path.endsWith(".kvcap", Qt::CaseInsensitive) ? state_.captureFiles.open(path) : state_.model.open(path);
+        namesRecording(path) ? openRecording(path) : state_.model.open(path);
         event->setDropAction(Qt::CopyAction);
         event->accept();
     }

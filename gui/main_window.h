@@ -16,6 +16,7 @@ class ChatPanel;
 class ModelChooser;
 class Notices;
 class RequestCard;
+class ScriptCard;
 
 class MainWindow : public QMainWindow {
     Q_OBJECT
@@ -49,6 +50,7 @@ protected:
 private:
     void addPanels();
     void addRequestsPanel();
+    void addScriptPanel();
     void addChatCommands();
     void addInspectCommands();
     void addFileCommands();
@@ -57,6 +59,7 @@ private:
     void addHelpCommands();
     void addTools();
 
+    void openRecording(const QString& file);
     void restart();
 
     WindowState state_;
@@ -67,6 +70,7 @@ private:
     Banner* news_;
     Banner* deviceAdvice_;
     RequestCard* requestCard_;
+    ScriptCard* scriptCard_;
     Notices* notices_;
     ChatPanel* chat_;
     ModelChooser* chooser_;

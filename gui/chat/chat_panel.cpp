@@ -86,7 +86,7 @@ ChatPanel::ChatPanel(ModelState& model, AnswerSettings& settings, Selection& sel
     });
     connect(&selection, &Selection::recordingChanged, this, [this] {
         refresh();
-        if (selection_.shownCapture() || !selection_.showsRecording()) {  // the list of requests keeps the focus
+        if (selection_.showsFile() || !selection_.showsRecording()) {  // the list of requests keeps the focus
             (selection_.showsRecording() ? pages_->currentWidget() : composer_)->setFocus();
         }
     });
@@ -130,7 +130,7 @@ QWidget* ChatPanel::makeWelcome() {
     welcomeTitle_->setFont(scaledFont(font(), 1.5));
     welcomeFacts_ = makeWrappingLabel({}, "", "modelFacts");
     welcomeText_ = makeWrappingLabel({}, "muted");
-    QLabel* dropHint = makeWrappingLabel("or drop a folder, a .gguf file or a .kvcap capture here", "muted");
+    QLabel* dropHint = makeWrappingLabel("or drop a folder, or a .gguf, .kvcap or .kvrec file here", "muted");
     for (QLabel* label : {logo, welcomeTitle_, welcomeFacts_, welcomeText_, dropHint}) {
         label->setAlignment(Qt::AlignCenter);
     }

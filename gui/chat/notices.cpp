@@ -3,6 +3,7 @@
 #include "common/wording.h"
 #include "files.h"
 #include "state/capture_files.h"
+#include "state/shown_script.h"
 #include "state/tools.h"
 #include "widgets/widgets.h"
 
@@ -36,7 +37,7 @@ QString placementAndNotesOf(const ModelSummary& model) {
 }  // namespace
 
 Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const CaptureFiles& files,
-                 const QList<QWidget*>& others)
+                 const ShownScript& script, const QList<QWidget*>& others)
     : model_(model), selection_(selection), tools_(tools),
       fallback_(new Banner("deviceFallback", Banner::Kind::LastingWarning)),
       placement_(new Banner("placement", Banner::Kind::LastingNote)),
@@ -74,6 +75,7 @@ Notices::Notices(ModelState& model, Selection& selection, Tools& tools, const Ca
     connect(&tools.lab, &RequestSlot::progressed, progress_, &ProgressStrip::setProgress);
     connect(&tools, &Tools::labFailed, commandFailure_, &Banner::setMessage);
     connect(&files, &CaptureFiles::failed, commandFailure_, &Banner::setMessage);
+    connect(&script, &ShownScript::failed, commandFailure_, &Banner::setMessage);
     connect(&model, &ModelState::activityChanged, this, &Notices::clearFailures);
     connect(&tools.lab, &RequestSlot::started, this, &Notices::clearFailures);
     connect(&model, &ModelState::changed, this, &Notices::refresh);
@@ -94,7 +96,7 @@ void Notices::clearFailures() {
 void Notices::refresh() {
     const auto& model = model_.summary();
     const SharedCapture& capture = selection_.shownCapture();
-    const bool showsFallback = model && !capture && model_.restartReason().isEmpty();
+    const bool showsFallback = model && !selection_.showsFile() && model_.restartReason().isEmpty();
     fallback_->setMessage(showsFallback ? QString::fromStdString(model->deviceFallback) : QString());
     placement_->setMessage(showsFallback ? placementAndNotesOf(*model) : QString());
     deviceLost_->setMessage(model_.restartReason());

@@ -10,6 +10,7 @@ class CaptureFiles;
 class ModelState;
 class ProgressStrip;
 class Selection;
+class ShownScript;
 class Tools;
 
 class Notices : public QWidget {
@@ -17,7 +18,7 @@ class Notices : public QWidget {
 
 public:
     // `others` are extra banners to show along with this widget's own.
-    Notices(ModelState& model, Selection& selection, Tools& tools, const CaptureFiles& files,
+    Notices(ModelState& model, Selection& selection, Tools& tools, const CaptureFiles& files, const ShownScript& script,
             const QList<QWidget*>& others);
 
     void clearFailures();

@@ -11,6 +11,8 @@
 #include <QScrollBar>
 #include <QToolTip>
 
+#include <cmath>
+
 namespace kvscope {
 namespace {
 
@@ -88,7 +90,8 @@ std::optional<int> RawView::selectedPosition() const {
 std::optional<float> RawView::probabilityAt(const AnswerContext& context, int position) const {
     if (const std::optional<TokenRef> token = context.answerTokenAt(position)) {
         const SharedStepRecord& step = selection_.shown().turns()[token->turn].tokens[token->token].record;
-        return step && step->generated ? std::optional(step->generated->chosen.probability) : std::nullopt;
+        const bool isScored = step && step->generated && !std::isnan(step->generated->chosen.probability);
+        return isScored ? std::optional(step->generated->chosen.probability) : std::nullopt;
     }
     const Prediction* prediction = overlay_.predictionOf(position);
     return prediction != nullptr ? std::optional(prediction->actual->probability) : std::nullopt;

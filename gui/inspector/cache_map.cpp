@@ -40,11 +40,27 @@ CacheMap::CacheMap() {
 void CacheMap::setStep(SharedStepRecord record, int contextTokens, const std::vector<LayerSummary>& model) {
     record_ = std::move(record);
     contextTokens_ = contextTokens;
+    isScripts_ = false;
     if (model != model_) {
         model_ = model;
         openFolds_.clear();
         emptyLayers_.clear();
         std::ranges::transform(model, std::back_inserter(emptyLayers_), emptyRecordOf);
+    }
+    arrange();
+}
+
+// The axis ends soon after the largest capacity, unless some layer can grow.
+void CacheMap::setScriptStep(SharedStepRecord record) {
+    record_ = std::move(record);
+    isScripts_ = true;
+    model_.clear();
+    emptyLayers_.clear();
+    contextTokens_ = 0;
+    for (const LayerRecord& layer : layers()) {
+        const bool isFixed = layer.slots > 0 && layer.windowTokens == 0;
+        contextTokens_ =
+            std::max(contextTokens_, isFixed ? layer.slots + layer.slots / 8 + 2 : steadyAxisLength(layer.last + 1));
     }
     arrange();
 }
@@ -106,7 +122,7 @@ void CacheMap::arrange() {
     const bool isRoomy = (height() - 2 * small.height() - 8) / std::max(1, rows) > small.height() + 4;
     texts().setFont(scaledFont(font(), isRoomy ? 0.92 : 0.85));
     const auto widthOf = [this](const QString& text) { return qRound(texts().widthOf(text)); };
-    const QString fullest = countText(contextTokens_) + " / " + countText(contextTokens_);
+    const QString fullest = isScripts_ ? "Length" : countText(contextTokens_) + " / " + countText(contextTokens_);
     Columns& at = columns_;
     at.deviceRight = width() - margin - 2;
     at.bytesRight = at.deviceRight - (deviceOf(0).isEmpty() ? 0 : widthOf("cuda:8") + labelGap + 2);
@@ -117,7 +133,8 @@ void CacheMap::arrange() {
     const int needed = std::max(head, fault_ ? fault_->position : 0) + 1;
     setTrack(margin + foldSignWidth + widthOf(QString("×%1").arg(layers().size())) + 2 * labelGap,
              at.hasFigures ? at.occupancyRight - widthOf(fullest) - 2 * labelGap : at.deviceRight - labelGap,
-             {0, std::max(std::min(steadyAxisLength(needed), contextTokens_), needed)}, head);
+             {0, std::max(isScripts_ ? contextTokens_ : std::min(steadyAxisLength(needed), contextTokens_), needed)},
+             head);
 
     // Rows shrink to fit, down to the height of a line of digits. Below that, the view scrolls.
     setRows(rows, std::clamp(roomForRows() / std::max(1, rows), std::min(small.ascent() + 1, tallestRow), tallestRow));
@@ -136,7 +153,7 @@ void CacheMap::paintEvent(QPaintEvent* event) {
             paintRow(painter, index);
         }
     }
-    paintBorders(painter, true);
+    paintBorders(painter, !isScripts_);
     if (record_ && isOnTrack(xOf(record_->position + 1))) {
         painter.fillRect(qRound(xOf(record_->position + 1)), axisHeight(), 2, rowsBottom() - axisHeight(),
                          theme().text);
@@ -168,7 +185,9 @@ void CacheMap::paintFoldName(QPainter& painter, int index) const {
     painter.setPen(theme().text);
     texts().draw(painter, area, Qt::AlignLeft, name);
 
-    const QString total = bytesText(layer.bytes * fold.size());
+    const QString total = !isScripts_              ? bytesText(layer.bytes * fold.size())
+                          : layer.windowTokens > 0 ? "window " + countText(layer.windowTokens)
+                                                   : "";
     area.setRight(columns_.bytesRight);
     if (columns_.hasFigures) {
         texts().draw(painter, area, Qt::AlignRight, total);
@@ -222,6 +241,12 @@ void CacheMap::paintRow(QPainter& painter, int index) const {
     if (!at.hasFigures) {
         return;
     }
+    if (isScripts_) {
+        write(trackRight(), at.occupancyRight, Qt::AlignRight, theme().text, countText(layer.last + 1));
+        write(at.occupancyRight, at.bytesRight, Qt::AlignRight, layer.slots > 0 ? theme().text : theme().muted,
+              layer.slots > 0 ? countText(layer.slots) : "grows");
+        return;
+    }
     const int capacity = layer.windowTokens > 0 ? layer.windowTokens : contextTokens_;
     write(trackRight(), at.occupancyRight, Qt::AlignRight, theme().text,
           layer.attends          ? countText(layer.last + 1 - layer.first) + " / " + countText(capacity)
@@ -235,7 +260,8 @@ void CacheMap::paintRow(QPainter& painter, int index) const {
 // Only a layer with pages of its own gets a track to fill. A recurrent one gets a thread for its symbols.
 void CacheMap::paintContents(QPainter& painter, int index) const {
     const LayerRecord& layer = layers()[rows_.rows[index].layer];
-    const QRectF track = barOf(index, positionsInView());
+    const bool hasEnd = isScripts_ && layer.slots > 0 && layer.windowTokens == 0;
+    const QRectF track = barOf(index, hasEnd ? PositionRange{0, layer.slots} : positionsInView());
     if (layer.kind() == CacheKind::Full || layer.kind() == CacheKind::Sliding) {
         painter.fillRect(track, theme().raised);
     }
@@ -287,8 +313,8 @@ void CacheMap::paintHeadings(QPainter& painter) const {
     if (!columns_.hasFigures) {
         return;
     }
-    writeOnAxis(painter, columns_.occupancyRight, Qt::AlignRight, "In view");
-    writeOnAxis(painter, columns_.bytesRight, Qt::AlignRight, "Memory");
+    writeOnAxis(painter, columns_.occupancyRight, Qt::AlignRight, isScripts_ ? "Length" : "In view");
+    writeOnAxis(painter, columns_.bytesRight, Qt::AlignRight, isScripts_ ? "Capacity" : "Memory");
     writeOnAxis(painter, columns_.deviceRight, Qt::AlignRight, deviceOf(0).isEmpty() ? "" : "Device");
 }
 
@@ -299,7 +325,8 @@ void CacheMap::paintWriteHead(QPainter& painter) const {
     }
     painter.fillRect(x, axisHeight() - 4, 2, 4, theme().text);
     if (!fault_) {  // a fault's label replaces the write head's
-        paintFlag(painter, x, 1, theme().text, "write head " + countText(record_->position));
+        paintFlag(painter, x, 1, theme().text,
+                  record_->position < 0 ? "empty" : "write head " + countText(record_->position));
     }
 }
 
@@ -345,7 +372,7 @@ QString CacheMap::describeRow(const CacheRow& row) const {
     const bool isOne = row.role == CacheRow::Role::Layer || fold.size() == 1;
     QString text = isOne ? QString("Layer %1: ").arg(row.layer)
                          : QString("Each of the layers %1: ").arg(QString::fromStdString(layerListText(fold, 24)));
-    text += describeLayer(layers()[row.layer], record_.get());
+    text += isScripts_ ? describeScriptLayer(layers()[row.layer]) : describeLayer(layers()[row.layer], record_.get());
     if (isOne && model_.size() == layers().size() && model_[row.layer].repeatOf != noValue) {
         text +=
             QString("\nRuns the weights of layer %1 again, with a cache of its own").arg(model_[row.layer].repeatOf);
@@ -359,6 +386,10 @@ QString CacheMap::describeRow(const CacheRow& row) const {
 
 QString CacheMap::describe(QPoint point) const {
     if (!layers().empty() && point.y() < axisHeight()) {
+        if (isScripts_) {
+            return "The axis counts the slots of the script’s cache, with any padding.\n“Length” is how many tokens "
+                   "the layer has been given, also those that a window has dropped.";
+        }
         return "The axis counts token positions, and the write head is the last one stored.\n“In view” is how many "
                "positions the layer attends to, out of its window or the context.\nCtrl and the wheel zoom in to pages "
                "and slots. Pointing at a slot gives its token, its page and the lengths (norms) of its keys and "

@@ -22,6 +22,9 @@ public:
     // Without a record, the rows are those of an empty cache with the layers of `model`.
     void setStep(SharedStepRecord record, int contextTokens, const std::vector<LayerSummary>& model);
 
+    // A script's cache has no pages and no known size. Each layer has a length, and its `slots` are its capacity.
+    void setScriptStep(SharedStepRecord record);
+
     // The devices are shown in a column if there is one device name for each layer.
     void setDevices(std::vector<std::string> layerDevices);
     QString deviceOf(int layer) const;
@@ -71,6 +74,7 @@ private:
     std::vector<std::string> devices_;
     std::optional<CacheMark> fault_;
     int contextTokens_ = 0;
+    bool isScripts_ = false;
     QString placeholder_;
     Columns columns_;
 };

@@ -1,13 +1,14 @@
 #include "inspector/cache_panel.h"
 
 #include "cache_layout.h"
-#include "common/wording.h"
+#include "common/script_wording.h"
 #include "inspector/cache_map.h"
 #include "inspector/cache_terms.h"
 #include "inspector/page_view.h"
 #include "inspector/position_labels.h"
 #include "state/highlights.h"
 #include "state/inspection.h"
+#include "state/script_view.h"
 #include "state/selection.h"
 #include "widgets/widgets.h"
 
@@ -103,7 +104,6 @@ CachePanel::CachePanel(Selection& selection, Inspection& inspection, Highlights&
       viewChoice_(new QWidget(this)), showsLayers_(makeSegment("showLayers", "Layers")),
       showsPages_(makeSegment("showPages", "Pages")) {
     summary_->setParent(this);
-    summary_->setToolTip("The memory of all layers’ keys, values and states, with their checkpoints");
     showsLayers_->setToolTip("What each layer holds for one answer");
     showsPages_->setToolTip("Each answer’s pages, and those that are shared, cached or free");
     showsLayers_->setChecked(true);
@@ -160,7 +160,7 @@ void CachePanel::followCandidates() {
 
 void CachePanel::refresh() {
     if (standIn_ != nullptr) {
-        const bool standsIn = !selection_.shownCapture();
+        const bool standsIn = !selection_.showsFile();
         static_cast<QStackedLayout*>(layout())->setCurrentIndex(standsIn ? 2 : showsPages_->isChecked() ? 1 : 0);
         viewChoice_->setEnabled(!standsIn);
         if (standsIn) {
@@ -168,6 +168,12 @@ void CachePanel::refresh() {
             return;
         }
     }
+    showsPages_->setEnabled(!selection_.shownScript());
+    if (selection_.shownScript()) {
+        showScript();
+        return;
+    }
+    summary_->setToolTip("The memory of all layers’ keys, values and states, with their checkpoints");
     const InspectedStep step = selection_.inspectedStep();
     const bool wasLetGo = step.record && step.record->layers.empty();
     const QString letGo =
@@ -201,12 +207,36 @@ void CachePanel::refresh() {
     }
 }
 
+void CachePanel::showScript() {
+    const ScriptSteps& steps = selection_.shownScript()->steps;
+    const std::optional<ScriptStep> step = selection_.inspectedScriptStep();
+    const RecordedCache* cache = step ? steps.cacheOf(step->call) : nullptr;
+    const QString moment =
+        step ? (steps.call(step->call).result ? "after call " : "before call ") + countText(step->call) : "";
+    const QString name = cache != nullptr ? recordedName(cache->className) : "";
+    showLayers();
+    summary_->setText(cache != nullptr ? name + ' ' + moment : "");
+    summary_->setToolTip(plainToolTip("The script’s own " + (cache != nullptr ? summary_->text() : "cache")));
+    map_->setPlaceholder(cache != nullptr ? QString("The script’s %1 has no layers %2.").arg(name, moment)
+                         : step           ? QString("Call %1 had no cache.").arg(countText(step->call))
+                                          : "The script’s cache appears here with its first call.");
+    const InspectedStep inspected = selection_.inspectedStep();
+    map_->setScriptStep(inspected.record);
+    map_->setDevices({});
+    map_->markFault(inspected.fault);
+    refreshLegend();
+    if (map_->pointedCell()) {
+        followPointer();
+    }
+}
+
 void CachePanel::refreshLegend() {
     const auto showIfUsed = [this](SpanKind kind) {
         const auto shows = [kind](const LayerRecord& layer) { return canShow(layer, kind); };
+        const bool isOursAlone = kind == SpanKind::Checkpoint && selection_.shownScript();
         findChild<QLabel*>(termFor(kind).name + QString("Span"))
             ->parentWidget()
-            ->setVisible(std::ranges::any_of(map_->layers(), shows));
+            ->setVisible(!isOursAlone && std::ranges::any_of(map_->layers(), shows));
     };
     std::ranges::for_each(spanKinds, showIfUsed);
     std::ranges::for_each(stateKinds, showIfUsed);
@@ -229,6 +259,15 @@ void CachePanel::followPointer() {
     const int index = row->layer;
     const int position = cell->position;
     const LayerRecord& layer = record->layers[index];
+    if (selection_.shownScript()) {
+        const QString label = inspectedLabelAt(selection_, position);
+        highlights_.setPosition(Highlights::Source::Hover, position);
+        map_->setReadout(dotted({QString("L%1").arg(index), "slot " + countText(position),
+                                 position > layer.last ? "not written"
+                                 : label.isEmpty()     ? ""
+                                                       : "“" + label + "”"}));
+        return;
+    }
     const bool isInView = layer.attends && position >= layer.first;
     const bool isBorrowed = layer.source != noValue;
     const QString place =

@@ -24,12 +24,13 @@ public:
 
     void showLayers();
 
-    // `view` takes the place of the layers and the pages, except for a capture.
+    // `view` takes the place of the layers and the pages, except for a file that is shown.
     void setStandIn(QWidget* view);
 
 private:
     void followCandidates();
     void refresh();
+    void showScript();
     void followPointer();
     void refreshLegend();
     QString describeNorms(int layer, int position) const;

@@ -107,6 +107,11 @@ QString checkpointsText(std::span<const int> lengths) {
            (numbers.isEmpty() ? last : numbers.join(", ") + " and " + last) + " tokens";
 }
 
+QString describeScriptLayer(const LayerRecord& layer) {
+    return attentionText(layer) + "\nHas been given " + countText(layer.last + 1, "token") +
+           (layer.slots > 0 ? ", and has " + countText(layer.slots, "slot") : "");
+}
+
 QString describeLayer(const LayerRecord& layer, const StepRecord* step) {
     if (layer.kind() == CacheKind::None) {
         return "no cache\nIt works on each token alone, and remembers nothing.";

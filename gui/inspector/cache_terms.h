@@ -31,6 +31,8 @@ QString nameOfLayers(const LayerRecord& layer, qint64 count);
 // Says in a few lines what kind of layer this is. With a `step`, it adds what the layer holds after it.
 QString describeLayer(const LayerRecord& layer, const StepRecord* step);
 
+QString describeScriptLayer(const LayerRecord& layer);
+
 // "after 48 and 256 tokens"
 QString checkpointsText(std::span<const int> lengths);
 

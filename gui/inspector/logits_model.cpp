@@ -47,6 +47,7 @@ constexpr auto logitsHeadings = std::to_array<ColumnHeading>({
     {"#", "Rank, likeliest first. The chosen token has a tick, and a blocked one a barred circle."},
     {"Token", "␣ is a space, ↵ a new line and ⇥ a tab. Click one to go on from it in a new branch.", Qt::AlignLeft},
     {"Probability", "The model’s own softmax, before any sampler or constraint.", Qt::AlignLeft},
+    {"Ours", "The token’s probability in a right run of the same text on KVScope’s engine.", Qt::AlignLeft},
     {"Sampled", "Its chance of being drawn after the constraint, penalties, bias, temperature, top-k, top-p and "
                 "min-p; or the first of them that cut it."},
     {"Logit", "The model’s raw score, and after an arrow what the penalties and the bias made of it."},
@@ -56,6 +57,9 @@ constexpr auto logitsHeadings = std::to_array<ColumnHeading>({
 }  // namespace
 
 QString probabilityText(float probability) {
+    if (std::isnan(probability)) {
+        return {};
+    }
     const double percent = 100.0 * probability;
     return (percent < 0.01 ? "<0.01" : QString::number(percent, 'f', percent < 1 ? 2 : percent < 99.95 ? 1 : 0)) + '%';
 }
@@ -74,24 +78,37 @@ QString blockingOf(const GeneratedToken& token) {
 
 LogitsModel::LogitsModel(QObject* parent) : HeadedTable(logitsHeadings, parent) {}
 
-void LogitsModel::setToken(const GeneratedToken* token, std::optional<int> rank) {
+std::vector<LogitsModel::Row> LogitsModel::rowsOf(const GeneratedToken& token, std::optional<int> rank) {
     std::vector<Row> rows;
-    isForced_ = token != nullptr && token->isForced;
-    if (token != nullptr) {
-        for (const ScoredToken& scored : token->top) {
-            // A remote engine may tell no ids.
-            const ScoredToken& chosen = token->chosen;
-            const bool isChosen = scored.id == chosen.id && (chosen.id != noValue || scored.label == chosen.label);
-            rows.push_back({.token = scored, .rank = QString::number(rows.size() + 1), .isChosen = isChosen});
-        }
-        if (std::ranges::none_of(rows, &Row::isChosen)) {
-            rows.push_back({.token = token->chosen,
-                            .rank = rank           ? QString::number(*rank)
-                                    : rows.empty() ? QString()
-                                                   : QString(">%1").arg(rows.size()),
-                            .isChosen = true});
-        }
+    for (const ScoredToken& scored : token.top) {
+        // A remote engine may tell no ids.
+        const ScoredToken& chosen = token.chosen;
+        const bool isChosen = scored.id == chosen.id && (chosen.id != noValue || scored.label == chosen.label);
+        rows.push_back({.token = scored, .rank = QString::number(rows.size() + 1), .isChosen = isChosen});
     }
+    if (std::ranges::none_of(rows, &Row::isChosen)) {
+        rows.push_back({.token = token.chosen,
+                        .rank = rank           ? QString::number(*rank)
+                                : rows.empty() ? QString()
+                                               : QString(">%1").arg(rows.size()),
+                        .isChosen = true});
+    }
+    return rows;
+}
+
+void LogitsModel::setToken(const GeneratedToken* token, std::optional<int> rank) {
+    isForced_ = token != nullptr && token->isForced;
+    replaceRows(rows_, token != nullptr ? rowsOf(*token, rank) : std::vector<Row>());
+}
+
+void LogitsModel::setScriptToken(const GeneratedToken& token, std::optional<int> rank,
+                                 const std::map<TokenId, float>& ours) {
+    std::vector<Row> rows = rowsOf(token, rank);
+    std::erase_if(rows, [](const Row& row) { return row.token.id == noValue; });
+    for (Row& row : rows) {
+        row.ours = ours.contains(row.token.id) ? ours.at(row.token.id) : row.ours;
+    }
+    isForced_ = false;
     replaceRows(rows_, std::move(rows));
 }
 
@@ -113,6 +130,7 @@ QString LogitsModel::textOf(const Row& row, int column) {
     case Rank: return row.rank;
     case Token: return visibleToken(row.token.label);
     case Probability: return probabilityText(row.token.probability);
+    case Ours: return probabilityText(row.ours);
     case Sampled:
         return !row.token.verdict      ? QString()
                : isCutToken(row.token) ? QString(wordsFor(row.token).name)
@@ -125,7 +143,12 @@ QString LogitsModel::textOf(const Row& row, int column) {
 QString LogitsModel::toolTipOf(const Row& row) const {
     const ScoredToken& token = row.token;
     QStringList lines{visibleToken(token.label) + (token.id != noValue ? QString(" (id %1)").arg(token.id) : ""),
-                      QString("The model gave it a probability of %1.").arg(token.probability)};
+                      std::isnan(token.probability)
+                          ? "Its probability was not recorded."
+                          : QString("The model gave it a probability of %1.").arg(token.probability)};
+    if (!std::isnan(row.ours)) {
+        lines << QString("KVScope’s engine gives it %1.").arg(row.ours);
+    }
     if (isPenalised(token)) {
         lines << "A penalty or a bias changed its logit: " + logitText(token) + '.';
     }
@@ -149,7 +172,7 @@ QVariant LogitsModel::data(const QModelIndex& index, int role) const {
     case Qt::DisplayRole: return textOf(row, index.column());
     case Qt::TextAlignmentRole: return headerData(index.column(), Qt::Horizontal, role);
     case Qt::ToolTipRole: return toolTipOf(row);
-    case ShareRole: return row.token.probability;
+    case ShareRole: return index.column() == Ours ? row.ours : row.token.probability;
     case ChosenRole: return row.isChosen;
     case BlockedRole: return row.token.blocked;
     case CutRole: return isCutToken(row.token);

@@ -5,11 +5,13 @@
 
 #include <QAbstractTableModel>
 
+#include <limits>
+#include <map>
 #include <span>
 
 namespace kvscope {
 
-// "75.0%", "<0.01%"
+// "75.0%", "<0.01%", or nothing for NaN
 QString probabilityText(float probability);
 
 // Describes in one line what the constraint did at this step. Empty if there was no constraint.
@@ -50,9 +52,9 @@ private:
 
 class LogitsModel : public HeadedTable {
 public:
-    enum Column { Rank, Token, Probability, Sampled, Logit, Id };
+    enum Column { Rank, Token, Probability, Ours, Sampled, Logit, Id };
     enum Role {
-        ShareRole = Qt::UserRole,  // the probability as a number
+        ShareRole = Qt::UserRole,  // the column's probability as a number
         ChosenRole,                // whether the row was sampled
         BlockedRole,               // whether the constraint blocked the token
         CutRole,                   // whether the constraint or a sampler removed the token
@@ -62,6 +64,10 @@ public:
 
     // A null `token` empties the table. `rank` is the chosen token's rank, from 1, for use if it is outside the top.
     void setToken(const GeneratedToken* token, std::optional<int> rank = {});
+
+    // Shows a script's prediction, which may lack a chosen token. `ours` has our probability of each token that we
+    // know.
+    void setScriptToken(const GeneratedToken& token, std::optional<int> rank, const std::map<TokenId, float>& ours);
 
     const ScoredToken& tokenAt(int row) const { return rows_[row].token; }
     bool hasPenalties() const;
@@ -77,8 +83,10 @@ private:
         ScoredToken token;
         QString rank;
         bool isChosen = false;
+        float ours = std::numeric_limits<float>::quiet_NaN();
     };
 
+    static std::vector<Row> rowsOf(const GeneratedToken& token, std::optional<int> rank);
     static QString textOf(const Row& row, int column);
     QString toolTipOf(const Row& row) const;
 

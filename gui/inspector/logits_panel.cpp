@@ -1,8 +1,9 @@
 #include "inspector/logits_panel.h"
 
-#include "common/wording.h"
+#include "common/script_wording.h"
 #include "inspector/logits_model.h"
 #include "state/inspection.h"
+#include "state/script_view.h"
 #include "state/selection.h"
 #include "state/steering.h"
 #include "widgets/text_cache.h"
@@ -16,6 +17,7 @@
 #include <QTableView>
 #include <QToolTip>
 
+#include <algorithm>
 #include <cmath>
 
 namespace kvscope {
@@ -51,15 +53,15 @@ public:
             glyphIcon(isChosen ? Glyph::Check : Glyph::Blocked)
                 .paint(painter, QRect(area.left(), area.center().y() - 6, 14, 14));
         }
-        if (column == LogitsModel::Probability) {
+        if (column == LogitsModel::Probability || column == LogitsModel::Ours) {
             const int barWidth = area.width() - qRound(numbers_.widthOf("<0.01%")) - 8;
             if (isOffered) {
                 const QString offer = "Go on from here";
                 painter->setPen(theme().text);
                 numbers_.draw(*painter, area, Qt::AlignLeft, numbers_.widthOf(offer) <= barWidth ? offer : "Branch");
-            } else {
-                paintShareBar(*painter, QRectF(area.left(), area.center().y() - 3, barWidth, 8),
-                              index.data(LogitsModel::ShareRole).toDouble(), barColor(isChosen, isBlocked));
+            } else if (const double share = index.data(LogitsModel::ShareRole).toDouble(); !std::isnan(share)) {
+                paintShareBar(*painter, QRectF(area.left(), area.center().y() - 3, barWidth, 8), share,
+                              column == LogitsModel::Ours ? theme().accent : barColor(isChosen, isBlocked));
             }
             alignment = Qt::AlignRight | Qt::AlignVCenter;
         }
@@ -93,22 +95,67 @@ private:
     mutable TextCache tokens_;
 };
 
+// "Tokens left by each processor: TopKLogitsWarper 50, TopPLogitsWarper 3"
+QString processorsText(const RecordedCall& call, ScriptStep step) {
+    constexpr int mostListed = 8;
+    if (call.processors.empty() || step.column + 1 < call.columns) {
+        return {};
+    }
+    QStringList parts;
+    for (const RecordedProcessor& processor : call.processors) {
+        if (parts.size() == mostListed) {
+            parts << "…";
+            break;
+        }
+        const bool hasRow = step.row < std::ssize(processor.allowed);
+        parts << breakable(recordedName(processor.name)) + QChar::Nbsp +
+                     (hasRow ? countText(processor.allowed[step.row]) : "?");
+    }
+    return "Tokens left by each processor: " + parts.join(", ");
+}
+
+QString comparisonText(const ComparedLogits& compared, const RecordedLogits& theirs) {
+    QString text = QString("Distance from ours: %1, %2 the tolerance of %3.")
+                       .arg(distanceText(compared.distance), isTooFar(compared) ? "above" : "within",
+                            distanceText(compared.tolerance));
+    if (!compared.top.empty() && compared.top.front().id != theirs.ids.front()) {
+        const ScoredToken& likeliest = compared.top.front();
+        text += QString(" Our likeliest is “%1”, at %2.")
+                    .arg(visibleToken(likeliest.label), probabilityText(likeliest.probability));
+    }
+    return text;
+}
+
+std::map<TokenId, float> ourProbabilitiesOf(const ComparedLogits& compared, const RecordedLogits& theirs) {
+    std::map<TokenId, float> ours;
+    for (const ScoredToken& token : compared.top) {
+        ours[token.id] = token.probability;
+    }
+    for (std::size_t rank = 0; rank < std::min(theirs.ids.size(), compared.logprobs.size()); ++rank) {
+        ours[theirs.ids[rank]] = std::exp(compared.logprobs[rank]);
+    }
+    return ours;
+}
+
 }  // namespace
 
 LogitsPanel::LogitsPanel(const Selection& selection, Inspection& inspection, Steering& steering)
     : selection_(selection), inspection_(inspection), steering_(steering), model_(new LogitsModel(this)),
       summary_(makeLabel({}, "muted", "logitsSummary")), placeholder_(makeWrappingLabel({}, "muted")),
-      blocking_(makeWrappingLabel({}, "", "blocking")), table_(makePlainTable()) {
+      blocking_(makeWrappingLabel({}, "", "blocking")), distance_(makeWrappingLabel({}, "", "logitsDistance")),
+      table_(makePlainTable()) {
     summary_->setParent(this);
     summary_->setToolTip(plainToolTip("Entropy is how unsure the model was: 0 for one certain token, and about 2.3 "
                                       "nats for ten that are equally likely."));
     placeholder_->setAlignment(Qt::AlignCenter);
     placeholder_->setContentsMargins(32, 0, 32, 16);
-    blocking_->setContentsMargins(4, 0, 4, 0);
-    blocking_->setFont(scaledFont(font(), 0.92));
+    for (QLabel* line : {distance_, blocking_}) {
+        line->setContentsMargins(4, 0, 4, 0);
+        line->setFont(scaledFont(font(), 0.92));
+    }
     setUpTable();
 
-    makeColumn(this, {.margins = {8, 0, 8, 4}, .spacing = 0}, {placeholder_, blocking_, {table_, 1}});
+    makeColumn(this, {.margins = {8, 0, 8, 4}, .spacing = 0}, {{placeholder_, 1}, distance_, blocking_, {table_, 1}});
     connect(&selection, &Selection::inspectedStepChanged, this, &LogitsPanel::refresh);
     connect(&inspection, &Inspection::changed, this, [this] {
         if (awaitsPrediction_) {
@@ -133,6 +180,7 @@ void LogitsPanel::setUpTable() {
             [this](const QModelIndex& index) { pointAt(index.row()); });
     table_->viewport()->installEventFilter(this);
     table_->horizontalHeader()->setSectionResizeMode(LogitsModel::Probability, QHeaderView::Stretch);
+    table_->horizontalHeader()->setSectionResizeMode(LogitsModel::Ours, QHeaderView::Stretch);
 }
 
 bool LogitsPanel::eventFilter(QObject* watched, QEvent* event) {
@@ -185,6 +233,9 @@ void LogitsPanel::pointAt(int row) {
 
 // Explains why no branch can start from this row, or returns an empty string if one can.
 QString LogitsPanel::problemWith(int row) const {
+    if (selection_.shownScript()) {
+        return "A recording cannot be changed.";
+    }
     return token_ ? steering_.offerProblem(*token_, model_->tokenAt(row))
                   : "Only an answer can go on from another token.";
 }
@@ -205,22 +256,35 @@ void LogitsPanel::activate(int row) {
 void LogitsPanel::showToken(const GeneratedToken* token, std::optional<int> rank) {
     model_->setToken(token, rank);
     showText(blocking_, token != nullptr ? blockingOf(*token) : QString());
+    distance_->hide();
+    table_->setColumnHidden(LogitsModel::Ours, true);
     // Once penalties are shown they stay shown, so that the column keeps its width from token to token.
     showsPenalties_ = token != nullptr && (showsPenalties_ || model_->hasPenalties());
     if (token != nullptr) {
         table_->setColumnHidden(LogitsModel::Sampled, !token->chosen.verdict);
         table_->setColumnHidden(LogitsModel::Logit, std::isnan(token->chosen.logit));
     }
+    showTable(token != nullptr);
+}
+
+void LogitsPanel::showTable(bool hasRows) {
     fitTable();
-    (token != nullptr ? static_cast<QWidget*>(placeholder_) : table_)->hide();
-    (token != nullptr ? static_cast<QWidget*>(table_) : placeholder_)->show();
+    (hasRows ? static_cast<QWidget*>(placeholder_) : table_)->hide();
+    (hasRows ? static_cast<QWidget*>(table_) : placeholder_)->show();
     table_->scrollToTop();
-    if (token != nullptr && selection_.hasSelection()) {
+    if (hasRows && selection_.hasSelection()) {
         table_->scrollTo(model_->index(model_->chosenRow(), 0));
     }
 }
 
 void LogitsPanel::refresh() {
+    if (selection_.shownScript()) {
+        token_.reset();
+        awaitsPrediction_ = showsPenalties_ = false;
+        inspection_.want(this, {});
+        showScriptStep();
+        return;
+    }
     const SharedStepRecord record = selection_.inspectedStep().record;
     const bool isPrompts = selection_.selectedPromptToken().has_value();
     const GeneratedToken* token = record && record->generated && !isPrompts ? &*record->generated : nullptr;
@@ -250,6 +314,49 @@ void LogitsPanel::refresh() {
         showPlaceholder(record ? "No logits yet: they come with the prompt’s last chunk."
                                : "The likeliest next tokens appear here as the model writes.");
     }
+}
+
+void LogitsPanel::showScriptStep() {
+    constexpr int listedTokens = 10;
+    const ScriptSteps& steps = selection_.shownScript()->steps;
+    const std::optional<ScriptStep> step = selection_.inspectedScriptStep();
+    if (!step) {
+        showPlaceholder("The script’s likeliest tokens appear here with its first call.");
+        return;
+    }
+    const RecordedCall& call = steps.call(step->call);
+    const RecordedLogits* theirs = steps.logitsAt(*step);
+    if (theirs == nullptr || theirs->ids.empty()) {
+        showPlaceholder(
+            theirs != nullptr ? "The script’s logits are NaN or infinite here."
+            : call.result
+                ? "The recording has no logits here: the mask hides this token, or the script did not compute them."
+                : QString("Call %1 did not return, so it has no logits.").arg(countText(step->call)));
+        showText(blocking_, processorsText(call, *step));
+        return;
+    }
+    // Several beams may go on from one step, so the selected token counts before the one that the step knows.
+    const bool isNextSelected = selection_.hasSelection() && selection_.inspectedPosition() == steps.slotOf(*step) + 1;
+    const TokenId next =
+        isNextSelected ? selection_.inspectedContext()->idAt(steps.slotOf(*step) + 1) : steps.nextOf(*step);
+    const GeneratedToken token = steps.predictionAt(*step, next, listedTokens);
+    const auto found = std::ranges::find(theirs->ids, next);
+    const ComparedLogits* compared = steps.comparedAt(*step);
+    model_->setScriptToken(token,
+                           found != theirs->ids.end() ? std::optional(static_cast<int>(found - theirs->ids.begin()) + 1)
+                                                      : std::nullopt,
+                           compared != nullptr ? ourProbabilitiesOf(*compared, *theirs) : std::map<TokenId, float>());
+    showText(distance_, compared != nullptr ? comparisonText(*compared, *theirs) : "");
+    setLook(distance_, compared != nullptr && isTooFar(*compared) ? "problem" : "muted");
+    showText(blocking_, processorsText(call, *step));
+    table_->setColumnHidden(LogitsModel::Ours, compared == nullptr);
+    table_->setColumnHidden(LogitsModel::Sampled, true);
+    table_->setColumnHidden(LogitsModel::Logit, false);
+    showTable(true);
+    const std::vector<TokenId>& ids = call.rows[step->row].ids;
+    summary_->setText(dotted(
+        {ids.empty() ? "the script’s" : "the script’s, after “" + visibleToken(steps.labelOf(ids[step->column])) + "”",
+         QString("entropy %1 nats").arg(token.entropy, 0, 'f', 2)}));
 }
 
 void LogitsPanel::showPrediction() {

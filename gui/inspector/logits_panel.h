@@ -30,9 +30,11 @@ private:
     void setUpTable();
     void refresh();
     void showPrediction();
+    void showScriptStep();
     void showPlaceholder(const QString& text);
     void summarise(int position, const GeneratedToken& token, const QString& choice);
     void showToken(const GeneratedToken* token, std::optional<int> rank = {});
+    void showTable(bool hasRows);
     void pointAt(int row);
     void activate(int row);
     QString problemWith(int row) const;
@@ -48,6 +50,7 @@ private:
     QLabel* summary_;
     QLabel* placeholder_;
     QLabel* blocking_;
+    QLabel* distance_;
     QTableView* table_;
 };
 

@@ -73,6 +73,10 @@ void PositionView::setTrack(int left, int right, PositionRange axis, int head) {
     trackRight_ = std::max(right, left + 1);
     axis_ = {axis.begin, std::max(axis.end, axis.begin + 1)};
     head_ = head;
+    if (staysZoomedIn_) {
+        axis_.end = std::max(axis_.end, axis_.begin + static_cast<int>(narrowestSpan()));
+        zoomedSpan_ = narrowestSpan();
+    }
     axisHeight_ = 2 * QFontMetrics(scaledFont(font(), 0.85)).height() + 8;
     tokenTexts_.setFont(codeFont(scaledFont(font(), 0.85)));
     settleView();
@@ -177,12 +181,18 @@ void PositionView::reveal(int position) {
     }
 }
 
+void PositionView::revealRow(int row) {
+    QScrollBar* down = verticalScrollBar();
+    down->setValue(std::min(std::max(down->value(), (row + 1) * rowHeight_ - roomForRows()), row * rowHeight_));
+}
+
 // The anchor position stays where it is on the screen. Without an anchor, the pointed cell or the write head is
 // centred. A factor of 0 shows the whole axis.
 void PositionView::zoom(double factor, std::optional<double> anchor) {
     const int wanted = pointed_ ? pointed_->position : head_;
     const double centre = anchor.value_or(isInView(wanted) ? wanted + 0.5 : first_ + span() / 2);
     const std::optional<double> x = anchor ? std::optional(xOf(centre)) : std::nullopt;
+    staysZoomedIn_ = staysZoomedIn_ && factor >= 1;
     zoomedSpan_ = factor > 0 ? std::optional(span() / factor) : std::nullopt;
     settleView();
     arrange();  // this may change the track
@@ -227,9 +237,7 @@ void PositionView::movePointer(int rows, int positions) {
     }
     cell = {std::clamp(cell.row, 0, rowCount_ - 1), std::clamp(cell.position, axis_.begin, head_)};
     reveal(cell.position);
-    QScrollBar* down = verticalScrollBar();
-    down->setValue(
-        std::min(std::max(down->value(), (cell.row + 1) * rowHeight_ - roomForRows()), cell.row * rowHeight_));
+    revealRow(cell.row);
     point(cell);
 }
 

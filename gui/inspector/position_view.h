@@ -91,6 +91,11 @@ protected:
     QRectF areaOf(PositionRange positions, double top, double height) const;
 
     void reveal(int position);
+    void revealRow(int row);
+
+    // From now on, the view is zoomed in all the way until the user zooms out, and a short axis leaves room to spare.
+    void startZoomedIn() { staysZoomedIn_ = true; }
+
     TextCache& texts() const { return texts_; }
     void writeOnAxis(QPainter& painter, int x, Qt::Alignment alignment, const QString& text) const;
 
@@ -135,6 +140,7 @@ private:
     int head_ = -1;
     double first_ = 0;                  // the position at the track's left
     std::optional<double> zoomedSpan_;  // empty while the whole axis is in view
+    bool staysZoomedIn_ = false;
     int trackLeft_ = 0;
     int trackRight_ = 1;
     int axisHeight_ = 0;

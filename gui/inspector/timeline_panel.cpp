@@ -115,6 +115,7 @@ void TimelinePanel::refresh() {
     if (!shown.candidates().empty()) {
         candidateRow = shown.firstAnswerRow() + candidate.value_or(0);
     }
+    series_.setScript(selection_.shownScript());
     series_.follow(shown.turns(), candidateRow);
     const std::optional<TokenRef>& selected = selection_.selectedToken();
     const std::optional<int> cursor = selected ? series_.pointOf(*selected) : std::nullopt;
@@ -135,7 +136,7 @@ void TimelinePanel::refreshTools() {
     const bool isAnswering = stream_.isRunning();
     previous_->setEnabled(plot_->shownPoint() > 0);
     next_->setEnabled(plot_->shownPoint() + 1 < series_.size());
-    live_->setEnabled(selection_.hasSelection() || selection_.inspectsFault());
+    live_->setEnabled(selection_.hasSelection() || selection_.inspectsFault() || selection_.selectedScriptStep());
     pause_->setEnabled(canPause());
     pause_->setText(isPaused ? "Resume" : "Pause");
     pause_->setToolTip(isPaused      ? "Let the model write on (F8)"

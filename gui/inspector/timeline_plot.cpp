@@ -1,8 +1,9 @@
 #include "inspector/timeline_plot.h"
 
-#include "common/wording.h"
+#include "common/script_wording.h"
 #include "inspector/cache_terms.h"
 #include "inspector/position_view.h"
+#include "state/script_view.h"
 #include "widgets/widgets.h"
 
 #include <QMouseEvent>
@@ -32,6 +33,7 @@ Term termFor(StepMeasure measure, const TimelineSeries& series) {
          "How unsure the model was: 0 for one certain token, and about 2.3 nats for ten that are equally likely."},
         {"Cache", "The memory that all layers held for this answer: keys, values, recurrent states and their "
                   "checkpoints."},
+        {"Distance", "How far the script’s logits were from ours, on a logarithmic scale. The line is the tolerance."},
     });
     return terms.at(static_cast<std::size_t>(measure));
 }
@@ -39,6 +41,9 @@ Term termFor(StepMeasure measure, const TimelineSeries& series) {
 QString measureText(StepMeasure measure, float value) {
     if (!std::isfinite(value)) {
         return "unknown";
+    }
+    if (measure == StepMeasure::Distance) {
+        return distanceText(value);
     }
     if (measure == StepMeasure::CacheBytes) {
         return bytesText(static_cast<std::uint64_t>(std::min(value, 1e18F)));
@@ -74,6 +79,7 @@ QSize TimelinePlot::minimumSizeHint() const {
 
 void TimelinePlot::setCursorPoint(std::optional<int> point) {
     cursor_ = point;
+    setAccessibleDescription(series_.script() ? "The distance from our logits takes the place of the cache size." : "");
     if (!isScrubbing_ || series_.size() > axisPoints_) {
         axisPoints_ = steadyAxisLength(series_.size());
     }
@@ -92,10 +98,15 @@ QRect TimelinePlot::track() const {
 TimelinePlot::Lane TimelinePlot::laneOf(StepMeasure measure) const {
     const QRect all = track();
     const int height = all.height() / static_cast<int>(stepMeasures.size());
+    const auto index = static_cast<int>(std::min(measure, StepMeasure::CacheBytes));
     Lane lane{.measure = measure,
-              .area = {all.left(), all.top() + static_cast<int>(measure) * height, all.width(), height - laneGap},
+              .area = {all.left(), all.top() + index * height, all.width(), height - laneGap},
               .scale = series_.extremesOf(measure, 0, series_.size())};
-    if (!lane.scale.isEmpty()) {
+    if (!lane.scale.isEmpty() && measure == StepMeasure::Distance) {
+        // Distances far below the tolerance are only rounding.
+        const Extremes tolerance = series_.extremesOf(StepMeasure::Tolerance, 0, series_.size());
+        lane.scale = {tolerance.lowest / 100, std::max(lane.scale.highest, 4 * tolerance.highest)};
+    } else if (!lane.scale.isEmpty()) {
         // The scale covers at least a factor of 4, or the jitter of a steady latency would fill the lane.
         lane.scale.lowest = measure == StepMeasure::Latency ? std::min(lane.scale.lowest, lane.scale.highest / 4) : 0;
     }
@@ -103,7 +114,7 @@ TimelinePlot::Lane TimelinePlot::laneOf(StepMeasure measure) const {
 }
 
 int TimelinePlot::Lane::yOf(float value) const {
-    const float share = measure == StepMeasure::Latency
+    const float share = measure == StepMeasure::Latency || measure == StepMeasure::Distance
                             ? std::log(value / scale.lowest) / std::log(scale.highest / scale.lowest)
                             : value / scale.highest;
     const int room = area.height() - laneCap;
@@ -137,12 +148,15 @@ void TimelinePlot::paintEvent(QPaintEvent* event) {
     QPainter painter(this);
     painter.fillRect(event->rect(), theme().window);
     if (series_.size() == 0) {
-        paintPlaceholder(painter, rect(), 32,
-                         "Each token’s latency, entropy and cache size are plotted here as the model writes. Drag "
-                         "along them to see the cache and the logits as they were.");
+        paintPlaceholder(
+            painter, rect(), 32,
+            series_.script()
+                ? "The tokens that the script generates are plotted here."
+                : "Each token’s latency, entropy and cache size are plotted here as the model writes. Drag "
+                  "along them to see the cache and the logits as they were.");
         return;
     }
-    for (const StepMeasure measure : stepMeasures) {
+    for (const StepMeasure measure : series_.lanes()) {
         paintLane(painter, laneOf(measure));
     }
     paintAxis(painter);
@@ -161,8 +175,6 @@ void TimelinePlot::paintEvent(QPaintEvent* event) {
 
 void TimelinePlot::paintLane(QPainter& painter, const Lane& lane) const {
     const QRect& area = lane.area;
-    const QColor color = measureColor(lane.measure);
-    const QColor pale = blend(color, theme().raised, 0.3F);
     painter.fillRect(area, theme().raised);
     const auto firstColumnOf = [&](qint64 point) {
         return static_cast<int>((point * area.width() + axisPoints_ - 1) / axisPoints_);
@@ -177,8 +189,16 @@ void TimelinePlot::paintLane(QPainter& painter, const Lane& lane) const {
             const int width = next - column > 4 ? next - column - 1 : next - column;
             const int top = lane.yOf(values.highest);
             const int bottom = lane.yOf(values.lowest) + laneCap;
-            painter.fillRect(left, bottom, width, area.bottom() + 1 - bottom, pale);
+            const Extremes tolerance = lane.measure == StepMeasure::Distance
+                                           ? series_.extremesOf(StepMeasure::Tolerance, begin, end)
+                                           : Extremes();
+            const bool isOver = !tolerance.isEmpty() && values.highest > tolerance.highest;
+            const QColor color = isOver ? theme().danger : measureColor(lane.measure);
+            painter.fillRect(left, bottom, width, area.bottom() + 1 - bottom, blend(color, theme().raised, 0.3F));
             painter.fillRect(left, top, width, bottom - top, color);
+            if (!tolerance.isEmpty()) {
+                painter.fillRect(left, lane.yOf(tolerance.highest), next - column, 1, theme().text);
+            }
         }
         column = next;
         begin = end;
@@ -223,19 +243,19 @@ void TimelinePlot::paintCheckpoints(QPainter& painter) const {
     }
 }
 
-// Answers are numbered where they start, as far as there is room.
+// Answers are numbered where they start, as far as there is room. A script's answers have the numbers of their rows.
 void TimelinePlot::paintAxis(QPainter& painter) const {
     const QRect all = track();
     const QRectF line(0, all.bottom() - 1, 0, height() - all.bottom());
     painter.setPen(theme().muted);
-    texts_.draw(painter, line.translated(timelineMargin, 0), Qt::AlignLeft, "Answer");
+    texts_.draw(painter, line.translated(timelineMargin, 0), Qt::AlignLeft, series_.script() ? "Row" : "Answer");
     double free = 0;
     int number = 0;
     for (const TimelineSeries::Run& run : series_.runs()) {
         ++number;
         const double x = std::ceil(all.left() + static_cast<double>(all.width()) * run.firstPoint / axisPoints_);
         if (x >= free) {
-            const QString label = countText(number);
+            const QString label = countText(series_.script() ? series_.script()->texts[run.turn / 2].end.row : number);
             const int top = number == 1 ? all.bottom() - laneGap : all.top();
             painter.fillRect(QRectF(x - 1, top, 1, line.bottom() - laneGap - top),
                              blend(theme().muted, theme().raised, 0.5F));
@@ -291,7 +311,7 @@ QString TimelinePlot::describe(QPoint place) const {
                      termFor(SpanKind::SavedState).meaning);
         }
     }
-    for (const StepMeasure measure : stepMeasures) {
+    for (const StepMeasure measure : series_.lanes()) {
         const QRect area = laneOf(measure).area;
         if (series_.size() == 0 || place.y() > area.bottom() + laneGap) {
             continue;

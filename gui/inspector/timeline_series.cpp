@@ -1,6 +1,7 @@
 #include "inspector/timeline_series.h"
 
 #include "chat/record_budget.h"
+#include "state/script_view.h"
 
 #include <algorithm>
 #include <cmath>
@@ -37,7 +38,7 @@ void TimelineSeries::follow(std::span<const Turn> turns, std::optional<int> cand
             for (int index = runs_[run].tokens; index < count; ++index) {
                 const int point = runs_[run].firstPoint + index;
                 const TokenRef previous = index > 0 || run == 0 ? TokenRef{row, index - 1} : tokenAt(point - 1);
-                append(turn.tokens[index]);
+                append(row, turn.tokens[index]);
                 noteCheckpoints(point, turn.tokens[index].record.get(),
                                 point > 0 ? turns[previous.turn].tokens[previous.token].record.get() : nullptr);
             }
@@ -62,16 +63,20 @@ void TimelineSeries::keepRuns(std::size_t count) {
     }
 }
 
-void TimelineSeries::append(const AnswerToken& token) {
+void TimelineSeries::append(int turn, const AnswerToken& token) {
     Point point;
     if (const StepRecord* record = token.record.get()) {
         const std::uint64_t bytes = cacheBytesAt(token);
         const auto natsOf = [this](const GeneratedToken& generated) {
             return holdsSurprise_ ? std::abs(std::log(generated.chosen.probability)) : generated.entropy;
         };
+        const ComparedLogits* compared =
+            script_ ? script_->steps.comparedAt(script_->stepBefore(turn, record->position + 1)) : nullptr;
         point = {loneValue(record->seconds, record->seconds > 0),
                  loneValue(record->generated ? natsOf(*record->generated) : 0, record->generated.has_value()),
-                 loneValue(static_cast<double>(bytes), bytes > 0)};
+                 loneValue(static_cast<double>(bytes), bytes > 0),
+                 loneValue(compared != nullptr ? compared->distance : 0, compared != nullptr),
+                 loneValue(compared != nullptr ? compared->tolerance : 0, compared != nullptr)};
     }
     for (std::size_t level = 0;; ++level) {
         std::vector<Point>& points = level < levels_.size() ? levels_[level] : levels_.emplace_back();

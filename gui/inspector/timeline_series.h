@@ -3,13 +3,15 @@
 #pragma once
 
 #include "chat/conversation.h"
+#include "state/recording.h"
 
 #include <array>
 #include <limits>
 
 namespace kvscope {
 
-enum class StepMeasure { Latency, Entropy, CacheBytes };  // in seconds, nats and bytes
+// The first three are in seconds, nats and bytes. Only a script's steps have the other two.
+enum class StepMeasure { Latency, Entropy, CacheBytes, Distance, Tolerance };
 
 inline constexpr std::array stepMeasures = {StepMeasure::Latency, StepMeasure::Entropy, StepMeasure::CacheBytes};
 
@@ -42,6 +44,15 @@ public:
     void holdSurprise() { holdsSurprise_ = true; }
     bool holdsSurprise() const { return holdsSurprise_; }
 
+    // The turns that are followed next are those of `script`, or of no script if it is null.
+    void setScript(SharedScriptView script) { script_ = std::move(script); }
+    const SharedScriptView& script() const { return script_; }
+
+    // The measures that have a lane. A script's distance from our logits takes the place of the cache's size.
+    std::array<StepMeasure, 3> lanes() const {
+        return script_ ? std::array{StepMeasure::Latency, StepMeasure::Entropy, StepMeasure::Distance} : stepMeasures;
+    }
+
     // Drops the points of `turn` and all later turns, which have been replaced.
     void forgetFrom(int turn);
 
@@ -56,13 +67,14 @@ public:
     Extremes extremesOf(StepMeasure measure, int begin, int end) const;
 
 private:
-    using Point = std::array<Extremes, stepMeasures.size()>;
+    using Point = std::array<Extremes, static_cast<std::size_t>(StepMeasure::Tolerance) + 1>;
 
     void keepRuns(std::size_t count);
-    void append(const AnswerToken& token);
+    void append(int turn, const AnswerToken& token);
     void noteCheckpoints(int point, const StepRecord* record, const StepRecord* previous);
 
     bool holdsSurprise_ = false;
+    SharedScriptView script_;
     std::vector<Run> runs_;
     std::vector<Checkpoints> checkpoints_;
     std::vector<std::vector<Point>> levels_;  // each element of level k covers 2^k points

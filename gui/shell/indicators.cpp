@@ -2,6 +2,8 @@
 
 #include "common/wording.h"
 #include "state/capture_files.h"
+#include "state/script_view.h"
+#include "state/shown_script.h"
 #include "state/tools.h"
 #include "widgets/widgets.h"
 
@@ -29,7 +31,7 @@ bool hasBegunWriting(const Conversation& conversation) {
 }
 
 QString activityText(const ModelState& model, const Conversation& conversation, const AnswerStream& stream,
-                     const Tools& tools, const CaptureFiles& files) {
+                     const Tools& tools, const CaptureFiles& files, const ShownScript& script) {
     const std::initializer_list<std::pair<bool, const char*>> byPrecedence{
         {model.isLoading(), model.isRemote() ? "Connecting…" : "Loading the model…"},
         {model.activity() == ModelState::Activity::Unloading, "Unloading the model…"},
@@ -37,6 +39,8 @@ QString activityText(const ModelState& model, const Conversation& conversation, 
         {tools.lab.isRunning(), "Running the fault lab…"},
         {tools.doctor.isRunning(), "Examining the model…"},
         {tools.comparison.isRunning(), "Comparing logits…"},
+        {script.isOpening(), "Reading the recording…"},
+        {script.isExplaining(), "Explaining the recording…"},
         {files.isBusy(), "Busy with a capture’s file…"},
         {!conversation.candidates().empty(), "Keep one of the answers to go on"},
         {true, model.summary() ? "Ready" : "No model"}};
@@ -52,7 +56,8 @@ QString speedsOf(const Turn& answer) {
 }  // namespace
 
 QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, const AnswerStream& stream,
-                          const Tools& tools, const CaptureFiles& files, QWidget* downloads) {
+                          const Tools& tools, const CaptureFiles& files, const ShownScript& script,
+                          QWidget* downloads) {
     QLabel* activity = makeLabel();
     QLabel* speed = makeLabel({}, "", "speed");
     speed->setToolTip("Tokens a second, over the latest answer or the request that is shown");
@@ -73,12 +78,12 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
         bar->addPermanentWidget(withSteadyWidth(label));
     }
     bar->addPermanentWidget(meter);
-    const auto refresh = [=, &model, &selection, &stream, &tools, &files] {
+    const auto refresh = [=, &model, &selection, &stream, &tools, &files, &script] {
         const bool showsRequest = selection.showsRecording() && !selection.shownCapture();
         const Turn* answer = showsRequest ? &selection.recording().turns().back() : selection.liveAnswer();
         const int used = answer != nullptr && answer->latestStep ? answer->latestStep->position + 1 : 0;
         const int most = showsRequest ? answer->contextTokens : model.summary() ? model.summary()->contextTokens : 0;
-        activity->setText(activityText(model, selection.conversation(), stream, tools, files));
+        activity->setText(activityText(model, selection.conversation(), stream, tools, files, script));
         speed->setText(answer != nullptr ? speedsOf(*answer) : "");
         // A remote server may not tell its context size, or the length of the prompt.
         const bool isKnown = most > 0 && (answer == nullptr || used > 0);
@@ -90,6 +95,7 @@ QStatusBar* makeStatusBar(const ModelState& model, const Selection& selection, c
     QObject::connect(&stream, &AnswerStream::changed, bar, refresh);
     QObject::connect(&tools, &Tools::activityChanged, bar, refresh);
     QObject::connect(&files, &CaptureFiles::busyChanged, bar, refresh);
+    QObject::connect(&script, &ShownScript::changed, bar, refresh);
     follow(selection, bar, refresh);
     return bar;
 }
@@ -117,7 +123,12 @@ QWidget* makeTokenStepper(const ModelState& model, Selection& selection) {
 
     follow(selection, stepper, [=, &model, &selection] {
         const auto& selected = selection.selectedToken();
-        if (selected) {
+        const std::optional<ScriptStep> step = selection.inspectedScriptStep();
+        if (step) {
+            state->setText(QString("Call %1, row %2, slot %3")
+                               .arg(countText(step->call), countText(step->row),
+                                    countText(selection.shownScript()->steps.slotOf(*step))));
+        } else if (selected) {
             const Turn& turn = selection.shown().turns()[selected->turn];
             const auto& loaded = model.summary();
             const bool byAnother = loaded && !turn.isRecorded && turn.modelName != titleOf(*loaded).toStdString();
@@ -133,7 +144,9 @@ QWidget* makeTokenStepper(const ModelState& model, Selection& selection) {
         } else {
             state->setText(selection.tokenBeside(0) ? "Live · click a token to inspect it" : "");
         }
-        live->setVisible(!selection.shownCapture() && (selection.hasSelection() || selection.inspectsFault()));
+        const bool hasLive = step ? !selection.shownScript()->steps.run().hasEnded : !selection.shownCapture();
+        live->setVisible(hasLive &&
+                         (selection.hasSelection() || selection.inspectsFault() || selection.selectedScriptStep()));
         previous->setEnabled(selection.canSelectBeside(-1));
         next->setEnabled(selection.canSelectBeside(1));
     });

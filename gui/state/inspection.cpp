@@ -106,6 +106,9 @@ InspectionWants Inspection::wanted() const {
 }
 
 QString Inspection::obstacle() const {
+    if (selection_.shownScript()) {
+        return "The recorder does not keep what happens inside the script’s layers, so this cannot be shown.";
+    }
     if (selection_.shownCapture()) {
         return "A recording holds no keys or values, so it cannot be looked into. Go back to your chat for this.";
     }

@@ -7,13 +7,26 @@
 
 namespace kvscope {
 
+struct ScriptView;
+using SharedScriptView = std::shared_ptr<const ScriptView>;
+
+// One token that a script fed in, after which its model predicted the next.
+struct ScriptStep {
+    int call = 0;
+    int row = 0;
+    int column = 0;
+
+    auto operator<=>(const ScriptStep&) const = default;
+};
+
 // What is shown in place of the conversation.
 struct Recording {
     std::vector<Turn> turns;  // it ends with an answer; a capture has a prompt and an answer for each sequence
     std::optional<TurnSpan> faultToken;
     ExpertLoad expertLoad;
     std::shared_ptr<const ModelSummary> model;  // null if none was loaded
-    SharedCapture capture;                      // null for a served request
+    SharedCapture capture;                      // null unless it is a capture
+    SharedScriptView script;                    // null unless it is a script's run
 };
 
 Recording recordingOf(const Capture& capture);

@@ -1,5 +1,7 @@
 #include "state/selection.h"
 
+#include "state/script_view.h"
+
 #include <algorithm>
 
 namespace kvscope {
@@ -22,6 +24,7 @@ void Selection::showRecording(const SharedCapture& capture) {
 Conversation& Selection::show(Recording recording) {
     selectToken(std::nullopt);
     shownCapture_ = recording.capture;
+    script_ = recording.script;
     recordedModel_ = recording.model;
     recording_.assign(std::move(recording.turns), std::move(recording.expertLoad));
     Q_EMIT recordingChanged();
@@ -33,11 +36,50 @@ void Selection::closeRecording() {
     selectToken(std::nullopt);
     if (showsRecording()) {
         shownCapture_.reset();
+        script_.reset();
         recordedModel_.reset();
         recording_.clear();
         Q_EMIT recordingChanged();
         Q_EMIT inspectedStepChanged();
     }
+}
+
+void Selection::updateScript(Recording recording) {
+    selected_.reset();
+    selectedInPrompt_.reset();
+    faultToken_.reset();
+    script_ = recording.script;
+    recording_.assign(std::move(recording.turns));
+    if (scriptStep_) {
+        selectScriptStep(*scriptStep_);
+    } else {
+        Q_EMIT changed();
+        Q_EMIT inspectedStepChanged();
+    }
+}
+
+std::optional<ScriptStep> Selection::inspectedScriptStep() const {
+    return script_ && !scriptStep_ ? script_->steps.newestStep() : scriptStep_;
+}
+
+void Selection::selectScriptStep(ScriptStep step) {
+    scriptStep_ = step;
+    selected_.reset();
+    selectedInPrompt_.reset();
+    if (const std::optional<int> position = script_->positionOf(step)) {
+        const AnswerContext context = *inspectedContext();
+        selected_ = context.answerTokenAt(*position + 1);
+        selectedInPrompt_ = context.promptTokenAt(*position + 1);
+    }
+    markScriptFault();
+    Q_EMIT changed();
+    Q_EMIT inspectedStepChanged();
+}
+
+void Selection::markScriptFault() {
+    const bool isBad = scriptStep_ && scriptStep_ == script_->steps.badStep();
+    const std::optional<int> position = isBad ? script_->positionOf(*scriptStep_) : std::nullopt;
+    faultToken_ = position ? inspectedContext()->spanAt(*position) : std::nullopt;
 }
 
 std::optional<int> Selection::selectedTurn() const {
@@ -48,11 +90,15 @@ std::optional<int> Selection::selectedTurn() const {
 }
 
 void Selection::select(std::optional<TokenRef> token, std::optional<PromptTokenRef> promptToken) {
-    if (token != selected_ || promptToken != selectedInPrompt_ || inspectedFault_) {
+    if (token != selected_ || promptToken != selectedInPrompt_ || inspectedFault_ || (scriptStep_ && !hasSelection())) {
         selected_ = token;
         selectedInPrompt_ = promptToken;
         inspectedFault_.reset();
-        faultToken_.reset();
+        scriptStep_.reset();
+        if (script_ && hasSelection()) {
+            scriptStep_ = script_->stepBefore(*selectedTurn(), *inspectedPosition());
+        }
+        markScriptFault();
         if (hasSelection()) {
             chosenCandidate_ = inspectedCandidate();  // the inspector stays on this candidate once it is live again
         }
@@ -97,9 +143,12 @@ std::optional<TokenRef> Selection::tokenBeside(int offset) const {
         turn = conversation_.firstAnswerRow() + *candidate;
     } else if (shownCapture_ && shownCapture_->fault) {
         turn = 2 * shownCapture_->fault->sequence + 1;
+    } else if (const std::optional<AnswerContext> context = script_ ? inspectedContext() : std::nullopt) {
+        turn = context->turn();
     }
     const int count = static_cast<int>(shown().turns()[turn].tokens.size());
-    const int token = (selected_ ? selected_->token : selectedInPrompt_ ? -1 : count - 1) + offset;
+    const int newest = scriptStep_ && offset != 0 ? count : count - 1;  // a step with no token comes after the last
+    const int token = (selected_ ? selected_->token : selectedInPrompt_ ? -1 : newest) + offset;
     if (token < 0 || token >= count) {
         return std::nullopt;
     }
@@ -181,7 +230,10 @@ InspectedStep Selection::inspectedStep() const {
     if (const ModelSummary* model = inspectedModel()) {
         step = {.contextTokens = model->contextTokens, .layers = model->layers, .layerDevices = model->layerDevices};
     }
-    if (inspectedFault_) {
+    if (const std::optional<ScriptStep> scriptStep = inspectedScriptStep()) {
+        step.record = script_->steps.cacheRecordOf(scriptStep->call);
+        step.fault = script_->steps.cacheMarkOf(scriptStep->call);
+    } else if (inspectedFault_) {
         step.record = lastRecordBeforeFault(*inspectedFault_);
         step.fault = cacheMarkOf(*inspectedFault_);
     } else if (hasSelection()) {
@@ -205,6 +257,9 @@ std::optional<AnswerContext> Selection::inspectedContext() const {
     }
     if (selectedInPrompt_) {
         return AnswerContext::of(turns, *selectedInPrompt_);
+    }
+    if (const std::optional<ScriptStep> step = inspectedScriptStep()) {
+        return AnswerContext::of(turns, script_->turnOf(*step).value_or(-1));
     }
     if (showsRecording()) {
         return AnswerContext::of(turns, shownCapture_ && shownCapture_->fault ? 2 * shownCapture_->fault->sequence + 1

@@ -25,18 +25,28 @@ class Selection : public QObject {
 public:
     Selection(const ConversationModel& conversation, const ModelState& model);
 
-    // A recording is a capture or a served request that is shown in place of the conversation. Turn and token indices
-    // refer to `shown`.
+    // A recording is a capture, a script's run or a served request that is shown in place of the conversation. Turn and
+    // token indices refer to `shown`.
     const ConversationModel& conversation() const { return conversation_; }
     const ConversationModel& recording() const { return recording_; }
     const ConversationModel& shown() const { return showsRecording() ? recording_ : conversation_; }
     bool showsRecording() const { return !recording_.turns().empty(); }
     const SharedCapture& shownCapture() const { return shownCapture_; }  // null unless the recording is a capture
+    const SharedScriptView& shownScript() const { return script_; }      // null unless it is a script's run
+    bool showsFile() const { return shownCapture_ || script_; }
     void showRecording(const SharedCapture& capture);
 
     // Returns the recording's turns. The caller may let their last answer grow until the next `recordingChanged`.
     Conversation& show(Recording recording);
     void closeRecording();  // this clears the selection too, even if no recording is shown
+
+    // Shows the same run with its news, and keeps the selected step.
+    void updateScript(Recording recording);
+
+    // A script's step is selected along with the token that it predicted, if the turns have that token.
+    const std::optional<ScriptStep>& selectedScriptStep() const { return scriptStep_; }
+    std::optional<ScriptStep> inspectedScriptStep() const;  // the selected one, or else the newest
+    void selectScriptStep(ScriptStep step);
 
     // The selected token belongs either to an answer or to a prompt.
     const std::optional<TokenRef>& selectedToken() const { return selected_; }
@@ -93,12 +103,15 @@ Q_SIGNALS:
 private:
     std::optional<int> selectedTurn() const;
     void select(std::optional<TokenRef> token, std::optional<PromptTokenRef> promptToken);
+    void markScriptFault();
     void markFault(const SharedCapture& capture, std::optional<TurnSpan> token);
 
     const ConversationModel& conversation_;
     const ModelState& model_;
     ConversationModel recording_;
     SharedCapture shownCapture_;
+    SharedScriptView script_;
+    std::optional<ScriptStep> scriptStep_;
     std::shared_ptr<const ModelSummary> recordedModel_;
     std::optional<TokenRef> selected_;
     std::optional<PromptTokenRef> selectedInPrompt_;

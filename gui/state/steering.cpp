@@ -76,8 +76,8 @@ void Steering::continueAnswer(int turn) {
 
 QString Steering::branchProblem(TokenRef token) const {
     if (selection_.showsRecording()) {
-        return selection_.shownCapture() ? "A recording cannot be changed."
-                                         : "Continue this request as a chat to go on from another token.";
+        return selection_.showsFile() ? "A recording cannot be changed."
+                                      : "Continue this request as a chat to go on from another token.";
     }
     if (model_.isRemote()) {
         return "A remote engine cannot go on from another token.";

@@ -7,6 +7,7 @@
 #include "state/inspection.h"
 #include "state/server_switch.h"
 #include "state/shown_request.h"
+#include "state/shown_script.h"
 #include "state/steering.h"
 #include "state/tools.h"
 
@@ -28,6 +29,7 @@ struct WindowState {
     Highlights highlights;
     FaultList faults{selection, stream};
     CaptureFiles captureFiles{faults};
+    ShownScript script{requests, model, selection};
     Tools tools{requests, faults};
     ServedList served{model, faults};
     ShownRequest shownRequest{served, selection};

@@ -96,6 +96,7 @@ QString styleSheetOf(const Theme& colors) {
         {"@hoverAccent", colors.accent.lighter(115)},
         {"@paleAccent", blend(colors.accent, colors.surface, 0.09F)},
         {"@success", colors.success},
+        {"@paleSuccess", blend(colors.success, colors.surface, 0.1F)},
         {"@warning", colors.warning},
         {"@paleWarning", blend(colors.warning, colors.surface, 0.14F)},
         {"@danger", colors.danger},

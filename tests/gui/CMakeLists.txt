@@ -17,6 +17,7 @@ kvscope_test(gui_chat_test SOURCES chat_test.cpp LIBRARIES kvscope_gui ENVIRONME
 kvscope_test(gui_markdown_test SOURCES markdown_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_requests_test SOURCES requests_test.cpp LIBRARIES kvscope_gui Qt6::Network
     ENVIRONMENT QT_QPA_PLATFORM=offscreen)
+kvscope_test(gui_script_test SOURCES script_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 kvscope_test(gui_drafts_test SOURCES drafts_test.cpp LIBRARIES kvscope_gui ENVIRONMENT QT_QPA_PLATFORM=offscreen)
 target_compile_definitions(gui_drafts_test PRIVATE KVSCOPE_WINDOW="$<TARGET_FILE:kvscope>")
 add_dependencies(gui_drafts_test kvscope)
@@ -62,3 +63,5 @@ kvscope_launch_test(gui_bad_usage 2 "kvscope: Cache cannot be \"some\"" --cache 
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap "{\"format\": \"kvcap\", \"vers")
 kvscope_launch_test(gui_bad_capture 2 "cut.kvcap.*The capture is damaged"
     --device cpu ${CMAKE_CURRENT_BINARY_DIR}/cut.kvcap)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/other.kvrec "{\"format\": \"other\"}\n")
+kvscope_launch_test(gui_bad_recording 2 "kvscope: .*other.kvrec" ${CMAKE_CURRENT_BINARY_DIR}/other.kvrec)
