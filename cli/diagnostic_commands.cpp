@@ -80,6 +80,21 @@ std::string selfTestTable(const SelfTestReport& report) {
     return table;
 }
 
+// The tokenizer only helps to recognise padding, which raw logits do not need. One that cannot be read is left out.
+void loadModelToCompare(Client& client, const Arguments& arguments, const std::stop_token& stop) {
+    const ModelParts parts = arguments.tolerance ? ModelParts::Weights : ModelParts::Tokenizer;
+    bool wasOpened = false;
+    try {
+        client.load(arguments, LoadModel{arguments.model, arguments.engine, parts}, stop,
+                    [&wasOpened](const ModelOpened& /*model*/) { wasOpened = true; });
+    } catch (const Error&) {
+        if (wasOpened || arguments.tolerance) {
+            throw;
+        }
+        client.load(arguments, ModelParts::Weights, stop);
+    }
+}
+
 ExitCode compareRemote(const Arguments& arguments) {
     if (!arguments.prompt && !arguments.messagesFile && !arguments.tokens) {
         throw Error("The prompt is missing. Give one of --prompt, --messages and --tokens.");
@@ -146,8 +161,7 @@ ExitCode runCompare(const Arguments& arguments) {
     }
     const InterruptScope interrupt;
     Client client;
-    // The tokenizer, if there is one, helps to recognise padding. Raw logits are compared without regard to padding.
-    client.load(arguments, arguments.tolerance ? ModelParts::Weights : ModelParts::Tokenizer, interrupt.token());
+    loadModelToCompare(client, arguments, interrupt.token());
     const auto comparison = client.resultOf<Comparison>(
         CompareLogits{*arguments.tokens, arguments.logitsFile, arguments.tolerance, arguments.precision},
         interrupt.token());

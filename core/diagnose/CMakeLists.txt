@@ -1,12 +1,15 @@
 target_sources(kvscope_core PRIVATE
     benchmark.cpp
     compare.cpp
+    compared_text.cpp
     distribution_distance.cpp
     doctor.cpp
     lab.cpp
     mistakes.cpp
     model_checks.cpp
     npy.cpp
+    padding.cpp
     playback.cpp
     replay.cpp
+    row_comparison.cpp
     selftest.cpp)

@@ -1,6 +1,7 @@
 #include "diagnose/model_checks.h"
 
 #include "cpu/rows.h"
+#include "diagnose/padding.h"
 #include "error.h"
 #include "model/turn_end.h"
 
@@ -113,6 +114,31 @@ std::vector<TokenId> tokensAfterAnAnswer(const Model& model) {
         model.tokenizer->encodePrompt({text.substr(start, text.find(question, start) - start)});
     std::erase_if(tokens, [&model](TokenId id) { return !model.tokenizer->isControl(id); });
     return tokens;
+}
+
+// Left padding, and a double BOS at the start of the text.
+std::vector<std::string> findingsAtStartOf(const Model& model, std::span<const TokenId> tokens) {
+    const SpecialIds special = specialIdsOf(model, tokens);
+    const int padding = leadingPaddingOf(tokens, special);
+    const auto text = tokens.subspan(padding);
+    std::vector<std::string> findings;
+    if (padding > 0) {
+        findings.push_back(
+            fmt::format("They start with {} of left padding, {}. A run must hide padding with its attention mask, and "
+                        "count position_ids "
+                        "from 0 after it.{}",
+                        padding == 1 ? "one token" : fmt::format("{} tokens", padding), labelled(model, tokens[0]),
+                        padding == 1 && text[0] == tokens[0]
+                            ? " This token is also the BOS, so if the row was not padded, it has one too many."
+                            : ""));
+    }
+    if (leadingRunOf(text) > 1 &&
+        (special.begins(text[0]) || (model.tokenizer && model.tokenizer->isControl(text[0])))) {
+        findings.push_back(fmt::format("{} with {} twice: a double BOS.",
+                                       padding > 0 ? "The text after it starts" : "They start",
+                                       labelled(model, text[0])));
+    }
+    return findings;
 }
 
 }  // namespace
@@ -237,9 +263,8 @@ DoctorCheck checkUserTokens(const Model& model, std::span<const TokenId> tokens,
     if (!problems.empty()) {
         return {"tokens", Status::Failed, firstFewOf(problems, "\n")};
     }
-    if (tokens.size() > 1 && tokens[0] == tokens[1] && model.tokenizer && model.tokenizer->isControl(tokens[0])) {
-        return {"tokens", Status::Warning,
-                fmt::format("They start with {} twice: a double BOS.", labelled(model, tokens[0]))};
+    if (const std::vector<std::string> findings = findingsAtStartOf(model, tokens); !findings.empty()) {
+        return {"tokens", Status::Warning, firstFewOf(findings, "\n")};
     }
     return {"tokens", Status::Ok, fmt::format("All {} ids lie within the table, and fit the context.", tokens.size())};
 }

@@ -60,6 +60,26 @@ private Q_SLOTS:
         const Run other = run(R"(cli compare -m "$LLAMA")" + compare);
         QCOMPARE(other.exitCode, 3);
         QVERIFY(other.json()["first_divergence"] == 0 && other.json()["at"] == "position_0");
+
+        QVERIFY(same.json()["precision"] == "float32" && same.json()["tolerance"] == 0.1);
+        const Run given = run(R"(cli compare -m "$GEMMA" --precision bfloat16)" + compare);
+        QVERIFY(given.json()["precision"] == "bfloat16" && given.json()["tolerance"] == 1.5);
+        const Run raw = run(R"(cli compare -m "$GEMMA" --tolerance 0.01)" + compare);
+        QVERIFY(raw.exitCode == 0 && raw.json()["tolerance"] == 0.01 && !raw.json().contains("precision"));
+        VERIFY_CONTAINS(run(R"(cli compare -m "$GEMMA" --precision int4)" + compare).errors, "Give float32, ");
+        QCOMPARE(run(R"(cli compare -m "$GEMMA" --precision float16 --tolerance 1)" + compare).exitCode, 2);
+        QCOMPARE(
+            run(R"(cp -r "$GEMMA" broken; echo { >broken/tokenizer.json; cli compare -m broken)" + compare).exitCode,
+            0);
+    }
+
+    void compareSaysThatAPaddedRowAttendsToItsPadding() {
+        const Run padded = run(R"(cli logits -m "$LLAMA" --tokens 1,1,1,0,9,77 -o padded.npy >/dev/null
+            cli compare -m "$LLAMA" --tokens 1,1,1,0,9,77 --logits padded.npy --json)");
+        QCOMPARE(padded.exitCode, 3);
+        const Json result = padded.json();
+        QVERIFY(result["first_divergence"] == 3 && result["at"] == "position_0" && result["errors"].size() == 6);
+        QVERIFY(result["padding"] == 3 && result["padding_attended"] == true);
     }
 
     void envNamesTheVersionAndWhyThereIsNoGpu() {

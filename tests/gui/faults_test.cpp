@@ -13,6 +13,7 @@
 #include <QAction>
 #include <QApplication>
 #include <QClipboard>
+#include <QComboBox>
 #include <QFileDialog>
 #include <QListView>
 #include <QMenu>
@@ -303,7 +304,12 @@ private Q_SLOTS:
         auto* plot = static_cast<ErrorPlot*>(user.find<QWidget>("errorPlot"));
         QVERIFY(plot->pointOf(20).y() < plot->pointOf(16).y() && plot->pointOf(16).y() < plot->pointOf(15).y());
 
+        user.find<QComboBox>("precision")->setCurrentText("float16");
+        QVERIFY(user.runTool(tokens));
+        VERIFY_CONTAINS(user.label("toolVerdict"), "that for float16, as given");
+
         QTest::keyClicks(user.find<QLineEdit>("tolerance"), "5");
+        QVERIFY(!user.find<QComboBox>("precision")->isEnabled());
         QVERIFY(user.runTool(tokens));
         VERIFY_CONTAINS(user.label("toolVerdict"), "not finite at position 20");
     }

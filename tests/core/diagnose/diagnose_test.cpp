@@ -1,12 +1,15 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
 #include "diagnose/diagnostics.h"
+#include "diagnose/distribution_distance.h"
 #include "diagnose/npy.h"
 #include "support/model_support.h"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 
@@ -36,13 +39,69 @@ std::string finding(const ModelCopy& model, std::string_view check, std::optiona
     return "no such check";
 }
 
-Comparison compareWith(std::span<const float> theirs, std::span<const TokenId> tokens) {
+Comparison compareOn(Engine& engine, std::span<const float> theirs, CompareLogits request) {
     const ScratchFolder folder;
-    NpyWriter file(folder.path() / "theirs.npy", tokens.size(), fixtureVocabulary);
+    request.logitsFile = folder.path() / "theirs.npy";
+    NpyWriter file(request.logitsFile, request.tokens.size(), fixtureVocabulary);
     file.append(theirs);
     file.finish();
-    return compareLogits(*loadEngine(modelPath("gemma3")),
-                         {{tokens.begin(), tokens.end()}, folder.path() / "theirs.npy"});
+    return compareLogits(engine, request);
+}
+
+Comparison compareWith(std::span<const float> theirs, std::span<const TokenId> tokens) {
+    return compareOn(*loadEngine(modelPath("gemma3")), theirs, {{tokens.begin(), tokens.end()}});
+}
+
+// What another engine may do to a row of logits before it is saved.
+using RowChange = std::function<void(std::span<float>)>;
+
+RowChange rounded(int digits) {
+    return [digits](std::span<float> row) {
+        for (float& value : row) {
+            int exponent = 0;
+            const float fraction = std::frexp(value, &exponent);
+            value = std::ldexp(std::round(std::ldexp(fraction, digits)), exponent - digits);
+        }
+    };
+}
+
+RowChange shifted(float offset) {
+    return [offset](std::span<float> row) { std::ranges::for_each(row, [offset](float& value) { value += offset; }); };
+}
+
+// As much as layers in bf16 add to the logits of a real model.
+void addNoise(std::span<float> row) {
+    for (float& value : row) {
+        value += 0.1F * std::sin(1000 * value);
+    }
+}
+
+void takeLogSoftmax(std::span<float> row) {
+    double total = 0;
+    for (const float value : row) {
+        total += std::exp(double{value});
+    }
+    shifted(static_cast<float>(-std::log(total)))(row);
+}
+
+void takeSoftmax(std::span<float> row) {
+    takeLogSoftmax(row);
+    std::ranges::for_each(row, [](float& value) { value = std::exp(value); });
+}
+
+std::vector<float> changed(std::vector<float> logits, const std::vector<RowChange>& changes, std::size_t firstRow = 0) {
+    for (std::size_t offset = firstRow * fixtureVocabulary; offset < logits.size(); offset += fixtureVocabulary) {
+        for (const RowChange& change : changes) {
+            change(std::span(logits).subspan(offset, fixtureVocabulary));
+        }
+    }
+    return logits;
+}
+
+template <typename Value>
+std::vector<Value> afterCopies(std::size_t count, Value filler, std::vector<Value> values) {
+    values.insert(values.begin(), count, filler);
+    return values;
 }
 
 }  // namespace
@@ -258,6 +317,26 @@ private Q_SLOTS:
         VERIFY_CONTAINS(finding(model, "tokens", {{0, 0, 9}}), "double BOS");
     }
 
+    void theDoctorTellsPaddingFromADoubleBos() {
+        REQUIRE_CPU();
+        const ModelCopy model("llama");  // 0 is its BOS, 1 an EOS, and 3 another special token
+        model.patch("config.json", R"({"pad_token_id": 7})");
+        for (const auto& [tokens, expected] : std::vector<std::pair<std::vector<TokenId>, const char*>>{
+                 {{1, 1, 0, 9}, "warning: They start with 2 tokens of left padding, 1 "},
+                 {{7, 0, 9}, "warning: They start with one token of left padding, 7 "},
+                 {{3, 3, 3, 9}, "warning: They start with 3 tokens of left padding, 3 "},
+                 {{0, 0, 0, 0, 9}, "warning: They start with 3 tokens of left padding, 0 "},
+                 {{9, 9, 9, 8}, "ok: "}}) {
+            const std::string found = finding(model, "tokens", tokens);
+            VERIFY_CONTAINS(found, expected);
+            QVERIFY2(found.find("double BOS") == std::string::npos, found.c_str());
+        }
+        VERIFY_CONTAINS(finding(model, "tokens", {{1, 1, 0, 0, 9}}), R"(after it starts with 0 "<|begin|>" twice)");
+        model.patch("tokenizer_config.json", R"({"pad_token": "<|begin|>"})");
+        VERIFY_CONTAINS(finding(model, "tokens", {{0, 0, 9}}), "one token of left padding");
+        VERIFY_CONTAINS(finding(model, "tokens", {{0, 9}}), "ok: ");
+    }
+
     void compareCatchesAWrongWindow() {
         const Reference reference("gemma3");
         const auto tokens = reference.firstTokens(24);
@@ -280,6 +359,152 @@ private Q_SLOTS:
         const Comparison comparison = compareWith(std::span(logits).last(tokens.size() * fixtureVocabulary), tokens);
         QCOMPARE(comparison.firstDivergence, 0);
         VERIFY_CONTAINS(comparison.summary, "left padding");
+    }
+
+    void compareTellsWhatAFileHoldsAndFindsACliffInIt() {
+        REQUIRE_CPU();
+        struct Case {
+            std::vector<RowChange> changes;
+            Precision precision;
+            const char* message;
+        };
+        const RowChange bf16 = rounded(8);
+        const RowChange fp16 = rounded(11);
+        const auto engine = loadEngine(modelPath("gemma3"));
+        const Reference reference("gemma3");
+        const std::vector<float> wrong =
+            changed(reference.logits, {[](std::span<float> row) { std::ranges::reverse(row); }}, 70);
+        for (const Case& each : std::vector<Case>{
+                 {{}, Precision::Fp32, "float32, which the file's values show"},
+                 {{shifted(-100)}, Precision::Fp32, "float32"},
+                 {{takeLogSoftmax}, Precision::Fp32, "holds logprobs"},
+                 {{takeSoftmax}, Precision::Fp32, "holds probabilities"},
+                 {{fp16}, Precision::Fp16, "float16"},
+                 {{fp16, takeLogSoftmax}, Precision::Fp16, "holds logprobs"},
+                 {{addNoise, bf16}, Precision::Bf16, "bfloat16, which the file's values show"},
+                 {{addNoise, bf16, takeLogSoftmax}, Precision::Bf16, "bfloat16, which the file's values show"},
+                 {{addNoise, bf16, takeSoftmax}, Precision::Bf16, "bfloat16, which the file's values show"},
+                 {{shifted(-200), bf16}, Precision::Bf16, "bfloat16"},  // in steps of 1, as GPT-2's are
+                 {{addNoise, takeLogSoftmax, fp16}, Precision::Bf16, "do not show their precision"},
+                 {{addNoise}, Precision::Bf16, "give --precision float32"}}) {
+            const Comparison right = compareOn(*engine, changed(reference.logits, each.changes), {reference.tokens});
+            QVERIFY2(!right.firstDivergence && right.precision == each.precision, right.summary.c_str());
+            VERIFY_CONTAINS(right.summary, each.message);
+            QCOMPARE(compareOn(*engine, changed(wrong, each.changes), {reference.tokens}).firstDivergence, 70);
+        }
+        const Comparison strict = compareOn(*engine, changed(reference.logits, {addNoise}),
+                                            {.tokens = reference.tokens, .precision = Precision::Fp32});
+        QCOMPARE(strict.firstDivergence, 0);
+        QCOMPARE(strict.tolerance, 0.1);
+    }
+
+    void compareSeesUnlikelyTokensButLetsThemBeRuledOut() {
+        REQUIRE_CPU();
+        const auto engine = loadEngine(modelPath("gemma3"));
+        const Reference reference("gemma3");
+        const auto fromRow9 = [&](const RowChange& change) {
+            return compareOn(*engine, changed(reference.logits, {change}, 9), {reference.tokens});
+        };
+        QCOMPARE(fromRow9([](std::span<float> row) { *std::ranges::min_element(row) -= 2; }).firstDivergence, 9);
+        for (const float mask : {-INFINITY, -9999.0F}) {
+            QVERIFY(!fromRow9([mask](std::span<float> row) { *std::ranges::min_element(row) = mask; }).firstDivergence);
+            VERIFY_CONTAINS(fromRow9([mask](std::span<float> row) { *std::ranges::max_element(row) = mask; }).summary,
+                            "At position 9, their logits rule out tokens");
+        }
+    }
+
+    void aToleranceComparesRawLogitsAndIgnoresPadding() {
+        REQUIRE_CPU();
+        const auto engine = loadEngine(modelPath("llama"));
+        const CompareLogits request{.tokens = {1, 1, 0, 9}, .tolerance = 0.1};
+        const std::vector<float> logits = logitsOf(*engine, request.tokens);
+        QCOMPARE(compareOn(*engine, logits, request).summary,
+                 "All 4 positions agree: the largest error is 0, and the tolerance 0.1.");
+        const Comparison doubled = compareOn(
+            *engine,
+            changed(logits,
+                    {[](std::span<float> row) { std::ranges::for_each(row, [](float& value) { value *= 2; }); }}, 2),
+            request);
+        QCOMPARE(doubled.summary, "The logits first part at position 2, by 1 (the tolerance is 0.1).");
+        QVERIFY(!doubled.precision);
+    }
+
+    void compareLeavesOutPaddingAndSaysIfItWasAttendedTo() {
+        REQUIRE_CPU();
+        const ModelCopy model("llama");
+        model.patch("config.json", R"({"pad_token_id": 3})");
+        const auto engine = loadEngine(model.path());
+        const std::vector<TokenId> text = afterCopies(1, 0, Reference("llama").firstTokens(12));
+        const std::vector<float> right = logitsOf(*engine, text);
+        const auto masked = [&right](std::size_t count) {
+            return afterCopies<float>(count * fixtureVocabulary, NAN, right);
+        };
+
+        // The pad token, an EOS and the BOS.
+        for (const auto& [pad, count] : {std::pair(3, 1), {3, 4}, {1, 4}, {0, 4}}) {
+            const std::vector<TokenId> row = afterCopies(count, pad, text);
+            const Comparison agreed = compareOn(*engine, masked(count), {row});
+            QVERIFY2(!agreed.firstDivergence && agreed.paddingTokens == count, agreed.summary.c_str());
+            QCOMPARE(agreed.errors, std::vector<double>(row.size()));
+            const Comparison attended = compareOn(*engine, logitsOf(*engine, row), {row});
+            QVERIFY2(attended.attendsToPadding && attended.firstDivergence == count, attended.summary.c_str());
+            VERIFY_CONTAINS(attended.summary, "attends to the padding");
+            const Comparison other = compareOn(
+                *engine, changed(masked(count), {[](std::span<float> logits) { std::ranges::reverse(logits); }}),
+                {row});
+            QVERIFY(!other.attendsToPadding && other.firstDivergence == count);
+            VERIFY_CONTAINS(other.summary, "position_ids");
+        }
+
+        // Only the logits show that these are padding: one BOS more, and a token that no file names.
+        for (const auto& [pad, count] : {std::pair(0, 1), {8, 3}}) {
+            const Comparison agreed = compareOn(*engine, masked(count), {afterCopies(count, pad, text)});
+            QVERIFY2(!agreed.firstDivergence && agreed.paddingTokens == count, agreed.summary.c_str());
+        }
+        const std::vector<TokenId> afterAnEos = afterCopies(1, 1, text);
+        const Comparison onPurpose = compareOn(*engine, logitsOf(*engine, afterAnEos), {afterAnEos});
+        QVERIFY2(!onPurpose.firstDivergence && onPurpose.paddingTokens == 0, onPurpose.summary.c_str());
+
+        std::vector<TokenId> rightPadded = text;
+        rightPadded.resize(text.size() + 3, 3);
+        std::vector<float> logits = right;
+        logits.resize(rightPadded.size() * fixtureVocabulary);
+        const Comparison trailing = compareOn(*engine, logits, {rightPadded});
+        QVERIFY(!trailing.firstDivergence);
+        VERIFY_CONTAINS(trailing.summary, "From position 13 on there is only padding");
+    }
+
+    void theDistanceSeesUnlikelyTokensAndMissingProbability() {
+        const std::vector<float> ours{-0.0001F, -10.3F, -11.7F, -12.1F};
+        QCOMPARE(distanceBetween(ours, ours), 0.0);
+        QCOMPARE_LT(std::abs(distanceBetween(std::vector{-0.0001F, -10.3F, -11.7F, -14.1F}, ours) - std::sqrt(0.75)),
+                    1e-4);
+        // We find all of their likeliest tokens less likely, in the same proportion.
+        QCOMPARE_LT(std::abs(distanceBetween(ours, std::vector{-2.0001F, -12.3F, -13.7F, -14.1F}) - 2), 1e-4);
+        QVERIFY(std::isinf(distanceBetween(std::vector{-0.1F, NAN, -3.0F, -4.0F}, ours)));
+    }
+
+    void aDivergenceIsALargeDistanceOrALastingOne() {
+        const ModelSummary dense{.layers = {{}}, .deviceId = "cpu"};
+        const ModelSummary routed{.layers = {{.experts = 8}}, .deviceId = "cpu"};
+        const auto firstIn = [](const ModelSummary& model, Precision precision, double usual,
+                                std::vector<double> later) {
+            const std::vector<double> distances = afterCopies(20, usual, std::move(later));
+            const auto first = firstDivergenceIn(distances, distanceToleranceOf(precision, model), model);
+            return first ? static_cast<int>(*first) : noValue;
+        };
+        QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.8, 0.1, 0.1, 0.5}), noValue);
+        QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.1, 1.6}), 21);
+        QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.8, 0.1, 0.1, 0.1, 0.1, 0.6, 0.6, 0.6, 0.6}), 25);
+        QCOMPARE(firstIn(dense, Precision::Bf16, 0.02, {0.02, 0.15, 0.2, 2}), 21);
+        QCOMPARE(firstIn(dense, Precision::Fp32, 0.001, {0.2}), 20);
+        QCOMPARE(firstIn(routed, Precision::Fp32, 0.001, {1.5, 0.1, 1, 0.05}), noValue);
+        QCOMPARE(firstIn(routed, Precision::Fp32, 0.001, {0.5, 0.5, 0.5, 0.5}), 20);
+        QCOMPARE(firstIn(routed, Precision::Bf16, 0.1, {INFINITY}), 20);
+
+        QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cuda:0"}), 1.0);
+        QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "BF16, Q8_0"}), 0.1);
+        QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "Q8_0, F32"}), 2.5);
     }
 
     void compareCountsANanAsParting() {
