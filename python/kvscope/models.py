@@ -1,0 +1,263 @@
+"""Describes a model, and notices when its config, adapters or weights change."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import Any, NamedTuple
+
+import torch
+
+from . import weights
+from .origins import Origins
+from .writer import printable, to_json
+
+# Weights that change more often than this are being trained. They are then digested only outside training mode, and
+# only while that takes less than the given share of the run's time.
+_FREE_DIGESTS = 8
+_DIGEST_SHARE = 0.02
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).rpartition(".")[2]
+
+
+def text_config(model: Any) -> Any:
+    return getattr(model.config, "text_config", None) or model.config
+
+
+def _plain(value: Any) -> Any:
+    """Makes a config's value fit for JSON. An infinity is written as Transformers writes it in a config.json."""
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, dict):
+        return {printable(str(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"__float__": "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"}
+    if isinstance(value, torch.dtype):
+        return dtype_name(value)
+    if isinstance(value, (str, os.PathLike)):
+        return printable(str(value))
+    if hasattr(value, "to_dict"):
+        return _plain(value.to_dict())
+    return value if isinstance(value, (int, float)) else None
+
+
+def _located(source: str, subfolder: str = "") -> str | None:
+    if os.path.exists(source):
+        return printable(os.path.abspath(os.path.join(source, subfolder)))
+    return printable(source) if source and not subfolder else None
+
+
+def _walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Like named_modules, but several times as fast. Each name ends with a dot."""
+    stack, seen = [(prefix, module)], set()
+    while stack:
+        prefix, module = stack.pop()
+        if module is not None and id(module) not in seen:
+            seen.add(id(module))
+            yield prefix, module
+            stack += [(f"{prefix}{name}.", child) for name, child in reversed(module._modules.items())]
+
+
+def _active_adapters(layer: Any) -> list[str]:
+    """A merged adapter is not active: it shows in the digests of the weights that it was merged into."""
+    return [] if layer.disable_adapters or layer.merged else list(layer.active_adapters)
+
+
+def _name_without_peft(name: str, active: list[str], replaced: set[str]) -> str | None:
+    """Gives None for a weight that takes no part in the call. `replaced` has the modules that an adapter replaces."""
+    parts = [part for part in name.split(".") if part not in ("base_layer", "_orig_mod", "_checkpoint_wrapped_module")]
+    for index, part in enumerate(parts[:-1]):
+        if part == "original_module":
+            is_used = name.partition(".original_module")[0] not in replaced
+            return ".".join(parts[:index] + parts[index + 1 :]) if is_used else None
+        if part == "modules_to_save":
+            return ".".join(parts[:index] + parts[index + 2 :]) if parts[index + 1] in active else None
+        if part.startswith("lora_"):
+            if parts[index + 1] not in active:
+                return None
+            return ".".join(parts[: index + 1] + parts[index + 2 :] if len(active) == 1 else parts)
+    return ".".join(parts)
+
+
+def _rope_tables(modules: list[tuple[str, Any]]) -> list[dict[str, Any]]:
+    tables: dict[tuple[float, ...], str] = {}
+    for prefix, module in modules:
+        if "Rotary" not in type(module).__name__ and not module._buffers:
+            continue
+        held = {**vars(module), **module._buffers}
+        for name, table in held.items():
+            if name.endswith("inv_freq") and "original" not in name and isinstance(table, torch.Tensor):
+                if held.get("rope_type") in ("dynamic", "longrope"):
+                    # These replace their table during a call, by the length of the text.
+                    table = held.get("original_inv_freq", table)
+                values = () if table.is_meta else tuple(table.flatten().tolist())
+                if values and all(map(math.isfinite, values)):
+                    tables.setdefault(values, prefix + name)
+    return [{"name": name, "frequencies": values} for values, name in tables.items()]
+
+
+class _Weight(NamedTuple):
+    name: str
+    tensor: torch.Tensor
+    is_transposed: bool
+
+
+def _weights_of(modules: list[tuple[str, Any]], active: list[str], has_peft: bool) -> list[_Weight]:
+    replaced = {
+        prefix[:-1]
+        for prefix, module in modules
+        if has_peft and any(name in (module._modules.get("modules_to_save") or ()) for name in active)
+    }
+    found: dict[int, _Weight] = {}
+    for prefix, module in modules:
+        for own_name, tensor in module._parameters.items():
+            name: str | None = prefix + own_name
+            if has_peft or "._" in "." + prefix:
+                name = _name_without_peft(prefix + own_name, active, replaced)
+            if tensor is not None and name is not None and id(tensor) not in found:
+                found[id(tensor)] = _Weight(name, tensor, type(module).__name__ == "Conv1D" and tensor.dim() == 2)
+    return list(found.values())
+
+
+class ModelWatcher:
+    """What the recorder remembers of one model. It holds no reference to the model or to a weight."""
+
+    def __init__(self, model: Any, write: Callable[[dict[str, Any]], int]) -> None:
+        self.number: int | None = None  # of the model's current record
+        self.is_stale = False  # the weights have changed since that record
+        self.dtype = "float32"
+        self.origins = Origins()
+        self.previous: Any = None  # the latest call that started without a cache
+        self.parameters = list(inspect.signature(type(model).forward).parameters)[1:]
+        self._write = write
+        self._source = _located(str(getattr(model.config, "_name_or_path", "") or ""))
+        self._adapter_sources: dict[str | None, str | None] = {}
+        self._numbers: dict[bytes, int] = {}  # by a hash of the record
+        self._digests: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the weight's id, with the signs that it had
+        self._state: Any = None
+        self._glance: Any = None
+        self._times_digested = 0
+        self._digest_seconds = 0.0
+        self._start = time.perf_counter()
+
+    def adapter_stored(self, name: str | None, source: str, subfolder: str) -> None:
+        """A name of None stands for any adapter whose source is not known otherwise."""
+        self._adapter_sources[name] = _located(source, subfolder)
+        self._glance = None
+
+    def configs(self, model: Any) -> list[Any]:
+        return [model.config, text_config(model), getattr(model, "generation_config", None)]
+
+    def refresh(self, model: Any, thoroughly: bool) -> None:
+        """Writes a record if the model has changed. The steps of a decoding loop can afford only a glance."""
+        glance = self._glance_at(model)
+        if thoroughly or glance != self._glance:
+            self._examine(model)
+            self._glance = glance
+
+    def _glance_at(self, model: Any) -> list[Any]:
+        signs: list[Any] = [model.training, *map(id, vars(text_config(model)).values())]
+        modules = [model]
+        for module in modules:
+            held = module.__dict__
+            if held["_modules"]:
+                modules += filter(_is_present, held["_modules"].values())
+                if "_disable_adapters" in held:
+                    signs += (
+                        held["_disable_adapters"],
+                        str(held.get("_active_adapter")),
+                        len(held.get("merged_adapters", ())),
+                    )
+            if held["_parameters"]:
+                signs += map(weights.stamp, held["_parameters"].values())
+        return signs
+
+    def _examine(self, model: Any) -> None:
+        modules = list(_walk(model))
+        tuned = next((module for _, module in modules if "merged_adapters" in vars(module)), None)
+        active = [] if tuned is None else _active_adapters(tuned)
+        used = _weights_of(modules, active, has_peft=tuned is not None)
+        sampled = weights.samples([weight.tensor for weight in used])
+        signs = [
+            (weight.name, weights.stamp(weight.tensor), sampled[index], weight.tensor.shape)
+            for index, weight in enumerate(used)
+        ]
+        fields = self._describe(model, modules, active)
+        if (fields, signs) == self._state:
+            self.is_stale = False
+            return
+
+        changed = [
+            index
+            for index, weight in enumerate(used)
+            if self._digests.get(id(weight.tensor), (None,))[0] != signs[index]
+        ]
+        self.is_stale = bool(changed) and not self._may_digest(model)
+        if self.is_stale:
+            return
+        start = time.perf_counter()
+        for index in changed:
+            self._digests[id(used[index].tensor)] = (signs[index], _describe_weight(used[index]))
+        self._times_digested += bool(changed)
+        self._digest_seconds += time.perf_counter() - start
+
+        self._state = (fields, signs)
+        record = {**fields, "weights": [self._digests[id(weight.tensor)][1] for weight in used]}
+        key = hashlib.sha256(to_json(record).encode()).digest()
+        if key not in self._numbers:
+            self._numbers[key] = self._write(record)
+        self.number, self.dtype = self._numbers[key], fields["dtype"]
+
+    def _may_digest(self, model: Any) -> bool:
+        if self._times_digested < _FREE_DIGESTS:
+            return True
+        return not model.training and self._digest_seconds < _DIGEST_SHARE * (time.perf_counter() - self._start)
+
+    def _describe(self, model: Any, modules: list[tuple[str, Any]], active: list[str]) -> dict[str, Any]:
+        config = _plain(model.config.to_dict())
+        adapter = self._adapter_sources.get(active[0], self._adapter_sources.get(None)) if len(active) == 1 else None
+        quantisation = config.get("quantization_config") or {}
+        return {
+            "class": type(model).__name__,
+            "source": self._source,
+            "adapter": adapter,
+            "unsaved_adapter": bool(active) and adapter is None,
+            "dtype": dtype_name(model.dtype) if model.dtype in (torch.float16, torch.bfloat16) else "float32",
+            "quantisation": quantisation.get("quant_method") if getattr(model, "is_quantized", False) else None,
+            "device": str(model.device),
+            "attention": _plain(getattr(text_config(model), "_attn_implementation", None)),
+            "embedding_rows": embedding_rows(model),
+            "config": config,
+            "rope": _rope_tables(modules),
+        }
+
+
+def _is_present(module: Any) -> bool:
+    return module is not None
+
+
+def _describe_weight(weight: _Weight) -> dict[str, Any]:
+    tensor = weight.tensor.detach().t() if weight.is_transposed else weight.tensor
+    return {
+        "name": weight.name,
+        "dtype": dtype_name(tensor.dtype),
+        "shape": list(tensor.shape),
+        "digest": weights.digest(tensor) if weights.is_readable(weight.tensor) else None,
+    }
+
+
+def embedding_rows(model: Any) -> int:
+    try:
+        table = model.get_input_embeddings()
+        return int(table.weight.shape[0] if table.weight.dim() == 2 else table.num_embeddings)
+    except (AttributeError, NotImplementedError):
+        return int(getattr(text_config(model), "vocab_size", 0))
