@@ -143,14 +143,15 @@ std::optional<std::array<std::uint64_t, 2>> recordedDigestOf(const JsonSection& 
         return std::nullopt;
     }
     constexpr std::size_t digits = 16;
-    const std::string text = weight.text("digest");
     std::array<std::uint64_t, 2> digest{};
-    const auto readAt = [&](std::size_t offset, std::uint64_t& number) {
-        const char* start = text.data() + offset;
-        return std::from_chars(start, start + digits, number, 16).ptr == start + digits;
-    };
-    if (text.size() != 2 * digits || !readAt(0, digest[0]) || !readAt(digits, digest[1])) {
-        weight.refuse("digest", "two numbers of 16 hexadecimal digits");
+    const std::span<const Json> parts = elementsOf(weight, "digest", digest.size());
+    for (std::size_t index = 0; index < digest.size(); ++index) {
+        const std::string text =
+            index < parts.size() && parts[index].is_string() ? parts[index].get<std::string>() : "";
+        const char* end = text.data() + text.size();
+        if (text.size() != digits || std::from_chars(text.data(), end, digest.at(index), 16).ptr != end) {
+            weight.refuse("digest", "two numbers of 16 hexadecimal digits");
+        }
     }
     return digest;
 }
@@ -195,8 +196,7 @@ void makeOpaque(RecordedCall& call, std::string reason) {
     }
 }
 
-// Returns false if the call had no tokens. It then gets one column with no id, since every call has a place.
-bool readRecordedRows(const JsonSection& record, RecordedCall& call) {
+void readRecordedRows(const JsonSection& record, RecordedCall& call) {
     const std::span<const Json> ids = elementsOf(record, "ids", maxRowsOfCall);
     const std::span<const Json> positions = elementsOf(record, "positions", maxRowsOfCall);
     const bool hasIds = record.find("ids") != nullptr;
@@ -216,16 +216,12 @@ bool readRecordedRows(const JsonSection& record, RecordedCall& call) {
         }
     }
     if (call.rows.empty() || call.rows.front().positions.empty()) {
-        call.rows.assign(std::max<std::size_t>(call.rows.size(), 1), {.positions = {0}});
-        call.columns = 1;
-        makeOpaque(call, "it was given no tokens");
-        return false;
+        record.refuse("positions", "at least one row and one column");
     }
     call.columns = static_cast<int>(call.rows.front().positions.size());
     if (!hasIds) {
         makeOpaque(call, "it was given embeddings");
     }
-    return true;
 }
 
 void readRecordedSlot(const JsonSection& record, RecordedCall& call) {
@@ -325,10 +321,10 @@ void addRecordedProcessor(const JsonSection& record, RecordedCall& call) {
 
 void addRecordedChoice(const JsonSection& record, RecordedCall& call) {
     std::vector<TokenId> chosen = clampedWholes(record, "tokens", record.find("tokens"), maxRowsOfCall);
-    if (chosen.size() != call.rows.size()) {
-        record.refuse("tokens", fmt::format("a token for each of the {} rows", call.rows.size()));
+    // A way of decoding that repeats or drops rows between its calls chooses for rows that are not this call's.
+    if (chosen.size() == call.rows.size()) {
+        call.chosen = std::move(chosen);
     }
-    call.chosen = std::move(chosen);
 }
 
 }  // namespace
@@ -405,15 +401,15 @@ void ScriptRunBuilder::addCall(const JsonSection& record) {
                       .givesPositions = record.flag("gives_positions", false),
                       .cache = recordedCacheOf(record),
                       .opaque = harmlessTextOf(record, "opaque")};
-    const bool hasTokens = readRecordedRows(record, call);
+    readRecordedRows(record, call);
     if (rows_ += call.rows.size(); rows_ > maxRowsOfRun) {
         record.refuse("positions", fmt::format("at most {} rows in all of a recording's calls", maxRowsOfRun));
     }
     readRecordedSlot(record, call);
-    if (const auto mask = record.section("mask"); mask && hasTokens) {
+    if (const auto mask = record.section("mask")) {
         readRecordedMask(*mask, call);
     }
-    if (const auto origin = record.section("origin"); origin && hasTokens) {
+    if (const auto origin = record.section("origin")) {
         call.origin = readCacheOrigin(*origin, run_, call.rows.size());
     }
     const auto shared = std::make_shared<RecordedCall>(std::move(call));
