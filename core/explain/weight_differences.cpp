@@ -53,6 +53,15 @@ private:
     TensorSource& tensors_;
 };
 
+// The name by which WeightLister knows a recorded weight. PEFT names a table's LoRA matrices in a way of their own.
+std::string listedNameOf(const RecordedWeight& weight) {
+    std::string name = usualTensorName(weight.name);
+    if (name.ends_with(".lora_embedding_A") || name.ends_with(".lora_embedding_B")) {
+        return name.substr(0, name.rfind('.')).append(loraEndings[name.ends_with('A') ? 0 : 1]);
+    }
+    return name;
+}
+
 // Gives "layers.0.mlp.up_proj" for one of that module's LoRA matrices, and is empty for any other weight.
 std::string loraModuleOf(const std::string& name) {
     const bool isLora = name.ends_with(loraEndings[0]) || name.ends_with(loraEndings[1]);
@@ -127,7 +136,7 @@ public:
             adaptedModules_.insert(loraModuleOf(name));
         }
         for (const RecordedWeight& weight : recorded.weights) {
-            const std::string& name = names_.emplace_back(usualTensorName(weight.name));
+            const std::string& name = names_.emplace_back(listedNameOf(weight));
             recordedByName_.emplace(name, &weight);
             recordedLayers_.insert(layerPrefixOf(name));
             adaptedModules_.insert(loraModuleOf(name));
@@ -246,12 +255,17 @@ private:
             return weight.shape == shape ? digestMatch(weight, {wholeOf(own->second)}, true)
                                          : shapeMatch(weight, shape.size(), elementCountOf(shape));
         }
-        // An adapter that has not been trained yet has zeros for B, and changes nothing.
-        const auto up = recordedByName_.find(module + std::string(loraEndings[1]));
-        if (up == recordedByName_.end() || !up->second->digest) {
-            return WeightMatch::Unknown;
+        for (const std::string_view ending : loraEndings) {
+            const auto half = recordedByName_.find(module + std::string(ending));
+            if (half == recordedByName_.end() || !half->second->digest) {
+                return WeightMatch::Unknown;
+            }
+            if (*half->second->digest == WeightDigest{}) {
+                return WeightMatch::Equal;  // an adapter that is not trained yet has a matrix of zeros, and adds
+                                            // nothing
+            }
         }
-        return *up->second->digest == WeightDigest{} ? WeightMatch::Equal : loneLoraMatch(module);
+        return loneLoraMatch(module);
     }
 
     // Unless the module's own weight is equal, the side without the adapter may have merged it.
@@ -308,7 +322,7 @@ private:
     bool isConverted_;
     bool hasOriginalValues_;  // a quantiser may also round or rescale the weights that it leaves as floats
     OwnWeights own_;
-    std::vector<std::string> names_;  // of the recorded weights, as a TensorSource knows them
+    std::vector<std::string> names_;  // of the recorded weights, as WeightLister knows them
     std::map<std::string, const RecordedWeight*> recordedByName_;
     std::set<std::string> ownLayers_;
     std::set<std::string> recordedLayers_;
