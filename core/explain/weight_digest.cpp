@@ -14,12 +14,26 @@ namespace {
 // The 16-bit elements of a block sum to less than 2^31, and a block fits the first-level cache in every type.
 constexpr std::int64_t digestBlockElements = 4096;
 
-// The loops from here on have no branches, so that the compiler vectorises them.
+// At -O2, GCC vectorises only a loop of a fixed length whose body has no branches.
+template <typename Body>
+void forEachElement(std::int64_t count, const Body& body) {
+    constexpr std::int64_t run = 64;
+    std::int64_t first = 0;
+    for (; first + run <= count; first += run) {
+        for (std::int64_t offset = 0; offset < run; ++offset) {
+            body(first + offset);
+        }
+    }
+    for (; first < count; ++first) {
+        body(first);
+    }
+}
+
 void roundToBfloats(const float* values, std::int64_t count, std::uint16_t* output) {
-    for (std::int64_t index = 0; index < count; ++index) {
+    forEachElement(count, [&](std::int64_t index) {
         const auto bits = std::bit_cast<std::uint32_t>(values[index]);
         output[index] = static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-    }
+    });
 }
 
 // The kernels' own conversion does not promise ties to even on a processor without F16C.
@@ -27,7 +41,7 @@ void roundToHalves(const float* values, std::int64_t count, std::uint16_t* outpu
     constexpr std::int32_t smallestNormal = (127 - 14) << 23;
     constexpr std::int32_t firstTooLarge = (127 + 16) << 23;
     constexpr std::int32_t exponentChange = (127 - 15) << 23;
-    for (std::int64_t index = 0; index < count; ++index) {
+    forEachElement(count, [&](std::int64_t index) {
         const auto bits = std::bit_cast<std::int32_t>(values[index]);
         const std::int32_t size = std::min(bits & 0x7FFFFFFF, firstTooLarge);
         const std::int32_t normal = (size - exponentChange + 0xFFF + (size >> 13 & 1)) >> 13;
@@ -36,7 +50,7 @@ void roundToHalves(const float* values, std::int64_t count, std::uint16_t* outpu
             std::bit_cast<std::int32_t>(std::bit_cast<float>(size) + 0.5F) - std::bit_cast<std::int32_t>(0.5F);
         const std::int32_t isSmall = -static_cast<std::int32_t>(size < smallestNormal);
         output[index] = static_cast<std::uint16_t>((bits >> 16 & 0x8000) | (subnormal & isSmall) | (normal & ~isSmall));
-    }
+    });
 }
 
 template <typename Integer>
@@ -49,18 +63,14 @@ Integer integerAt(const std::byte* elements, std::int64_t index) {
 template <typename Integer>
 std::int64_t sumOfIntegers(const std::byte* elements, std::int64_t count) {
     std::conditional_t<sizeof(Integer) == 2, std::int32_t, std::int64_t> sum = 0;
-    for (std::int64_t index = 0; index < count; ++index) {
-        sum += integerAt<Integer>(elements, index);
-    }
+    forEachElement(count, [&](std::int64_t index) { sum += integerAt<Integer>(elements, index); });
     return sum;
 }
 
 template <typename Integer>
 std::int64_t sumWeightedByIndex(const std::byte* elements, std::int64_t count) {
     std::int64_t sum = 0;
-    for (std::int64_t index = 0; index < count; ++index) {
-        sum += index * integerAt<Integer>(elements, index);
-    }
+    forEachElement(count, [&](std::int64_t index) { sum += index * integerAt<Integer>(elements, index); });
     return sum;
 }
 
