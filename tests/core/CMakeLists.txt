@@ -29,6 +29,7 @@ kvscope_test(wire_test SOURCES server/wire_test.cpp LIBRARIES kvscope_model_supp
 kvscope_test(page_tables_test SOURCES cache/page_tables_test.cpp LIBRARIES kvscope_core)
 kvscope_test(remote_test SOURCES remote/remote_test.cpp LIBRARIES kvscope_model_support kvscope_fake_hub)
 kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_core)
+kvscope_test(script_run_test SOURCES explain/script_run_test.cpp LIBRARIES kvscope_core)
 
 kvscope_engine_test(diagnose/diagnose_test.cpp)
 kvscope_engine_test(inspect/inspect_test.cpp)
