@@ -103,7 +103,7 @@ class Call:
         self._config = text_config(model)
         self._given = given
         self._ids = ids
-        self._rows, self._columns = shape
+        self.rows, self._columns = shape
         self._training = bool(model.training)
         self._autocast = _autocast_dtype(_first(given, ("input_ids", "inputs_embeds")).device.type)
         self._opaque = _foreign_input(given, model.config.model_type)
@@ -111,7 +111,7 @@ class Call:
         self._origin: Origin | None = None
         self._slot = 0
         self._cache_position: int | None = None
-        self._positions = [list(range(self._columns))] * self._rows
+        self._positions = [list(range(self._columns))] * self.rows
         self._mask: Mask | None = None
         self.finding: str | None = None  # what the host's checks found
         self.trouble: str | None = None  # what the recorder could not read
@@ -120,7 +120,7 @@ class Call:
         except Exception as error:
             self.trouble = f"the recorder could not read its arguments ({type(error).__name__})"
             self._opaque = self._opaque or self.trouble
-        self._hidden = self._mask.hidden if self._mask else [[] for _ in range(self._rows)]
+        self._hidden: list[Ranges] = self._mask.hidden if self._mask else [[] for _ in range(self.rows)]
         self.finding = self._check(model)
         self._repeated = self._repeated_columns()
         self.continues = self._slot > 0 or self._repeated > 0
@@ -138,9 +138,9 @@ class Call:
         view = None if cache is None else self._read_cache(cache, cache_position)
         start = 0 if view is None or given.get("position_ids") is not None else view.counted_length()
         try:
-            self._positions = effective_positions(model, given, cache_position, start, self._rows, self._columns)
+            self._positions = effective_positions(model, given, cache_position, start, self.rows, self._columns)
         except IrregularPositions as irregular:
-            self._positions = [list(range(self._slot, self._slot + self._columns))] * self._rows
+            self._positions = [list(range(self._slot, self._slot + self._columns))] * self.rows
             self._opaque = self._opaque or str(irregular)
         try:
             self._mask = read_mask(given.get("attention_mask"), self._geometry(view))
@@ -155,7 +155,7 @@ class Call:
         view = read_cache(cache, self._config)
         self._opaque = self._opaque or view.opaque
         self.trouble = view.opaque if view.is_unknown else None
-        self._origin = self._watcher.origins.find(view, self._rows)
+        self._origin = self._watcher.origins.find(view, self.rows)
         if not view.is_length_known:
             view.length = self._origin.trace.length if self._origin else max(view.length, self._cache_position or 0)
         self._cache = view.fields()
@@ -172,7 +172,7 @@ class Call:
     def _geometry(self, view: CacheView | None) -> Geometry:
         origin, window = self._origin, getattr(self._config, "sliding_window", None)
         return Geometry(
-            rows=self._rows,
+            rows=self.rows,
             columns=self._columns,
             slot=self._slot,
             window=window if isinstance(window, int) and window > 0 else None,
@@ -212,7 +212,7 @@ class Call:
     def _repeated_columns(self) -> int:
         """A loop without a cache gives the whole text again at each step. Only the new columns need a summary."""
         before: _Text | None = self._watcher.previous
-        if before is None or self._ids is None or self._slot or self._opaque or len(before.ids) != self._rows:
+        if before is None or self._ids is None or self._slot or self._opaque or len(before.ids) != self.rows:
             return 0
         count = len(before.ids[0])
         hidden = [[[begin, min(end, count)] for begin, end in row if begin < count] for row in self._hidden]
@@ -264,8 +264,8 @@ class Call:
         return view.fields()
 
     def _summaries(self, logits: torch.Tensor) -> list[str]:
-        logits = logits[None] if logits.dim() == 2 and self._rows == 1 else logits
-        if logits.dim() != 3 or len(logits) != self._rows or not logits.numel():
+        logits = logits[None] if logits.dim() == 2 and self.rows == 1 else logits
+        if logits.dim() != 3 or len(logits) != self.rows or not logits.numel():
             return []
         kept = _first(self._given, _KEPT_NAMES)
         if (
@@ -276,7 +276,7 @@ class Call:
             columns = torch.arange(self._columns, device="cpu")[kept.cpu()].tolist()
             indices = dict(sorted((column, index) for index, column in enumerate(columns)))
             spans = [
-                (row, column, column + 1, column - indices[column]) for row in range(self._rows) for column in indices
+                (row, column, column + 1, column - indices[column]) for row in range(self.rows) for column in indices
             ]
         else:
             first = self._columns - logits.shape[1]
@@ -284,7 +284,7 @@ class Call:
                 return []
             # Nothing is compared with a call that cannot be replayed. Its last column still shows a NaN.
             begin = self._columns - 1 if self._opaque else max(first, self._repeated)
-            spans = [(row, begin, self._columns, first) for row in range(self._rows)]
+            spans = [(row, begin, self._columns, first) for row in range(self.rows)]
             if self._ids is not None and self._slot == 0 and not self._opaque:
                 is_whole = first <= self._repeated
                 text = _Text(self._setting(), self._ids, self._positions, self._hidden)

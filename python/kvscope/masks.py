@@ -10,6 +10,7 @@ import torch
 Ranges = list[list[int]]  # [begin, end) of slots, in rising order
 
 _BLOCKING = -1e4  # An additive mask hides a slot with this or less.
+_RECURRENT_KINDS = ("linear_attention", "conv", "mamba")  # Their masks only repeat the padding.
 
 
 class IrregularMask(Exception):
@@ -97,15 +98,8 @@ def read_mask(mask: Any, shape: Geometry) -> Mask | None:
 
     reduced = []
     for kind, part in (mask if isinstance(mask, dict) else {"": mask}).items():
-        if part is None or (
-            kind
-            and isinstance(part, torch.Tensor)
-            and part.dim() == 2
-            and len(mask) > 1
-            and "full" not in kind
-            and "sliding" not in kind
-        ):
-            continue  # A recurrent layer's mask only repeats the padding.
+        if part is None or kind in _RECURRENT_KINDS:
+            continue
         if not isinstance(part, torch.Tensor):
             raise IrregularMask(f"its attention mask is a {type(part).__name__}")
         if part.dim() == 2:

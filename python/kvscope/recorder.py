@@ -35,6 +35,8 @@ class _Thread(threading.local):
     in_processor = False
     in_generate = False
     latest: int | None = None  # the call whose logits a processor would now be given
+    rows = 0  # of that call
+    examined: tuple[ModelWatcher, ...] = ()  # the models that this `generate` has called
     context: Any = None  # the ids that the processors saw with those logits
 
     def restorer(self, *names: str) -> Callable[[], None]:
@@ -49,12 +51,20 @@ def _ids_in(value: Any) -> list[int]:
 
 
 def _say(text: str) -> None:
-    with contextlib.suppress(Exception):
-        print(
-            "kvscope:",
-            "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text),
-            file=sys.__stderr__ if sys.stderr is None else sys.stderr,
-        )
+    shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    with contextlib.suppress(Exception):  # The script may have closed stderr.
+        sys.stderr.write(f"kvscope: {shown}\n")
+
+
+def _stop_in_child() -> None:
+    for recorder in _RECORDERS:
+        recorder.stop()
+
+
+# A forked process must not write to its parent's file.
+_RECORDERS: weakref.WeakSet[Recorder] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)
 
 
 class Recorder:
@@ -70,9 +80,7 @@ class Recorder:
         self._last_error: tuple[int, type, str] | None = None  # not the exception, which would keep tensors alive
         self._first_finding: str | None = None
         self._has_warned = False
-        if hasattr(os, "register_at_fork"):
-            this = weakref.ref(self)
-            os.register_at_fork(after_in_child=lambda: (recorder := this()) and recorder._stop())
+        _RECORDERS.add(self)
 
     def safely(self, function: Callable[..., Any], *args: Any) -> Any:
         """Runs a function of the recorder's. If it fails, the recording stops and the script goes on."""
@@ -82,11 +90,11 @@ class Recorder:
             return function(*args)
         except Exception as error:
             if self._is_active:
-                self._stop()
+                self.stop()
                 _say(f"recording stopped after {self._calls} calls, and the script goes on: {error!r}")
             return None
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         self._is_active = False
         self._writer.close()
 
@@ -104,7 +112,7 @@ class Recorder:
             return
         with self._lock:
             self.safely(self._write, "end")
-            self._stop()
+            self.stop()
         self._watchers.clear()
         with contextlib.suppress(Exception):
             if sys.stderr.isatty():
@@ -160,8 +168,9 @@ class Recorder:
             if call is None:
                 return None
             # `generate` does not change the model between its steps.
-            if not (thread.in_generate and thread.latest is not None and watcher.number is not None):
-                watcher.refresh(model, thoroughly=not call.continues)
+            if watcher not in thread.examined:
+                watcher.refresh(model, thoroughly=thread.in_generate or not call.continues)
+                thread.examined += (watcher,) if thread.in_generate else ()
                 for holder in watcher.configs(model):
                     self.note_tokens(holder)
             number = self._calls
@@ -176,10 +185,10 @@ class Recorder:
             self._warn_once(f"call {number} cannot be replayed, because {call.trouble}")
         watch = Watch(
             returned=partial(self._forward_returned, call, number, time.perf_counter()),
-            raised=partial(self._note_error, "forward"),
+            raised=partial(self._note_error, "forward", call=number),
             ended=thread.restorer("in_forward"),
         )
-        thread.in_forward, thread.latest, thread.context = True, number, None
+        thread.in_forward, thread.latest, thread.rows, thread.context = True, number, call.rows, None
         return watch
 
     def _forward_returned(self, call: Call, number: int, start: float, output: Any) -> None:
@@ -188,7 +197,7 @@ class Recorder:
         except Exception as error:
             # A GPU reports a failed kernel at the next read, which is ours. The script will meet it at its own.
             if "CUDA" in str(error) and "out of memory" not in str(error):
-                self._note_error("forward", error)
+                self._note_error("forward", error, call=number)
             else:
                 self._warn_once(f"the result of call {number} could not be recorded: {error!r}")
             return
@@ -201,7 +210,7 @@ class Recorder:
         self.note_tokens(kwargs)
         self.note_tokens(generation_config)
         thread = self._thread
-        ended = thread.restorer("in_generate", "in_processor", "context")
+        ended = thread.restorer("in_generate", "in_processor", "examined", "context")
         thread.in_generate, thread.in_processor, thread.latest, thread.context = True, False, None, None
         return Watch(raised=partial(self._note_error, "generate"), ended=ended)
 
@@ -219,8 +228,8 @@ class Recorder:
         self._last_error = None
         watch = Watch(
             returned=partial(self._processor_returned, name, thread.latest),
-            raised=partial(self._note_error, "processor", processor=name),
-            ended=thread.restorer("in_processor", "latest", "context"),  # A processor may call a model itself.
+            raised=partial(self._note_error, "processor", call=thread.latest, processor=name),
+            ended=thread.restorer("in_processor", "latest", "rows", "context"),  # A processor may call a model.
         )
         thread.in_processor = True
         return watch
@@ -232,14 +241,14 @@ class Recorder:
         self._write("processor", call=call, name=name, shape=shape, allowed=count_allowed(scores))
 
     def note_context(self, ids: Any) -> None:
-        if self._thread.in_generate and not self._thread.in_processor:
+        if self._thread.in_generate and self._thread.latest is not None and not self._thread.in_processor:
             self._thread.context = ids
 
     def note_choice(self, ids: Any) -> None:
         """Beam search and assisted decoding may reorder or drop ids. Only one token more in each row is a choice."""
         thread = self._thread
         context, thread.context = thread.context, None
-        if context is not None and thread.latest is not None and ids.dim() == 2 and ids[:, :-1].equal(context):
+        if context is not None and len(ids) == thread.rows and ids.dim() == 2 and ids[:, :-1].equal(context):
             self._write("choice", call=thread.latest, tokens=ids[:, -1].tolist())
 
     # Errors
@@ -247,7 +256,7 @@ class Recorder:
     def script_failed(self, error: BaseException) -> None:
         self.safely(self._note_error, "script", error)
 
-    def _note_error(self, stage: str, error: BaseException, **fields: str) -> None:
+    def _note_error(self, stage: str, error: BaseException, **fields: Any) -> None:
         if not isinstance(error, Exception):
             return  # Ctrl+C and sys.exit are not failures.
         try:

@@ -22,6 +22,8 @@ from .wrapping import Enter, ImportWatcher, Patches, Watch, wrap
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_CALL_NAMES = ("forward", "__call__", "_call_impl", "_wrapped_call_impl")
+
 
 def _is_a(value: Any, module: str, name: str) -> bool:
     """An isinstance that imports nothing, and that asks nothing of a lazy or proxy object."""
@@ -59,9 +61,6 @@ def _compiled_model(compiled: Any) -> Any:
     if _is_a(owner, "peft.peft_model", "PeftModel") and not owner.active_peft_config.is_prompt_learning:
         owner = owner.get_base_model()
     return owner if _is_language_model(owner) else None
-
-
-_CALL_NAMES = ("forward", "__call__", "_call_impl", "_wrapped_call_impl")
 
 
 def _argument(args: Args, kwargs: Kwargs, index: int, name: str) -> Any:
@@ -216,9 +215,9 @@ class Taps:
         )
 
     def _tap_processors(self, module: Any) -> None:
-        def tap_family(kind: type) -> None:
+        def tap_family(kind: Any) -> None:
             self._tap_processor_class(kind)
-            for subclass in type.__subclasses__(kind):
+            for subclass in kind.__subclasses__():
                 tap_family(subclass)
 
         def tap_new_subclasses(base: Any) -> None:

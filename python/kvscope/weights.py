@@ -21,7 +21,7 @@ def is_readable(weight: torch.Tensor) -> bool:
     return type(weight) in _PLAIN and weight.dtype in _INTEGERS and not weight.is_meta and weight.numel() > 0
 
 
-def digest(weight: torch.Tensor) -> list[str]:
+def digest(weight: torch.Tensor) -> str:
     bits = weight.detach().view(_INTEGERS[weight.dtype])
     bits = bits.reshape(-1, bits.shape[-1] if bits.dim() else 1)
     rows, columns = bits.shape
@@ -30,7 +30,7 @@ def digest(weight: torch.Tensor) -> list[str]:
     step = max(1, (2**18 if bits.device.type == "cpu" else 2**22) // columns)
     sums = torch.cat([piece.sum(1, dtype=wide) for piece in bits.split(step)]).cpu().long()
     numbered = sums * torch.arange(1, rows + 1, device="cpu")
-    return [f"{int(total.sum()) % 2**64:016x}" for total in (sums, numbered)]
+    return "".join(f"{int(total.sum()) % 2**64:016x}" for total in (sums, numbered))
 
 
 def stamp(weight: torch.Tensor | None) -> tuple[int, int] | None:
