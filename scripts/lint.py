@@ -20,6 +20,8 @@ TIDY_SETTINGS = {
     *(Path("scripts", f"{name}.py") for name in ["lint", "lone_sources", "sources", "tidy"]),
 }
 RECENT_SECONDS = 4 * 3600
+# The functions in these folders need no annotations. Their values are PyTorch's, whose types the lint does not install.
+UNANNOTATED_FOLDERS = [Path("python/tests"), Path("tests/scripts")]
 
 
 def git(*arguments: str, check: bool = True) -> str:
@@ -41,6 +43,12 @@ def passes(tool: list[str], files: Iterable[Path]) -> bool:
     names = sorted(map(str, files))
     print(f"{' '.join(tool)}: {len(names)} files", flush=True)
     return not names or subprocess.run([*tool, *names], check=False).returncode == 0
+
+
+def mypy_command(folder: Path) -> list[str]:
+    if any(map(folder.is_relative_to, UNANNOTATED_FOLDERS)):
+        return ["mypy", "--allow-untyped-defs", "--allow-incomplete-defs"]
+    return ["mypy"]
 
 
 def passes_structure(cpp_files: set[Path]) -> bool:
@@ -111,7 +119,8 @@ def main() -> None:
     # The scripts of a folder import each other, and two folders may use the same name.
     python_folders = sorted({file.parent for file in python_files})
     mypy_results = [
-        passes(["mypy"], (file for file in python_files if file.parent == folder)) for folder in python_folders
+        passes(mypy_command(folder), (file for file in python_files if file.parent == folder))
+        for folder in python_folders
     ]
     results = {
         "mypy": all(mypy_results),

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The part of ./dev that installs what is missing: Debian packages, Python tools, XGrammar and NVIDIA's compiler.
+# The part of ./dev that installs what is missing: Debian packages, Python tools, PyTorch, XGrammar and nvcc.
 
 dependencies=${root:?}/packaging/dependencies
 cache=${XDG_CACHE_HOME:-${HOME:-$root}/.cache}/kvscope
@@ -71,6 +71,34 @@ install_python_packages() {
         cp "$list" "$folder/installed.txt"
 }
 
+# unpack_conda_packages NAME: makes $cache/NAME a folder with the packages of NAME.txt.
+unpack_conda_packages() {
+    install_packages pip
+    install_python_packages conda || return
+    rm -rf "${cache:?}/$1"
+    "$cache/conda/bin/python" "$root/scripts/unpack_conda.py" "$dependencies/$1.txt" "$cache/$1"
+}
+
+# Makes $cache/pytorch a Python with PyTorch and the current Transformers, unless the copy there is current. Each older
+# release gets a folder inside it, for PYTHONPATH.
+provide_pytorch() {
+    local folder=$cache/pytorch version=3.11 stamp list
+    stamp=$(cat "$dependencies"/{pytorch,transformers*}.txt | sha256sum)
+    if grep -qsxF "$stamp" "$folder/installed.txt"; then
+        return
+    fi
+    say "Installing PyTorch and Transformers into $folder"
+    unpack_conda_packages pytorch || return
+    local install=("$cache/conda/bin/python" -m pip install --disable-pip-version-check --quiet --no-compile --no-deps
+        --only-binary :all: --python-version "$version")
+    "${install[@]}" --requirement "$dependencies/transformers.txt" --target "$folder/lib/python$version/site-packages" ||
+        return
+    for list in "$dependencies"/transformers-*.txt; do
+        "${install[@]}" --requirement "$list" --target "$folder/$(basename "$list" .txt)" || return
+    done
+    echo "$stamp" >"$folder/installed.txt"
+}
+
 has_downloaded_nvcc() {
     cmp -s "$dependencies/cuda.txt" "$cache/cuda/installed.txt"
 }
@@ -80,12 +108,9 @@ download_nvcc() {
     if has_downloaded_nvcc; then
         return
     fi
-    install_packages pip
-    install_python_packages conda || return
     say "Downloading nvcc 12.8 into $cache/cuda"
-    rm -rf "$cache/cuda"
     # CUDA 12 declares sinpi and cospi otherwise than glibc 2.41 does under _GNU_SOURCE, which g++ defines.
-    "$cache/conda/bin/python" "$root/scripts/unpack_conda.py" "$dependencies/cuda.txt" "$cache/cuda" &&
+    unpack_conda_packages cuda &&
         echo "INCLUDES += -U_GNU_SOURCE -D_DEFAULT_SOURCE \$(_SPACE_)" >>"$cache/cuda/bin/nvcc.profile" &&
         cp "$dependencies/cuda.txt" "$cache/cuda/installed.txt"
 }
