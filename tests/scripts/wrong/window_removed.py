@@ -1,0 +1,13 @@
+"""Turns off the sliding window that the model was trained with."""
+
+import sys
+
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+mended = "--mended" in sys.argv
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+overrides = {} if mended else {"sliding_window": None}
+model = AutoModelForCausalLM.from_pretrained(sys.argv[1], **overrides)
+
+inputs = tokenizer("Hi", return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=24)[0]))
