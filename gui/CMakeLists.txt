@@ -45,6 +45,7 @@ add_library(kvscope_gui STATIC
     inspector/logits_panel.cpp
     inspector/page_view.cpp
     inspector/position_view.cpp
+    inspector/script_logits.cpp
     inspector/step_csv.cpp
     inspector/timeline_panel.cpp
     inspector/timeline_plot.cpp

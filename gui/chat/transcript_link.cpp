@@ -50,6 +50,10 @@ void linkSelection(TranscriptView* view, Selection& selection, const Conversatio
         }
         selection.selectBeside(selection.hasSelection() ? offset : 0);
     });
+    if (&conversation == &selection.recording()) {
+        QObject::connect(&selection, &Selection::scriptWillGrow, view, &TranscriptView::rememberPlace);
+        QObject::connect(&selection, &Selection::scriptHasGrown, view, &TranscriptView::returnToPlace);
+    }
     QObject::connect(&selection, &Selection::changed, view, [view, &selection, &conversation] {
         const bool isShown = &selection.shown() == &conversation;
         view->showText(isShown ? spanWithin(*view, selectedSpanOf(selection)) : std::nullopt);

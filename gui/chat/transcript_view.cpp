@@ -192,6 +192,19 @@ void TranscriptView::holdInPlace(int turn, int y) {
     viewport()->update();
 }
 
+void TranscriptView::rememberPlace() {
+    const bool followsEnd = following_ && !shownToken_ && !shownFault_;
+    rememberedPlace_ =
+        followsEnd ? std::nullopt : std::optional(rows_.anchorAt(verticalScrollBar()->value(), viewport()->height()));
+}
+
+void TranscriptView::returnToPlace() {
+    if (const auto place = std::exchange(rememberedPlace_, std::nullopt); place && place->turn < turnCount()) {
+        rows_.measure(place->turn);
+        holdInPlace(place->turn, place->y);
+    }
+}
+
 void TranscriptView::scrollContentsBy(int dx, int dy) {
     if (isSettling_) {
         return;

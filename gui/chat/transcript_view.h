@@ -44,6 +44,10 @@ public:
 
     // Marks the text at which a fault occurred, and keeps it in view.
     void showFault(std::optional<TurnSpan> span);
+
+    // Between these two, the turns may be replaced by longer ones without moving what the user has scrolled to.
+    void rememberPlace();
+    void returnToPlace();
     QString faultText() const;
 
     // Rectangles are in viewport coordinates, and empty if nothing is drawn. A token's covers its first character.
@@ -159,6 +163,7 @@ private:
     std::vector<MarginMark> marginMarks_;
     TurnRows rows_;
     bool following_ = true;
+    std::optional<TurnRows::Anchor> rememberedPlace_;
     bool isSettling_ = false;
     std::optional<TurnSpan> shownToken_;
     std::optional<TurnSpan> shownFault_;

@@ -387,7 +387,8 @@ QString CacheMap::describeRow(const CacheRow& row) const {
 QString CacheMap::describe(QPoint point) const {
     if (!layers().empty() && point.y() < axisHeight()) {
         if (isScripts_) {
-            return "The axis counts the slots of the script’s cache, with any padding.\n“Length” is how many tokens "
+            return "The axis counts the slots of the script’s cache, with any padding.\n"
+                   "“Length” is how many tokens "
                    "the layer has been given, also those that a window has dropped.";
         }
         return "The axis counts token positions, and the write head is the last one stored.\n“In view” is how many "

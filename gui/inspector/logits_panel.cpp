@@ -1,9 +1,9 @@
 #include "inspector/logits_panel.h"
 
-#include "common/script_wording.h"
+#include "common/wording.h"
 #include "inspector/logits_model.h"
+#include "inspector/script_logits.h"
 #include "state/inspection.h"
-#include "state/script_view.h"
 #include "state/selection.h"
 #include "state/steering.h"
 #include "widgets/text_cache.h"
@@ -94,48 +94,6 @@ private:
     mutable TextCache numbers_;
     mutable TextCache tokens_;
 };
-
-// "Tokens left by each processor: TopKLogitsWarper 50, TopPLogitsWarper 3"
-QString processorsText(const RecordedCall& call, ScriptStep step) {
-    constexpr int mostListed = 8;
-    if (call.processors.empty() || step.column + 1 < call.columns) {
-        return {};
-    }
-    QStringList parts;
-    for (const RecordedProcessor& processor : call.processors) {
-        if (parts.size() == mostListed) {
-            parts << "…";
-            break;
-        }
-        const bool hasRow = step.row < std::ssize(processor.allowed);
-        parts << breakable(recordedName(processor.name)) + QChar::Nbsp +
-                     (hasRow ? countText(processor.allowed[step.row]) : "?");
-    }
-    return "Tokens left by each processor: " + parts.join(", ");
-}
-
-QString comparisonText(const ComparedLogits& compared, const RecordedLogits& theirs) {
-    QString text = QString("Distance from ours: %1, %2 the tolerance of %3.")
-                       .arg(distanceText(compared.distance), isTooFar(compared) ? "above" : "within",
-                            distanceText(compared.tolerance));
-    if (!compared.top.empty() && compared.top.front().id != theirs.ids.front()) {
-        const ScoredToken& likeliest = compared.top.front();
-        text += QString(" Our likeliest is “%1”, at %2.")
-                    .arg(visibleToken(likeliest.label), probabilityText(likeliest.probability));
-    }
-    return text;
-}
-
-std::map<TokenId, float> ourProbabilitiesOf(const ComparedLogits& compared, const RecordedLogits& theirs) {
-    std::map<TokenId, float> ours;
-    for (const ScoredToken& token : compared.top) {
-        ours[token.id] = token.probability;
-    }
-    for (std::size_t rank = 0; rank < std::min(theirs.ids.size(), compared.logprobs.size()); ++rank) {
-        ours[theirs.ids[rank]] = std::exp(compared.logprobs[rank]);
-    }
-    return ours;
-}
 
 }  // namespace
 
@@ -317,46 +275,20 @@ void LogitsPanel::refresh() {
 }
 
 void LogitsPanel::showScriptStep() {
-    constexpr int listedTokens = 10;
-    const ScriptSteps& steps = selection_.shownScript()->steps;
-    const std::optional<ScriptStep> step = selection_.inspectedScriptStep();
-    if (!step) {
-        showPlaceholder("The script’s likeliest tokens appear here with its first call.");
-        return;
+    const ScriptLogits logits = scriptLogitsOf(selection_);
+    if (logits.absence.isEmpty()) {
+        model_->setScriptToken(logits.token, logits.rank, logits.ours);
+        showText(distance_, logits.comparison);
+        setLook(distance_, logits.isTooFar ? "problem" : "muted");
+        table_->setColumnHidden(LogitsModel::Ours, logits.ours.empty());
+        table_->setColumnHidden(LogitsModel::Sampled, true);
+        table_->setColumnHidden(LogitsModel::Logit, false);
+        showTable(true);
+        summary_->setText(logits.summary);
+    } else {
+        showPlaceholder(logits.absence);
     }
-    const RecordedCall& call = steps.call(step->call);
-    const RecordedLogits* theirs = steps.logitsAt(*step);
-    if (theirs == nullptr || theirs->ids.empty()) {
-        showPlaceholder(
-            theirs != nullptr ? "The script’s logits are NaN or infinite here."
-            : call.result
-                ? "The recording has no logits here: the mask hides this token, or the script did not compute them."
-                : QString("Call %1 did not return, so it has no logits.").arg(countText(step->call)));
-        showText(blocking_, processorsText(call, *step));
-        return;
-    }
-    // Several beams may go on from one step, so the selected token counts before the one that the step knows.
-    const bool isNextSelected = selection_.hasSelection() && selection_.inspectedPosition() == steps.slotOf(*step) + 1;
-    const TokenId next =
-        isNextSelected ? selection_.inspectedContext()->idAt(steps.slotOf(*step) + 1) : steps.nextOf(*step);
-    const GeneratedToken token = steps.predictionAt(*step, next, listedTokens);
-    const auto found = std::ranges::find(theirs->ids, next);
-    const ComparedLogits* compared = steps.comparedAt(*step);
-    model_->setScriptToken(token,
-                           found != theirs->ids.end() ? std::optional(static_cast<int>(found - theirs->ids.begin()) + 1)
-                                                      : std::nullopt,
-                           compared != nullptr ? ourProbabilitiesOf(*compared, *theirs) : std::map<TokenId, float>());
-    showText(distance_, compared != nullptr ? comparisonText(*compared, *theirs) : "");
-    setLook(distance_, compared != nullptr && isTooFar(*compared) ? "problem" : "muted");
-    showText(blocking_, processorsText(call, *step));
-    table_->setColumnHidden(LogitsModel::Ours, compared == nullptr);
-    table_->setColumnHidden(LogitsModel::Sampled, true);
-    table_->setColumnHidden(LogitsModel::Logit, false);
-    showTable(true);
-    const std::vector<TokenId>& ids = call.rows[step->row].ids;
-    summary_->setText(dotted(
-        {ids.empty() ? "the script’s" : "the script’s, after “" + visibleToken(steps.labelOf(ids[step->column])) + "”",
-         QString("entropy %1 nats").arg(token.entropy, 0, 'f', 2)}));
+    showText(blocking_, logits.processors);
 }
 
 void LogitsPanel::showPrediction() {

@@ -45,6 +45,11 @@ void Selection::closeRecording() {
 }
 
 void Selection::updateScript(Recording recording) {
+    const bool keepsPlace = scriptStep_ ? script_->turnOf(*scriptStep_) == recording.script->turnOf(*scriptStep_)
+                                        : recording_.rowCount() <= std::ssize(recording.turns);
+    if (keepsPlace) {
+        Q_EMIT scriptWillGrow();
+    }
     selected_.reset();
     selectedInPrompt_.reset();
     faultToken_.reset();
@@ -55,6 +60,9 @@ void Selection::updateScript(Recording recording) {
     } else {
         Q_EMIT changed();
         Q_EMIT inspectedStepChanged();
+    }
+    if (keepsPlace) {
+        Q_EMIT scriptHasGrown();
     }
 }
 

@@ -98,6 +98,11 @@ Q_SIGNALS:
     void changed();  // the selected token or fault has changed, or has been cleared
     void inspectedStepChanged();
     void recordingChanged();
+
+    // These enclose an update of a script's turns through which the reader should stay in the same place.
+    void scriptWillGrow();
+    void scriptHasGrown();
+
     void pathChanged();  // another branch or conversation is shown, or candidates were added or removed
 
 private:
