@@ -143,15 +143,14 @@ std::optional<std::array<std::uint64_t, 2>> recordedDigestOf(const JsonSection& 
         return std::nullopt;
     }
     constexpr std::size_t digits = 16;
+    const std::string text = weight.text("digest");
     std::array<std::uint64_t, 2> digest{};
-    const std::span<const Json> parts = elementsOf(weight, "digest", digest.size());
-    for (std::size_t index = 0; index < digest.size(); ++index) {
-        const std::string text =
-            index < parts.size() && parts[index].is_string() ? parts[index].get<std::string>() : "";
-        const char* end = text.data() + text.size();
-        if (text.size() != digits || std::from_chars(text.data(), end, digest.at(index), 16).ptr != end) {
-            weight.refuse("digest", "two numbers of 16 hexadecimal digits");
-        }
+    const auto readAt = [&](std::size_t offset, std::uint64_t& number) {
+        const char* start = text.data() + offset;
+        return std::from_chars(start, start + digits, number, 16).ptr == start + digits;
+    };
+    if (text.size() != 2 * digits || !readAt(0, digest[0]) || !readAt(digits, digest[1])) {
+        weight.refuse("digest", "32 hexadecimal digits");
     }
     return digest;
 }

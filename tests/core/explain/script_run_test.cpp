@@ -249,7 +249,7 @@ private Q_SLOTS:
             {"[]", " must be a JSON object"},
             {"{'type': 'model', 'model': 2}", ": model is 2"},
             {"{'type': 'model', 'model': 1, 'dtype': 'int4'}", ": dtype is"},
-            {"{'type': 'model', 'model': 1, 'weights': [{'name': 'a', 'digest': ['f']}]}", ": weights[0]: digest is"},
+            {"{'type': 'model', 'model': 1, 'weights': [{'name': 'a', 'digest': 'f'}]}", ": weights[0]: digest is"},
             {"{'type': 'model', 'model': 1, 'weights': [{'name': 'a', 'shape': [-1]}]}", ": weights[0]: shape is"},
             {callWith("'call': 0"), ": call is 0"},
             {callWith("'model': 1"), ": model is 1"},
