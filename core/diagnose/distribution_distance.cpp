@@ -9,9 +9,9 @@ namespace kvscope {
 namespace {
 
 // By Precision. Each includes the rounding of our own keys and values to fp16.
-constexpr std::array<double, 3> tolerancesOnCpu{0.1, 0.5, 1.5};
+constexpr std::array<double, 3> tolerancesOnCpu{0.1, 0.4, 1.2};
 
-constexpr double toleranceOfCudaPrefill = 1;  // which multiplies in bf16
+constexpr double toleranceOfCudaPrefill = 0.8;  // which multiplies in bf16
 
 // A token that a near tie sends to another expert also moves the tokens after it, in any precision.
 constexpr double leastToleranceWithExperts = 0.75;
@@ -74,7 +74,14 @@ double distanceBetween(std::span<const float> theirs, std::span<const float> our
         return INFINITY;
     }
     const double distance = std::hypot(std::sqrt(std::max(variance, 0.0)), logOfTotal(theirs) - logOfTotal(ours));
-    return withoutRounding(distance, roundingStepOf(theirs) / 2);
+    return withoutRounding(distance, roundingStepOf(theirs) / 2) / sharpnessOf(theirs, ours);
+}
+
+double sharpnessOf(std::span<const float> theirs, std::span<const float> ours) {
+    const auto rangeOf = [](std::span<const float> values) {
+        return std::ranges::max(values) - std::ranges::min(values);
+    };
+    return std::max(1.0, std::min(rangeOf(theirs), rangeOf(ours)) / 4.0);
 }
 
 double roundingStepOf(std::span<const float> values) {

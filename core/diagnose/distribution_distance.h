@@ -8,9 +8,13 @@ namespace kvscope {
 
 // `theirs` are the logprobs of their likeliest tokens, and `ours` are our logprobs of the same tokens. The distance, in
 // nats, joins the standard deviation of the differences with the log of the ratio of the tokens' total probabilities.
-// Every token counts alike, so that a peaked distribution hides no mistake. The result is infinite if one of theirs is
-// not finite.
+// Every token counts alike, so that a peaked distribution hides no mistake. It is taken without the rounding that their
+// values show, and divided by their sharpness. The result is infinite if one of theirs is not finite.
 double distanceBetween(std::span<const float> theirs, std::span<const float> ours);
+
+// The range of the likeliest tokens' logprobs in units of 4 nats, on the side where it is smaller; but at least 1.
+// Rounding errors grow with this range, and mistakes hardly do.
+double sharpnessOf(std::span<const float> theirs, std::span<const float> ours);
 
 // The largest power of two that divides every difference between the values, or 0 if there is none from 2⁻¹² to 2.
 // Logits that were rounded to 16 bits keep such a step when they are shifted or turned into logprobs.

@@ -42,18 +42,21 @@ bool areProbabilities(std::span<const double> row) {
            std::abs(std::accumulate(row.begin(), row.end(), 0.0) - 1) < 0.05;
 }
 
-// Their likeliest logits were about as large as ours, which gives the step that each type would have left among them.
-// Half of that is asked for, since ours may lie just over a power of two.
-Precision precisionOfStep(double step, std::span<const float> ours) {
+// The step in which bf16 would round our likeliest logits. Theirs were about as large before any softmax.
+double bf16StepAtTopOf(std::span<const float> ours) {
     float smallest = INFINITY;
-    for (const TokenId id : likeliestIdsOf(ours, std::min(comparedTopTokens, static_cast<int>(ours.size())))) {
+    for (const TokenId id : likeliestIdsOf(ours, comparedTopTokens)) {
         smallest = std::min(smallest, std::abs(ours[id]));
     }
     int exponent = 0;
     std::frexp(smallest, &exponent);
-    return step >= std::ldexp(0.5, exponent - bf16Digits)   ? Precision::Bf16
-           : step >= std::ldexp(0.5, exponent - fp16Digits) ? Precision::Fp16
-                                                            : Precision::Fp32;
+    return std::ldexp(1.0, exponent - bf16Digits);
+}
+
+// Half of a type's step is enough, since our logits may lie just over a power of two, and theirs just under it.
+Precision precisionOfStep(double step, double bf16Step) {
+    const double fp16Step = std::ldexp(bf16Step, bf16Digits - fp16Digits);
+    return step >= bf16Step / 2 ? Precision::Bf16 : step >= fp16Step / 2 ? Precision::Fp16 : Precision::Fp32;
 }
 
 // The standard deviation of the differences. One wrong token among thousands would vanish in that, so the result is at
@@ -108,8 +111,7 @@ RowComparison compareRow(std::vector<double> theirs, std::span<const float> ours
     }
     std::vector<float> theirTop;
     std::vector<float> ourTop;
-    for (const TokenId index :
-         likeliestIdsOf(theirLogprobs, std::min(comparedTopTokens, static_cast<int>(theirLogprobs.size())))) {
+    for (const TokenId index : likeliestIdsOf(theirLogprobs, comparedTopTokens)) {
         theirTop.push_back(theirLogprobs[index]);
         ourTop.push_back(ourLogprobs[index]);
     }
@@ -118,16 +120,19 @@ RowComparison compareRow(std::vector<double> theirs, std::span<const float> ours
     if (fitsBf16) {
         result.precision = Precision::Bf16;
     } else if (!fitsFp16) {
-        result.precision = step > 0 ? precisionOfStep(step, ours) : Precision::Fp32;
+        result.precision = precisionOfStep(step, bf16StepAtTopOf(ours));
     } else if (result.values == Values::Logits) {
         result.precision = Precision::Fp16;
     }
     if (ruledOut > triflingProbability) {
         result.ruledOutProbability = ruledOut;
-    } else {
-        // Unlikely tokens may have logits of twice the size, and so twice the step.
-        result.distance =
-            std::max(distanceBetween(theirTop, ourTop), withoutRounding(spreadOfDifferences(differences), step));
+        return result;
+    }
+    // Unlikely tokens may have logits of twice the size, and so twice the step.
+    const double overall = withoutRounding(spreadOfDifferences(differences), step) / sharpnessOf(theirTop, ourTop);
+    result.distance = std::max(distanceBetween(theirTop, ourTop), overall);
+    if (!result.precision) {
+        result.distance = withoutRounding(result.distance, bf16StepAtTopOf(ours));  // a step that no longer shows
     }
     return result;
 }

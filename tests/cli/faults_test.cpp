@@ -63,7 +63,7 @@ private Q_SLOTS:
 
         QVERIFY(same.json()["precision"] == "float32" && same.json()["tolerance"] == 0.1);
         const Run given = run(R"(cli compare -m "$GEMMA" --precision bfloat16)" + compare);
-        QVERIFY(given.json()["precision"] == "bfloat16" && given.json()["tolerance"] == 1.5);
+        QVERIFY(given.json()["precision"] == "bfloat16" && given.json()["tolerance"] == 1.2);
         const Run raw = run(R"(cli compare -m "$GEMMA" --tolerance 0.01)" + compare);
         QVERIFY(raw.exitCode == 0 && raw.json()["tolerance"] == 0.01 && !raw.json().contains("precision"));
         VERIFY_CONTAINS(run(R"(cli compare -m "$GEMMA" --precision int4)" + compare).errors, "Give float32, ");

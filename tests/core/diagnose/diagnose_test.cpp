@@ -386,6 +386,7 @@ private Q_SLOTS:
                  {{addNoise, bf16, takeSoftmax}, Precision::Bf16, "bfloat16, which the file's values show"},
                  {{shifted(-200), bf16}, Precision::Bf16, "bfloat16"},  // in steps of 1, as GPT-2's are
                  {{addNoise, takeLogSoftmax, fp16}, Precision::Bf16, "do not show their precision"},
+                 {{addNoise, takeSoftmax, fp16}, Precision::Bf16, "do not show their precision"},
                  {{addNoise}, Precision::Bf16, "give --precision float32"}}) {
             const Comparison right = compareOn(*engine, changed(reference.logits, each.changes), {reference.tokens});
             QVERIFY2(!right.firstDivergence && right.precision == each.precision, right.summary.c_str());
@@ -447,7 +448,9 @@ private Q_SLOTS:
             QVERIFY2(!agreed.firstDivergence && agreed.paddingTokens == count, agreed.summary.c_str());
             QCOMPARE(agreed.errors, std::vector<double>(row.size()));
             const Comparison attended = compareOn(*engine, logitsOf(*engine, row), {row});
-            QVERIFY2(attended.attendsToPadding && attended.firstDivergence == count, attended.summary.c_str());
+            QVERIFY2(attended.attendsToPadding, attended.summary.c_str());
+            // Under RoPE, a BOS that attends only to copies of itself still gives the right logits.
+            QCOMPARE(attended.firstDivergence, pad == text.front() ? count + 1 : count);
             VERIFY_CONTAINS(attended.summary, "attends to the padding");
             const Comparison other = compareOn(
                 *engine, changed(masked(count), {[](std::span<float> logits) { std::ranges::reverse(logits); }}),
@@ -475,12 +478,12 @@ private Q_SLOTS:
     }
 
     void theDistanceSeesUnlikelyTokensAndMissingProbability() {
-        const std::vector<float> ours{-0.0001F, -10.3F, -11.7F, -12.1F};
+        const std::vector<float> ours{-0.0001F, -10.3F, -11.7F, -12.0001F};  // a range of 12, so a sharpness of 3
+        const auto isNear = [](double value, double expected) { return std::abs(value - expected) < 1e-4; };
         QCOMPARE(distanceBetween(ours, ours), 0.0);
-        QCOMPARE_LT(std::abs(distanceBetween(std::vector{-0.0001F, -10.3F, -11.7F, -14.1F}, ours) - std::sqrt(0.75)),
-                    1e-4);
+        QVERIFY(isNear(distanceBetween(std::vector{-0.0001F, -10.3F, -11.7F, -14.0001F}, ours), std::sqrt(0.75) / 3));
         // We find all of their likeliest tokens less likely, in the same proportion.
-        QCOMPARE_LT(std::abs(distanceBetween(ours, std::vector{-2.0001F, -12.3F, -13.7F, -14.1F}) - 2), 1e-4);
+        QVERIFY(isNear(distanceBetween(std::vector{-1.1F, -2.3F, -2.9F}, std::vector{-3.1F, -4.3F, -4.9F}), 2));
         QVERIFY(std::isinf(distanceBetween(std::vector{-0.1F, NAN, -3.0F, -4.0F}, ours)));
     }
 
@@ -502,7 +505,7 @@ private Q_SLOTS:
         QCOMPARE(firstIn(routed, Precision::Fp32, 0.001, {0.5, 0.5, 0.5, 0.5}), 20);
         QCOMPARE(firstIn(routed, Precision::Bf16, 0.1, {INFINITY}), 20);
 
-        QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cuda:0"}), 1.0);
+        QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cuda:0"}), 0.8);
         QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "BF16, Q8_0"}), 0.1);
         QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "Q8_0, F32"}), 2.5);
     }
