@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -17,6 +18,9 @@ class Layer:
     # An older static layer keeps no count, and writes wherever cache_position says.
     is_addressed: bool = False
     is_quantised: bool = False  # Its `keys` are then only the newest.
+
+    def keeps_all(self) -> bool:
+        return not self.window and not self.is_quantised
 
 
 @dataclass
@@ -58,8 +62,10 @@ def _slots(keys: torch.Tensor | None) -> int:
 
 def _object_layer(layer: Any) -> Layer:
     """Since 4.54, a cache is a list of layer objects."""
+    keys = _keys(getattr(layer, "keys", None))
+    if type(layer).__name__ == "DynamicLayer":
+        return Layer(_slots(keys), keys=keys)
     held = vars(layer)
-    keys = _keys(held.get("keys"))
     if not hasattr(layer, "keys") or not hasattr(layer, "get_seq_length"):
         return Layer(None)
     is_sliding = getattr(layer, "is_sliding", False)
@@ -110,14 +116,16 @@ def _layers_of(cache: Any) -> list[Layer] | None:
     return None
 
 
-def _is_standard(cache: Any) -> bool:
-    """A cache that updates itself in a way of its own may hold anything in any slot."""
-    if isinstance(cache, (tuple, list)):
-        return True
-    kinds = {type(cache), *map(type, vars(cache).get("layers") or ())}
-    if any(word in kind.__name__ for kind in kinds for word in ("Sink", "Compressed", "Paged")):
+@lru_cache(maxsize=64)
+def _is_standard_class(kind: Any) -> bool:
+    """A cache or a layer that updates itself in a way of its own may hold anything in any slot."""
+    if any(word in kind.__name__ for word in ("Sink", "Compressed", "Paged")):
         return False
-    return all(kind.update.__module__.startswith("transformers.") for kind in kinds if hasattr(kind, "update"))
+    return not hasattr(kind, "update") or kind.update.__module__.startswith("transformers.")
+
+
+def _is_standard(cache: Any) -> bool:
+    return all(map(_is_standard_class, {type(cache), *map(type, getattr(cache, "layers", ()))}))
 
 
 def _written_slots(keys: torch.Tensor | None) -> int:
@@ -129,15 +137,16 @@ def _written_slots(keys: torch.Tensor | None) -> int:
 
 
 def read_cache(cache: Any, config: Any) -> CacheView:
-    layers = _layers_of(getattr(cache, "__dict__", {}).get("self_attention_cache", cache))
+    inner = getattr(cache, "self_attention_cache", cache)
+    layers = _layers_of(inner)
     view = CacheView(cache, layers or [])
-    if layers is None or not _is_standard(getattr(cache, "self_attention_cache", cache)):
+    if layers is None or not _is_standard(inner):
         view.opaque = f"its cache is a {type(cache).__name__}, which the recorder does not know"
         view.is_unknown = True
     elif any(layer.is_quantised for layer in layers):
         view.opaque = "its cache is quantised"
 
-    shared = getattr(config, "num_kv_shared_layers", 0)
+    shared = vars(config).get("num_kv_shared_layers")
     if shared and len(view.layers) == config.num_hidden_layers:
         view.layers[-shared:] = [Layer(None)] * shared  # These read an earlier layer's keys.
     counted = [layer.length for layer in view.layers if layer.length is not None]
@@ -148,5 +157,6 @@ def read_cache(cache: Any, config: Any) -> CacheView:
         view.length = _written_slots(widest.keys)
         view.is_length_known = not widest.window or view.length < widest.window
     else:
-        view.length = counted[0] if counted else view.counted_length()
+        # A list of keys that has none yet is empty, though some recurrent hybrids then report their rows as a length.
+        view.length = counted[0] if counted else 0 if layers and not hasattr(inner, "layers") else view.counted_length()
     return view

@@ -143,7 +143,8 @@ class Call:
             self._positions = [list(range(self._slot, self._slot + self._columns))] * self.rows
             self._opaque = self._opaque or str(irregular)
         try:
-            self._mask = read_mask(given.get("attention_mask"), self._geometry(view))
+            if given.get("attention_mask") is not None:
+                self._mask = read_mask(given["attention_mask"], self._geometry(view))
         except IrregularMask as irregular:
             self._opaque = self._opaque or str(irregular)
         if view is None and self._is_packed():
@@ -171,12 +172,14 @@ class Call:
 
     def _geometry(self, view: CacheView | None) -> Geometry:
         origin, window = self._origin, getattr(self._config, "sliding_window", None)
+        is_sliding = view is not None and view.is_sliding()
         return Geometry(
             rows=self.rows,
             columns=self._columns,
             slot=self._slot,
             window=window if isinstance(window, int) and window > 0 else None,
-            is_sliding=view is not None and view.is_sliding(),
+            is_sliding=is_sliding,
+            kept_slots=view.layers[0].capacity if view and is_sliding and view.is_addressed else None,
             adds_mask=getattr(self._config, "_attn_implementation", None) == "eager",
             earlier=[origin.trace.hidden[row] for row in origin.rows] if origin else None,
         )

@@ -32,6 +32,7 @@ class Geometry:
     slot: int
     window: int | None  # the model's own
     is_sliding: bool  # Every layer of the cache drops old keys, so a mask covers only the newest slots.
+    kept_slots: int | None  # by an older sliding cache, to which `generate` also crops a 2-D mask
     adds_mask: bool  # The attention adds its mask to the scores, even one of booleans.
     earlier: list[Ranges] | None  # what the call that this one continues hid
 
@@ -86,15 +87,26 @@ def _reduce(mask: torch.Tensor, shape: Geometry, is_sliding: bool) -> tuple[torc
     raise IrregularMask("its 4-D attention mask is more than causal attention with padding")
 
 
-def read_mask(mask: Any, shape: Geometry) -> Mask | None:
+def _continued(visible: torch.Tensor, first: int, shape: Geometry) -> Mask:
+    """No query reaches the slots before `first`, so they stay as the earlier call had them."""
+    visible[:, :first] = True
+    for row, ranges in enumerate(shape.earlier or ()):
+        for begin, end in ranges:
+            visible[row, begin : min(end, first)] = False
+    return Mask(visible.shape[1], _hidden_ranges(visible))
+
+
+def read_mask(mask: Any, shape: Geometry) -> Mask:
     """Takes a 2-D mask, a 4-D mask, or a dict with a mask for each kind of layer."""
-    if mask is None:
-        return None
     if isinstance(mask, torch.Tensor) and mask.dim() in (1, 2):
         flat = torch.atleast_2d(mask)
         if len(flat) not in (1, shape.rows):
             raise _misfit(mask)
-        return Mask(flat.shape[1], _hidden_ranges(flat.cpu().ne(0).expand(shape.rows, -1)))
+        visible = flat.cpu().bool().expand(shape.rows, -1)
+        dropped = shape.slot + shape.columns - flat.shape[1]
+        if dropped > 0 and flat.shape[1] == shape.kept_slots:
+            return _continued(torch.nn.functional.pad(visible, (dropped, 0)), dropped, shape)
+        return Mask(flat.shape[1], _hidden_ranges(visible))
 
     reduced = []
     for kind, part in (mask if isinstance(mask, dict) else {"": mask}).items():
@@ -114,9 +126,4 @@ def read_mask(mask: Any, shape: Geometry) -> Mask | None:
     visible, first = min(reduced, key=lambda part: part[1])
     if any(not other[:, start:].equal(visible[:, start:]) for other, start in reduced):
         raise IrregularMask("its attention masks hide different slots in different layers")
-    # No query reaches the slots before the window, so they stay as the earlier call had them.
-    visible[:, :first] = True
-    for row, ranges in enumerate(shape.earlier or ()):
-        for begin, stop in ranges:
-            visible[row, begin : min(stop, first)] = False
-    return Mask(end, _hidden_ranges(visible))
+    return _continued(visible, first, shape)

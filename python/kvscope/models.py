@@ -7,6 +7,7 @@ import inspect
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def text_config(model: Any) -> Any:
-    return getattr(model.config, "text_config", None) or model.config
+    return vars(model.config).get("text_config") or model.config
 
 
 def _plain(value: Any) -> Any:
@@ -129,7 +130,7 @@ def _weights_of(modules: list[tuple[str, Any]], active: list[str], has_peft: boo
 
 
 class ModelWatcher:
-    """What the recorder remembers of one model. It holds no reference to the model or to a weight."""
+    """What the recorder remembers of one model. It keeps neither the model nor a weight alive."""
 
     def __init__(self, model: Any, write: Callable[[dict[str, Any]], int]) -> None:
         self.number: int | None = None  # of the model's current record
@@ -145,6 +146,8 @@ class ModelWatcher:
         self._digests: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the weight's id, with the signs that it had
         self._state: Any = None
         self._glance: Any = None
+        self._watched: list[weakref.ref[Any]] = []  # the weights
+        self._tuned: weakref.ref[Any] | None = None  # a layer that has adapters
         self._times_digested = 0
         self._digest_seconds = 0.0
         self._start = time.perf_counter()
@@ -159,33 +162,25 @@ class ModelWatcher:
 
     def refresh(self, model: Any, thoroughly: bool) -> None:
         """Writes a record if the model has changed. The steps of a decoding loop can afford only a glance."""
-        glance = self._glance_at(model)
-        if thoroughly or glance != self._glance:
+        if thoroughly or self._glance_at(model) != self._glance:
             self._examine(model)
-            self._glance = glance
+            self._glance = self._glance_at(model)
 
     def _glance_at(self, model: Any) -> list[Any]:
-        signs: list[Any] = [model.training, *map(id, vars(text_config(model)).values())]
-        modules = [model]
-        for module in modules:
-            held = module.__dict__
-            if held["_modules"]:
-                modules += filter(_is_present, held["_modules"].values())
-                if "_disable_adapters" in held:
-                    signs += (
-                        held["_disable_adapters"],
-                        str(held.get("_active_adapter")),
-                        len(held.get("merged_adapters", ())),
-                    )
-            if held["_parameters"]:
-                signs += map(weights.stamp, held["_parameters"].values())
-        return signs
+        """Sees a weight that was written in place or has gone, a cast, a config's new value and another adapter."""
+        tuned = self._tuned and self._tuned()
+        living = [reference() for reference in self._watched]
+        signs: list[Any] = [None if weight is None else weight._version for weight in living]
+        signs += (weights.stamp(living[0]) if living else None, model.training, tuned and _active_adapters(tuned))
+        return [*signs, *map(id, vars(text_config(model)).values())]
 
     def _examine(self, model: Any) -> None:
         modules = list(_walk(model))
         tuned = next((module for _, module in modules if "merged_adapters" in vars(module)), None)
         active = [] if tuned is None else _active_adapters(tuned)
         used = _weights_of(modules, active, has_peft=tuned is not None)
+        self._tuned = None if tuned is None else weakref.ref(tuned)
+        self._watched = [weakref.ref(weight.tensor) for weight in used if weights.has_version(weight.tensor)]
         sampled = weights.samples([weight.tensor for weight in used])
         signs = [
             (weight.name, weights.stamp(weight.tensor), sampled[index], weight.tensor.shape)
@@ -239,10 +234,6 @@ class ModelWatcher:
             "config": config,
             "rope": _rope_tables(modules),
         }
-
-
-def _is_present(module: Any) -> bool:
-    return module is not None
 
 
 def _describe_weight(weight: _Weight) -> dict[str, Any]:

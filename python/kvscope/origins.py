@@ -1,87 +1,136 @@
 """Works out which earlier call and rows a cache continues, from the keys that it holds.
 
 A script can reorder, repeat, crop, copy or rebuild a cache in more ways than could be intercepted. So after each call
-the recorder hashes a little of each slot's key, and before the next it looks for the same hashes. A cache whose
+the recorder keeps a few bytes of each slot's key, and before the next it looks for the same bytes. A cache whose
 contents match nothing has no origin.
 """
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections import deque
-from dataclasses import dataclass
-from typing import Any
-
-import torch
+from typing import Any, NamedTuple
 
 from .caches import CacheView, Layer
 from .masks import Ranges
 
-_KEY_ELEMENTS = 16
-_RECENT_CALLS = 64
-_MIXER = -7046029254386353131  # 2^64 divided by the golden ratio, as a signed number
+_RECENT_CALLS = 1024
+_RECENT_BYTES = 64 << 20
+_KEY_ELEMENTS = 4
+# A layer that drops keys is known by its newest, so more is kept of each.
+_NEWEST_SLOTS = 64
+_NEWEST_KEY_ELEMENTS = 16
 
 
-@dataclass
-class Trace:
+class _Excerpt(NamedTuple):
+    rows: list[bytes]  # Each ends with the cache's last slot.
+    slot_bytes: int
+
+
+class Trace(NamedTuple):
     """What one call left in its cache."""
 
     call: int
     length: int
-    hashes: torch.Tensor | None  # [rows, slots]; the last column is for slot `length - 1`
+    excerpt: _Excerpt | None
     hidden: list[Ranges]  # for each row
     is_opaque: bool
 
+    def size(self) -> int:
+        return sum(map(len, self.excerpt.rows)) if self.excerpt else 0
 
-@dataclass
-class Origin:
+
+class Origin(NamedTuple):
     trace: Trace
     rows: list[int]
 
 
-def _keeps_all(layer: Layer) -> bool:
-    return not layer.window and not layer.is_quantised
-
-
 def _witness(view: CacheView) -> Layer | None:
     """The last layer that keeps every key, or else the last with any. Late keys depend on the whole context."""
-    keyed = [layer for layer in view.layers if layer.keys is not None and layer.keys.numel()]
-    return max(reversed(keyed), key=_keeps_all, default=None)
+    found = None
+    for layer in reversed(view.layers):
+        if layer.keys is not None and layer.keys.numel():
+            if layer.keeps_all():
+                return layer
+            found = found or layer
+    return found
+
+
+def _excerpt_of(view: CacheView) -> _Excerpt | None:
+    layer = _witness(view)
+    if layer is None or layer.keys is None or view.length == 0:
+        return None
+    end = min(view.length, layer.keys.shape[2])
+    begin, elements = (0, _KEY_ELEMENTS) if layer.keeps_all() else (max(0, end - _NEWEST_SLOTS), _NEWEST_KEY_ELEMENTS)
+    keys = layer.keys[:, 0, begin:end, :elements].contiguous().cpu()
+    if keys.data_ptr() == 0:
+        return None  # A subclass of Tensor may have no memory of its own.
+    # PyTorch has no way of its own to give a tensor's bytes, and NumPy need not be installed.
+    slot_bytes = keys.shape[2] * keys.element_size()
+    row_bytes = (end - begin) * slot_bytes
+    rows = [ctypes.string_at(keys.data_ptr() + row * row_bytes, row_bytes) for row in range(keys.shape[0])]
+    return _Excerpt(rows, slot_bytes)
+
+
+def _anchor_of(view: CacheView) -> Any:
+    """Something that lives as long as the cache. A tuple cannot be referred to weakly, but its tensors can."""
+    if isinstance(view.cache, (tuple, list)):
+        return view.layers[-1].keys if view.layers else None
+    return view.cache
+
+
+def _match(trace: Trace, view: CacheView, wanted: _Excerpt) -> Origin | None:
+    cropped = trace.length - view.length if view.is_length_known else 0
+    if trace.excerpt is None or trace.excerpt.slot_bytes != wanted.slot_bytes or cropped < 0:
+        return None
+    end = len(trace.excerpt.rows[0]) - cropped * wanted.slot_bytes
+    overlap = min(end, len(wanted.rows[0]))
+    if overlap <= 0:
+        return None
+    held = [row[end - overlap : end] for row in trace.excerpt.rows]
+    rows = []
+    for index, row in enumerate(row[-overlap:] for row in wanted.rows):
+        if held[index : index + 1] == [row]:
+            rows.append(index)
+        elif row in held:
+            rows.append(held.index(row))  # If several rows hold the same keys, as beams can, any of them will do.
+        else:
+            return None
+    return Origin(trace, rows)
+
+
+def _by_identity(view: CacheView, own: Trace | None, rows: int) -> Origin | None:
+    """For a cache with no keys to read: a recurrent one, or a quantised one that has just packed them all."""
+    if own is None or own.length != view.length:
+        return None
+    if len(own.hidden) == 1:
+        return Origin(own, [0] * rows)
+    layers = getattr(view.cache, "layers", None)
+    if not layers or not hasattr(layers[-1], "_pending_beam_idx") or len(own.hidden) != rows:
+        return None
+    order = layers[-1]._pending_beam_idx
+    return Origin(own, list(range(rows)) if order is None else order.tolist())
 
 
 class Origins:
     """The traces of one model's calls: the recent ones, and the latest of each cache that still exists."""
 
     def __init__(self) -> None:
-        self._recent: deque[Trace] = deque(maxlen=_RECENT_CALLS)
+        self._recent: deque[Trace] = deque()
+        self._recent_bytes = 0
         self._living: dict[int, tuple[weakref.ref[Any], Trace]] = {}  # by the id of the cache's anchor
-        self._factors = torch.empty(0, device="cpu")
-
-    def _hashes(self, view: CacheView, length: int) -> torch.Tensor | None:
-        """In a layer that keeps every key, a slot's hash also covers all the slots before it."""
-        layer = _witness(view)
-        if layer is None or layer.keys is None:
-            return None
-        keys = layer.keys.detach()[:, 0, :length, :_KEY_ELEMENTS].cpu()
-        bits = keys.float().view(torch.int32)
-        slots, elements = bits.shape[1:]
-        if len(self._factors) < max(slots, elements):
-            counts = torch.arange(1, 2 * max(slots, _KEY_ELEMENTS) + 1, device="cpu") * _MIXER
-            self._factors = (counts ^ (counts >> 29)) * _MIXER | 1
-        hashes = (bits * self._factors[:elements]).sum(2)
-        return ((hashes ^ (hashes >> 31)) * self._factors[:slots]).cumsum(1) if _keeps_all(layer) else hashes
-
-    @staticmethod
-    def _anchor(view: CacheView) -> Any:
-        """Something that lives as long as the cache. A tuple cannot be referred to weakly, but its tensors can."""
-        if isinstance(view.cache, (tuple, list)):
-            return view.layers[-1].keys if view.layers else None
-        return view.cache
 
     def remember(self, view: CacheView, call: int, hidden: list[Ranges], is_opaque: bool) -> None:
-        trace = Trace(call, view.length, self._hashes(view, view.length), hidden, is_opaque)
+        excerpt = _excerpt_of(view)
+        if excerpt and len(excerpt.rows) != len(hidden):
+            return
+        trace = Trace(call, view.length, excerpt, hidden, is_opaque)
         self._recent.append(trace)
-        anchor = self._anchor(view)
+        self._recent_bytes += trace.size()
+        while len(self._recent) > _RECENT_CALLS or self._recent_bytes > _RECENT_BYTES:
+            self._recent_bytes -= self._recent.popleft().size()
+        anchor = _anchor_of(view)
         if anchor is not None:
             key, living = id(anchor), self._living
             living[key] = (weakref.ref(anchor, lambda _: living.pop(key, None)), trace)
@@ -89,43 +138,16 @@ class Origins:
     def find(self, view: CacheView, rows: int) -> Origin | None:
         if view.length == 0:
             return None
-        own = self._living.get(id(self._anchor(view)), (None, None))[1]
-        hashes = self._hashes(view, view.length)
-        if hashes is None:
-            return self._by_identity(view, own, rows)
-        if len(hashes) != rows:
+        own = self._living.get(id(_anchor_of(view)), (None, None))[1]
+        wanted = _excerpt_of(view)
+        if wanted is None:
+            return _by_identity(view, own, rows)
+        if len(wanted.rows) != rows:
             return None
-        wanted = hashes[:, -1].tolist()
-        origin = own and self._match(own, view, wanted)
+        origin = own and _match(own, view, wanted)
         if origin:
             return origin
         # The call that left exactly this length comes first, so a copy of a prompt's cache continues the prompt's call.
         traces = [*self._recent, *(trace for _, trace in list(self._living.values()))]
         traces.sort(key=lambda trace: (trace.length != view.length, -trace.call))
-        return next(filter(None, (self._match(trace, view, wanted) for trace in traces)), None)
-
-    @staticmethod
-    def _match(trace: Trace, view: CacheView, wanted: list[int]) -> Origin | None:
-        dropped = trace.length - view.length if view.is_length_known else 0
-        if trace.hashes is None or not 0 <= dropped < trace.hashes.shape[1]:
-            return None
-        held = trace.hashes[:, -1 - dropped].tolist()
-        if not set(wanted) <= set(held):
-            return None
-        # Rows with the same hash hold the same keys, as beams do after the prompt.
-        return Origin(
-            trace, [row if held[row : row + 1] == [value] else held.index(value) for row, value in enumerate(wanted)]
-        )
-
-    @staticmethod
-    def _by_identity(view: CacheView, own: Trace | None, rows: int) -> Origin | None:
-        """For a cache with no keys to read: a recurrent one, or a quantised one that has just packed them all."""
-        if own is None or own.length != view.length:
-            return None
-        if len(own.hidden) == 1:
-            return Origin(own, [0] * rows)
-        layers = getattr(view.cache, "layers", None)
-        if not layers or not hasattr(layers[-1], "_pending_beam_idx") or len(own.hidden) != rows:
-            return None
-        order = layers[-1]._pending_beam_idx
-        return Origin(own, list(range(rows)) if order is None else order.tolist())
+        return next(filter(None, (_match(trace, view, wanted) for trace in traces)), None)

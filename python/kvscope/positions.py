@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+import transformers
 
 _COUNT_BY_MASK = ("opt", "biogpt", "bloom", "mpt")
 
@@ -35,14 +36,24 @@ def _by_mask(mask: torch.Tensor, columns: int, padding: int) -> torch.Tensor:
     return (mask.long().cumsum(-1) - 1).masked_fill(mask == 0, padding)[:, -columns:]
 
 
-def _multimodal_positions(owner: Any, counted: torch.Tensor, start: int, mask: Any, rows: int) -> torch.Tensor:
+def _multimodal_positions(
+    owner: Any, cache_position: torch.Tensor | None, start: int, mask: Any, rows: int, columns: int
+) -> torch.Tensor:
     """Qwen's vision models remember by how much each row's positions differ from its slots."""
-    deltas, columns = owner.rope_deltas, counted.shape[-1]
+    counted, deltas = torch.arange(columns, device="cpu"), owner.rope_deltas
     is_recent = hasattr(owner, "compute_3d_position_ids")
     if deltas is None or start == 0:
-        return counted if is_recent or mask is None else _by_mask(mask, columns, padding=1)
+        if is_recent:
+            return counted + start
+        return counted if mask is None else _by_mask(mask, columns, padding=1)
     if is_recent and mask is not None:
         counted = _by_mask(mask, columns, padding=0)
+    elif not transformers.__version__.startswith("4."):
+        counted = counted + start
+    elif cache_position is not None:
+        counted = counted + int(cache_position[0])
+    else:
+        return counted
     return counted + deltas.cpu().reshape(-1, 1).repeat_interleave(max(1, rows // deltas.numel()), 0)
 
 
@@ -59,7 +70,7 @@ def effective_positions(
         (part for part in (model._modules.get("model"), model) if "rope_deltas" in getattr(part, "__dict__", ())), None
     )
     if owner is not None:
-        counted = _multimodal_positions(owner, counted, int(counted.flatten()[0]), mask, rows)
+        counted = _multimodal_positions(owner, cache_position, start, mask, rows, columns)
     elif mask is not None and model.config.model_type in _COUNT_BY_MASK and mask.shape[1] >= columns:
         counted = _by_mask(mask, columns, padding=0)
     elif model.config.model_type == "paligemma":

@@ -33,6 +33,11 @@ def digest(weight: torch.Tensor) -> str:
     return "".join(f"{int(total.sum()) % 2**64:016x}" for total in (sums, numbered))
 
 
+def has_version(weight: torch.Tensor) -> bool:
+    """An offloaded weight is replaced in every call, and one that was made in inference mode counts no writes."""
+    return not weight.is_meta and not weight.is_inference()
+
+
 def stamp(weight: torch.Tensor | None) -> tuple[int, int] | None:
     """Changes when the weight is replaced, moved or written in place, unless it is written through `.data`."""
     if weight is None or type(weight) not in _PLAIN or weight.is_meta:
