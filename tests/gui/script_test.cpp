@@ -171,7 +171,10 @@ class GuiScriptTest : public QObject {
     Q_OBJECT
 
 private Q_SLOTS:
-    void initTestCase() { hideOffscreenWarnings(); }
+    void initTestCase() {
+        hideOffscreenWarnings();
+        applyTheme(ThemeChoice::Light);
+    }
 
     void callsAreJoinedIntoTexts() {
         const std::vector<std::pair<MadeRun, std::string>> cases{
@@ -278,7 +281,6 @@ private Q_SLOTS:
         for (const QLabel* label : user.find<QFrame>("scriptCard")->findChildren<QLabel*>()) {
             QCOMPARE(label->textFormat(), Qt::PlainText);
         }
-        QCOMPARE(user.window.size(), QSize(1280, 720));
 
         QCOMPARE(user.label("cacheSummary"), "StaticCache after call 1");
         QCOMPARE(cellText(user, "logitsTable", 0, LogitsModel::Token), "<i>");
@@ -302,6 +304,7 @@ private Q_SLOTS:
         auto* plot = user.find<TimelinePlot>();
         QVERIFY(eventually([&] { return plot->shownPoint() == 3; }));
         QVERIFY(plot->placeOf(StepMeasure::Distance, 3).y() < plot->placeOf(StepMeasure::Distance, 2).y());
+        QCOMPARE(user.window.size(), QSize(1280, 720));
         user.showPanel("Layers");
         QVERIFY(eventually([&] { return user.state.inspection.reason().contains("The recorder does not keep"); }));
         QCOMPARE(user.backend.requestCount(), 1);
