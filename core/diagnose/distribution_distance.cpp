@@ -119,8 +119,12 @@ std::optional<std::size_t> firstDivergenceIn(std::span<const double> distances, 
     const double lasting = lastingShareOfTolerance * tolerance;
     double excess = 0;
     std::size_t first = 0;
+    constexpr int settledAfter = 3;
+    int settled = 0;
     for (std::size_t index = 0; index < distances.size(); ++index) {
-        first = excess > 0 ? first : index;
+        // A large rounding error shortly before a mistake is not its beginning, if the distances settled in between.
+        first = excess > 0 && settled < settledAfter ? first : index;
+        settled = distances[index] <= lasting ? settled + 1 : 0;
         excess = std::max(0.0, excess + std::min(distances[index], mostCounted) - lasting);
         if (!(distances[index] <= mostAlone) || excess > tolerance - lasting) {
             return onsetBefore(distances, first);

@@ -499,7 +499,7 @@ private Q_SLOTS:
         QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.8, 0.1, 0.1, 0.5}), noValue);
         QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.1, 1.6}), 21);
         QCOMPARE(firstIn(dense, Precision::Bf16, 0.1, {0.8, 0.1, 0.1, 0.1, 0.1, 0.6, 0.6, 0.6, 0.6}), 25);
-        QCOMPARE(firstIn(dense, Precision::Bf16, 0.02, {0.02, 0.15, 0.2, 2}), 21);
+        QCOMPARE(firstIn(dense, Precision::Bf16, 0.02, {0.02, 0.15, 0.18, 2}), 21);
         QCOMPARE(firstIn(dense, Precision::Fp32, 0.001, {0.2}), 20);
         QCOMPARE(firstIn(routed, Precision::Fp32, 0.001, {1.5, 0.1, 1, 0.05}), noValue);
         QCOMPARE(firstIn(routed, Precision::Fp32, 0.001, {0.5, 0.5, 0.5, 0.5}), 20);
