@@ -14,5 +14,5 @@ endforeach()
 
 foreach(release current 4.42.4)
     kvscope_pytorch_test(recorder_test_${release} ${release}
-        -m unittest discover --start-directory ${PROJECT_SOURCE_DIR}/python/tests --pattern *test*.py)
+        -m unittest discover --start-directory ${PROJECT_SOURCE_DIR}/python/tests)
 endforeach()
