@@ -156,7 +156,9 @@ def read_cache(cache: Any, config: Any) -> CacheView:
         widest = max(reversed(addressed), key=lambda layer: (not layer.window, layer.capacity))
         view.length = _written_slots(widest.keys)
         view.is_length_known = not widest.window or view.length < widest.window
-    else:
-        # A list of keys that has none yet is empty, though some recurrent hybrids then report their rows as a length.
-        view.length = counted[0] if counted else 0 if layers and not hasattr(inner, "layers") else view.counted_length()
+    elif counted:
+        view.length = counted[0]
+    elif "key_cache" not in getattr(inner, "__dict__", ()):
+        # A list without keys is empty, though some recurrent hybrids then give their number of rows as its length.
+        view.length = view.counted_length()
     return view

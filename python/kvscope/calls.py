@@ -49,9 +49,7 @@ def _is_being_traced(inputs: torch.Tensor) -> bool:
 
 def read_call(model: Any, watcher: ModelWatcher, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
     """Gives None if the call has no tokens that can be read."""
-    given = {name: args[index] for index, name in enumerate(watcher.parameters[: len(args)])} | kwargs
-    if args and watcher.parameters[:1] == ["args"]:
-        given["input_ids"] = given.pop("args")
+    given = {name: args[index] for index, name in enumerate(watcher.positional[: len(args)])} | kwargs
     ids, embeddings = given.get("input_ids"), given.get("inputs_embeds")
     inputs = embeddings if ids is None else ids
     if not isinstance(inputs, torch.Tensor) or inputs.numel() == 0 or _is_being_traced(inputs):

@@ -37,13 +37,13 @@ def _top(values: torch.Tensor, maxima: torch.Tensor | None = None) -> tuple[torc
     """The k largest values lie in the k groups with the largest maxima, or in the few columns that are in no group."""
     rows, columns = values.shape
     if columns <= 2 * _TOP * _GROUP:
-        return tuple(values.topk(min(_TOP, columns)))
+        return tuple(values.float().topk(min(_TOP, columns)))
     width = columns // _GROUP
     groups = _top(_grouped(values).amax(1) if maxima is None else maxima)[1]
     members = (groups[:, :, None] + torch.arange(0, width * _GROUP, width, device=values.device)).flatten(1)
     if columns % _GROUP:
         members = torch.cat([members, torch.arange(width * _GROUP, columns, device=values.device).expand(rows, -1)], 1)
-    best, places = values.gather(1, members).topk(_TOP)
+    best, places = values.gather(1, members).float().topk(_TOP)
     return best, members.gather(1, places)
 
 

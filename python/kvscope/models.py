@@ -8,6 +8,7 @@ import math
 import os
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
@@ -18,8 +19,8 @@ from . import weights
 from .origins import Origins
 from .writer import printable, to_json
 
-# Weights that change more often than this are being trained. They are then digested only outside training mode, and
-# only while that takes less than the given share of the run's time.
+# Changed weights are digested this often in training mode, and as often outside it. After that they are digested only
+# outside training mode, and only while that takes less than the given share of the run's time.
 _FREE_DIGESTS = 8
 _DIGEST_SHARE = 0.02
 
@@ -106,6 +107,11 @@ def _rope_tables(modules: list[tuple[str, Any]]) -> list[dict[str, Any]]:
     return [{"name": name, "frequencies": values} for values, name in tables.items()]
 
 
+def _named_parameters(method: Any) -> list[str]:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    return [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+
+
 class _Weight(NamedTuple):
     name: str
     tensor: torch.Tensor
@@ -138,7 +144,11 @@ class ModelWatcher:
         self.dtype = "float32"
         self.origins = Origins()
         self.previous: Any = None  # the latest call that started without a cache
-        self.parameters = list(inspect.signature(type(model).forward).parameters)[1:]
+        # A subclass may take *args or **kwargs, and pass them on to a base that names them.
+        forwards = [vars(kind)["forward"] for kind in type(model).__mro__ if "forward" in vars(kind)]
+        named = [_named_parameters(forward) for forward in forwards if callable(forward)]
+        self.positional = next(filter(None, named), ["input_ids"])
+        self.parameters = {name for names in named for name in names}
         self._write = write
         self._source = _located(str(getattr(model.config, "_name_or_path", "") or ""))
         self._adapter_sources: dict[str | None, str | None] = {}
@@ -148,7 +158,7 @@ class ModelWatcher:
         self._glance: Any = None
         self._watched: list[weakref.ref[Any]] = []  # the weights
         self._tuned: weakref.ref[Any] | None = None  # a layer that has adapters
-        self._times_digested = 0
+        self._times_digested: Counter[bool] = Counter()  # in training mode, and outside it
         self._digest_seconds = 0.0
         self._start = time.perf_counter()
 
@@ -202,7 +212,7 @@ class ModelWatcher:
         start = time.perf_counter()
         for index in changed:
             self._digests[id(used[index].tensor)] = (signs[index], _describe_weight(used[index]))
-        self._times_digested += bool(changed)
+        self._times_digested[model.training] += bool(changed)
         self._digest_seconds += time.perf_counter() - start
 
         self._state = (fields, signs)
@@ -213,7 +223,7 @@ class ModelWatcher:
         self.number, self.dtype = self._numbers[key], fields["dtype"]
 
     def _may_digest(self, model: Any) -> bool:
-        if self._times_digested < _FREE_DIGESTS:
+        if self._times_digested[model.training] < _FREE_DIGESTS:
             return True
         return not model.training and self._digest_seconds < _DIGEST_SHARE * (time.perf_counter() - self._start)
 

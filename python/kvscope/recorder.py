@@ -74,8 +74,6 @@ class Recorder:
         self._lock = threading.RLock()
         self._thread = _Thread()
         self._watchers: weakref.WeakKeyDictionary[Any, ModelWatcher] = weakref.WeakKeyDictionary()
-        self._models = 0
-        self._calls = 0
         self._tokens: dict[str, set[int]] = {"pad": set(), "bos": set(), "eos": set()}
         self._last_error: tuple[int, type, str] | None = None  # not the exception, which would keep tensors alive
         self._first_finding: str | None = None
@@ -91,12 +89,16 @@ class Recorder:
         except Exception as error:
             if self._is_active:
                 self.stop()
-                _say(f"recording stopped after {self._calls} calls, and the script goes on: {error!r}")
+                _say(f"recording stopped after {self._calls_so_far()}, and the script goes on: {error!r}")
             return None
 
     def stop(self) -> None:
         self._is_active = False
         self._writer.close()
+
+    def _calls_so_far(self) -> str:
+        count = self._writer.counts["call"]
+        return "1 call" if count == 1 else f"{count} calls"
 
     def _warn_once(self, text: str) -> None:
         if not self._has_warned:
@@ -119,8 +121,7 @@ class Recorder:
                 path = self._writer.path
                 quoted = f'"{path}"' if os.name == "nt" else shlex.quote(path)
                 finding = self._first_finding or "no id or cache write was out of range"
-                calls = "1 call" if self._calls == 1 else f"{self._calls} calls"
-                _say(f"recorded {calls}; {finding}. Next: kvscope-cli explain {quoted}")
+                _say(f"recorded {self._calls_so_far()}; {finding}. Next: kvscope-cli explain {quoted}")
 
     # Models and their special tokens
 
@@ -129,13 +130,8 @@ class Recorder:
             if model not in self._watchers:
                 from .models import ModelWatcher
 
-                self._watchers[model] = ModelWatcher(model, self._write_model)
+                self._watchers[model] = ModelWatcher(model, partial(self._writer.write_numbered, "model"))
             return self._watchers[model]
-
-    def _write_model(self, fields: dict[str, Any]) -> int:
-        self._write("model", model=self._models, **fields)
-        self._models += 1
-        return self._models - 1
 
     def model_made(self, model: Any) -> None:
         self._watcher_of(model)  # It resolves a relative path now, before the script can change directory.
@@ -173,10 +169,8 @@ class Recorder:
                 thread.examined += (watcher,) if thread.in_generate else ()
                 for holder in watcher.configs(model):
                     self.note_tokens(holder)
-            number = self._calls
             via = "generate" if thread.in_generate else "forward"
-            self._write("call", call=number, via=via, line=calling_line(), **call.fields())
-            self._calls += 1
+            number = self._writer.write_numbered("call", {"via": via, "line": calling_line(), **call.fields()})
             self._last_error = None
         if call.finding:
             self._writer.sync()  # What follows may take the GPU, or the machine, down with it.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType, TracebackType
+from types import FunctionType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 # The warnings and logging modules pass over frames whose file name has these two words. A warning with a stacklevel
@@ -30,9 +31,10 @@ Enter = Callable[[tuple[Any, ...], dict[str, Any]], "Watch | None"]
 class _Tap:
     """A wrapper's link to the recorder. `safely` runs a function of ours, and lets no Exception out."""
 
-    def __init__(self, enter: Enter | None = None, safely: Any = None) -> None:
+    def __init__(self, enter: Enter | None = None, safely: Any = None, is_traced: Callable[[], bool] = bool) -> None:
         self.enter = enter
         self.safely = safely
+        self.is_traced = is_traced
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle and dill copy a script's classes with their methods. The copy records nothing.
@@ -64,10 +66,10 @@ def wrap(original: Any, enter: Enter, safely: Any, is_traced: Callable[[], bool]
 
     `is_traced` says whether a compiler is tracing the call, which must then meet none of our code.
     """
-    tap = _Tap(enter, safely)
+    tap = _Tap(enter, safely, is_traced)
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_traced():
+        if tap.is_traced():
             return original(*args, **kwargs)
         watch = None
         try:
@@ -86,9 +88,11 @@ def wrap(original: Any, enter: Enter, safely: Any, is_traced: Callable[[], bool]
             if watch and watch.ended:
                 watch.ended()
 
-    # Each wrapper also needs code of its own, because torch.compile limits the variants of one code object.
-    wrapper.__code__ = wrapper.__code__.replace(co_filename=_WRAPPER_FILE)
-    return functools.update_wrapper(wrapper, original)
+    # Each wrapper needs code of its own, because torch.compile limits the variants of one code object. It has only the
+    # globals that it uses, because dill copies all of them with a class of the script's.
+    code = wrapper.__code__.replace(co_filename=_WRAPPER_FILE)
+    used = {"__name__": __name__, "__builtins__": builtins, "_drop_own_frames": _drop_own_frames}
+    return functools.update_wrapper(FunctionType(code, used, closure=wrapper.__closure__), original)
 
 
 class Patches:

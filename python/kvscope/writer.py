@@ -39,6 +39,7 @@ class Writer:
 
     def __init__(self, path: str, script: str) -> None:
         self.path = path
+        self.counts = {"model": 0, "call": 0}
         if os.path.exists(path) and not os.path.isfile(path):
             raise FileExistsError(f"{path} is not a regular file; choose another name for the recording")
         self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o600)
@@ -88,6 +89,18 @@ class Writer:
 
     def write(self, record: dict[str, Any]) -> None:
         self.write_line(to_json(record))
+
+    def write_numbered(self, kind: str, fields: dict[str, Any]) -> int:
+        """Writes the next `model` or `call`, and gives its number."""
+        number, size = self.counts[kind], os.fstat(self._file).st_size
+        try:
+            self.write({"type": kind, kind: number, **fields})
+            self.counts[kind] = number + 1
+        except KeyboardInterrupt:
+            # The script may go on, and a reader refuses a number that is repeated or left out.
+            self.counts[kind] = number + (os.fstat(self._file).st_size > size)
+            raise
+        return number
 
     def write_line(self, line: str) -> None:
         if not self._is_open():

@@ -21,7 +21,7 @@ from unittest import mock
 import tokenizers
 import torch
 import transformers
-from accelerate.hooks import AlignDevicesHook, add_hook_to_module
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module  # type: ignore[import-not-found]
 from support import Case, Run
 from tiny_models import PADDED, PROMPT, RELEASE, generate, make_model, static_cache, step
 
@@ -78,6 +78,16 @@ class EntryTest(Case):
             torch.compile(model.forward, backend=backend, fullgraph=True)(PROMPT)
         self.assertEqual([len(logits) for logits in run.of("result", "logits")], [5] * 3)
         self.assertIn(len(graphs), (1, 2))
+
+    def test_a_subclass_that_passes_its_arguments_on_is_one_call(self) -> None:
+        class Custom(transformers.LlamaForCausalLM):
+            def forward(self, *args: Any, **kwargs: Any) -> Any:
+                return super().forward(*args, **kwargs)
+
+        model = Custom(make_model().config)
+        with self.recording(model) as run:
+            model(PROMPT, None, PROMPT + 1)
+        self.assertEqual(run.of("call", "positions"), [(PROMPT + 1).tolist()])
 
     def test_a_pipeline_gives_its_model_and_its_tokens(self) -> None:
         words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "pad": 1}, "a"))
@@ -319,6 +329,21 @@ class FailureTest(Case):
                 os._exit(1)
         self.assertEqual(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), -signal.SIGKILL)
         self.assertEqual([record["type"] for record in Run().read(self.path).records[-3:]], ["call", "result", "call"])
+
+    def test_an_interrupt_during_a_write_leaves_the_calls_numbered(self) -> None:
+        model, write = make_model(), os.write
+        with self.recording(model) as run:
+            model(PROMPT)
+            for is_written in (True, False):
+
+                def interrupted(file: int, data: bytes, is_written: bool = is_written) -> None:
+                    write(file, data if is_written else b"")
+                    raise KeyboardInterrupt
+
+                with mock.patch("os.write", interrupted):
+                    self.assertRaises(KeyboardInterrupt, model, PROMPT)
+            model(PROMPT)
+        self.assertEqual((run.of("call", "call"), run.of("result", "call"), run.of("error")), ([0, 1, 2], [0, 2], []))
 
     def test_a_full_disk_stops_the_recording_and_not_the_script(self) -> None:
         model, errors = make_model(), io.StringIO()

@@ -90,8 +90,9 @@ class WeightTest(Case):
             for _ in range(12):
                 model(PROMPT, labels=PROMPT).loss.backward()
                 optimiser.step()
-        self.assertEqual(len(run.of("model")), 8)
-        self.assertEqual([reason is None for reason in run.of("call", "opaque")], [True] * 8 + [False] * 4)
+            model.eval()(PROMPT)
+        self.assertEqual(len(run.of("model")), 9)
+        self.assertEqual([reason is None for reason in run.of("call", "opaque")], [True] * 8 + [False] * 4 + [True])
 
     def test_a_model_that_was_made_in_inference_mode_is_recorded(self) -> None:
         with torch.inference_mode():
