@@ -19,4 +19,5 @@ if [ "$release" != current ]; then
 fi
 # The tests fork after their imports, which is safe only while there is one thread.
 export PYTHONPATH OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 HF_HUB_OFFLINE=1
+unset PYTHONDONTWRITEBYTECODE # or every process would compile PyTorch and Transformers again
 exec "$KVSCOPE_TEST_PYTORCH/bin/python" -s "$@"
