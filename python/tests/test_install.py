@@ -22,7 +22,9 @@ class InstallTest(Case):
         if found is None or int(found.version.split(".")[0]) < 77:
             self.skipTest("building the package without a network needs setuptools 77")
         options = ["--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"]
-        code, output, errors = self.finish(self.start("-E", "-m", "pip", command, *options, *words))
+        # setuptools loads every installed plugin, and some fail beside the old packages that PYTHONPATH may hold.
+        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        code, output, errors = self.finish(self.start("-m", "pip", command, *options, *words, env=environment))
         self.assertEqual(code, 0, output + errors)
 
     def assert_installs(self, requirement: object) -> None:
