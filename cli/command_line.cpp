@@ -307,7 +307,14 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
         })
         ->excludes(remote, "--tolerance");
 
-    for (CLI::App* command : {&doctor, &lab, &replay, &compare}) {
+    CLI::App& explain =
+        addCommand(app, arguments, "explain", "Name the first mistake in a recorded Python script", runExplain);
+    addFile(explain, "file", "A .kvrec recording, from `python -m kvscope record`", arguments.replayFile)->required();
+    addModelFlag(explain, arguments.model)->description("A model to use in place of the one that the recording names");
+    addNumber<double>(explain, "--tolerance", "The distance that counts as diverging (default: by the run's precision)",
+                      arguments.tolerance);
+
+    for (CLI::App* command : {&doctor, &lab, &replay, &compare, &explain}) {
         addJsonFlag(*command, arguments);
         addEngineOptions(*command, arguments);
     }

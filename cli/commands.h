@@ -18,6 +18,7 @@ ExitCode runTemplate(const Arguments& arguments);
 ExitCode runDoctor(const Arguments& arguments);
 ExitCode runLab(const Arguments& arguments);
 ExitCode runReplay(const Arguments& arguments);
+ExitCode runExplain(const Arguments& arguments);
 ExitCode runCompare(const Arguments& arguments);
 ExitCode runSelfTestCommand(const Arguments& arguments);
 ExitCode runEnv(const Arguments& arguments);

@@ -25,6 +25,15 @@ std::vector<TokenId> likeliestIdsOf(std::span<const float> logits, int count) {
     return ids;
 }
 
+double logSumExpOf(std::span<const float> logits) {
+    const float highest = std::ranges::max(logits);
+    double sum = 0;
+    for (const float logit : logits) {
+        sum += std::exp(logit - highest);
+    }
+    return highest + std::log(sum);
+}
+
 PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives) {
     // An unlikely token's probability may have rounded to 0, but the likeliest token's never does.
     const double logSum = sample.top[0].logit - std::log(double{sample.top[0].probability});
@@ -52,12 +61,7 @@ void PromptScorer::add(int position, std::span<const float> logits) {
     if (position != scoredTokens() || missingTokens() == 0) {
         return;
     }
-    const float highest = std::ranges::max(logits);
-    double sum = 0;
-    for (const float logit : logits) {
-        sum += std::exp(logit - highest);
-    }
-    const double logSum = highest + std::log(sum);
+    const double logSum = logSumExpOf(logits);
     const TokenId next = prompt_[position + 1];
     PositionLogprobs& scores = scores_.positions.emplace_back();
     scores.token = spelledLogprob(model_, next, logits[next] - logSum);

@@ -10,6 +10,9 @@ namespace kvscope {
 // Returns the top ids, the most likely first. Ties go to the lowest id, as in the samplers.
 std::vector<TokenId> likeliestIdsOf(std::span<const float> logits, int count);
 
+// What is taken off each logit to make it a logprob.
+double logSumExpOf(std::span<const float> logits);
+
 // The sample must hold at least that many candidates, if the vocabulary does.
 PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives);
 

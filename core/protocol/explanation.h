@@ -3,6 +3,8 @@
 
 #include "protocol/diagnoses.h"
 
+#include <fmt/core.h>
+
 namespace kvscope {
 
 // The first nine are the faults of the same names.
@@ -43,6 +45,10 @@ struct RunPlace {
 
     auto operator<=>(const RunPlace&) const = default;
 };
+
+inline std::string describe(const RunPlace& place) {
+    return fmt::format("call {}, row {}, position {}", place.call, place.row, place.position);
+}
 
 struct Diagnosis {
     Cause cause = Cause::Unknown;

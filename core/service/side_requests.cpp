@@ -4,6 +4,7 @@
 #include "diagnose/diagnostics.h"
 #include "diagnose/npy.h"
 #include "diagnose/selftest.h"
+#include "explain/explain.h"
 
 namespace kvscope {
 namespace {
@@ -91,6 +92,10 @@ struct SideRequest {
     void operator()(const ReplayCapture& command) const {
         const auto turn = takeTurn();
         link.post(replay(engine(), *command.capture, stop));
+    }
+
+    void operator()(const ExplainRun& command) const {
+        link.post(std::make_shared<const Explanation>(explainRun(command, link.onProgress(), stop)));
     }
 
     void operator()(const BenchmarkPlan& plan) const {

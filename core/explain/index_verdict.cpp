@@ -1,0 +1,67 @@
+#include "explain/index_verdict.h"
+
+#include "explain/failures.h"
+#include "explain/slip_wording.h"
+
+#include <fmt/core.h>
+
+namespace kvscope {
+namespace {
+
+// Within one call, a bad index stops the model before any slip can take effect. Any other failure may follow from one.
+bool comesBefore(const Diagnosis& failure, const Slip& slip) {
+    const int call = failure.place ? failure.place->call : -1;
+    const bool isBadIndex = failure.cause == Cause::TokenOutOfRange ||
+                            (failure.cause == Cause::CacheOverflow && slip.kind != Slip::Kind::FedAgain);
+    return call < slip.place.call || (call == slip.place.call && isBadIndex);
+}
+
+void noteUnreadCalls(const ScriptRun& run, std::vector<std::string>& notes) {
+    std::optional<int> first;
+    int count = 0;
+    for (int number = 0; number < std::ssize(run.calls); ++number) {
+        const RecordedCall& call = *run.calls[number];
+        if (!call.opaque.empty() || call.rows.front().ids.empty() ||
+            (call.cache && call.cache->length > 0 && !call.origin)) {
+            first = first.value_or(number);
+            ++count;
+        }
+    }
+    if (first) {
+        const RecordedCall& call = *run.calls[*first];
+        const char* usual = call.rows.front().ids.empty() ? "it was given embeddings in place of ids"
+                                                          : "its cache was filled out of the recorder's sight";
+        notes.push_back(fmt::format("Call {} and the texts that continue it cannot be replayed, because {}.{}", *first,
+                                    call.opaque.empty() ? usual : call.opaque,
+                                    count > 1 ? fmt::format(" There are {} such calls.", count) : ""));
+    }
+}
+
+}  // namespace
+
+IndexVerdict::IndexVerdict(const ScriptRun& run) : models(scriptModelsOf(run)), texts(run, models) {
+    diagnosis = findFailure(run, models, texts);
+    if (const std::optional<Slip>& first = texts.firstSlip();
+        first && !(diagnosis && comesBefore(*diagnosis, *first))) {
+        if (diagnosis) {
+            notes.push_back(laterMistakeNote(*diagnosis));
+        }
+        slip = first;
+        diagnosis = diagnosisOf(*first, run, texts);
+    }
+    noteUnreadCalls(run, notes);
+    if (!diagnosis && !run.errors.empty()) {
+        notes.push_back("The script raised an exception that shows no misuse of the model. It was " +
+                        describe(run.errors.back()));
+    }
+    if (!run.hasEnded) {
+        notes.emplace_back("The recording has no end: the script is still running, or was killed.");
+    }
+}
+
+std::string laterMistakeNote(const Diagnosis& diagnosis) {
+    return fmt::format("There is also {}{}. {}", nameOf(diagnosis.cause),
+                       diagnosis.place ? " at " + describe(*diagnosis.place) : "", diagnosis.message);
+}
+
+}  // namespace kvscope

@@ -1,0 +1,274 @@
+#include "explain/script_texts.h"
+
+#include "explain/script_intent.h"
+
+namespace kvscope {
+namespace {
+
+constexpr int farthestPosition = 1 << 30;  // so that a position's distance from its slot fits an int
+
+bool hidesSlot(const RecordedRow& row, int slot) {
+    const auto range = std::ranges::upper_bound(row.hidden, slot, {}, &PositionRange::end);
+    return range != row.hidden.end() && range->begin <= slot;
+}
+
+int hiddenSlotsBefore(const RecordedRow& row, int end) {
+    int count = 0;
+    for (const PositionRange& range : row.hidden) {
+        count += std::max(0, std::min(range.end, end) - range.begin);
+    }
+    return count;
+}
+
+bool followsPosition(int position, std::optional<int> last) {
+    return last && std::int64_t{position} == std::int64_t{*last} + 1;
+}
+
+}  // namespace
+
+// What a row's first column follows.
+struct ScriptTexts::Start {
+    RowText text;
+    int previous = noValue;
+    bool isFresh = false;  // it begins a text
+};
+
+ScriptTexts::ScriptTexts(const ScriptRun& run, std::span<const ScriptModel> models) : run_(run), models_(models) {
+    for (int call = 0; call < std::ssize(run.calls); ++call) {
+        readCall(call);
+    }
+}
+
+int ScriptTexts::indexOf(int call, int row, int column) const {
+    return firstTokens_[call] + row * run_.calls[call]->columns + column;
+}
+
+std::vector<const FedToken*> ScriptTexts::textUpTo(const FedToken& last) const {
+    std::vector<const FedToken*> text;
+    for (const FedToken* token = &last; token != nullptr;
+         token = token->previous == noValue ? nullptr : &tokens_[token->previous]) {
+        if (!token->isPadding) {
+            text.push_back(token);
+        }
+    }
+    std::ranges::reverse(text);
+    return text;
+}
+
+void ScriptTexts::noteSlip(const Slip& slip) {
+    if (!firstSlip_ || slip.place < firstSlip_->place) {
+        firstSlip_ = slip;
+    }
+}
+
+void ScriptTexts::readCall(int call) {
+    const RecordedCall& recorded = *run_.calls[call];
+    firstTokens_.push_back(static_cast<int>(tokens_.size()));
+    const bool isReadable = recorded.opaque.empty() && !recorded.rows.front().ids.empty();
+    const bool hasPast = recorded.origin && recorded.firstSlot > 0;
+    const std::optional<int> continued = callContinuedWithoutCache(run_, call);
+    const std::vector<int> padding = isReadable && recorded.firstSlot == 0
+                                         ? unmaskedLeftPaddingOf(recorded, run_.tokens)
+                                         : std::vector<int>(recorded.rows.size());
+    for (int row = 0; row < std::ssize(recorded.rows); ++row) {
+        const RunPlace place{.call = call, .row = row};
+        if (!isReadable) {
+            readRow(place, {.text = {.meant = unknownText, .seen = unknownText, .length = recorded.firstSlot}}, 0);
+        } else {
+            readRow(place, hasPast ? startFromCache(place) : startAfresh(place, continued), padding[row]);
+        }
+    }
+}
+
+ScriptTexts::Start ScriptTexts::startAfresh(const RunPlace& place, std::optional<int> continued) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const int held = call.cache ? call.cache->length : 0;
+    const bool claimsSlots = claimsMissingSlots(call);
+    Start start{.text = {.length = call.firstSlot}};
+    if (continued) {
+        start.text = at(*continued, place.row, run_.calls[*continued]->columns - 1).text;
+    } else if (call.firstSlot > 0 || (call.cache && claimsSlots)) {
+        start.text.meant = unknownText;
+        start.text.length = std::clamp(call.cachePosition.value_or(call.firstSlot), 0, farthestPosition);
+    } else {
+        start.isFresh = true;
+    }
+    start.text.seen = call.firstSlot > 0 ? unknownText : emptyText;
+
+    const RunPlace here{place.call, place.row, 0, start.text.length};
+    const bool countsOn = continued && call.rows[place.row].positions.front() > 0;
+    if (call.cache && (claimsSlots || countsOn)) {
+        noteSlip({Slip::Kind::EmptyCache, here, held});
+    } else if (continued) {
+        noteSlip({Slip::Kind::DroppedCache, here, *continued});
+    }
+    return start;
+}
+
+ScriptTexts::Start ScriptTexts::startFromCache(const RunPlace& place) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const RecordedCall& origin = *run_.calls[call.origin->call];
+    const int originRow = call.origin->rows[place.row];
+    const int last = indexOf(call.origin->call, originRow, origin.columns - 1);
+    const int originEnd = origin.firstSlot + origin.columns;
+    Start start{tokens_[last].text, last};
+    const RunPlace here{place.call, place.row, 0, start.text.length};
+    if (call.firstSlot > originEnd) {
+        if (claimsMissingSlots(call)) {
+            noteSlip({Slip::Kind::EmptyCache, here, call.cache ? call.cache->length : 0});
+        } else {
+            start.text.meant = unknownText;  // the slots between were filled out of the recorder's sight
+        }
+        start.text.seen = unknownText;
+        return start;
+    }
+    if (call.firstSlot < originEnd) {
+        cutBack(start, place);
+    } else if (repeatsCache(call, place.row, last)) {
+        noteSlip({Slip::Kind::FedAgain, here, call.firstSlot});
+        start.text = {.seen = start.text.seen};
+    } else if (origin.firstSlot == 0 && call.rows[place.row].ids.front() != tokens_[last].id &&
+               unmaskedRightPaddingOf(origin, originRow, run_.tokens) > 0) {
+        noteSlip({Slip::Kind::RightPadding, here});
+        start.text.meant = unknownText;
+    }
+    checkMask(start, place);
+    return start;
+}
+
+// The call starts before the end of what its cache was given. Scripts do that to go back to an earlier token. But if
+// the new token follows the very last one, then the script has cut off the oldest keys, or writes over the newest.
+void ScriptTexts::cutBack(Start& start, const RunPlace& place) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const RecordedRow& row = call.rows[place.row];
+    const FedToken& last = tokens_[start.previous];
+    const bool goesOn = followsPosition(row.positions.front(), last.text.lastPosition) ||
+                        (call.via == RecordedCall::Via::Forward && call.columns == 1 && row.ids.front() != last.id &&
+                         wasPredicted(*run_.calls[last.place.call], last.place.row, row.ids.front()));
+    if (goesOn && call.cache && call.cache->length <= last.slot) {
+        noteSlip(
+            {Slip::Kind::TrimmedCache, {place.call, place.row, 0, last.text.length}, call.firstSlot, last.slot + 1});
+        return;
+    }
+    int kept = start.previous;
+    while (kept != noValue && tokens_[kept].slot >= call.firstSlot) {
+        kept = tokens_[kept].previous;
+    }
+    const RowText keptText = kept != noValue
+                                 ? tokens_[kept].text
+                                 : RowText{.meant = unknownText, .seen = unknownText, .length = call.firstSlot};
+    if (goesOn) {
+        start.text.seen = keptText.seen;
+    } else {
+        start = {keptText, kept};
+    }
+}
+
+// Our engine hides a token from all later ones or from none, so it cannot repeat a mask that changes between calls.
+void ScriptTexts::checkMask(Start& start, const RunPlace& place) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const RecordedRow& row = call.rows[place.row];
+    const int reach = models_[call.model].reachTokens;
+    const int firstReached = reach > 0 ? call.firstSlot - reach + 1 : 0;
+    int stillHidden = hiddenSlotsBefore(row, firstReached);
+    for (int index = start.previous == noValue ? noValue : tokens_[start.previous].lastHidden; index != noValue;) {
+        const FedToken& hidden = tokens_[index];
+        if (hidden.slot >= firstReached && hidden.slot < call.firstSlot) {
+            if (!hidesSlot(row, hidden.slot)) {
+                noteSlip({Slip::Kind::MaskForgotten, {place.call, place.row, 0, start.text.length}, hidden.slot});
+                start.text.seen = unknownText;
+                return;
+            }
+            ++stillHidden;
+        }
+        index = hidden.previous == noValue ? noValue : tokens_[hidden.previous].lastHidden;
+    }
+    if (hiddenSlotsBefore(row, call.firstSlot) != stillHidden) {
+        start.text.seen = unknownText;
+    }
+}
+
+bool ScriptTexts::repeatsCache(const RecordedCall& call, int row, int last) const {
+    const std::vector<TokenId>& ids = call.rows[row].ids;
+    if (call.firstSlot < 2 || call.columns <= call.firstSlot || std::ranges::count(ids, ids.front()) == call.columns) {
+        return false;
+    }
+    for (int slot = call.firstSlot - 1; slot >= 0; --slot, last = tokens_[last].previous) {
+        if (last == noValue || tokens_[last].id != ids[slot]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+void ScriptTexts::readRow(RunPlace place, Start start, int leftPadding) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const RecordedRow& row = call.rows[place.row];
+    RowText text = start.text;
+    if (leftPadding > 0) {
+        noteSlip({Slip::Kind::UnmaskedPadding, {place.call, place.row, leftPadding, 0}, leftPadding});
+    }
+    int previous = start.previous;
+    int lastHidden = previous == noValue ? noValue : tokens_[previous].lastHidden;
+    for (; place.column < call.columns; ++place.column) {
+        const int slot = call.firstSlot + place.column;
+        const TokenId id = row.ids.empty() ? noValue : row.ids[place.column];
+        const int position = row.positions[place.column];
+        const bool isHidden = hidesSlot(row, slot);
+        const bool isPadding = isHidden || place.column < leftPadding;
+        place.position = text.length;
+        if (isHidden) {
+            lastHidden = static_cast<int>(tokens_.size());
+        } else {
+            const bool fits = position > -farthestPosition && position < farthestPosition;
+            text.seen = fits ? tree_.extend(text.seen, id, position) : unknownText;
+        }
+        if (isPadding) {
+            ++text.paddingTokens;
+        } else {
+            addToText(text, place, start.isFresh);
+        }
+        tokens_.push_back({place, id, isPadding, text, previous, lastHidden, slot});
+        previous = static_cast<int>(tokens_.size()) - 1;
+    }
+    const FedToken& last = tokens_.back();
+    if (call.via == RecordedCall::Via::Generate && call.opaque.empty() && call.columns > 1 && last.isPadding &&
+        text.length > 0) {
+        noteSlip({Slip::Kind::RightPadding, last.place});
+    }
+}
+
+// Adds a token that is not padding to the text that was meant.
+void ScriptTexts::addToText(RowText& text, const RunPlace& place, bool isFresh) {
+    const RecordedCall& call = *run_.calls[place.call];
+    const RecordedRow& row = call.rows[place.row];
+    const ScriptModel& model = models_[call.model];
+    const int position = row.positions[place.column];
+    const std::optional<int> last = std::exchange(text.lastPosition, position);
+    ++text.length;
+    if (!call.opaque.empty() || row.ids.empty()) {
+        text.lastPosition.reset();
+        return;
+    }
+    const TokenId id = row.ids[place.column];
+
+    // Texts that are packed into one row are told apart by positions that start again.
+    const bool startsPackedText = isFresh && call.givesPositions && position == 0 && last.value_or(0) > 0 &&
+                                  place.column + 1 < call.columns && row.positions[place.column + 1] == 1;
+    if (startsPackedText) {
+        text.meant = emptyText;
+    } else if (model.usesPositions && last && !followsPosition(position, last)) {
+        noteSlip({Slip::Kind::WrongPosition, place, position, std::min(*last, farthestPosition) + 1});
+    } else if (model.learnedPositions > 0 && isFresh && !last && position != 0) {
+        noteSlip({Slip::Kind::WrongPosition, place, position, 0});
+    }
+
+    if (place.position == 1 && text.meant >= 0 && tree_[text.meant].id == id && place.column + 1 < call.columns &&
+        std::ranges::count(run_.tokens.bos, id) > 0 && row.ids.back() != id) {
+        noteSlip({Slip::Kind::DoubleBos, place});
+        return;
+    }
+    text.meant = tree_.extend(text.meant, id, tree_.lengthOf(text.meant));
+}
+
+}  // namespace kvscope
