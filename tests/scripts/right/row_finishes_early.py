@@ -1,4 +1,4 @@
-"""Generates from a batch whose first row ends early, after which `generate` feeds that row padding without hiding it."""
+"""Generates from a batch whose first row ends early. `generate` then feeds that row padding, and does not hide it."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Decodes a batch by hand, and takes its first row out of the cache halfway, as a server does with a finished request."""
+"""Decodes a batch by hand, and takes its first row out of the cache halfway, as a server does when one finishes."""
 
 import sys
 

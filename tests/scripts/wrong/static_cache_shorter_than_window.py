@@ -1,4 +1,4 @@
-"""Sizes a StaticCache to the prompt. Every layer slides, so nothing overflows, and the oldest keys are lost unnoticed."""
+"""Sizes a StaticCache to the prompt. Every layer slides, so nothing overflows, and the oldest keys are lost."""
 
 import sys
 
