@@ -158,6 +158,20 @@ def capture_seeds() -> Iterator[bytes]:
             yield re.sub(rb'"steps": ?\d+', b'"steps":1', header) + b"\n" + step
 
 
+def recording_seeds() -> Iterator[bytes]:
+    records = [json.loads(line) for line in (FIXTURES / "recordings/version-1.kvrec").read_bytes().splitlines()]
+    for record in records:
+        # Whole lists would make the seed longer than an input may be.
+        if record.get("type") == "model":
+            record["weights"] = record["weights"][:1]
+        for entry in record.get("logits", []):
+            entry |= {"ids": entry["ids"][:2], "logits": entry["logits"][:2]}
+    lines = [compact(record) + b"\n" for record in records]
+    yield from (b"".join(lines[:count]) for count in range(1, len(lines) + 1))
+    yield b"".join(lines).replace(b"999", b"9").replace(b"DynamicCache", b"StaticCache").replace(b"null,null]", b"3,2]")
+    yield b"".join(lines[:2]).decode().encode("utf-16")
+
+
 def conversation_seeds() -> Iterator[bytes]:
     for file in FIXTURES.glob("conversations/*.json"):
         yield file.read_bytes()
@@ -248,6 +262,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], str]] = {
     "adapter": (adapter_seeds, "model/[ab]*.cpp"),
     "gguf": (gguf_seeds, "**/gguf_*.cpp"),
     "capture": (capture_seeds, "capture/*.cpp"),
+    "recording": (recording_seeds, "capture/script_run_*.cpp"),
     "npy": (npy_seeds, "diagnose/npy.cpp"),
     "input": (input_seeds, "text/chat/*.cpp"),
     "server": (server_seeds, "server/wire/*.cpp"),

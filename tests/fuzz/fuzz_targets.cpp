@@ -1,11 +1,13 @@
 // A libFuzzer target for each of our parsers, chosen with --target=NAME. Any exception but Error is a finding.
 #include "capture/bug_report.h"
 #include "capture/capture_file.h"
+#include "capture/script_run_reader.h"
 #include "chat/answer_context.h"
 #include "chat/conversation_export.h"
 #include "chat/request_body.h"
 #include "diagnose/npy.h"
 #include "error.h"
+#include "explain/index_verdict.h"
 #include "files.h"
 #include "grammar/constraint_check.h"
 #include "layers/workspace.h"
@@ -215,6 +217,35 @@ void fuzzCapture(std::string_view input, const Scratch& /*scratch*/) {
     requireValidOutput(bugReportOf(capture, PrivateText::Include));
 }
 
+// Every slot and diagnosis must name a token that was fed in, and following the file must give the same calls.
+void fuzzRecording(std::string_view input, const Scratch& scratch) {
+    const ScriptRun run = parseScriptRun(input, "recording");
+    for (int call = 0; call < std::ssize(run.calls); ++call) {
+        const int lastRow = static_cast<int>(run.calls[call]->rows.size()) - 1;
+        for (const RowSlot& slot : slotsOf(run, call, lastRow)) {
+            if (slot.call != noValue &&
+                run.calls.at(slot.call)->rows.at(slot.row).positions.at(slot.column) != slot.position) {
+                throw std::logic_error("A slot does not hold the token that it names.");
+            }
+        }
+    }
+    ScriptRunReader reader(scratch.put("run.kvrec", input.substr(0, input.size() / 2)));
+    reader.readMore();
+    scratch.put("run.kvrec", input);
+    reader.readMore();
+    if (reader.run().calls.size() != run.calls.size() || reader.restarts() != 0) {
+        throw std::logic_error("A recording that grew was read in another way than a whole one.");
+    }
+    const IndexVerdict verdict(run);
+    if (const auto& diagnosis = verdict.diagnosis) {
+        requireValidOutput(diagnosis->message + diagnosis->remedy);
+        const auto& place = diagnosis->place;
+        if (place && place->column >= std::ssize(run.calls.at(place->call)->rows.at(place->row).positions)) {
+            throw std::logic_error("A diagnosis names a token that was not fed in.");
+        }
+    }
+}
+
 void fuzzNpy(std::string_view input, const Scratch& scratch) {
     const NpyReader reader(scratch.put("logits.npy", input));
     reader.row(0);
@@ -352,13 +383,14 @@ struct Target {
     void (*run)(std::string_view, const Scratch&);
 };
 
-constexpr std::array<Target, 13> targets{{{"--target=template", fuzzTemplate},
+constexpr std::array<Target, 14> targets{{{"--target=template", fuzzTemplate},
                                           {"--target=tokenizer", fuzzTokenizer},
                                           {"--target=config", fuzzConfig},
                                           {"--target=safetensors", fuzzSafetensors},
                                           {"--target=adapter", fuzzAdapter},
                                           {"--target=gguf", fuzzGguf},
                                           {"--target=capture", fuzzCapture},
+                                          {"--target=recording", fuzzRecording},
                                           {"--target=conversation", fuzzConversation},
                                           {"--target=npy", fuzzNpy},
                                           {"--target=input", fuzzInput},
