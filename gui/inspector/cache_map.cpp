@@ -122,7 +122,7 @@ void CacheMap::arrange() {
     const bool isRoomy = (height() - 2 * small.height() - 8) / std::max(1, rows) > small.height() + 4;
     texts().setFont(scaledFont(font(), isRoomy ? 0.92 : 0.85));
     const auto widthOf = [this](const QString& text) { return qRound(texts().widthOf(text)); };
-    const QString fullest = isScripts_ ? "Length" : countText(contextTokens_) + " / " + countText(contextTokens_);
+    const QString fullest = isScripts_ ? "888 Length" : countText(contextTokens_) + " / " + countText(contextTokens_);
     Columns& at = columns_;
     at.deviceRight = width() - margin - 2;
     at.bytesRight = at.deviceRight - (deviceOf(0).isEmpty() ? 0 : widthOf("cuda:8") + labelGap + 2);

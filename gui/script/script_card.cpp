@@ -132,7 +132,9 @@ void ScriptCard::showVerdict(const ScriptSteps& steps) {
     } else if (isRight) {
         title_->setText(isWhole ? "The run is right" : "Right so far, in " + countText(explanation->calls, "call"));
     } else {
-        title_->setText(explanation != nullptr ? "No logits were compared" : "Not explained yet");
+        title_->setText(explanation != nullptr              ? "No logits were compared"
+                        : shown_.whyUnexplained().isEmpty() ? "Not explained yet"
+                                                            : "Not explained");
     }
     setLook(this, diagnosis != nullptr ? "danger" : isRight ? "success" : "strip");
 

@@ -32,9 +32,20 @@ void SlotGrid::setStep(SharedScriptView script, std::optional<ScriptStep> step) 
     }
     script_ = std::move(script);
     const bool isNew = std::exchange(step_, step) != step;
+    slots_ = 0;
+    for (int row = 0; step && row < std::ssize(script_->steps.call(step->call).rows); ++row) {
+        const int end = script_->steps.textOf({step->call, row, 0}).call;
+        slots_ = std::max({slots_, script_->steps.slotCountOf(step->call), script_->steps.slotCountOf(end)});
+    }
+    const PositionRange before = positionsInView();
+    const int slot = step ? script_->steps.slotOf(*step) : noValue;
+    const bool wasInView = before.begin <= slot && slot < before.end;
     arrange();
-    if (isNew) {
-        revealStep();
+    if (wasInView) {
+        reveal(slot);  // the view would follow the end of a growing text
+    }
+    if (isNew && step) {
+        wasInView ? revealRow(step->row) : revealStep();
     }
     setReadout(pointedCell() ? describeCell(*pointedCell()) : QString());
 }
@@ -48,7 +59,8 @@ void SlotGrid::revealStep() {
     if (step_) {
         const int slot = script_->steps.slotOf(*step_);
         const PositionRange shown = positionsInView();
-        reveal(std::max(0, slot - (shown.end - shown.begin) / 3));  // what led up to the step matters too
+        reveal(std::min(slot + 1, slots_ - 1));
+        reveal(std::max(0, slot - (shown.end - shown.begin) / 2));  // what led up to the step matters too
         reveal(slot);
         revealRow(step_->row);
     }
@@ -57,11 +69,9 @@ void SlotGrid::revealStep() {
 void SlotGrid::arrange() {
     texts().setFont(scaledFont(font(), 0.85));
     tokens_.setFont(codeFont(scaledFont(font(), 0.85)));
-    const RecordedCall* call = step_ ? &script_->steps.call(step_->call) : nullptr;
-    const int slots = call != nullptr ? call->firstSlot + call->columns : 0;
-    const int rows = call != nullptr ? static_cast<int>(call->rows.size()) : 0;
+    const int rows = step_ ? static_cast<int>(script_->steps.call(step_->call).rows.size()) : 0;
     const int left = labelGap + qRound(std::max(texts().widthOf("Row"), texts().widthOf(countText(rows)))) + labelGap;
-    setTrack(left, width() - margin, {0, slots}, slots - 1);
+    setTrack(left, width() - margin, {0, slots_}, slots_ - 1);
     setRows(rows, 2 * QFontMetrics(texts().font()).height() + 6);
 }
 
@@ -70,7 +80,10 @@ const RowSlot& SlotGrid::slotAt(Cell cell) const {
         if (rows_.size() >= mostKeptRows) {
             rows_.clear();
         }
-        rows_[cell.row] = slotsOf(script_->steps.run(), step_->call, cell.row);
+        const CallRow end = script_->steps.textOf({step_->call, cell.row, 0});
+        std::vector<RowSlot>& slots = rows_[cell.row] = slotsOf(script_->steps.run(), end.call, end.row);
+        slots.resize(slots_);
+        std::ranges::copy(slotsOf(script_->steps.run(), step_->call, cell.row), slots.begin());
     }
     return rows_[cell.row][cell.position];
 }
@@ -102,10 +115,9 @@ void SlotGrid::paintEvent(QPaintEvent* event) {
         paintPlaceholder(painter, viewport()->rect(), 32, "Each call’s tokens, positions and mask appear here.");
         return;
     }
-    const RecordedCall& call = script_->steps.call(step_->call);
     const PositionRange rows = rowsInView();
     const PositionRange slots = positionsInView();
-    const int end = std::min(slots.end, call.firstSlot + call.columns);
+    const int end = std::min(slots.end, slots_);
     const int stride = std::max(1, static_cast<int>(1 / pitch()));
     for (int row = rows.begin; row < rows.end; ++row) {
         painter.setPen(theme().muted);
@@ -142,10 +154,19 @@ void SlotGrid::paintCell(QPainter& painter, Cell cell) const {
     const bool isBad = step && step == steps.badStep();
     const QRectF area(std::round(xOf(cell.position)), rowTop(cell.row) + 1,
                       isSpelled ? std::floor(pitch()) - 2 : std::ceil(pitch()), rowHeight() - 2);
-    const QColor ground = isBad                      ? blend(theme().danger, theme().window, 0.3F)
+    const bool isLater = cell.position >= steps.slotCountOf(step_->call);
+    if (isLater && !step) {
+        return;
+    }
+    const QColor ground = isLater                    ? theme().window
+                          : isBad                    ? blend(theme().danger, theme().window, 0.3F)
                           : slot.call == step_->call ? blend(theme().prompt, theme().window, 0.35F)
                                                      : theme().raised;
     painter.fillRect(area, slot.isHidden && !isBad ? theme().window : ground);
+    if (isLater && isSpelled) {
+        painter.setPen(theme().border);
+        painter.drawRect(area.adjusted(0, 0, -1, -1));
+    }
     if (slot.isHidden) {
         painter.fillRect(area, QBrush(blend(theme().muted, theme().window, 0.4F), Qt::BDiagPattern));
     }
@@ -164,7 +185,7 @@ void SlotGrid::paintCell(QPainter& painter, Cell cell) const {
         const QRectF place(area.center().x() - texts.widthOf(text) / 2, area.top() + 1 + line * height, 0, height);
         texts.draw(painter, place, Qt::AlignLeft, text);
     };
-    painter.setPen(slot.isHidden ? theme().muted : theme().text);
+    painter.setPen(slot.isHidden || isLater ? theme().muted : theme().text);
     write(tokens_, 0, visibleToken(steps.labelOf(slot.id)));
     painter.setPen(isBad ? theme().text : theme().muted);
     write(texts(), 1, countText(slot.position));
@@ -198,7 +219,8 @@ QString SlotGrid::describe(QPoint point) const {
     if (const std::optional<Cell> cell = cellAt(point)) {
         return describeCell(*cell);
     }
-    return step_ ? "The axis counts slots. Blue cells are this call’s input, and grey ones were in the cache. A red "
+    return step_ ? "The axis counts slots. Blue cells are this call’s input, grey ones were in the cache, and hollow "
+                   "ones come later. A red "
                    "bar marks logits that are too far from ours. Click a cell to see the step that read it."
                  : "";
 }

@@ -1,5 +1,5 @@
-// The rows of one call of a script, slot by slot: each token, its position, and whether the mask hides it. Only the
-// rows in view are looked up, and only the slots in view are painted.
+// The rows of one call of a script, slot by slot: each token, its position, and whether the mask hides it. The slots
+// of later calls follow in outline. Only the rows in view are looked up, and only the slots in view are painted.
 #pragma once
 
 #include "inspector/position_view.h"
@@ -40,6 +40,7 @@ private:
 
     SharedScriptView script_;
     std::optional<ScriptStep> step_;
+    int slots_ = 0;  // of the longest text that the call's rows go on to
     mutable std::map<int, std::vector<RowSlot>> rows_;
     mutable TextCache tokens_;
 };

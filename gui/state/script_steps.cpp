@@ -250,7 +250,7 @@ SharedStepRecord ScriptSteps::cacheRecordOf(int index) const {
     }
     StepRecord record{.position = noValue,
                       .fedTokens = call(index).columns,
-                      .promptTokens = call(filler).firstSlot + call(filler).columns,
+                      .promptTokens = slotCountOf(filler),
                       .cachedTokens = call(filler).firstSlot};
     for (const RecordedLayer& layer : cache->layers) {
         record.position = std::max(record.position, layer.length - 1);

@@ -31,6 +31,7 @@ public:
     bool hasFailed(int call) const;
 
     int slotOf(ScriptStep step) const { return call(step.call).firstSlot + step.column; }
+    int slotCountOf(int index) const { return call(index).firstSlot + call(index).columns; }
     ScriptStep lastStepOf(int call, int row) const;  // a row that the call lacks stands for its last
     std::optional<ScriptStep> badStep() const;
 

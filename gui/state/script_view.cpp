@@ -10,20 +10,16 @@ namespace {
 constexpr int mostScriptTokens = 16'384;
 constexpr int mostScriptTexts = 64;
 
-int slotCountOf(const ScriptSteps& steps, CallRow text) {
-    return steps.call(text.call).firstSlot + steps.call(text.call).columns;
-}
-
 std::vector<CallRow> textsAround(const ScriptSteps& steps, CallRow focus) {
     const std::vector<CallRow>& all = steps.texts();
     auto first = std::ranges::lower_bound(all, focus);
     auto end = std::ranges::upper_bound(all, focus);
     std::vector<CallRow> chosen{focus};
-    int room = mostScriptTokens - slotCountOf(steps, focus);
+    int room = mostScriptTokens - steps.slotCountOf(focus.call);
     const auto take = [&](CallRow text) {
-        const bool fits = std::ssize(chosen) < mostScriptTexts && slotCountOf(steps, text) <= room;
+        const bool fits = std::ssize(chosen) < mostScriptTexts && steps.slotCountOf(text.call) <= room;
         if (fits) {
-            room -= slotCountOf(steps, text);
+            room -= steps.slotCountOf(text.call);
             chosen.push_back(text);
         }
         return fits;

@@ -297,6 +297,7 @@ private Q_SLOTS:
         QTest::mouseClick(grid->viewport(), Qt::LeftButton, {}, grid->pointOf(0, 2));
         QVERIFY(user.state.selection.selectedToken() == TokenRef(1, 0));
         QVERIFY(user.find<QTableView>("logitsTable")->isColumnHidden(LogitsModel::Ours));
+        VERIFY_CONTAINS(grid->describeCell({0, 4}).toStdString(), "“#12” · position 4 · call 2");
         QTest::keyClick(user.find<QTableView>("callsTable"), Qt::Key_Down);
         QCOMPARE(user.label("inspecting"), "Call 1, row 1, slot 3");
 
