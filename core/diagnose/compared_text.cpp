@@ -82,6 +82,11 @@ Allowance allowanceFor(const ComparedText& text, std::optional<Precision> given,
             chosen.isWidened = true;
         }
     }
+    if (choices.back().tolerance > choices.front().tolerance && firstDivergenceIn(distances, chosen.tolerance, ours) &&
+        distances.front() > choices.front().tolerance / 10) {
+        chosen.reason +=
+            fmt::format(" If their weights are not {} too, that alone may be the cause.", ours.weightTypes);
+    }
     return chosen;
 }
 

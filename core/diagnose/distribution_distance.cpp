@@ -26,8 +26,8 @@ bool routesToExperts(const ModelSummary& model) {
 double toleranceOfWeights(std::string_view types) {
     const std::string_view largestShare = types.substr(0, types.find(','));
     if (const std::size_t letter = largestShare.find('Q'); letter != std::string_view::npos) {
-        const std::string_view bits = largestShare.substr(letter + 1, 1);
-        return bits == "8" ? 2.5 : bits == "6" ? 4 : 8;
+        // Four bits can move a small model further than this, but a wider tolerance would let any logits pass.
+        return largestShare.substr(letter + 1, 1) == "8" ? 2.5 : 6;
     }
     return largestShare.starts_with("F8") || largestShare == "NVFP4" ? 4 : 0;
 }

@@ -1,5 +1,6 @@
 // The fault lab, replay, the doctor and compare.
 #include "capture/capture_file.h"
+#include "diagnose/compared_text.h"
 #include "diagnose/diagnostics.h"
 #include "diagnose/distribution_distance.h"
 #include "diagnose/npy.h"
@@ -508,6 +509,18 @@ private Q_SLOTS:
         QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cuda:0"}), 0.8);
         QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "BF16, Q8_0"}), 0.1);
         QCOMPARE(distanceToleranceOf(Precision::Fp32, {.deviceId = "cpu", .weightTypes = "Q8_0, F32"}), 2.5);
+    }
+
+    void quantisedWeightsWidenTheToleranceOnlyIfTheFirstTokensDiffer() {
+        const auto allowanceOf = [](double first, double later) {
+            ComparedText text{.rows = std::vector(20, RowComparison{.distance = later, .precision = Precision::Fp32})};
+            text.rows.front().distance = first;
+            return allowanceFor(text, std::nullopt, {.deviceId = "cpu", .weightTypes = "Q4_K"});
+        };
+        QCOMPARE(allowanceOf(0.001, 0.5).tolerance, 0.1);
+        QCOMPARE(allowanceOf(0.5, 0.5).tolerance, 6.0);
+        QCOMPARE(allowanceOf(2.5, 2.5).tolerance, 0.1);
+        VERIFY_CONTAINS(allowanceOf(2.5, 2.5).reason, "If their weights are not Q4_K too");
     }
 
     void compareCountsANanAsParting() {
