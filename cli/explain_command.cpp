@@ -11,12 +11,12 @@
 namespace kvscope {
 namespace {
 
-// A script that failed before its first call is placed at the call that it was about to make.
 std::string explanationLine(const Explanation& explanation, const ScriptRun& run) {
     const std::optional<Diagnosis>& diagnosis = explanation.diagnosis;
-    const std::optional<RunPlace> place = diagnosis ? diagnosis->place : std::nullopt;
+    const RunPlace* place = diagnosis && diagnosis->place ? &*diagnosis->place : nullptr;
+    const RunPlace firstCall;  // a script that failed before it is placed at the call that it was about to make
     const auto part = [&](int RunPlace::* field) {
-        return diagnosis ? OrderedJson(place.value_or(RunPlace{}).*field) : OrderedJson();
+        return diagnosis ? OrderedJson((place != nullptr ? *place : firstCall).*field) : OrderedJson();
     };
     return toLine({{"cause", diagnosis ? OrderedJson(nameOf(diagnosis->cause)) : OrderedJson()},
                    {"reproduced", diagnosis && diagnosis->isReproduced},
@@ -27,7 +27,7 @@ std::string explanationLine(const Explanation& explanation, const ScriptRun& run
                    {"remedy", diagnosis ? OrderedJson(diagnosis->remedy) : OrderedJson()},
                    {"column", part(&RunPlace::column)},
                    {"layer", orNull(diagnosis ? diagnosis->layer : std::nullopt)},
-                   {"line", place ? OrderedJson(run.calls[place->call]->line) : OrderedJson()},
+                   {"line", place != nullptr ? OrderedJson(run.calls[place->call]->line) : OrderedJson()},
                    {"calls", explanation.calls},
                    {"compared", explanation.compared.size()},
                    {"notes", explanation.notes}});

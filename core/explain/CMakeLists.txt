@@ -1,4 +1,5 @@
 target_sources(kvscope_core PRIVATE
+    blind_attention.cpp
     explain.cpp
     failures.cpp
     index_verdict.cpp

@@ -97,7 +97,22 @@ private:
         }
     }
 
+    // Whether this is a later state of a model that has run in training mode, and now has other weights.
+    bool wasTrained(int model, int firstCall) const {
+        const RecordedModel& later = run_.models[model];
+        return std::ranges::any_of(std::span(run_.calls).first(firstCall), [&](const auto& call) {
+            const RecordedModel& earlier = run_.models[call->model];
+            return call->isTraining && earlier.source == later.source &&
+                   !std::ranges::equal(earlier.weights, later.weights, {}, &RecordedWeight::digest,
+                                       &RecordedWeight::digest);
+        });
+    }
+
     void tryToReplay(int model, ModelWork& work) {
+        if (wasTrained(model, work.firstPlace->call)) {
+            note("The logits were not checked from the first step of training on, since that changes the weights.");
+            return;
+        }
         const ModelChoice choice = chooseModel(command_, model);
         if (choice.model.empty()) {
             note(fmt::format("The logits were not checked, because {}.", choice.problem));

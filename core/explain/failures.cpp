@@ -137,19 +137,34 @@ private:
             const RunPlace& other = texts_.at(call, row, column).place;
             place = other.position > place.position ? other : place;
         }
-        const RecordedCall* first = &recorded;
-        while (first->origin && first->firstSlot > 0) {
-            first = run_.calls[first->origin->call].get();
-        }
-        const int prompt = first->firstSlot + first->columns;
         return Diagnosis{.cause = Cause::CacheOverflow,
                          .place = place,
                          .message = fmt::format("The call writes slot {} of a {} that has {} slots.",
                                                 recorded.firstSlot + column, recorded.cache->className, full->capacity),
-                         .remedy = fmt::format("`max_cache_len` is {}{}; it must be at least {}{} plus the new tokens.",
-                                               full->capacity, prompt == full->capacity ? ", the prompt's length" : "",
-                                               prompt, prompt == full->capacity ? "" : ", the prompt's length,"),
+                         .remedy = remedyForOverflow(recorded, full->capacity),
                          .layer = static_cast<int>(full - layers.begin())};
+    }
+
+    // The prompt ends with the latest call that fed several tokens.
+    std::string remedyForOverflow(const RecordedCall& call, int capacity) const {
+        const RecordedCall* prefill = &call;
+        while (prefill->columns == 1 && prefill->origin && prefill->firstSlot > 0) {
+            prefill = run_.calls[prefill->origin->call].get();
+        }
+        const int prompt = prefill->firstSlot + prefill->columns;
+        const std::string remedy =
+            prompt == capacity
+                ? fmt::format(
+                      "`max_cache_len` is {0}, the prompt's length; it must be at least {0} plus the new tokens.",
+                      prompt)
+                : fmt::format(
+                      "`max_cache_len` is {}; it must be at least {}, the prompt's length, plus the new tokens.",
+                      capacity, prompt);
+        return prefill->firstSlot == 0
+                   ? remedy
+                   : fmt::format("The cache held {} tokens before this prompt. If they are another text's, call "
+                                 "`cache.reset()` first. Otherwise {}",
+                                 prefill->firstSlot, remedy);
     }
 
     std::optional<Diagnosis> findNotFinite(int call) const {

@@ -79,7 +79,8 @@ const ModelSummary& ModelReplay::use(const ModelSpec& spec) {
     return engine_->summary();
 }
 
-std::vector<ComparedLogits> ModelReplay::compare(std::span<const LogitsCheck> checks, Reading reading) {
+std::vector<ComparedLogits> ModelReplay::compare(std::span<const LogitsCheck> checks, Reading reading,
+                                                 BlindResult blindResult) {
     const double tolerance = settings_.tolerance.value_or(distanceToleranceOf(settings_.precision, engine_->summary()));
     const int longestShort = longestShortRopeSequence(engine_->model().spec);
     std::vector<ComparedLogits> compared(checks.size());
@@ -101,7 +102,8 @@ std::vector<ComparedLogits> ModelReplay::compare(std::span<const LogitsCheck> ch
                 measure(*check.logits, logits, logSum, compared[entry->second]);
             }
         };
-        if (const auto fault = playTexts(*engine_, tree_, nodes, isLong ? INT32_MAX : 0, onLogits, settings_.stop)) {
+        const PlaySettings play{.lengthTokens = isLong ? INT32_MAX : 0, .blindResult = blindResult};
+        if (const auto fault = playTexts(*engine_, tree_, nodes, play, onLogits, settings_.stop)) {
             throw Error("KVScope's own run met the fault {}. {}", nameOf(fault->kind), fault->message);
         }
     }
@@ -125,9 +127,9 @@ std::optional<std::size_t> ModelReplay::firstDivergenceOf(std::span<const Compar
     return first;
 }
 
-std::optional<Fault> ModelReplay::faultOf(const TextTree& tree, int text, std::optional<int> slotLimit) {
+std::optional<Fault> ModelReplay::faultOf(const TextTree& tree, int text, int slotLimit) {
     const auto ignore = [](int /*node*/, std::span<const float> /*logits*/) {};
-    return playTexts(*engine_, tree, {&text, 1}, tree.lengthOf(text), ignore, settings_.stop, slotLimit);
+    return playTexts(*engine_, tree, {&text, 1}, {tree.lengthOf(text), slotLimit}, ignore, settings_.stop);
 }
 
 }  // namespace kvscope

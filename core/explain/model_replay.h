@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "explain/blind_attention.h"
 #include "explain/script_texts.h"
 
 namespace kvscope {
@@ -44,9 +45,10 @@ public:
 
     // These need `use` first. `compare` gives one result for each check, whose texts must all be able to run. It throws
     // an Error if our own run meets a fault.
-    std::vector<ComparedLogits> compare(std::span<const LogitsCheck> checks, Reading reading);
+    std::vector<ComparedLogits> compare(std::span<const LogitsCheck> checks, Reading reading,
+                                        BlindResult blindResult = BlindResult::Zeros);
     std::optional<std::size_t> firstDivergenceOf(std::span<const ComparedLogits> compared) const;
-    std::optional<Fault> faultOf(const TextTree& tree, int text, std::optional<int> slotLimit = {});
+    std::optional<Fault> faultOf(const TextTree& tree, int text, int slotLimit = INT32_MAX);
 
 private:
     ReplaySettings settings_;

@@ -24,7 +24,7 @@ public:
     // If the recorded logits return, this gives their summed distance from the check `from` on. Rounding in low
     // precision may hide a small mistake, so it must also be well below that of the right replay.
     std::optional<double> distanceWith(const ModelSpec& spec, Reading reading, const RunPlace& from,
-                                       double mostShareOfRight) const {
+                                       double mostShareOfRight, BlindResult blindResult = BlindResult::Zeros) const {
         if (!std::ranges::all_of(checks_, [&](const LogitsCheck& check) {
                 return context_.replay.canRun(check.token->text.*reading);
             })) {
@@ -33,7 +33,7 @@ public:
         std::vector<ComparedLogits> compared;
         try {
             context_.replay.use(spec);
-            compared = context_.replay.compare(checks_, reading);
+            compared = context_.replay.compare(checks_, reading, blindResult);
         } catch (const Error&) {
             return std::nullopt;  // a mistake that our engine cannot make has not been reproduced
         }
@@ -123,19 +123,24 @@ Diagnosis unknownCause(const RecordedCall& call, const ComparedLogits& compared)
 }  // namespace
 
 bool Reproduction::repeatsSlip(const Slip& slip) const {
+    const RunPlace from{slip.place.call, slip.place.row, slip.place.column};
     Trial trial(*this);
     for (std::size_t index = 0; index < checks.size(); ++index) {
         const FedToken& token = *checks[index].token;
-        if (token.place >= slip.place && token.place.row == slip.place.row &&
-            token.place.call < slip.place.call + followingTokens && replay.canRun(token.text.seen) &&
+        if (token.place >= from && token.place.row == from.row && token.place.call < from.call + followingTokens &&
+            replay.canRun(token.text.seen) &&
             (token.text.seen != token.text.meant || slip.kind == Slip::Kind::TrimmedCache)) {
             trial.add(index);
         }
     }
-    const int window = slip.found + run.calls[slip.place.call]->columns;
-    return !trial.isEmpty() &&
-           trial.distanceWith(slip.kind == Slip::Kind::TrimmedCache ? withWindowOfAtMost(spec, window) : spec,
-                              &RowText::seen, slip.place, 1);
+    const auto returnsWith = [&](const ModelSpec& variant, BlindResult blindResult = BlindResult::Zeros) {
+        return !trial.isEmpty() && trial.distanceWith(variant, &RowText::seen, from, 1, blindResult);
+    };
+    if (slip.kind == Slip::Kind::TrimmedCache) {
+        return returnsWith(withWindowOfAtMost(spec, slip.found + run.calls[slip.place.call]->columns));
+    }
+    return returnsWith(spec) ||
+           (slip.kind == Slip::Kind::MaskForgotten && returnsWith(spec, BlindResult::MeanOfValues));
 }
 
 bool Reproduction::repeatsFailure(const Diagnosis& failure) const {
@@ -172,10 +177,8 @@ Diagnosis Reproduction::diagnoseDivergence(std::size_t first) const {
     if (token.text.seen != token.text.meant && distanceWith(spec, &RowText::seen)) {
         return {.cause = Cause::PositionMismatch,
                 .place = token.place,
-                .message = "The row's positions do not start at 0 and count one text, and with this model that changes "
-                           "the logits.",
-                .remedy = "Start each row's `position_ids` at 0 on its first real token, and give each text a row of "
-                          "its own.",
+                .message = "The row's positions do not start at 0, and with this model that changes the logits.",
+                .remedy = "Start each row's `position_ids` at 0 on its first real token.",
                 .isReproduced = true};
     }
     for (const SpecVariant& variant : recordedVariantsOf(spec, run.models[call.model], script, call)) {

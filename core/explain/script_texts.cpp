@@ -7,6 +7,10 @@ namespace {
 
 constexpr int farthestPosition = 1 << 30;  // so that a position's distance from its slot fits an int
 
+bool isNear(int position) {
+    return position > -farthestPosition && position < farthestPosition;
+}
+
 bool hidesSlot(const RecordedRow& row, int slot) {
     const auto range = std::ranges::upper_bound(row.hidden, slot, {}, &PositionRange::end);
     return range != row.hidden.end() && range->begin <= slot;
@@ -132,6 +136,7 @@ ScriptTexts::Start ScriptTexts::startFromCache(const RunPlace& place) {
         noteSlip({Slip::Kind::RightPadding, here});
         start.text.meant = unknownText;
     }
+    checkAssumedText(start, place);
     checkMask(start, place);
     return start;
 }
@@ -164,27 +169,75 @@ void ScriptTexts::cutBack(Start& start, const RunPlace& place) {
     }
 }
 
-// Our engine hides a token from all later ones or from none, so it cannot repeat a mask that changes between calls.
+// Our engine hides a token from all later ones or from none. The only change of mask that it can repeat is that the
+// left padding is no longer hidden at all.
 void ScriptTexts::checkMask(Start& start, const RunPlace& place) {
     const RecordedCall& call = *run_.calls[place.call];
     const RecordedRow& row = call.rows[place.row];
+    const int hiddenNow = hiddenSlotsBefore(row, call.firstSlot);
+    if (start.text.seesPadding) {
+        start.text.seen = hiddenNow == 0 ? start.text.seen : unknownText;
+        return;
+    }
     const int reach = models_[call.model].reachTokens;
     const int firstReached = reach > 0 ? call.firstSlot - reach + 1 : 0;
+    const int lastHidden = start.previous == noValue ? noValue : tokens_[start.previous].lastHidden;
     int stillHidden = hiddenSlotsBefore(row, firstReached);
-    for (int index = start.previous == noValue ? noValue : tokens_[start.previous].lastHidden; index != noValue;) {
+    for (int index = lastHidden; index != noValue;) {
         const FedToken& hidden = tokens_[index];
         if (hidden.slot >= firstReached && hidden.slot < call.firstSlot) {
             if (!hidesSlot(row, hidden.slot)) {
                 noteSlip({Slip::Kind::MaskForgotten, {place.call, place.row, 0, start.text.length}, hidden.slot});
-                start.text.seen = unknownText;
+                start.text.seen = hiddenNow == 0 ? start.text.seen : unknownText;
+                showPadding(start, lastHidden);
                 return;
             }
             ++stillHidden;
         }
         index = hidden.previous == noValue ? noValue : tokens_[hidden.previous].lastHidden;
     }
-    if (hiddenSlotsBefore(row, call.firstSlot) != stillHidden) {
+    if (hiddenNow != stillHidden) {
         start.text.seen = unknownText;
+    }
+}
+
+// The padding goes after the text that never saw it. Attention does not mind the order, since each key keeps its own
+// position.
+void ScriptTexts::showPadding(Start& start, int lastHidden) {
+    start.text.seesPadding = true;
+    if (tokens_[lastHidden].text.length > 0) {
+        start.text.seen = unknownText;  // this is no left padding
+    }
+    for (int index = lastHidden; index != noValue; index = tokens_[index].previous) {
+        const auto [call, row, column, textPosition] = tokens_[index].place;
+        const int position = run_.calls[call]->rows[row].positions[column];
+        start.text.seen =
+            isNear(position) ? tree_.extend(start.text.seen, tokens_[index].id, position, true) : unknownText;
+    }
+}
+
+// Given a cache, `generate` skips that many tokens of its prompt without looking at what the cache holds.
+void ScriptTexts::checkAssumedText(Start& start, const RunPlace& place) {
+    const std::vector<TokenId>& assumed = run_.calls[place.call]->rows[place.row].assumed;
+    const FedToken* firstOther = nullptr;
+    for (int index = assumed.empty() ? noValue : start.previous; index != noValue; index = tokens_[index].previous) {
+        const FedToken& held = tokens_[index];
+        if (held.slot < std::ssize(assumed) && held.id != assumed[held.slot] && held.id != noValue && !held.isPadding) {
+            firstOther = &held;
+        }
+    }
+    if (firstOther == nullptr) {
+        return;
+    }
+    noteSlip({Slip::Kind::StaleCache,
+              {place.call, place.row, 0, firstOther->place.position},
+              firstOther->id,
+              assumed[firstOther->slot]});
+    start.text.meant = emptyText;
+    for (int slot = 0; slot < std::ssize(assumed); ++slot) {
+        if (!hidesSlot(run_.calls[place.call]->rows[place.row], slot)) {
+            start.text.meant = tree_.extend(start.text.meant, assumed[slot], tree_.lengthOf(start.text.meant));
+        }
     }
 }
 
@@ -220,8 +273,7 @@ void ScriptTexts::readRow(RunPlace place, Start start, int leftPadding) {
         if (isHidden) {
             lastHidden = static_cast<int>(tokens_.size());
         } else {
-            const bool fits = position > -farthestPosition && position < farthestPosition;
-            text.seen = fits ? tree_.extend(text.seen, id, position) : unknownText;
+            text.seen = isNear(position) ? tree_.extend(text.seen, id, position) : unknownText;
         }
         if (isPadding) {
             ++text.paddingTokens;
@@ -252,12 +304,7 @@ void ScriptTexts::addToText(RowText& text, const RunPlace& place, bool isFresh) 
     }
     const TokenId id = row.ids[place.column];
 
-    // Texts that are packed into one row are told apart by positions that start again.
-    const bool startsPackedText = isFresh && call.givesPositions && position == 0 && last.value_or(0) > 0 &&
-                                  place.column + 1 < call.columns && row.positions[place.column + 1] == 1;
-    if (startsPackedText) {
-        text.meant = emptyText;
-    } else if (model.usesPositions && last && !followsPosition(position, last)) {
+    if (model.usesPositions && last && !followsPosition(position, last)) {
         noteSlip({Slip::Kind::WrongPosition, place, position, std::min(*last, farthestPosition) + 1});
     } else if (model.learnedPositions > 0 && isFresh && !last && position != 0) {
         noteSlip({Slip::Kind::WrongPosition, place, position, 0});

@@ -19,6 +19,7 @@ struct Slip {
         FedAgain,       // found: the tokens that the cache held already
         EmptyCache,     // found: the tokens in the cache
         DroppedCache,   // found: the call whose keys are missing
+        StaleCache,     // the id that the cache holds, and the one that the prompt has in that slot
         TrimmedCache,   // the tokens that were kept, and those that there were
     };
 
@@ -34,6 +35,7 @@ struct RowText {
     int seen = emptyText;
     int length = 0;  // without padding
     int paddingTokens = 0;
+    bool seesPadding = false;         // `seen` has the padding that the first call hid
     std::optional<int> lastPosition;  // the one that the script gave the last token that is not padding
 };
 
@@ -68,6 +70,8 @@ private:
     Start startFromCache(const RunPlace& place);
     void cutBack(Start& start, const RunPlace& place);
     void checkMask(Start& start, const RunPlace& place);
+    void showPadding(Start& start, int lastHidden);
+    void checkAssumedText(Start& start, const RunPlace& place);
     bool repeatsCache(const RecordedCall& call, int row, int last) const;
     void readRow(RunPlace place, Start start, int leftPadding);
     void addToText(RowText& text, const RunPlace& place, bool isFresh);

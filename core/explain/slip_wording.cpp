@@ -81,6 +81,14 @@ Diagnosis diagnosisOf(const Slip& slip, const ScriptRun& run, const ScriptTexts&
                             slip.found, call.cache ? "with an empty cache" : "without a cache"),
                 "Pass `past_key_values=outputs.past_key_values` from the call before, with `use_cache=True`. Without "
                 "a cache, pass the whole text each time."};
+    case Slip::Kind::StaleCache:
+        return {
+            Cause::StalePage, place,
+            fmt::format("`generate` takes the cache for the first {} tokens of its prompt, but the cache holds another "
+                        "text: id {} at this position, where the prompt has id {}.",
+                        call.firstSlot, slip.found, slip.expected),
+            "`generate` adds to the cache that it is given. Give each prompt a new cache, or a "
+            "`copy.deepcopy(cache)` of the shared beginning."};
     case Slip::Kind::TrimmedCache: break;
     }
     return {Cause::WrongWindow, place,

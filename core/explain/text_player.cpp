@@ -7,8 +7,9 @@ namespace {
 
 class TextPlayer {
 public:
-    TextPlayer(Engine& engine, const TextTree& tree, std::span<const int> nodes, std::optional<int> slotLimit)
-        : engine_(engine), tree_(tree), slotLimit_(slotLimit), isWanted_(tree.size()) {
+    TextPlayer(Engine& engine, const TextTree& tree, std::span<const int> nodes, const PlaySettings& settings)
+        : engine_(engine), tree_(tree), slotLimit_(settings.slotLimit), blindAttention_(settings.blindResult),
+          isWanted_(tree.size()) {
         std::vector<bool> isOnTheWay(tree.size());
         for (const int wanted : nodes) {
             isWanted_[wanted] = true;
@@ -60,8 +61,9 @@ private:
                 for (std::size_t index = 0; index < tokens.size(); ++index) {
                     tokens[index].shift = tree_[chunk[index]].position - tokens[index].position;
                 }
-                sequences.front().slotLimit = std::min(sequences.front().slotLimit, slotLimit_.value_or(INT32_MAX));
+                sequences.front().slotLimit = std::min(sequences.front().slotLimit, slotLimit_);
             }};
+        blindAttention_.addTo(probe, tree_, path_, chunk);
         std::size_t row = 0;
         if (wantsLogits) {
             probe.onLogits = [&, vocabulary = engine_.model().spec.vocabulary](std::span<const float> rows) {
@@ -80,7 +82,8 @@ private:
 
     Engine& engine_;
     const TextTree& tree_;
-    std::optional<int> slotLimit_;
+    int slotLimit_;
+    BlindAttention blindAttention_;
     std::vector<bool> isWanted_;
     std::multimap<int, int> children_;  // those on the way to a wanted node
     std::vector<int> path_;             // the text that is being played
@@ -88,9 +91,9 @@ private:
 
 }  // namespace
 
-std::optional<Fault> playTexts(Engine& engine, const TextTree& tree, std::span<const int> nodes, int lengthTokens,
-                               const NodeLogitsCallback& onLogits, const std::stop_token& stop,
-                               std::optional<int> slotLimit) {
+std::optional<Fault> playTexts(Engine& engine, const TextTree& tree, std::span<const int> nodes,
+                               const PlaySettings& settings, const NodeLogitsCallback& onLogits,
+                               const std::stop_token& stop) {
     const std::lock_guard turn(engine.turns());
     std::shared_ptr<Sequence> sequence;
     try {
@@ -98,8 +101,8 @@ std::optional<Fault> playTexts(Engine& engine, const TextTree& tree, std::span<c
     } catch (const DeviceFailure& failure) {
         throw Error("{} cannot hold another sequence. {}", failure.device, failure.what());
     }
-    sequence->expectLength(lengthTokens);
-    return TextPlayer(engine, tree, nodes, slotLimit).play(*sequence, onLogits, stop);
+    sequence->expectLength(settings.lengthTokens);
+    return TextPlayer(engine, tree, nodes, settings).play(*sequence, onLogits, stop);
 }
 
 }  // namespace kvscope

@@ -18,18 +18,19 @@ public:
     struct Node {
         int parent = emptyText;
         TokenId id = 0;
-        int position = 0;  // the one that it is rotated by, which in a right text is its depth
-        int depth = 0;     // the number of tokens before it
+        int position = 0;      // the one that it is rotated by, which in a right text is its depth
+        int depth = 0;         // the number of tokens before it
+        bool isBlind = false;  // it is padding that attended to nothing when its keys were computed
     };
 
     // Returns the node of `text` followed by this token. Whatever follows an unknown text is unknown.
-    int extend(int text, TokenId id, int position) {
+    int extend(int text, TokenId id, int position, bool isBlind = false) {
         if (text == unknownText) {
             return unknownText;
         }
-        const auto [found, isNew] = children_.try_emplace({text, id, position}, size());
+        const auto [found, isNew] = children_.try_emplace({text, id, position, isBlind}, size());
         if (isNew) {
-            nodes_.push_back({text, id, position, lengthOf(text)});
+            nodes_.push_back({text, id, position, lengthOf(text), isBlind});
         }
         return found->second;
     }
@@ -50,7 +51,7 @@ public:
 
 private:
     std::vector<Node> nodes_;
-    std::map<std::tuple<int, TokenId, int>, int> children_;
+    std::map<std::tuple<int, TokenId, int, bool>, int> children_;
 };
 
 }  // namespace kvscope

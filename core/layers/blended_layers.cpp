@@ -159,6 +159,9 @@ void run(const BlendedAttentionWeights& block, const LayerStep& at) {
                                                      spec.distanceRank, spec.distanceExtent}};
     at.device.rotateAndStore({at.step, cache, qkv.data, spec.heads});
     at.device.attend(attention);
+    if (at.probe.afterAttention) {
+        at.probe.afterAttention(at.device, attention);
+    }
     CombineArguments gating = at.copying(mixed, mixed, queryWidth);
     gating.gate = extras;
     at.device.combine(gating);
@@ -175,9 +178,6 @@ void run(const BlendedAttentionWeights& block, const LayerStep& at) {
         at.device.combine(start);
     } else {
         at.addResult(Operation::AttentionOutput, result, {});
-    }
-    if (at.probe.afterAttention) {
-        at.probe.afterAttention(at.device, attention);
     }
 }
 

@@ -77,6 +77,9 @@ void run(const AttentionWeights& block, const LayerStep& at) {
                                     .softCap = spec.softCap,
                                     .sinks = {const_cast<float*>(block.sinks), 0}};
     at.device.attend(attention);
+    if (at.probe.afterAttention) {
+        at.probe.afterAttention(at.device, attention);
+    }
     if (gates.data != nullptr) {
         CombineArguments gating = at.copying(mixed, mixed, spec.headDim, spec.heads);
         gating.gate = gates;
@@ -88,9 +91,6 @@ void run(const AttentionWeights& block, const LayerStep& at) {
         at.device.combine(gating);
     }
     at.addProjection(Operation::AttentionOutput, mixed, block.output, block.postNorm, rows);
-    if (at.probe.afterAttention) {
-        at.probe.afterAttention(at.device, attention);
-    }
 }
 
 void run(const DeltaNetWeights& block, const LayerStep& at) {

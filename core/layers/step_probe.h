@@ -27,7 +27,7 @@ struct StepProbe {
     // Gets the layer's output, [tokens, hidden], in the form in which the head would read it.
     std::function<void(Device&, int layer, const float* hidden)> afterLayer;
 
-    // Gets the arguments of a layer's attention, while its rotated queries are still in place.
+    // Gets the arguments of a layer's attention, as soon as that has run. It may change the result.
     std::function<void(Device&, const AttendArguments&)> afterAttention;
 
     // Gets the device's address of the experts that a layer has chosen, [tokens, chosen], before they run.

@@ -7,10 +7,11 @@
 
 namespace kvscope {
 
-// The first nine are the faults of the same names.
+// The first ten are the faults of the same names.
 enum class Cause {
     CacheOverflow,
     CacheNotFilled,
+    StalePage,
     PositionMismatch,
     TokenOutOfRange,
     MaskMismatch,
@@ -28,7 +29,7 @@ enum class Cause {
 };
 
 inline constexpr auto causeNames = std::to_array<std::string_view>(
-    {"cache_overflow", "cache_not_filled", "position_mismatch", "token_out_of_range", "mask_mismatch",
+    {"cache_overflow", "cache_not_filled", "stale_page", "position_mismatch", "token_out_of_range", "mask_mismatch",
      "grammar_dead_end", "non_finite", "out_of_memory", "device_lost", "padding_attended", "cache_dropped",
      "wrong_window", "wrong_rope", "double_bos", "different_weights", "unknown"});
 

@@ -24,6 +24,7 @@ struct RecordedModel {
     std::string source;   // an absolute path or a hub id; empty if the script made the model from a config
     std::string adapter;  // the same for the one active LoRA adapter; empty if none is active
     bool hasUnsavedAdapter = false;
+    bool isAdapterMerged = false;  // the adapter has been added into the weights
     Precision precision = Precision::Fp32;
     std::string quantisation;  // "bitsandbytes", or empty
     std::string device;
@@ -65,6 +66,7 @@ struct RecordedRow {
     std::vector<TokenId> ids;           // one for each of the call's columns; empty if it was given embeddings
     std::vector<int> positions;         // as the model used them, whether the script gave them or not
     std::vector<PositionRange> hidden;  // the slots that the attention mask hides, in rising order
+    std::vector<TokenId> assumed;  // the ids that `generate` skipped because it took the cache to hold them; or empty
 };
 
 // The likeliest tokens after one column of one row.
