@@ -81,7 +81,17 @@ def _anchor_of(view: CacheView) -> Any:
 
 
 def _match(trace: Trace, view: CacheView, wanted: _Excerpt) -> Origin | None:
-    cropped = trace.length - view.length if view.is_length_known else 0
+    return _match_before(trace, wanted, trace.length - view.length if view.is_length_known else 0)
+
+
+def _match_trimmed(trace: Trace, view: CacheView, wanted: _Excerpt) -> Origin | None:
+    """For a cache from which the script has cut older keys. It still ends with the newest key that the call wrote."""
+    newest = _Excerpt([row[-wanted.slot_bytes :] for row in wanted.rows], wanted.slot_bytes)
+    return _match_before(trace, newest, 0) if view.length < trace.length else None
+
+
+def _match_before(trace: Trace, wanted: _Excerpt, cropped: int) -> Origin | None:
+    """Looks for the wanted keys just before the trace's last `cropped` slots."""
     if trace.excerpt is None or trace.excerpt.slot_bytes != wanted.slot_bytes or cropped < 0:
         return None
     end = len(trace.excerpt.rows[0]) - cropped * wanted.slot_bytes
@@ -150,4 +160,5 @@ class Origins:
         # The call that left exactly this length comes first, so a copy of a prompt's cache continues the prompt's call.
         traces = [*self._recent, *(trace for _, trace in list(self._living.values()))]
         traces.sort(key=lambda trace: (trace.length != view.length, -trace.call))
-        return next(filter(None, (_match(trace, view, wanted) for trace in traces)), None)
+        matches = (match(trace, view, wanted) for match in (_match, _match_trimmed) for trace in traces)
+        return next(filter(None, matches), None)

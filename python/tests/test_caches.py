@@ -166,6 +166,17 @@ class OriginTest(Case):
             step(model, copy.deepcopy(prompt), 5)
         self.assertEqual(run.of("call", "origin")[-1], {"call": 0, "rows": [0]})
 
+    def test_a_cache_that_has_lost_older_keys_continues_the_call_that_wrote_the_newest(self) -> None:
+        model = make_model()
+        for kept in ([2, 3, 4], [0, 3, 4]):
+            with self.subTest(kept=kept):
+                cache = transformers.DynamicCache()
+                with self.recording(model) as run:
+                    step(model, cache, 0, PROMPT)
+                    change_tensors(cache, lambda tensor, kept=kept: tensor[:, :, kept])
+                    step(model, cache, 3)
+                self.assertEqual(run.of("call", "origin"), [None, {"call": 0, "rows": [0]}])
+
     def test_a_cache_that_was_filled_out_of_sight_has_no_origin(self) -> None:
         model, cache = make_model(), transformers.DynamicCache()
         with self.recording(model) as run:
