@@ -21,11 +21,11 @@ class Script:
 @dataclass(frozen=True, kw_only=True)
 class Wrong(Script):
     cause: str
-    place: tuple[int, int, int] | None
+    place: tuple[int, int, int]
     remedy: str  # a phrase that names what --mended does
     error: str | None = None  # what the script prints as it fails; None if it only gives a wrong answer
     exit_code: int = 0  # of the script
-    reproduced: bool = True
+    reproduced: bool = True  # false where our engine has neither logits nor a fault of its own to show
     needs_weights: bool = False  # the recording alone does not show the cause
 
 
@@ -63,13 +63,14 @@ WRONG = [
         cause="token_out_of_range",
         place=(0, 0, SHORT),
         remedy="resize_token_embeddings",
+        note="has a token that gemma3-multimodal lacks",  # its new row is in no file
     ),
     crash(
         "labels_as_ids @llama",
         "IndexError: index out of range in self",
         cause="token_out_of_range",
         place=(0, 0, 1),
-        remedy="label",
+        remedy="`labels`",
     ),
     # The first batch takes four calls. The bad id is the fourth token of the second batch's last request.
     Wrong(
@@ -77,14 +78,15 @@ WRONG = [
         error="3 requests failed with IndexError: index out of range in self",
         cause="token_out_of_range",
         place=(4, 2, 3),
-        remedy="request",
+        remedy="refuse a request",
     ),
     crash(
         "processor_indexes_batch_axis @llama3",
         "is out of bounds for dimension 0 with size 1",
         cause="mask_mismatch",
         place=(0, 0, LONG - 1),
-        remedy="[:, ",
+        remedy="mask[:, ids]",
+        reproduced=False,
     ),
     crash(
         "processor_mask_sized_to_tokenizer @llama3",
@@ -92,6 +94,7 @@ WRONG = [
         cause="mask_mismatch",
         place=(0, 0, LONG - 1),
         remedy="scores.shape[-1]",
+        reproduced=False,
     ),
     crash(
         "empty_cache_taken_for_full @phi3",
@@ -100,22 +103,33 @@ WRONG = [
         cause="cache_not_filled",
         place=(0, 0, 0),
         remedy="get_seq_length",
+        reproduced=False,
     ),
     crash(
         "empty_cache_before_first_call @phi3",
         "Cache only has 0 layers, attempted to access layer with index 0",
         releases=("4.42.4",),
         cause="cache_not_filled",
-        place=None,
+        place=(0, 0, 0),
         remedy="get_seq_length",
+        reproduced=False,
     ),
-    Wrong("mask_claims_a_past @llama", cause="cache_not_filled", place=(1, 0, LONG), remedy="cache"),
+    Wrong(
+        "mask_not_grown @llama", cause="mask_mismatch", place=(1, 0, LONG), remedy="append a column", reproduced=False
+    ),
+    Wrong(
+        "mask_claims_a_past @llama",
+        cause="cache_not_filled",
+        place=(1, 0, LONG),
+        remedy="pass the same `past_key_values`",
+    ),
     Wrong(
         "cache_position_claims_a_past @llama",
         releases=("4.51.3",),
         cause="cache_not_filled",
         place=(1, 0, LONG),
-        remedy="cache",
+        remedy="pass the same `past_key_values`",
+        reproduced=False,
     ),
     Wrong(
         "shared_positions @phi3",
@@ -127,16 +141,23 @@ WRONG = [
     # The first new token does belong at the position that is held.
     Wrong("held_position @llama", cause="position_mismatch", place=(2, 0, LONG + 1), remedy="position_ids"),
     Wrong("default_positions_after_padding @gpt2", cause="position_mismatch", place=(0, 1, 0), remedy="cumsum"),
-    Wrong("whole_text_again @llama", cause="position_mismatch", place=(1, 0, LONG), remedy="only"),
+    Wrong("whole_text_again @llama", cause="position_mismatch", place=(1, 0, LONG), remedy="only the new tokens"),
     # Both answers have two tokens.
     crash(
         "grammar_without_an_end @llama --sample",
         "probability tensor contains either `inf`, `nan` or element < 0",
         cause="grammar_dead_end",
         place=(2, 0, LONG + 1),
-        remedy="end",
+        remedy="EOS",
+        reproduced=False,
     ),
-    Wrong("grammar_without_an_end @llama", cause="grammar_dead_end", place=(2, 0, LONG + 1), remedy="end"),
+    Wrong(
+        "grammar_without_an_end @llama",
+        cause="grammar_dead_end",
+        place=(2, 0, LONG + 1),
+        remedy="EOS",
+        reproduced=False,
+    ),
     # `generate` computes the logits of only the prompt's last token.
     crash(
         "float16_overflow @gemma3-large-activations",
@@ -144,6 +165,7 @@ WRONG = [
         cause="non_finite",
         place=(0, 0, GEMMA_LONG - 1),
         remedy="bfloat16",
+        reproduced=False,
     ),
     Wrong("no_attention_mask @llama", cause="padding_attended", place=(0, 1, 0), remedy="attention_mask"),
     Wrong("mask_only_in_prefill @llama", cause="padding_attended", place=(1, 1, SHORT), remedy="attention_mask"),
@@ -169,8 +191,7 @@ WRONG = [
         "oldest_keys_trimmed @llama",
         cause="wrong_window",
         place=(10 - LONG + 1, 0, 10),
-        remedy="keys",
-        needs_weights=True,
+        remedy="Do not trim",
     ),
     Wrong(
         "static_cache_shorter_than_window @mistral",
@@ -223,7 +244,8 @@ RIGHT = [
     Script("generate @llama float32 2 num_beams=3", EVERY_RELEASE),
     Script("generate @gemma3 float32 3 max_new_tokens=24"),  # its window is 16
     Script("generate @mistral bfloat16 1 max_new_tokens=24"),  # its window is 11
-    Script("generate @qwen3_5 float32 2"),  # recurrent layers
+    Script("generate @nemotron_h float32 2"),  # Mamba-2 layers
+    Script("generate @lfm2 bfloat16 2"),  # short convolutions
     Script("generate @qwen3_moe bfloat16 2"),  # experts
     Script("score_batch @llama", EVERY_RELEASE),
     Script("whole_text_without_cache @llama"),

@@ -55,6 +55,7 @@ def checkpoint(name: str, store: Path) -> Path:
     prepare_tokenizer(folder)
     for shard in folder.glob("model-*.safetensors"):  # Transformers 4.42 needs the metadata, which the shards lack
         safetensors.torch.save_file(safetensors.torch.load(shard.read_bytes()), shard, metadata={"format": "pt"})
-    if "text_config" in read(folder / "config.json"):
+    config = read(folder / "config.json")
+    if config["model_type"] == "gemma3":
         update(folder / "config.json", vision_config=TINY_VISION_TOWER)
     return folder

@@ -81,7 +81,7 @@ class ExplainScriptsTest(unittest.TestCase):
 
     def assert_names_the_cause(self, report: dict, case: Wrong, reproduced: bool):
         found = [report[key] for key in ("cause", "reproduced", "call", "row", "position")]
-        self.assertEqual(found, [case.cause, reproduced, *(case.place or [None] * 3)], report)
+        self.assertEqual(found, [case.cause, reproduced, *case.place], report)
         self.assertIn(case.remedy, report["remedy"], report)
 
     def assert_called_right(self, recording: Path, case: Script):
@@ -90,6 +90,7 @@ class ExplainScriptsTest(unittest.TestCase):
         # A note says what was not checked, so a run that has none was replayed in full.
         if case.note is None:
             self.assertEqual(report["notes"], [], report)
+            self.assertGreater(report["compared"], 0)
         else:
             self.assertIn(case.note, "\n".join(report["notes"]), report)
 
