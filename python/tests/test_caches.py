@@ -134,7 +134,8 @@ class OriginTest(Case):
             "repeat": (lambda cache: cache.batch_repeat_interleave(2), 5, [0, 0, 1, 1]),
             "crop": (lambda cache: cache.crop(-2), 3, [0, 1]),
             "keep the start": (tensors(lambda keys: keys[:, :, :4]), 4, [0, 1]),
-            "keep the end": (tensors(lambda keys: keys[:, :, 1:]), 4, None),
+            "keep the end": (tensors(lambda keys: keys[:, :, 1:]), 4, [0, 1]),
+            "keep both ends": (tensors(lambda keys: keys[:, :, [0, 3, 4]]), 3, [0, 1]),
             "swap two slots": (tensors(lambda keys: keys[:, :, [0, 3, 2, 1, 4]]), 5, None),
         }
         if RELEASE < (4, 47):
@@ -165,17 +166,6 @@ class OriginTest(Case):
                     step(model, first, slot)
             step(model, copy.deepcopy(prompt), 5)
         self.assertEqual(run.of("call", "origin")[-1], {"call": 0, "rows": [0]})
-
-    def test_a_cache_that_has_lost_older_keys_continues_the_call_that_wrote_the_newest(self) -> None:
-        model = make_model()
-        for kept in ([2, 3, 4], [0, 3, 4]):
-            with self.subTest(kept=kept):
-                cache = transformers.DynamicCache()
-                with self.recording(model) as run:
-                    step(model, cache, 0, PROMPT)
-                    change_tensors(cache, lambda tensor, kept=kept: tensor[:, :, kept])
-                    step(model, cache, 3)
-                self.assertEqual(run.of("call", "origin"), [None, {"call": 0, "rows": [0]}])
 
     def test_a_cache_that_was_filled_out_of_sight_has_no_origin(self) -> None:
         model, cache = make_model(), transformers.DynamicCache()
