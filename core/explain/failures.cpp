@@ -31,7 +31,9 @@ public:
         const auto place = call >= 0 ? std::optional(lastPlaceOf(call, 0)) : std::nullopt;
         const std::string raised = fmt::format("It raised {}", describe(error));
         if (mentions(error, {"Cache only has"})) {
-            return Diagnosis{Cause::CacheNotFilled, place,
+            // A call that fails in this way has read none of its tokens.
+            return Diagnosis{Cause::CacheNotFilled,
+                             call >= 0 && error.stage == Stage::Forward ? texts_.at(call, 0, 0).place : place,
                              "The script reads a layer of a cache that was never filled. " + raised,
                              "An empty cache is not `None`. Ask `past_key_values.get_seq_length()`, which is 0 before "
                              "the first call, in place of `past_key_values[0][0].shape`. If the model's own remote "
