@@ -26,7 +26,7 @@ class Wrong(Script):
     error: str | None = None  # what the script prints as it fails; None if it only gives a wrong answer
     exit_code: int = 0  # of the script
     reproduced: bool = True  # false where our engine has neither logits nor a fault of its own to show
-    needs_weights: bool = False  # the recording alone does not show the cause
+    needs_weights: bool = False  # the recording alone does not prove the mistake
 
 
 def crash(command: str, error: str, **expected) -> Wrong:
@@ -115,7 +115,12 @@ WRONG = [
         reproduced=False,
     ),
     Wrong(
-        "mask_not_grown @llama", cause="mask_mismatch", place=(1, 0, LONG), remedy="append a column", reproduced=False
+        "mask_not_grown @llama",
+        cause="mask_mismatch",
+        place=(1, 0, LONG),
+        remedy="append a column",
+        reproduced=False,
+        needs_weights=True,
     ),
     Wrong(
         "mask_claims_a_past @llama",
