@@ -67,6 +67,17 @@ Diagnosis differentWeights(const WeightDifferences& differences, const Model& fi
                          "the script changes them on purpose, save the model and give that folder with -m."};
 }
 
+bool hasQuantisedWeights(const Model& files) {
+    return std::ranges::any_of(files.weights.types, isQuantised);
+}
+
+Diagnosis quantisedFiles(const ModelSummary& files, const RunPlace& place) {
+    return {Cause::DifferentWeights, place,
+            fmt::format("{} is quantised ({}) and the script's model is not, which may alone account for the logits.",
+                        files.name, files.weightTypes),
+            "Name the checkpoint that the script loaded with -m."};
+}
+
 class Explainer {
 public:
     Explainer(const ExplainRun& command, ProgressCallback onProgress, std::stop_token stop)
@@ -166,7 +177,10 @@ private:
             if (onProgress_) {
                 onProgress_({"Looking for the cause"});
             }
-            replaceDiagnosis(reproduction.diagnoseDivergence(*divergence), summary);
+            const Diagnosis found = reproduction.diagnoseDivergence(*divergence);
+            const bool mayBeRounding = found.cause == Cause::Unknown && !found.isReproduced &&
+                                       recorded.quantisation.empty() && hasQuantisedWeights(replay.files());
+            replaceDiagnosis(mayBeRounding ? quantisedFiles(summary, *found.place) : found, summary);
         }
         if (isIndexed && !hasEarlierCause_) {
             first->isReproduced =
@@ -186,7 +200,7 @@ private:
     }
 
     void keepComparable(std::vector<LogitsCheck>& checks, const RecordedModel& recorded, ModelReplay& replay) {
-        if (!recorded.quantisation.empty() && std::ranges::none_of(replay.files().weights.types, isQuantised)) {
+        if (!recorded.quantisation.empty() && !hasQuantisedWeights(replay.files())) {
             checks.clear();
             note(fmt::format("The logits were not checked, because the script quantised the weights with {}. Save the "
                              "quantised model, and name it with -m.",
@@ -223,6 +237,18 @@ private:
         }
     }
 
+    bool hasCheckedAll() const {
+        std::size_t recorded = 0;
+        for (int number = 0; number < std::ssize(run_.calls); ++number) {
+            if (const auto& result = run_.calls[number]->result) {
+                recorded += std::ranges::count_if(result->logits, [&](const RecordedLogits& logits) {
+                    return !indices_.texts.at(number, logits.row, logits.column).isPadding;
+                });
+            }
+        }
+        return recorded == result_.compared.size();
+    }
+
     std::string summary() const {
         const std::string calls = counted(run_.calls.size(), "call");
         const std::vector<ComparedLogits>& compared = result_.compared;
@@ -238,8 +264,9 @@ private:
             return fmt::format("The logits at {} in {} were compared with those of a right run.", positions, calls);
         }
         const ComparedLogits& worst = *std::ranges::max_element(compared, {}, &ComparedLogits::distance);
-        return fmt::format("The run is right. Its logits agree with ours at {} in {}: the largest distance is {:.2g}, "
+        return fmt::format("{} Its logits agree with ours at {} in {}: the largest distance is {:.2g}, "
                            "and the tolerance for {} is {:.2g}{}.",
+                           hasCheckedAll() ? "The run is right." : "The run is right as far as it could be checked.",
                            positions, calls, worst.distance, precisionNames.at(static_cast<std::size_t>(precision_)),
                            worst.tolerance, worst.distance > worst.tolerance ? ", which a lone position may pass" : "");
     }

@@ -28,7 +28,10 @@ public:
     std::optional<Diagnosis> inError(const RecordedError& error) const {
         using Stage = RecordedError::Stage;
         const int call = error.calls - 1;
-        const auto place = call >= 0 ? std::optional(lastPlaceOf(call, 0)) : std::nullopt;
+        std::optional<RunPlace> place;
+        if (call >= 0) {  // a call that fails has finished none of its tokens
+            place = error.stage == Stage::Forward ? texts_.at(call, 0, 0).place : lastPlaceOf(call, 0);
+        }
         const std::string raised = fmt::format("It raised {}", describe(error));
         if (mentions(error, {"Cache only has"})) {
             // A call that fails in this way has read none of its tokens.

@@ -5,6 +5,8 @@
 namespace kvscope {
 namespace {
 
+constexpr const char* padOnTheLeft =
+    "Set `tokenizer.padding_side = \"left\"` for generation, and pass its `attention_mask`.";
 constexpr const char* positionsFromMask =
     "Give each row its own positions: `position_ids = (attention_mask.cumsum(-1) - 1).clamp(min=0)`, of which each "
     "call gets the last columns.";
@@ -19,7 +21,9 @@ Diagnosis wrongPosition(const Slip& slip, const RecordedCall& call, const FedTok
     if (const int padding = token.text.paddingTokens; padding > 0 && slip.found > slip.expected) {
         diagnosis.message += fmt::format(" The row has {} of padding, which must not be counted.",
                                          padding == 1 ? "one token" : fmt::format("{} tokens", padding));
-        diagnosis.remedy = positionsFromMask;
+        const std::vector<PositionRange>& hidden = call.rows[slip.place.row].hidden;
+        const bool isOnTheRight = slip.place.position > 0 && !hidden.empty() && hidden.back().end == token.slot;
+        diagnosis.remedy = isOnTheRight ? fmt::format("{} {}", padOnTheLeft, positionsFromMask) : positionsFromMask;
     } else {
         diagnosis.remedy = fmt::format(
             "Advance {} by one for each token that a row is fed, so that it is {} here.",
@@ -62,7 +66,7 @@ Diagnosis diagnosisOf(const Slip& slip, const ScriptRun& run, const ScriptTexts&
         return {Cause::PaddingAttended, place,
                 "The row is padded on the right, so its next token is predicted from the padding and not from the "
                 "text.",
-                "Set `tokenizer.padding_side = \"left\"` for generation, and pass its `attention_mask`."};
+                padOnTheLeft};
     case Slip::Kind::DoubleBos:
         return {Cause::DoubleBos, place, fmt::format("The row begins with two BOS tokens (id {}).", token.id),
                 "The text has a BOS already, as a chat template writes it. Tokenize it with "

@@ -32,4 +32,5 @@ kvscope_test(selftest_test SOURCES diagnose/selftest_test.cpp LIBRARIES kvscope_
 kvscope_test(script_run_test SOURCES explain/script_run_test.cpp LIBRARIES kvscope_core)
 
 kvscope_engine_test(diagnose/diagnose_test.cpp)
+kvscope_engine_test(explain/explain_test.cpp)
 kvscope_engine_test(inspect/inspect_test.cpp)
