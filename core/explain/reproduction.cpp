@@ -1,5 +1,6 @@
 #include "explain/reproduction.h"
 
+#include "diagnose/distribution_distance.h"
 #include "error.h"
 #include "explain/failures.h"
 #include "explain/spec_variants.h"
@@ -21,10 +22,10 @@ public:
 
     bool isEmpty() const { return checks_.empty(); }
 
-    // If the recorded logits return, this gives their summed distance from the check `from` on. Rounding in low
-    // precision may hide a small mistake, so it must also be well below that of the right replay.
+    // If the recorded logits return, this gives their summed distance from the check `from` on. The tolerance may hide
+    // a small mistake, so that must also be well below the right replay's, or as small as rounding usually is.
     std::optional<double> distanceWith(const ModelSpec& spec, Reading reading, const RunPlace& from,
-                                       double mostShareOfRight, BlindResult blindResult = BlindResult::Zeros) const {
+                                       BlindResult blindResult = BlindResult::Zeros) const {
         if (!std::ranges::all_of(checks_, [&](const LogitsCheck& check) {
                 return context_.replay.canRun(check.token->text.*reading);
             })) {
@@ -39,12 +40,16 @@ public:
         }
         double distance = 0;
         double rightDistance = 0;
+        double usualRounding = 0;
         for (std::size_t index = 0; index < compared.size(); ++index) {
-            distance += compared[index].place >= from ? compared[index].distance : 0;
-            rightDistance += compared[index].place >= from ? rightDistances_[index] : 0;
+            if (compared[index].place >= from) {
+                distance += compared[index].distance;
+                rightDistance += rightDistances_[index];
+                usualRounding += lastingShareOfTolerance * compared[index].tolerance;
+            }
         }
-        const bool returns =
-            !context_.replay.firstDivergenceOf(compared) && distance <= mostShareOfRight * rightDistance;
+        const bool isCloser = distance <= rightDistance / 2 || distance <= std::min(usualRounding, rightDistance);
+        const bool returns = isCloser && !context_.replay.firstDivergenceOf(compared);
         return returns ? std::optional(distance) : std::nullopt;
     }
 
@@ -134,7 +139,7 @@ bool Reproduction::repeatsSlip(const Slip& slip) const {
         }
     }
     const auto returnsWith = [&](const ModelSpec& variant, BlindResult blindResult = BlindResult::Zeros) {
-        return !trial.isEmpty() && trial.distanceWith(variant, &RowText::seen, from, 1, blindResult);
+        return !trial.isEmpty() && trial.distanceWith(variant, &RowText::seen, from, blindResult);
     };
     if (slip.kind == Slip::Kind::TrimmedCache) {
         return returnsWith(withWindowOfAtMost(spec, slip.found + run.calls[slip.place.call]->columns));
@@ -163,12 +168,11 @@ bool Reproduction::repeatsFailure(const Diagnosis& failure) const {
 }
 
 Diagnosis Reproduction::diagnoseDivergence(std::size_t first) const {
-    constexpr double mostShareOfRight = 0.5;
     const FedToken& token = *checks[first].token;
     const RecordedCall& call = *run.calls[token.place.call];
     const Trial trial = trialAround(*this, first);
     const auto distanceWith = [&](const ModelSpec& variant, Reading reading = &RowText::meant) {
-        return trial.distanceWith(variant, reading, token.place, mostShareOfRight);
+        return trial.distanceWith(variant, reading, token.place);
     };
 
     if (auto mask = findMaskOfWrongLength(call, token.place)) {
