@@ -62,9 +62,11 @@ def _slots(keys: torch.Tensor | None) -> int:
 
 def _object_layer(layer: Any) -> Layer:
     """Since 4.54, a cache is a list of layer objects."""
-    keys = _keys(getattr(layer, "keys", None))
-    if type(layer).__name__ == "DynamicLayer":
-        return Layer(_slots(keys), keys=keys)
+    keys = getattr(layer, "keys", None)
+    # Every call reads every layer twice, so the usual kind takes the shortest way.
+    if type(layer).__name__ == "DynamicLayer" and keys is not None and len(shape := keys.shape) == 4:
+        return Layer(shape[2], None, None, keys)
+    keys = _keys(keys)
     held = vars(layer)
     if not hasattr(layer, "keys") or not hasattr(layer, "get_seq_length"):
         return Layer(None)

@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 
 from .caches import CacheView, read_cache
-from .logits import summarise
 from .masks import Geometry, IrregularMask, Mask, Ranges, read_mask
 from .models import ModelWatcher, dtype_name, embedding_rows, text_config
 from .origins import Origin
+from .outputs import CACHE_NAMES, Span, first_named, logits_and_cache, summarise_spans
 from .positions import IrregularPositions, effective_positions
 from .writer import to_json
 
-_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 _KEPT_NAMES = ("logits_to_keep", "num_logits_to_keep")
 # Any other tensor among the arguments changes the logits in a way that the recording does not hold.
-_UNDERSTOOD = {"input_ids", "attention_mask", "position_ids", "cache_position", "rope_deltas", *_CACHE_NAMES}
+_UNDERSTOOD = {"input_ids", "attention_mask", "position_ids", "cache_position", "rope_deltas", *CACHE_NAMES}
 _UNDERSTOOD |= {"labels", "shift_labels", "num_items_in_batch", *_KEPT_NAMES}
 
 
@@ -32,11 +30,6 @@ class _Text(NamedTuple):
     ids: list[list[int]]
     positions: list[list[int]]
     hidden: list[Ranges]
-
-
-def _first(given: Any, names: tuple[str, ...]) -> Any:
-    # ModelOutput's own lookup would warn of the names that are deprecated.
-    return next((value for name in names if (value := dict.get(given, name)) is not None), None)
 
 
 def _is_being_traced(inputs: torch.Tensor) -> bool:
@@ -58,7 +51,7 @@ def read_call(model: Any, watcher: ModelWatcher, args: tuple[Any, ...], kwargs: 
         return Call(model, watcher, given, None, inputs.shape[:2]) if inputs.dim() == 3 else None
     if ids.dim() not in (1, 2) or ids.dtype not in (torch.int32, torch.int64):
         return None
-    ids = torch.atleast_2d(ids)
+    ids = ids if ids.dim() == 2 else ids[None]
     return Call(model, watcher, given, ids.tolist(), ids.shape)
 
 
@@ -85,14 +78,6 @@ def _foreign_input(given: dict[str, Any], model_type: str) -> str | None:
     return None
 
 
-def _without(ranges: Ranges, begin: int, end: int) -> Iterator[tuple[int, int]]:
-    """Gives the parts of [begin, end) that lie outside the ranges."""
-    for start, stop in [*ranges, [end, end]]:
-        if begin < min(start, end):
-            yield begin, min(start, end)
-        begin = max(begin, stop)
-
-
 class Call:
     def __init__(
         self, model: Any, watcher: ModelWatcher, given: dict[str, Any], ids: list[list[int]] | None, shape: Any
@@ -103,7 +88,7 @@ class Call:
         self._ids = ids
         self.rows, self._columns = shape
         self._training = bool(model.training)
-        self._autocast = _autocast_dtype(_first(given, ("input_ids", "inputs_embeds")).device.type)
+        self._autocast = _autocast_dtype(first_named(given, ("input_ids", "inputs_embeds")).device.type)
         self._opaque = _foreign_input(given, model.config.model_type)
         self._cache: dict[str, Any] | None = None
         self._origin: Origin | None = None
@@ -132,7 +117,7 @@ class Call:
         if self._cache_position is None or "cache_position" not in self._watcher.parameters:
             cache_position = None
 
-        cache = _first(given, _CACHE_NAMES)
+        cache = first_named(given, CACHE_NAMES)
         view = None if cache is None else self._read_cache(cache, cache_position)
         start = 0 if view is None or given.get("position_ids") is not None else view.counted_length()
         try:
@@ -220,8 +205,29 @@ class Call:
         ids, positions = ([row[:count] for row in rows] for rows in (self._ids, self._positions))
         return count if count < self._columns and before == (self._setting(), ids, positions, hidden) else 0
 
-    def fields(self) -> dict[str, Any]:
-        """Gives the call's record. The model's own record must be up to date by now."""
+    def _assumed(self, prompt: Any) -> list[list[int]] | None:
+        """Gives the start of the prompt, if `generate` has skipped it because it takes the cache to hold it."""
+        if not self._slot or self._ids is None or not isinstance(prompt, torch.Tensor):
+            return None
+        if prompt.dim() != 2 or not prompt.numel() or self.rows % len(prompt):
+            return None
+        # Each prompt has several rows in beam search, and if several answers are asked for.
+        prompts = [row for row in prompt.tolist() for _ in range(self.rows // len(prompt))]
+        if [row[: prompt.shape[1]] for row in self._ids] == prompts:
+            return None  # It was given only the new tokens.
+        # A call may have only a chunk of the rest, or go on with drafted tokens. If the cache is longer than the whole
+        # prompt, the rest is empty, but `generate` feeds some of the prompt's last tokens all the same.
+        begin = self._slot if self._slot < prompt.shape[1] else max(0, prompt.shape[1] - self._columns)
+        count = min(self._columns, prompt.shape[1] - begin)
+        if [row[begin : begin + count] for row in prompts] != [row[:count] for row in self._ids]:
+            return None
+        return [row[: self._slot] for row in prompts]
+
+    def fields(self, prompt: Any) -> dict[str, Any]:
+        """Gives the call's record. The model's own record must be up to date by now.
+
+        `prompt` has the ids that `generate` was given if this is its first call, and is None otherwise.
+        """
         if self._watcher.is_stale:
             self._opaque = self._opaque or "its model's weights keep changing, as in training"
         if self._repeated:
@@ -238,18 +244,19 @@ class Call:
             "mask": self._mask and {"length": self._mask.length, "hidden": self._mask.hidden},
             "cache": self._cache,
             "origin": self._origin and {"call": self._origin.trace.call, "rows": self._origin.rows},
+            "assumed": self._assumed(prompt),
             "opaque": self._opaque,
         }
 
     def result_line(self, number: int, start: float, output: Any, lock: AbstractContextManager[Any]) -> str:
         """`lock` guards what the model's watcher shares between threads."""
-        logits, cache = _logits_and_cache(output)
+        logits, cache = logits_and_cache(output)
         if logits is not None and logits.is_cuda:
             torch.cuda.synchronize(logits.device)
         seconds = time.perf_counter() - start
         with lock:
-            after = self._remember(_first(self._given, _CACHE_NAMES) if cache is None else cache, number)
-        entries = [] if logits is None else self._summaries(logits.detach())
+            after = self._remember(first_named(self._given, CACHE_NAMES) if cache is None else cache, number)
+        entries = [] if logits is None else self._summaries(logits.detach() if logits.requires_grad else logits)
         vocabulary = 0 if logits is None else logits.shape[-1]
         record = {"type": "result", "call": number, "seconds": round(seconds, 6), "vocabulary": vocabulary}
         return f'{to_json({**record, "cache": after})[:-1]},"logits":[{",".join(entries)}]}}'
@@ -266,9 +273,9 @@ class Call:
 
     def _summaries(self, logits: torch.Tensor) -> list[str]:
         logits = logits[None] if logits.dim() == 2 and self.rows == 1 else logits
-        if logits.dim() != 3 or len(logits) != self.rows or not logits.numel():
+        if logits.dim() != 3 or logits.shape[0] != self.rows or not logits.numel():
             return []
-        kept = _first(self._given, _KEPT_NAMES)
+        kept = first_named(self._given, _KEPT_NAMES)
         if (
             isinstance(kept, torch.Tensor)
             and kept.dim() == 1
@@ -277,7 +284,9 @@ class Call:
             columns = torch.arange(self._columns, device="cpu")[kept.cpu()].tolist()
             indices = dict(sorted((column, index) for index, column in enumerate(columns)))
             spans = [
-                (row, column, column + 1, column - indices[column]) for row in range(self.rows) for column in indices
+                Span(row, column, column + 1, column - indices[column])
+                for row in range(self.rows)
+                for column in indices
             ]
         else:
             first = self._columns - logits.shape[1]
@@ -285,31 +294,9 @@ class Call:
                 return []
             # Nothing is compared with a call that cannot be replayed. Its last column still shows a NaN.
             begin = self._columns - 1 if self._opaque else max(first, self._repeated)
-            spans = [(row, begin, self._columns, first) for row in range(self.rows)]
+            spans = [Span(row, begin, self._columns, first) for row in range(self.rows)]
             if self._ids is not None and self._slot == 0 and not self._opaque:
                 is_whole = first <= self._repeated
                 text = _Text(self._setting(), self._ids, self._positions, self._hidden)
                 self._watcher.previous = text if is_whole else None
-
-        # A span is a row, a range of its columns, and the column of its first logits.
-        pieces, places = [], []
-        for row, begin, end, first in spans:
-            for start, stop in _without(self._hidden[row], self._slot + begin, self._slot + end):
-                pieces.append(logits[row, start - self._slot - first : stop - self._slot - first])
-                places.append([(row, slot - self._slot) for slot in range(start, stop)])
-        if len(pieces) > 1 and all(len(piece) == 1 for piece in pieces):
-            pieces, places = [torch.cat(pieces)], [[piece[0] for piece in places]]
-        return [entry for index, piece in enumerate(pieces) for entry in summarise(piece, places[index])]
-
-
-def _logits_and_cache(output: Any) -> tuple[torch.Tensor | None, Any]:
-    if isinstance(output, dict):
-        return _first(output, ("logits",)), _first(output, _CACHE_NAMES)
-    # A tuple has the loss, if there is one, then the logits, and then the cache, if there is one.
-    parts = list(output) if isinstance(output, (tuple, list)) else [output]
-    index = next((index for index, part in enumerate(parts) if isinstance(part, torch.Tensor) and part.dim() > 1), None)
-    if index is None:
-        return None, None
-    cache = parts[index + 1] if index + 1 < len(parts) else None
-    is_legacy = isinstance(cache, (tuple, list)) and len(cache) > 0 and isinstance(cache[0], (tuple, list))
-    return parts[index], cache if is_legacy or hasattr(cache, "get_seq_length") else None
+        return summarise_spans(logits, spans, self._hidden, self._slot)

@@ -7,8 +7,9 @@ import sys
 from types import TracebackType
 from typing import Any
 
+from .kinds import model_within
 from .recorder import Recorder
-from .taps import Taps, model_within
+from .taps import Taps
 from .writer import Writer
 
 
@@ -44,7 +45,7 @@ def record(model: Any, path: str | os.PathLike[str], *, adapter: str | os.PathLi
     """Records the calls of `model` within a `with` block into the file at `path`.
 
     `model` is a Transformers model, or a PEFT wrapper, compiled module or pipeline that holds one. PEFT forgets where
-    an adapter came from, so `adapter` names the folder or hub id of one that was loaded before the block.
+    an adapter came from, so `adapter` names the folder or hub id of one that was loaded or merged before the block.
 
     Raises TypeError if there is no such model, and OSError if `path` cannot be written or is not a recording.
     """

@@ -49,11 +49,11 @@ def _top(values: torch.Tensor, maxima: torch.Tensor | None = None) -> tuple[torc
 
 def _summarise_row(logits: torch.Tensor) -> _Summary:
     """A decoding step has one row. Its time goes on starting each operation, so this uses as few as it can."""
-    logits = logits.float()
-    best, ids = (part.tolist() for part in logits.topk(min(_TOP, len(logits))))
+    logits = logits.float().flatten()
+    best, ids = (part.tolist() for part in logits.topk(min(_TOP, logits.shape[0])))
     shifted = logits - best[0]
     probabilities = shifted.softmax(0)
-    return _Summary(ids, best, 1 / float(probabilities[ids[0]]), float(probabilities.dot(shifted)))
+    return _Summary(ids, best, 1 / probabilities[ids[0]].item(), probabilities.dot(shifted).item())
 
 
 def _summarise_rows(logits: torch.Tensor) -> list[_Summary]:
@@ -87,9 +87,12 @@ def _entry_format(count: int) -> str:
 
 
 def summarise(logits: torch.Tensor, places: list[tuple[int, int]]) -> list[str]:
-    """Gives the JSON of an entry for each row of `logits`, whose row and column in the call `places` has."""
+    """Gives the JSON of an entry for each row of `logits`, which may be a vector if there is only one.
+
+    `places` has the row and the column of each in its call.
+    """
     entries = []
-    for index, row in enumerate([_summarise_row(logits[0])] if len(places) == 1 else _summarise_rows(logits)):
+    for index, row in enumerate([_summarise_row(logits)] if len(places) == 1 else _summarise_rows(logits)):
         # A NaN or an infinity anywhere in the row makes the mean NaN.
         if math.isfinite(row.mean):
             spread = math.log(row.total)

@@ -96,17 +96,24 @@ def _continued(visible: torch.Tensor, first: int, shape: Geometry) -> Mask:
     return Mask(visible.shape[1], _hidden_ranges(visible))
 
 
+def _read_flat(mask: torch.Tensor, shape: Geometry) -> Mask:
+    rows, length = mask.shape if mask.dim() == 2 else (1, len(mask))
+    if rows not in (1, shape.rows):
+        raise _misfit(mask)
+    dropped = shape.slot + shape.columns - length
+    is_cropped = dropped > 0 and length == shape.kept_slots
+    if not is_cropped and mask.all():
+        return Mask(length, [[] for _ in range(shape.rows)])
+    visible = mask.cpu().bool().expand(shape.rows, -1)
+    if is_cropped:
+        return _continued(torch.nn.functional.pad(visible, (dropped, 0)), dropped, shape)
+    return Mask(length, _hidden_ranges(visible))
+
+
 def read_mask(mask: Any, shape: Geometry) -> Mask:
     """Takes a 2-D mask, a 4-D mask, or a dict with a mask for each kind of layer."""
     if isinstance(mask, torch.Tensor) and mask.dim() in (1, 2):
-        flat = torch.atleast_2d(mask)
-        if len(flat) not in (1, shape.rows):
-            raise _misfit(mask)
-        visible = flat.cpu().bool().expand(shape.rows, -1)
-        dropped = shape.slot + shape.columns - flat.shape[1]
-        if dropped > 0 and flat.shape[1] == shape.kept_slots:
-            return _continued(torch.nn.functional.pad(visible, (dropped, 0)), dropped, shape)
-        return Mask(flat.shape[1], _hidden_ranges(visible))
+        return _read_flat(mask, shape)
 
     reduced = []
     for kind, part in (mask if isinstance(mask, dict) else {"": mask}).items():
@@ -115,7 +122,7 @@ def read_mask(mask: Any, shape: Geometry) -> Mask:
         if not isinstance(part, torch.Tensor):
             raise IrregularMask(f"its attention mask is a {type(part).__name__}")
         if part.dim() == 2:
-            return read_mask(part, shape)
+            return _read_flat(part, shape)
         if part.dim() != 4:
             raise _misfit(part)
         reduced.append(_reduce(part, shape, shape.is_sliding or "sliding" in kind))

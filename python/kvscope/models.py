@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 import torch
 
 from . import weights
+from .adapters import active_adapters, merged_adapters, name_without_peft, tuned_layers
 from .origins import Origins
+from .sources import Sources, locate
 from .writer import printable, to_json
 
 # Changed weights are digested this often in training mode, and as often outside it. After that they are digested only
@@ -52,12 +54,6 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, (int, float)) else None
 
 
-def _located(source: str, subfolder: str = "") -> str | None:
-    if os.path.exists(source):
-        return printable(os.path.abspath(os.path.join(source, subfolder)))
-    return printable(source) if source and not subfolder else None
-
-
 def _walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Like named_modules, but several times as fast. Each name ends with a dot."""
     stack, seen = [(prefix, module)], set()
@@ -67,27 +63,6 @@ def _walk(module: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             seen.add(id(module))
             yield prefix, module
             stack += [(f"{prefix}{name}.", child) for name, child in reversed(module._modules.items())]
-
-
-def _active_adapters(layer: Any) -> list[str]:
-    """A merged adapter is not active: it shows in the digests of the weights that it was merged into."""
-    return [] if layer.disable_adapters or layer.merged else list(layer.active_adapters)
-
-
-def _name_without_peft(name: str, active: list[str], replaced: set[str]) -> str | None:
-    """Gives None for a weight that takes no part in the call. `replaced` has the modules that an adapter replaces."""
-    parts = [part for part in name.split(".") if part not in ("base_layer", "_orig_mod", "_checkpoint_wrapped_module")]
-    for index, part in enumerate(parts[:-1]):
-        if part == "original_module":
-            is_used = name.partition(".original_module")[0] not in replaced
-            return ".".join(parts[:index] + parts[index + 1 :]) if is_used else None
-        if part == "modules_to_save":
-            return ".".join(parts[:index] + parts[index + 2 :]) if parts[index + 1] in active else None
-        if part.startswith("lora_"):
-            if parts[index + 1] not in active:
-                return None
-            return ".".join(parts[: index + 1] + parts[index + 2 :] if len(active) == 1 else parts)
-    return ".".join(parts)
 
 
 def _rope_tables(modules: list[tuple[str, Any]]) -> list[dict[str, Any]]:
@@ -129,7 +104,7 @@ def _weights_of(modules: list[tuple[str, Any]], active: list[str], has_peft: boo
         for own_name, tensor in module._parameters.items():
             name: str | None = prefix + own_name
             if has_peft or "._" in "." + prefix:
-                name = _name_without_peft(prefix + own_name, active, replaced)
+                name = name_without_peft(prefix + own_name, active, replaced)
             if tensor is not None and name is not None and id(tensor) not in found:
                 found[id(tensor)] = _Weight(name, tensor, type(module).__name__ == "Conv1D" and tensor.dim() == 2)
     return list(found.values())
@@ -142,6 +117,7 @@ class ModelWatcher:
         self.number: int | None = None  # of the model's current record
         self.is_stale = False  # the weights have changed since that record
         self.dtype = "float32"
+        self.sources = Sources(locate(str(getattr(model.config, "_name_or_path", "") or "")))
         self.origins = Origins()
         self.previous: Any = None  # the latest call that started without a cache
         # A subclass may take *args or **kwargs, and pass them on to a base that names them.
@@ -150,8 +126,6 @@ class ModelWatcher:
         self.positional = next(filter(None, named), ["input_ids"])
         self.parameters = {name for names in named for name in names}
         self._write = write
-        self._source = _located(str(getattr(model.config, "_name_or_path", "") or ""))
-        self._adapter_sources: dict[str | None, str | None] = {}
         self._numbers: dict[bytes, int] = {}  # by a hash of the record
         self._digests: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the weight's id, with the signs that it had
         self._state: Any = None
@@ -161,11 +135,6 @@ class ModelWatcher:
         self._times_digested: Counter[bool] = Counter()  # in training mode, and outside it
         self._digest_seconds = 0.0
         self._start = time.perf_counter()
-
-    def adapter_stored(self, name: str | None, source: str, subfolder: str) -> None:
-        """A name of None stands for any adapter whose source is not known otherwise."""
-        self._adapter_sources[name] = _located(source, subfolder)
-        self._glance = None
 
     def configs(self, model: Any) -> list[Any]:
         return [model.config, text_config(model), getattr(model, "generation_config", None)]
@@ -181,22 +150,22 @@ class ModelWatcher:
         tuned = self._tuned and self._tuned()
         living = [reference() for reference in self._watched]
         signs: list[Any] = [None if weight is None else weight._version for weight in living]
-        signs += (weights.stamp(living[0]) if living else None, model.training, tuned and _active_adapters(tuned))
-        return [*signs, *map(id, vars(text_config(model)).values())]
+        signs += (weights.stamp(living[0]) if living else None, model.training, tuned and active_adapters(tuned))
+        return [*signs, repr(self.sources), *map(id, vars(text_config(model)).values())]
 
     def _examine(self, model: Any) -> None:
         modules = list(_walk(model))
-        tuned = next((module for _, module in modules if "merged_adapters" in vars(module)), None)
-        active = [] if tuned is None else _active_adapters(tuned)
-        used = _weights_of(modules, active, has_peft=tuned is not None)
-        self._tuned = None if tuned is None else weakref.ref(tuned)
+        tuned = tuned_layers(module for _, module in modules)
+        active = active_adapters(tuned[0]) if tuned else []
+        used = _weights_of(modules, active, has_peft=bool(tuned))
+        self._tuned = weakref.ref(tuned[0]) if tuned else None
         self._watched = [weakref.ref(weight.tensor) for weight in used if weights.has_version(weight.tensor)]
         sampled = weights.samples([weight.tensor for weight in used])
         signs = [
             (weight.name, weights.stamp(weight.tensor), sampled[index], weight.tensor.shape)
             for index, weight in enumerate(used)
         ]
-        fields = self._describe(model, modules, active)
+        fields = _describe_model(model, modules, self.sources.fields(active, merged_adapters(tuned)))
         if (fields, signs) == self._state:
             self.is_stale = False
             return
@@ -227,23 +196,21 @@ class ModelWatcher:
             return True
         return not model.training and self._digest_seconds < _DIGEST_SHARE * (time.perf_counter() - self._start)
 
-    def _describe(self, model: Any, modules: list[tuple[str, Any]], active: list[str]) -> dict[str, Any]:
-        config = _plain(model.config.to_dict())
-        adapter = self._adapter_sources.get(active[0], self._adapter_sources.get(None)) if len(active) == 1 else None
-        quantisation = config.get("quantization_config") or {}
-        return {
-            "class": type(model).__name__,
-            "source": self._source,
-            "adapter": adapter,
-            "unsaved_adapter": bool(active) and adapter is None,
-            "dtype": dtype_name(model.dtype) if model.dtype in (torch.float16, torch.bfloat16) else "float32",
-            "quantisation": quantisation.get("quant_method") if getattr(model, "is_quantized", False) else None,
-            "device": str(model.device),
-            "attention": _plain(getattr(text_config(model), "_attn_implementation", None)),
-            "embedding_rows": embedding_rows(model),
-            "config": config,
-            "rope": _rope_tables(modules),
-        }
+
+def _describe_model(model: Any, modules: list[tuple[str, Any]], sources: dict[str, Any]) -> dict[str, Any]:
+    config = _plain(model.config.to_dict())
+    quantisation = config.get("quantization_config") or {}
+    return {
+        "class": type(model).__name__,
+        **sources,
+        "dtype": dtype_name(model.dtype) if model.dtype in (torch.float16, torch.bfloat16) else "float32",
+        "quantisation": quantisation.get("quant_method") if getattr(model, "is_quantized", False) else None,
+        "device": str(model.device),
+        "attention": _plain(getattr(text_config(model), "_attn_implementation", None)),
+        "embedding_rows": embedding_rows(model),
+        "config": config,
+        "rope": _rope_tables(modules),
+    }
 
 
 def _describe_weight(weight: _Weight) -> dict[str, Any]:
@@ -259,6 +226,7 @@ def _describe_weight(weight: _Weight) -> dict[str, Any]:
 def embedding_rows(model: Any) -> int:
     try:
         table = model.get_input_embeddings()
-        return int(table.weight.shape[0] if table.weight.dim() == 2 else table.num_embeddings)
+        shape = table.weight.shape
+        return int(shape[0] if len(shape) == 2 else table.num_embeddings)
     except (AttributeError, NotImplementedError):
         return int(getattr(text_config(model), "vocab_size", 0))

@@ -61,16 +61,19 @@ def _excerpt_of(view: CacheView) -> _Excerpt | None:
     layer = _witness(view)
     if layer is None or layer.keys is None or view.length == 0:
         return None
-    end = min(view.length, layer.keys.shape[2])
+    rows, _, slots, width = layer.keys.shape
+    end = min(view.length, slots)
     begin, elements = (0, _KEY_ELEMENTS) if layer.keeps_all() else (max(0, end - _NEWEST_SLOTS), _NEWEST_KEY_ELEMENTS)
-    keys = layer.keys[:, 0, begin:end, :elements].contiguous().cpu()
+    # This is keys[:, 0, begin:end, :elements] as one operation in place of four.
+    row_step, _, slot_step, element_step = layer.keys.stride()
+    sizes, start = (rows, end - begin, min(elements, width)), layer.keys.storage_offset() + begin * slot_step
+    keys = layer.keys.as_strided(sizes, (row_step, slot_step, element_step), start).contiguous().cpu()
     if keys.data_ptr() == 0:
         return None  # A subclass of Tensor may have no memory of its own.
     # PyTorch has no way of its own to give a tensor's bytes, and NumPy need not be installed.
-    slot_bytes = keys.shape[2] * keys.element_size()
+    slot_bytes = sizes[2] * keys.element_size()
     row_bytes = (end - begin) * slot_bytes
-    rows = [ctypes.string_at(keys.data_ptr() + row * row_bytes, row_bytes) for row in range(keys.shape[0])]
-    return _Excerpt(rows, slot_bytes)
+    return _Excerpt([ctypes.string_at(keys.data_ptr() + row * row_bytes, row_bytes) for row in range(rows)], slot_bytes)
 
 
 def _anchor_of(view: CacheView) -> Any:

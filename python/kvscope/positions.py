@@ -17,6 +17,8 @@ class IrregularPositions(Exception):
 def _fitted(positions: torch.Tensor, rows: int, columns: int) -> list[list[int]]:
     """Broadcasts as the model will."""
     shape = list(positions.shape)
+    if shape == [rows, columns] and positions.dtype == torch.int64:
+        return list(positions.tolist())
     if positions.dim() == 3 and len(positions) in (1, 3, 4):
         # M-RoPE has three axes, which are equal for text. A fourth, in front, is not used for rotation.
         if (positions[-3:] != positions[-1]).any():
@@ -63,16 +65,19 @@ def effective_positions(
     """`cache_position` is None unless the model heeds it, and `start` is the length that the cache reports."""
     if isinstance(given.get("position_ids"), torch.Tensor):
         return _fitted(given["position_ids"], rows, columns)
-    counted = torch.arange(start, start + columns, device="cpu") if cache_position is None else cache_position.cpu()
     mask = given.get("attention_mask")
     mask = mask if isinstance(mask, torch.Tensor) and mask.dim() == 2 else None
     owner = next(
         (part for part in (model._modules.get("model"), model) if "rope_deltas" in getattr(part, "__dict__", ())), None
     )
+    family = model.config.model_type
+    first = 1 if family == "paligemma" else 0
     if owner is not None:
         counted = _multimodal_positions(owner, cache_position, start, mask, rows, columns)
-    elif mask is not None and model.config.model_type in _COUNT_BY_MASK and mask.shape[1] >= columns:
+    elif mask is not None and family in _COUNT_BY_MASK and mask.shape[1] >= columns:
         counted = _by_mask(mask, columns, padding=0)
-    elif model.config.model_type == "paligemma":
-        counted = counted + 1
+    elif cache_position is not None:
+        counted = cache_position + first
+    else:
+        return [list(range(first + start, first + start + columns))] * rows
     return _fitted(counted, rows, columns)

@@ -24,6 +24,7 @@ from .writer import Writer, printable
 if TYPE_CHECKING:
     from .calls import Call
     from .models import ModelWatcher
+    from .sources import Sources
 
 _MESSAGE_CHARACTERS = 4000
 
@@ -36,8 +37,9 @@ class _Thread(threading.local):
     in_generate = False
     latest: int | None = None  # the call whose logits a processor would now be given
     rows = 0  # of that call
-    examined: tuple[ModelWatcher, ...] = ()  # the models that this `generate` has called
     context: Any = None  # the ids that the processors saw with those logits
+    prompt: Any = None  # the ids that `generate` was given, until its first call
+    examined: tuple[ModelWatcher, ...] = ()  # the models that this `generate` has called
 
     def restorer(self, *names: str) -> Callable[[], None]:
         return partial(vars(self).update, {name: getattr(self, name) for name in names})
@@ -133,11 +135,9 @@ class Recorder:
                 self._watchers[model] = ModelWatcher(model, partial(self._writer.write_numbered, "model"))
             return self._watchers[model]
 
-    def model_made(self, model: Any) -> None:
-        self._watcher_of(model)  # It resolves a relative path now, before the script can change directory.
-
-    def adapter_stored(self, model: Any, name: str | None, source: Any, subfolder: str = "") -> None:
-        self._watcher_of(model).adapter_stored(name, os.fspath(source), subfolder)
+    def sources_of(self, model: Any) -> Sources:
+        """The first such call for a model resolves its path, so it must come before the script changes directory."""
+        return self._watcher_of(model).sources
 
     def note_tokens(self, holder: Any) -> None:
         """Takes the special tokens of a tokenizer, a config or the keyword arguments of `generate`."""
@@ -165,12 +165,14 @@ class Recorder:
                 return None
             # `generate` does not change the model between its steps.
             if watcher not in thread.examined:
-                watcher.refresh(model, thoroughly=thread.in_generate or not call.continues)
+                starts_text = thread.in_generate or not call.continues
+                watcher.refresh(model, thoroughly=starts_text)
                 thread.examined += (watcher,) if thread.in_generate else ()
-                for holder in watcher.configs(model):
+                for holder in watcher.configs(model) if starts_text else ():
                     self.note_tokens(holder)
+            fields, thread.prompt = call.fields(thread.prompt), None
             via = "generate" if thread.in_generate else "forward"
-            number = self._writer.write_numbered("call", {"via": via, "line": calling_line(), **call.fields()})
+            number = self._writer.write_numbered("call", {"via": via, "line": calling_line(), **fields})
             self._last_error = None
         if call.finding:
             self._writer.sync()  # What follows may take the GPU, or the machine, down with it.
@@ -200,11 +202,13 @@ class Recorder:
 
     # Generation
 
-    def enter_generate(self, kwargs: dict[str, Any], generation_config: Any) -> Watch:
+    def enter_generate(self, prompt: Any, kwargs: dict[str, Any], generation_config: Any) -> Watch:
         self.note_tokens(kwargs)
         self.note_tokens(generation_config)
         thread = self._thread
-        ended = thread.restorer("in_generate", "in_processor", "examined", "context")
+        ended = thread.restorer("in_generate", "in_processor", "examined", "context", "prompt")
+        # Transformers itself looks after the cache of an assistant, whose `generate` runs within the model's.
+        thread.prompt = None if thread.in_generate else prompt
         thread.in_generate, thread.in_processor, thread.latest, thread.context = True, False, None, None
         return Watch(raised=partial(self._note_error, "generate"), ended=ended)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import re
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -16,51 +15,14 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+from .adapters import merged_adapters, tuned_layers
+from .kinds import compiled_model, is_a, is_language_model, model_within
 from .recorder import Recorder
+from .sources import Sources, locate
 from .wrapping import Enter, ImportWatcher, Patches, Watch, wrap
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-
-_CALL_NAMES = ("forward", "__call__", "_call_impl", "_wrapped_call_impl")
-
-
-def _is_a(value: Any, module: str, name: str) -> bool:
-    """An isinstance that imports nothing, and that asks nothing of a lazy or proxy object."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and issubclass(type(value), kind)
-
-
-def _is_language_model(model: Any) -> bool:
-    if not _is_a(model, "transformers.modeling_utils", "PreTrainedModel"):
-        return False
-    names = " ".join(kind.__name__ for kind in type(model).__mro__)
-    if getattr(model.config, "is_encoder_decoder", False) or re.search("MaskedLM|Classification", names):
-        return False
-    # Remote code names its classes freely, but must say how they generate.
-    return bool(re.search("CausalLM|LMHead|ConditionalGeneration", names)) or any(
-        "prepare_inputs_for_generation" in vars(kind) and kind.__name__ != "GenerationMixin"
-        for kind in type(model).__mro__
-    )
-
-
-def model_within(wrapper: Any) -> Any:
-    """Gives the outermost language model in a module or a pipeline, or None."""
-    if not _is_a(wrapper, "torch.nn", "Module"):
-        wrapper = getattr(wrapper, "model", None)
-    if not _is_a(wrapper, "torch.nn", "Module"):
-        return None
-    return next(filter(_is_language_model, wrapper.modules()), None)
-
-
-def _compiled_model(compiled: Any) -> Any:
-    """Gives the language model whose own arguments a callable takes, or None."""
-    owner = getattr(compiled, "__self__", compiled)
-    if owner is not compiled and getattr(compiled, "__name__", "") not in _CALL_NAMES:
-        return None
-    if _is_a(owner, "peft.peft_model", "PeftModel") and not owner.active_peft_config.is_prompt_learning:
-        owner = owner.get_base_model()
-    return owner if _is_language_model(owner) else None
 
 
 def _argument(args: Args, kwargs: Kwargs, index: int, name: str) -> Any:
@@ -72,6 +34,7 @@ class Taps:
         self._recorder = recorder
         self._patches = Patches()
         self._chosen: weakref.WeakSet[Any] | None = None  # None if every model is recorded
+        self._copied: dict[tuple[type, str], Sources] = {}  # by the class and the name of a model being copied
         self._imports = ImportWatcher(
             {
                 "transformers.modeling_utils": self._tap_models,
@@ -80,6 +43,8 @@ class Taps:
                 "transformers.generation.stopping_criteria": self._tap_stopping,
                 "transformers.tokenization_utils_base": self._tap_tokenizers,
                 "peft.peft_model": self._tap_peft,
+                "peft.tuners.tuners_utils": lambda module: self._tap_unloading(module.BaseTuner),
+                "peft.tuners.lora.model": lambda module: self._tap_unloading(module.LoraModel),
             },
             recorder.safely,
         )
@@ -92,12 +57,15 @@ class Taps:
         self._imports.start()
         self._choose(model)
         if adapter is not None:
-            self._recorder.adapter_stored(model, None, adapter)
-        for module in wrapper.modules() if _is_a(wrapper, "torch.nn", "Module") else ():
-            if _compiled_model(vars(module)["_modules"].get("_orig_mod")) is model:
+            sources = self._recorder.sources_of(model)
+            sources.other_adapter = locate(adapter)
+            if not tuned_layers(model.modules()):
+                sources.unload(merged=["default"])
+        for module in wrapper.modules() if is_a(wrapper, "torch.nn", "Module") else ():
+            if compiled_model(vars(module)["_modules"].get("_orig_mod")) is model:
                 self._patches.set(module, "forward", self._wrap_call_of(model, module.forward))
         for value in nearby:
-            if _is_a(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
+            if is_a(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
                 self._recorder.note_tokens(value)
 
     def remove(self) -> None:
@@ -114,6 +82,8 @@ class Taps:
         original = inspect.getattr_static(owner, name, None)
         if inspect.isfunction(original) and not self._patches.has(owner, name):
             self._patches.set(owner, name, self._wrap(original, enter))
+        elif isinstance(original, classmethod) and not self._patches.has(owner, name):
+            self._patches.set(owner, name, classmethod(self._wrap(original.__func__, enter)))
 
     def _after(self, owner: Any, name: str, then: Callable[[Args, Kwargs], None]) -> None:
         self._tap(owner, name, lambda args, kwargs: Watch(returned=lambda _: then(args, kwargs)))
@@ -124,13 +94,15 @@ class Taps:
         base = module.PreTrainedModel
         if self._chosen is None:
             self._after(base, "__init__", self._model_made)
-            self._after(base, "__setstate__", self._model_made)
+            self._after(base, "__getstate__", self._state_taken)
+            self._after(base, "__setstate__", self._model_copied)
+            self._tap(base, "from_pretrained", self._enter_from_pretrained)
         self._after(base, "load_adapter", partial(self._adapter_loaded, "peft_model_id"))
         self._tap(sys.modules["torch"], "compile", self._enter_compile)
 
     def _model_made(self, args: Args, _: Kwargs) -> None:
-        if _is_language_model(args[0]):
-            self._recorder.model_made(args[0])
+        if is_language_model(args[0]):
+            self._recorder.sources_of(args[0])
             self._tap(type(args[0]), "forward", self._enter_forward)
 
     def _choose(self, model: Any) -> None:
@@ -138,6 +110,7 @@ class Taps:
         if self._chosen is None or model in self._chosen:
             return
         self._chosen.add(model)
+        self._recorder.sources_of(model)
         unwrapped = type(model).forward
         self._tap(type(model), "forward", self._enter_forward)
         for name in ("_old_forward", "forward", "_compiled_call", "_compiled_call_impl"):
@@ -150,7 +123,7 @@ class Taps:
                 self._patches.set(model, name, self._wrap_call_of(model, held))
 
     def _is_recorded(self, model: Any) -> bool:
-        return _is_language_model(model) if self._chosen is None else model in self._chosen
+        return is_language_model(model) if self._chosen is None else model in self._chosen
 
     def _enter_forward(self, args: Args, kwargs: Kwargs) -> Watch | None:
         if not args or not self._is_recorded(args[0]):
@@ -162,7 +135,7 @@ class Taps:
 
     def _enter_compile(self, args: Args, kwargs: Kwargs) -> Watch | None:
         """Nothing can be recorded within a compiled graph, so a compiled model is watched from outside."""
-        model = _compiled_model(_argument(args, kwargs, 0, "model"))
+        model = compiled_model(_argument(args, kwargs, 0, "model"))
         if model is None:
             return None
 
@@ -175,23 +148,63 @@ class Taps:
 
         return Watch(returned=watch, replaces_result=True)
 
-    # Adapters
+    # Sources and adapters
+
+    def _enter_from_pretrained(self, args: Args, kwargs: Kwargs) -> Watch:
+        def loaded(result: Any) -> None:
+            model = result[0] if isinstance(result, tuple) else result  # `output_loading_info` makes it a pair.
+            if is_language_model(model):
+                # If the script named an adapter, the config names the base that was loaded for it.
+                name = _argument(args, kwargs, 1, "pretrained_model_name_or_path") and model.config._name_or_path
+                self._recorder.sources_of(model).base = locate(name, kwargs)
+
+        return Watch(returned=loaded)
+
+    def _state_taken(self, args: Args, _: Kwargs) -> None:
+        if is_language_model(args[0]):
+            self._copied[type(args[0]), args[0].config._name_or_path] = copy.deepcopy(
+                self._recorder.sources_of(args[0])
+            )
+
+    def _model_copied(self, args: Args, kwargs: Kwargs) -> None:
+        """`copy.deepcopy` takes a model's state and gives it to a new one, which then has the same sources."""
+        self._model_made(args, kwargs)
+        model = args[0]
+        if is_language_model(model) and (original := self._copied.pop((type(model), model.config._name_or_path), None)):
+            vars(self._recorder.sources_of(model)).update(vars(original))
+
+    def _sources_within(self, wrapper: Any) -> Sources:
+        """A model that is not recorded gets sources that nothing reads."""
+        model = model_within(wrapper)
+        return Sources(None) if model is None else self._recorder.sources_of(model)
 
     def _tap_peft(self, module: Any) -> None:
         self._after(module.PeftModel, "load_adapter", partial(self._adapter_loaded, "model_id"))
         self._after(module.PeftModel, "save_pretrained", self._adapters_saved)
 
     def _adapter_loaded(self, keyword: str, args: Args, kwargs: Kwargs) -> None:
-        model, source = model_within(args[0]), _argument(args, kwargs, 1, keyword)
-        if model is not None and source is not None:
-            name = _argument(args, kwargs, 2, "adapter_name") or "default"
-            self._recorder.adapter_stored(model, name, source, kwargs.get("subfolder") or "")
+        name = _argument(args, kwargs, 2, "adapter_name") or "default"
+        options = kwargs | (kwargs.get("adapter_kwargs") or {})
+        self._sources_within(args[0]).adapters[name] = locate(_argument(args, kwargs, 1, keyword), options)
 
     def _adapters_saved(self, args: Args, kwargs: Kwargs) -> None:
-        model, folder = model_within(args[0]), _argument(args, kwargs, 1, "save_directory")
-        if model is not None:
-            for name in _argument(args, kwargs, 3, "selected_adapters") or args[0].peft_config:
-                self._recorder.adapter_stored(model, name, folder, "" if name == "default" else name)
+        sources, folder = self._sources_within(args[0]), _argument(args, kwargs, 1, "save_directory")
+        for name in _argument(args, kwargs, 3, "selected_adapters") or args[0].peft_config:
+            sources.adapters[name] = locate(folder, {"subfolder": "" if name == "default" else name})
+
+    def _tap_unloading(self, tuner: type) -> None:
+        """Newer releases of PEFT have these methods in the base of all tuners, and older ones in each tuner."""
+        for name, merges in (("merge_and_unload", True), ("unload", False)):
+            if name in vars(tuner):
+                self._tap(tuner, name, partial(self._enter_unload, merges))
+
+    def _enter_unload(self, merges: bool, args: Args, kwargs: Kwargs) -> Watch:
+        sources, layers = self._sources_within(args[0]), tuned_layers(args[0].modules())
+        merged = merged_adapters(layers)
+        if merges and layers:
+            asked = _argument(args, kwargs, 3, "adapter_names")
+            merged += [name for name in (layers[0].active_adapters if asked is None else asked) if name not in merged]
+        return Watch(returned=lambda _: sources.unload(merged))
 
     # Generation
 
@@ -204,7 +217,8 @@ class Taps:
         assistant = model_within(kwargs.get("assistant_model"))
         if assistant is not None:
             self._choose(assistant)
-        return self._recorder.enter_generate(kwargs, _argument(args, kwargs, 2, "generation_config"))
+        prompt = kwargs.get("input_ids", _argument(args, kwargs, 1, "inputs"))
+        return self._recorder.enter_generate(prompt, kwargs, _argument(args, kwargs, 2, "generation_config"))
 
     def _tap_stopping(self, module: Any) -> None:
         # Every way of decoding asks its stopping criteria just after it has appended the chosen tokens.
@@ -252,7 +266,7 @@ class Taps:
             name = getattr(getattr(processor, "func", processor), "__name__", "function")
             return self._wrap(processor, lambda *_: self._recorder.enter_processor(name))
         owner = next((kind for kind in type(processor).__mro__ if "__call__" in vars(kind)), None)
-        if _is_a(processor, "torch.nn", "Module"):
+        if is_a(processor, "torch.nn", "Module"):
             # Patching the owner, torch.nn.Module, would catch every layer of every model.
             name = type(processor).__name__
             self._tap(type(processor), "__call__", lambda *_: self._recorder.enter_processor(name))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import unittest
 from typing import Any
 from unittest import mock
 
@@ -174,3 +175,30 @@ class OriginTest(Case):
             step(model.model, cache, 5)
             step(model, cache, 6)
         self.assertEqual((run.of("call", "slot"), run.of("call", "origin")), ([0, 6], [None, None]))
+
+
+class AssumedTest(Case):
+    def assumed(self, prompt: list[int], seen: int, **options: Any) -> list[Any]:
+        """Gives `generate` a cache that holds PROMPT, and a mask of `seen` slots."""
+        model, cache = make_model(), transformers.DynamicCache()
+        with self.recording(model) as run:
+            step(model, cache, 0, PROMPT.expand(options.get("num_beams", 1), -1))
+            mask = torch.ones(1, seen, dtype=torch.long)
+            model.generate(
+                torch.tensor([prompt]), attention_mask=mask, past_key_values=cache, max_new_tokens=2, **options
+            )
+        return run.of("call", "assumed")
+
+    def test_the_first_call_has_the_start_of_the_prompt_that_generate_skipped(self) -> None:
+        prompt = [5, 6, 30, 31, 32, 33, 34]
+        self.assertEqual(self.assumed(prompt, 7), [None, [prompt[:5]], None])
+        self.assertEqual(self.assumed(prompt, 7, num_beams=2), [None, [prompt[:5]] * 2, None])
+
+    @unittest.skipIf(RELEASE < (5, 6), "older releases fail unless the prompt is longer than the cache")
+    def test_a_prompt_may_be_shorter_than_the_cache(self) -> None:
+        self.assertEqual(self.assumed([5, 30, 31, 32], 4), [None, [[5, 30, 31, 32]], None])
+
+    @unittest.skipIf(RELEASE < (5, 6), "older releases need the whole text")
+    def test_nothing_is_assumed_if_generate_has_only_the_new_tokens(self) -> None:
+        for prompt in ([30, 31], [30] * 7):
+            self.assertEqual(self.assumed(prompt, 5 + len(prompt)), [None] * 3)

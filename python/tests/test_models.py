@@ -120,8 +120,9 @@ class AdapterTest(Case):
             model.merge_and_unload()(PROMPT)
         models = [run.of("model")[number] for number in run.of("call", "model")]
         saved = str(self.folder / "saved")
-        self.assertEqual([one["adapter"] for one in models], [None, saved, None, saved, None])
+        self.assertEqual([one["adapter"] for one in models], [None, saved, None, saved, saved])
         self.assertEqual([one["unsaved_adapter"] for one in models], [True, False, False, False, False])
+        self.assertEqual([one["adapter_merged"] for one in models], [False] * 4 + [True])
         projections = [f"model.layers.{layer}.self_attn.q_proj" for layer in range(2)]
         matrices = [f"{module}.lora_{side}.weight" for module in projections for side in "AB"]
         self.assertEqual((set(digests(models[2])), differences(models[2], models[3])), (names, matrices))
@@ -132,3 +133,24 @@ class AdapterTest(Case):
         with self.recording(model, adapter="someone/adapter") as run:
             model(PROMPT)
         self.assertEqual(run.of("model", "adapter"), ["someone/adapter"])
+        merged = model.merge_and_unload()
+        with self.recording(merged, adapter="someone/adapter") as run:
+            merged(PROMPT)
+        self.assertEqual((run.of("model", "adapter"), run.of("model", "adapter_merged")), (["someone/adapter"], [True]))
+
+    def test_an_adapter_counts_for_as_long_as_it_is_in_the_weights(self) -> None:
+        base, saved = make_model(), str(self.folder / "saved")
+        settings = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+        with self.recording(base) as run:
+            model = peft.get_peft_model(base, settings)
+            model.save_pretrained(saved, save_embedding_layers=False)
+            for change in (model.merge_adapter, model.unmerge_adapter, model.unload):
+                change()
+                base(PROMPT)
+            peft.get_peft_model(base, settings).merge_and_unload()(PROMPT)  # It has the name of the saved one.
+            peft.PeftModel.from_pretrained(base, saved)(PROMPT)
+        models = [run.of("model")[number] for number in run.of("call", "model")]
+        self.assertEqual(
+            [(one["adapter"], one["adapter_merged"], one["unsaved_adapter"]) for one in models],
+            [(saved, True, False), (saved, False, False), (None, False, False), (None, True, True), (None, True, True)],
+        )

@@ -14,6 +14,7 @@ from support import MODELS
 RELEASE = tuple(int(part) for part in transformers.__version__.split(".")[:2])
 
 transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 PROMPT = torch.tensor([[5, 6, 7, 8, 9]])
 PADDED = {
