@@ -239,6 +239,16 @@ void readRecordedSlot(const JsonSection& record, RecordedCall& call) {
     }
 }
 
+void readAssumedIds(const JsonSection& record, RecordedCall& call) {
+    const std::span<const Json> rows = elementsOf(record, "assumed", maxRowsOfCall);
+    if (!rows.empty() && rows.size() != call.rows.size()) {
+        record.refuse("assumed", fmt::format("a list of ids for each of the {} rows", call.rows.size()));
+    }
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+        call.rows[row].assumed = clampedWholes(record, "assumed", &rows[row], call.firstSlot);
+    }
+}
+
 void readRecordedMask(const JsonSection& mask, RecordedCall& call) {
     call.maskLength = mask.whole("length", noValue, 0, maxRecordedSlots);
     const std::span<const Json> rows = elementsOf(mask, "hidden", maxRowsOfCall);
@@ -364,6 +374,7 @@ void ScriptRunBuilder::addModel(const JsonSection& record) {
                         .source = harmlessTextOf(record, "source"),
                         .adapter = harmlessTextOf(record, "adapter"),
                         .hasUnsavedAdapter = record.flag("unsaved_adapter", false),
+                        .isAdapterMerged = record.flag("adapter_merged", false),
                         .precision = recordedPrecisionOf(record, Precision::Fp32),
                         .quantisation = harmlessTextOf(record, "quantisation"),
                         .device = harmlessTextOf(record, "device"),
@@ -405,6 +416,7 @@ void ScriptRunBuilder::addCall(const JsonSection& record) {
         record.refuse("positions", fmt::format("at most {} rows in all of a recording's calls", maxRowsOfRun));
     }
     readRecordedSlot(record, call);
+    readAssumedIds(record, call);
     if (const auto mask = record.section("mask")) {
         readRecordedMask(*mask, call);
     }

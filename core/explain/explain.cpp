@@ -124,7 +124,7 @@ private:
             note("The logits were not checked from the first step of training on, since that changes the weights.");
             return;
         }
-        const ModelChoice choice = chooseModel(command_, model);
+        const ModelChoice choice = chooseModel(command_, model, stop_);
         if (choice.model.empty()) {
             note(fmt::format("The logits were not checked, because {}.", choice.problem));
             return;

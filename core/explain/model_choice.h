@@ -3,6 +3,8 @@
 
 #include "protocol/command.h"
 
+#include <stop_token>
+
 namespace kvscope {
 
 struct ModelChoice {
@@ -13,6 +15,6 @@ struct ModelChoice {
 };
 
 // A recording may come from anyone, so nothing that only it names is downloaded.
-ModelChoice chooseModel(const ExplainRun& command, int model);
+ModelChoice chooseModel(const ExplainRun& command, int model, const std::stop_token& stop);
 
 }  // namespace kvscope

@@ -265,6 +265,8 @@ private Q_SLOTS:
             {callWith("'mask': {'length': 3, 'hidden': [[], []]}"), ": mask: hidden is"},
             {callWith("'mask': {'length': 3, 'hidden': [[[2, 3], [0, 1]]]}"), ": mask: hidden is"},
             {callWith("'mask': {'length': 3, 'hidden': [[[0, 4]]]}"), ": mask: hidden is"},
+            {callWith("'slot': 1, 'assumed': [[1], [3]]"), ": assumed is"},
+            {callWith("'slot': 1, 'assumed': [[1, 2]]"), ": assumed is"},
             {callWith("'cache': {'layers': [[1]]}"), ": cache: layers is"},
             {logitsWith("'row': 2"), ": logits[0]: row is"},
             {logitsWith("'column': 2"), ": logits[0]: column is"},
