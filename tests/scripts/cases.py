@@ -175,6 +175,14 @@ WRONG = [
     Wrong("no_attention_mask @llama", cause="padding_attended", place=(0, 1, 0), remedy="attention_mask"),
     Wrong("mask_only_in_prefill @llama", cause="padding_attended", place=(1, 1, SHORT), remedy="attention_mask"),
     Wrong("right_padding_in_generate @llama", cause="padding_attended", place=(0, 1, SHORT), remedy="padding_side"),
+    # The first question takes calls 1 and 2. The questions differ from their first token, which follows the prefix.
+    Wrong(
+        "prompt_cache_reused @llama",
+        releases=(CURRENT, "4.42.4"),
+        cause="stale_page",
+        place=(3, 0, LONG),
+        remedy="copy.deepcopy",
+    ),
     Wrong("cache_not_passed_back @llama", cause="cache_dropped", place=(1, 0, LONG), remedy="past_key_values"),
     # Position N is the first whose keys do not all fit a window of N. Call C > 0 feeds position SHORT + C - 1.
     Wrong(
@@ -263,6 +271,9 @@ RIGHT = [
     Script("perplexity @llama"),
     Script("assisted @llama @llama3"),
     Script("adapter @llama @adapters/llama", (CURRENT, "4.51.3")),
+    Script("merged_adapter @llama @adapters/llama float32 merge_and_unload", (CURRENT, "4.51.3")),
+    Script("merged_adapter @llama @adapters/llama bfloat16 merge_adapter"),
+    Script("subfolder @llama", EVERY_RELEASE),
     Script("pipeline @llama"),
     Script("new_pad_token @gemma3"),
 ]

@@ -134,6 +134,14 @@ class ExplainScriptsTest(unittest.TestCase):
         self.assertEqual(process.returncode, 0, process.stderr)
         self.assert_called_right(recording, case)
 
+    @unittest.skipUnless(RELEASE == CURRENT, "The current release is enough for the choice of files.")
+    def test_a_merged_run_is_right_on_its_base_and_on_the_merged_model(self):
+        case, merged = Script("merged_adapter @llama @adapters/llama float32 merge_and_unload"), self.models / "merged"
+        process, recording = self.record([*self.command_line(case), str(merged)], "merged_and_saved")
+        self.assertEqual(process.returncode, 0, process.stderr)
+        for model in ("@llama", str(merged)):
+            self.assert_called_right(recording, Script(case.command, model=model))
+
     @unittest.skipUnless(RELEASE == CURRENT, "The current release is enough for this slow test.")
     @unittest.skipUnless(STARTER_MODEL, "This needs the starter model in KVSCOPE_TEST_MODEL.")
     def test_the_starter_model_is_called_right_over_500_tokens_in_bfloat16(self):
