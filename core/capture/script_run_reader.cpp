@@ -69,6 +69,12 @@ bool isWholeRecord(std::string_view line) {
     return passed == line.size() && nesting.depth() == 0 && line.ends_with('}');
 }
 
+// Whether a recording's header is followed by a CR, and then by more, within what should be its first line.
+bool hasBareReturns(std::string_view line) {
+    const std::size_t end = line.find("}\r");
+    return end != std::string_view::npos && line.find("\"kvrec\"") < end;
+}
+
 }  // namespace
 
 // Cuts a recording's bytes into lines, however they arrive.
@@ -137,6 +143,11 @@ private:
     // `line` may be unfinished, so that a wrong file is refused before much of it is read.
     void requirePlausible(std::string_view line) const {
         const std::string_view text = trimmed(line);
+        if (records_ == 0 && hasBareReturns(text.substr(0, maxRecordingHeaderBytes))) {
+            throw Error("{} has lines that end in a carriage return alone. Convert them to LF, or get the file as it "
+                        "was recorded.",
+                        source_);
+        }
         if (records_ == 0 && (line.size() > maxRecordingHeaderBytes || !(text.empty() || text.starts_with('{')))) {
             refuseAsRecording(pending_, source_);
         }

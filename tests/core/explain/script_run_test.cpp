@@ -230,6 +230,7 @@ private Q_SLOTS:
             {linesOf({"{'name': 'kvrec'}"}), "is not a recording"},
             {"{" + std::string(1 << 17, ' '), "is not a recording"},
             {linesOf({"{'format': 'kvrec', 'version': 2}"}), "newer KVScope"},
+            {"{\"format\": \"kvrec\", \"version\": 1}\r{\"type\": \"end\"}\r", "end in a carriage return alone"},
             {opening() + opening(), "line 4 begins a second recording"}};
         for (const auto& entry : cases) {
             VERIFY_CONTAINS(errorOf([&] { parseScriptRun(entry.first, "run.kvrec"); }), entry.second);
