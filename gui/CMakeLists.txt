@@ -100,6 +100,7 @@ add_library(kvscope_gui STATIC
     state/tools.cpp
     tools/error_plot.cpp
     tools/tool_dialogs.cpp
+    widgets/code_label.cpp
     widgets/text_cache.cpp
     widgets/theme.cpp
     widgets/widgets.cpp

@@ -125,8 +125,7 @@ std::vector<std::string> findingsAtStartOf(const Model& model, std::span<const T
     if (padding > 0) {
         findings.push_back(
             fmt::format("They start with {} of left padding, {}. A run must hide padding with its attention mask, and "
-                        "count position_ids "
-                        "from 0 after it.{}",
+                        "count position_ids from 0 after it.{}",
                         padding == 1 ? "one token" : fmt::format("{} tokens", padding), labelled(model, tokens[0]),
                         padding == 1 && text[0] == tokens[0]
                             ? " This token is also the BOS, so if the row was not padded, it has one too many."

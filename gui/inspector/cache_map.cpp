@@ -388,8 +388,7 @@ QString CacheMap::describe(QPoint point) const {
     if (!layers().empty() && point.y() < axisHeight()) {
         if (isScripts_) {
             return "The axis counts the slots of the script’s cache, with any padding.\n"
-                   "“Length” is how many tokens "
-                   "the layer has been given, also those that a window has dropped.";
+                   "“Length” is how many tokens the layer has been given, also those that a window has dropped.";
         }
         return "The axis counts token positions, and the write head is the last one stored.\n“In view” is how many "
                "positions the layer attends to, out of its window or the context.\nCtrl and the wheel zoom in to pages "

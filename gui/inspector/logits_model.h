@@ -65,8 +65,7 @@ public:
     // A null `token` empties the table. `rank` is the chosen token's rank, from 1, for use if it is outside the top.
     void setToken(const GeneratedToken* token, std::optional<int> rank = {});
 
-    // Shows a script's prediction, which may lack a chosen token. `ours` has our probability of each token that we
-    // know.
+    // Shows a script's prediction, which may lack a chosen token. `ours` has the probabilities of a right run, by id.
     void setScriptToken(const GeneratedToken& token, std::optional<int> rank, const std::map<TokenId, float>& ours);
 
     const ScoredToken& tokenAt(int row) const { return rows_[row].token; }

@@ -174,7 +174,8 @@ void LogitsPanel::fitTable() {
     const int logitDigits = showsPenalties_ ? 14 : 7;
     const int spareDigits = table_->viewport()->width() / digit - logitDigits;
     columns->resizeSection(LogitsModel::Rank, (awaitsPrediction_ ? 7 : 4) * digit + 20);
-    columns->resizeSection(LogitsModel::Token, (spareDigits < 56 ? 12 : 16) * digit);
+    const bool isCrowded = spareDigits < 40 && !table_->isColumnHidden(LogitsModel::Ours);
+    columns->resizeSection(LogitsModel::Token, (isCrowded ? 9 : spareDigits < 56 ? 12 : 16) * digit);
     columns->resizeSection(LogitsModel::Sampled, fontMetrics().horizontalAdvance("constraint") + 16);
     columns->resizeSection(LogitsModel::Logit, logitDigits * digit);
     columns->resizeSection(LogitsModel::Id, 8 * digit);

@@ -4,12 +4,14 @@
 #include "files.h"
 #include "state/script_view.h"
 #include "state/shown_script.h"
+#include "widgets/code_label.h"
 #include "widgets/widgets.h"
 
 #include <QEvent>
 #include <QLabel>
 #include <QMenu>
 #include <QPushButton>
+#include <QRegularExpression>
 #include <QScrollArea>
 
 #include <algorithm>
@@ -19,7 +21,7 @@ namespace {
 
 QString scriptParagraph(const std::string& text) {
     constexpr int longest = 1'500;
-    return breakable(shortened(text, longest).simplified());
+    return shortened(text, longest).simplified();
 }
 
 // "run.kvrec · chat.py · Transformers 5.27.1 · bfloat16 on cuda:0"
@@ -32,23 +34,45 @@ QString originOf(const ScriptRun& run) {
          model != nullptr ? recordedName(model->device) : ""});
 }
 
+// The verdict's message, its remedy and its notes.
+QString wordsOf(const Explanation& explanation) {
+    std::string words =
+        explanation.diagnosis ? explanation.diagnosis->message + ' ' + explanation.diagnosis->remedy : "";
+    for (const std::string& note : explanation.notes) {
+        words += ' ' + note;
+    }
+    return QString::fromStdString(words);
+}
+
+// The explanation is worded for the command line, where these flags name other weights.
+bool asksForWeights(const Explanation& explanation) {
+    static const QRegularExpression flag("[ `](-m|--lora)\\b");
+    return wordsOf(explanation).contains(flag);
+}
+
+bool quotesError(const Explanation& explanation, const RecordedError& error) {
+    const std::string where = error.line.empty() ? "" : " at " + error.line;
+    return wordsOf(explanation).contains(QString::fromStdString(error.exception + where + ':'));
+}
+
 QString notesOn(const ScriptSteps& steps) {
     constexpr int mostNotes = 20;
     QStringList lines;
-    if (!steps.run().errors.empty()) {
-        const RecordedError& error = steps.run().errors.back();
+    const SharedExplanation& explanation = steps.explanation();
+    const std::vector<RecordedError>& errors = steps.run().errors;
+    if (!errors.empty() && !(explanation && quotesError(*explanation, errors.back()))) {
+        const RecordedError& error = errors.back();
         lines << QString("The script raised %1%2: %3")
                      .arg(recordedName(error.exception), error.line.empty() ? "" : " at " + recordedName(error.line),
                           scriptParagraph(error.message));
     }
-    if (const SharedExplanation& explanation = steps.explanation()) {
+    if (explanation) {
         lines << (explanation->diagnosis ? scriptParagraph(explanation->summary) : "");
         for (auto note = explanation->notes.begin(); note != explanation->notes.end() && lines.size() < mostNotes;
              ++note) {
             lines << scriptParagraph(*note);
         }
     }
-    lines << breakable(originOf(steps.run()));
     lines.removeAll(QString());
     return lines.join('\n');
 }
@@ -58,23 +82,26 @@ QString notesOn(const ScriptSteps& steps) {
 ScriptCard::ScriptCard(ShownScript& shown, Selection& selection, const ModelState& model)
     : shown_(shown), selection_(selection), model_(model), title_(makeLabel({}, "heading", "scriptVerdict")),
       place_(makeButton("goToBadStep", {}, "link")), evidence_(makeLabel({}, "", "scriptEvidence")),
-      message_(makeWrappingLabel({}, "", "scriptMessage")), remedy_(makeWrappingLabel({}, "heading", "scriptRemedy")),
-      notes_(makeWrappingLabel({}, "muted", "scriptNotes")), state_(makeWrappingLabel({}, "muted", "scriptState")),
-      stop_(makeButton("stopExplaining", "Stop", "link")), again_(makeButton("explainAgain", "Explain", "link")),
+      message_(new CodeLabel("", "scriptMessage")), remedy_(new CodeLabel("heading", "scriptRemedy")),
+      notes_(new CodeLabel("muted", "scriptNotes")), origin_(makeWrappingLabel({}, "muted", "scriptOrigin")),
+      state_(makeWrappingLabel({}, "muted", "scriptState")), stop_(makeButton("stopExplaining", "Stop", "link")),
+      again_(makeButton("explainAgain", "Explain", "link")),
       chooseModel_(makeButton("chooseScriptModel", "Choose the model…", "link")) {
     setObjectName("scriptCard");
     title_->setFont(scaledFont(font(), 1.15));
     title_->setMinimumWidth(1);
     evidence_->setMinimumWidth(1);
     notes_->setFont(scaledFont(font(), 0.92));
+    origin_->setFont(notes_->font());
     place_->setToolTip("Select the first step that went wrong");
-    chooseModel_->setToolTip("Replay the run on other weights than those that the recording names");
-    for (QLabel* label : {message_, remedy_, notes_, state_}) {
+    chooseModel_->setToolTip("Replay the run on other weights, as -m and --lora do on the command line");
+    for (QLabel* label : {origin_, state_}) {
         label->setTextInteractionFlags(Qt::TextSelectableByMouse);
     }
     auto* text = new QWidget;
     text->setObjectName("scriptDetailsText");
-    makeColumn(text, {.margins = {}, .spacing = 4}, {message_, remedy_, notes_});
+    makeColumn(text, {.margins = {}, .spacing = 4},
+               {message_, remedy_, makeColumn(nullptr, {.margins = {}, .spacing = 0}, {notes_, origin_})});
     details_ = makeScrollArea(text);
     details_->setObjectName("scriptDetails");
     details_->setAccessibleName("The verdict’s details");
@@ -107,6 +134,10 @@ void ScriptCard::addModelMenu() {
     menu->addAction("A &folder…", this,
                     [this, explainWith] { askForFolder(window(), "Choose the script’s model", explainWith); });
     menu->addAction("A &GGUF file…", this, [this, explainWith] { askForGgufFile(window(), explainWith); });
+    menu->addAction("An &adapter’s folder…", this, [this] {
+        askForFolder(window(), "Choose the script’s adapter",
+                     [this](const QString& path) { shown_.explainWith({shown_.weights().source, path}); });
+    });
     connect(menu, &QMenu::aboutToShow, this, [this, loaded] { loaded->setEnabled(model_.isReady()); });
     chooseModel_->setMenu(menu);
 }
@@ -130,7 +161,9 @@ void ScriptCard::showVerdict(const ScriptSteps& steps) {
                             ? "It went wrong, for an unknown cause"
                             : "It went wrong: " + QString::fromUtf8(nameOf(diagnosis->cause)));
     } else if (isRight) {
-        title_->setText(isWhole ? "The run is right" : "Right so far, in " + countText(explanation->calls, "call"));
+        // Only the summary knows whether all of the run could be checked.
+        title_->setText(isWhole ? "No mistake was found"
+                                : "No mistake so far, in " + countText(explanation->calls, "call"));
     } else {
         title_->setText(explanation != nullptr              ? "No logits were compared"
                         : shown_.whyUnexplained().isEmpty() ? "Not explained yet"
@@ -144,15 +177,18 @@ void ScriptCard::showVerdict(const ScriptSteps& steps) {
         place_->setText(QString("Call %1, row %2, position %3")
                             .arg(countText(bad->call), countText(bad->row), countText(diagnosis->place->position)));
     }
-    showText(evidence_, dotted({bad ? recordedName(steps.call(bad->call).line) : "", diagnosis == nullptr ? ""
-                                                                                     : diagnosis->isReproduced
-                                                                                         ? "reproduced in our engine"
-                                                                                         : "not reproduced"}));
-    showText(message_, diagnosis != nullptr     ? scriptParagraph(diagnosis->message)
-                       : explanation != nullptr ? scriptParagraph(explanation->summary)
-                                                : "");
-    showText(remedy_, diagnosis != nullptr ? scriptParagraph(diagnosis->remedy) : "");
-    notes_->setText(notesOn(steps));
+    const QString where = bad                      ? recordedName(steps.call(bad->call).line)
+                          : steps.callCount() == 0 ? "Before the first call"
+                                                   : "";
+    const bool isReproduced = diagnosis != nullptr && diagnosis->isReproduced;
+    const QString evidence = dotted({where, isReproduced ? "reproduced in our engine" : "not reproduced"});
+    showText(evidence_, diagnosis != nullptr ? evidence : "");
+    message_->setMessage(diagnosis != nullptr     ? scriptParagraph(diagnosis->message)
+                         : explanation != nullptr ? scriptParagraph(explanation->summary)
+                                                  : "");
+    remedy_->setMessage(diagnosis != nullptr ? scriptParagraph(diagnosis->remedy) : "");
+    notes_->setMessage(notesOn(steps));
+    origin_->setText(breakable(originOf(steps.run())));
 }
 
 void ScriptCard::showState(const ScriptSteps& steps) {
@@ -169,8 +205,7 @@ void ScriptCard::showState(const ScriptSteps& steps) {
     showText(state_, breakable(dotted({reading.left(longest), explaining.left(longest)}).simplified()));
     stop_->setVisible(shown_.isExplaining());
     again_->setVisible(isStopped && !model_.isRemote());
-    const bool mayBeOtherWeights = steps.explanation() && steps.explanation()->diagnosis &&
-                                   steps.explanation()->diagnosis->cause == Cause::DifferentWeights;
+    const bool mayBeOtherWeights = steps.explanation() && asksForWeights(*steps.explanation());
     chooseModel_->setVisible((lacksWeights || isStopped || mayBeOtherWeights) && !shown_.isExplaining() &&
                              !model_.isRemote());
 }

@@ -9,6 +9,7 @@ class QScrollArea;
 
 namespace kvscope {
 
+class CodeLabel;
 class ModelState;
 class ScriptSteps;
 class Selection;
@@ -34,9 +35,10 @@ private:
     QLabel* title_;
     QPushButton* place_;
     QLabel* evidence_;
-    QLabel* message_;
-    QLabel* remedy_;
-    QLabel* notes_;
+    CodeLabel* message_;
+    CodeLabel* remedy_;
+    CodeLabel* notes_;
+    QLabel* origin_;
     QScrollArea* details_ = nullptr;
     QLabel* state_;
     QPushButton* stop_;

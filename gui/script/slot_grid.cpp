@@ -220,8 +220,8 @@ QString SlotGrid::describe(QPoint point) const {
         return describeCell(*cell);
     }
     return step_ ? "The axis counts slots. Blue cells are this call’s input, grey ones were in the cache, and hollow "
-                   "ones come later. A red "
-                   "bar marks logits that are too far from ours. Click a cell to see the step that read it."
+                   "ones come later. A red bar marks logits that are too far from ours. Click a cell to see the step "
+                   "that read it."
                  : "";
 }
 

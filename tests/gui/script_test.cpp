@@ -10,6 +10,7 @@
 #include <QFile>
 #include <QSignalSpy>
 #include <QTableView>
+#include <QTextEdit>
 #include <fmt/format.h>
 
 #include <cmath>
@@ -106,7 +107,7 @@ SharedExplanation wrongPositions() {
     Explanation found{.diagnosis = Diagnosis{.cause = Cause::PositionMismatch,
                                              .place = place,
                                              .message = "<b>Row 1 skips a position.",
-                                             .remedy = "Count from the mask.",
+                                             .remedy = "Count from `<b>mask`, not ` alone.",
                                              .isReproduced = true},
                       .calls = 3,
                       .model = ModelSummary{.layers = {{}, {}}},
@@ -159,6 +160,10 @@ struct FollowedRun {
     user.backend.takeOver();
     return drop(user.window, QUrl::fromLocalFile(pathText(folder.write("run.kvrec", lines)))) &&
            eventually([&] { return user.state.script.isExplaining(); });
+}
+
+std::string cardText(const Driver& user, const char* name) {
+    return user.find<QTextEdit>(name)->toPlainText().toStdString();
 }
 
 QString cellText(const Driver& user, const char* table, int row, int column) {
@@ -277,7 +282,12 @@ private Q_SLOTS:
         QVERIFY(eventually([&] { return user.label("scriptVerdict") == "It went wrong: position_mismatch"; }));
         QCOMPARE(user.find<QPushButton>("goToBadStep")->text(), "Call 1, row 1, position 2");
         QCOMPARE(user.label("scriptEvidence"), "a.py:7 · reproduced in our engine");
-        QCOMPARE(user.label("scriptMessage"), "<b>Row 1 skips a position.");
+        QCOMPARE(cardText(user, "scriptMessage"), "<b>Row 1 skips a position.");
+        QCOMPARE(cardText(user, "scriptRemedy"), "Count from <b>mask, not ` alone.");
+        const QTextDocument* remedy = user.find<QTextEdit>("scriptRemedy")->document();
+        QCOMPARE(remedy->find("<b>mask").charFormat().font().families(), codeFont({}).families());
+        QVERIFY(remedy->find("alone").charFormat().font().families() != codeFont({}).families());
+        QVERIFY(user.find<QPushButton>("chooseScriptModel")->isHidden());
         for (const QLabel* label : user.find<QFrame>("scriptCard")->findChildren<QLabel*>()) {
             QCOMPARE(label->textFormat(), Qt::PlainText);
         }
@@ -322,11 +332,25 @@ private Q_SLOTS:
                             recordLine(error) + endOfRun()));
         user.deliver(RequestEnded{.failure = Failure{.message = "A remote engine cannot do this."}});
         QCOMPARE(user.label("scriptState"), "A remote engine cannot do this.");
-        VERIFY_CONTAINS(user.label("scriptNotes"), "The script raised IndexError: Oh");
+        VERIFY_CONTAINS(cardText(user, "scriptNotes"), "The script raised IndexError: Oh");
         QCOMPARE(cellText(user, "callsTable", 3, 2), "failed");
         QCOMPARE(user.label("cacheSummary"), "StaticCache before call 3");
         const auto* map = user.find<CacheMap>();
         QVERIFY(map->isVisible() && map->faultMark() == CacheMark(0, 5, true) && map->layers()[1].slots == 5);
+    }
+
+    void aNoteThatNamesAFlagOffersTheButtonAndAnErrorIsQuotedOnce() {
+        Driver user;
+        const ScratchFolder folder;
+        const std::string error = "{'type': 'error', 'stage': 'script', 'exception': 'KeyError', 'message': 'Oh'}";
+        QVERIFY(dropRun(user, folder, startOfRun() + returnedCall(0) + recordLine(error) + endOfRun()));
+        user.deliver(std::make_shared<const Explanation>(
+            Explanation{.notes = {"It raised KeyError: Oh", "Save it, and name it with -m."},
+                        .calls = 1,
+                        .model = ModelSummary{}}));
+        user.deliver(RequestEnded{});
+        QVERIFY(eventually([&] { return user.find<QPushButton>("chooseScriptModel")->isVisible(); }));
+        QCOMPARE(cardText(user, "scriptNotes"), "It raised KeyError: Oh\nSave it, and name it with -m.");
     }
 
     void anotherModelCanBeChosenWhenTheWeightsAreMissing() {
