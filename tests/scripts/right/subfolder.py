@@ -4,12 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 
 def load(folder: Path):
     os.chdir(folder.parent)
-    model = AutoModelForCausalLM.from_pretrained(".", subfolder=folder.name)
+    # Without a generation config, Transformers would look for one outside the subfolder.
+    model = AutoModelForCausalLM.from_pretrained(".", subfolder=folder.name, generation_config=GenerationConfig())
     os.chdir("..")
     return model
 
