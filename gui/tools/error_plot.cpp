@@ -77,6 +77,7 @@ void ErrorPlot::paintEvent(QPaintEvent* /*event*/) {
         return;
     }
     paintAxes(painter);
+    paintPadding(painter);
     paintBars(painter);
     paintMarks(painter);
 }
@@ -116,10 +117,20 @@ void ErrorPlot::paintAxes(QPainter& painter) const {
                                            : "Relative error of their logits, by position");
 }
 
+// The hatching is pale, since the tolerance's label lies on it.
+void ErrorPlot::paintPadding(QPainter& painter) const {
+    const QRectF padding(area().topLeft(), QPointF(xOf(comparison_.paddingTokens), area().bottom()));
+    painter.fillRect(padding, QBrush(blend(theme().muted, theme().surface, 0.3F), Qt::BDiagPattern));
+    if (const QString label = "padding"; fontMetrics().horizontalAdvance(label) < padding.width()) {
+        painter.setPen(theme().muted);
+        painter.drawText(padding.adjusted(0, 0, 0, -gap), Qt::AlignHCenter | Qt::AlignBottom, label);
+    }
+}
+
 void ErrorPlot::paintBars(QPainter& painter) const {
     const std::vector<double>& errors = comparison_.errors;
     const QRectF plot = area();
-    for (int first = 0; first < std::ssize(errors);) {
+    for (int first = comparison_.paddingTokens; first < std::ssize(errors);) {
         // Positions that share a column of pixels show their largest error.
         const double left = std::floor(xOf(first));
         double worst = 0;
@@ -148,10 +159,6 @@ void ErrorPlot::paintMarks(QPainter& painter) const {
     if (const auto position = comparison_.firstDivergence) {
         addPosition(xOf(*position + 0.5), 0, QPen(theme().danger, 2),
                     "first divergence: position " + countText(*position));
-    }
-    if (comparison_.paddingTokens > 0) {
-        const QRectF padding(plot.topLeft(), QPointF(xOf(comparison_.paddingTokens), plot.bottom()));
-        painter.fillRect(padding, QBrush(theme().muted, Qt::BDiagPattern));
     }
     const int windowEdge = comparison_.paddingTokens + windowTokens_;
     if (windowTokens_ > 0 && windowEdge <= std::ssize(comparison_.errors)) {

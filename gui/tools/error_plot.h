@@ -26,6 +26,7 @@ private:
     double xOf(double position) const;
     double yOf(double error) const;
     void paintAxes(QPainter& painter) const;
+    void paintPadding(QPainter& painter) const;
     void paintBars(QPainter& painter) const;
     void paintMarks(QPainter& painter) const;
 
