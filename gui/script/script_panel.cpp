@@ -146,6 +146,10 @@ void ScriptPanel::showEvent(QShowEvent* /*event*/) {
     refresh();
 }
 
+void ScriptPanel::resizeEvent(QResizeEvent* /*event*/) {
+    table_->scrollTo(table_->currentIndex());
+}
+
 void ScriptPanel::refresh() {
     const QScopedValueRollback refreshing(isRefreshing_, true);
     const SharedScriptView script = isVisible() ? selection_.shownScript() : nullptr;
@@ -155,6 +159,7 @@ void ScriptPanel::refresh() {
     summary_->setText(step ? factsOfCall(script->steps.call(step->call)) : "");
     summary_->setToolTip(step ? plainToolTip(summary_->text()) : "");
     if (step && table_->currentIndex().row() != step->call) {
+        table_->doItemsLayout();  // otherwise the table cannot yet scroll to calls that have just been added
         table_->setCurrentIndex(calls_->index(step->call, 0));
     }
 }

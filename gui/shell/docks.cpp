@@ -159,12 +159,14 @@ void Docks::allowLayoutsWithout(const QString& title) {
     find(title)->isInSignature = false;
 }
 
-// A panel that appears stays behind the tab that is in front.
+// A panel that appears stays behind the tab that is in front. One that leaves the front gives it to the first tab.
 void Docks::showIfAvailable(Dock* dock) {
     const bool isAvailable = dock->isAvailable.value_or(true);
     const QList<QDockWidget*> group = window_.tabifiedDockWidgets(dock);
-    const auto inFront =
-        std::ranges::find_if(docks_, [&](Dock* other) { return group.contains(other) && other->panel->isVisible(); });
+    const bool leavesFront = !isAvailable && dock->panel->isVisible();
+    const auto inFront = std::ranges::find_if(docks_, [&](Dock* other) {
+        return group.contains(other) && (leavesFront ? !other->isHidden() : other->panel->isVisible());
+    });
     dock->toggle->setVisible(isAvailable);
     dock->setVisible(isAvailable);
     if (inFront != docks_.end()) {

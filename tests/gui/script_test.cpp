@@ -323,6 +323,23 @@ private Q_SLOTS:
         QVERIFY(user.find<QDockWidget>("Script")->isHidden() && user.find<QFrame>("scriptCard")->isHidden());
     }
 
+    void theNewestCallIsInViewAndClosingBringsTheTimelineBack() {
+        Driver user;
+        const ScratchFolder folder;
+        std::string lines = startOfRun();
+        for (int call = 0; call < 40; ++call) {
+            lines += returnedCall(call);
+        }
+        QVERIFY(dropRun(user, folder, lines + endOfRun()));
+        const auto* calls = user.find<QTableView>("callsTable");
+        const auto showsNewest = [calls] {
+            return calls->viewport()->rect().contains(calls->visualRect(calls->model()->index(39, 0)).center());
+        };
+        QVERIFY(eventually(showsNewest));
+        user.click("leaveScript");
+        QVERIFY(eventually([&] { return user.find<TimelinePlot>()->isVisible(); }));
+    }
+
     void aWritePastTheCacheIsMarkedWithoutAnExplanation() {
         Driver user({}, {}, true);
         const ScratchFolder folder;
