@@ -14,7 +14,7 @@ from .writer import VERSION, Writer
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m kvscope")
+    parser = argparse.ArgumentParser(prog="python -m kvscope", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=VERSION)
     summary = "run a script unchanged, and record its Transformers models for `kvscope-cli explain`"
     record = parser.add_subparsers(dest="command", required=True).add_parser(
@@ -23,6 +23,7 @@ def main() -> None:
         description=summary,
         usage="%(prog)s -o RUN.kvrec SCRIPT.py [ARGS]",
         prog=f"{parser.prog} record",
+        allow_abbrev=False,  # Otherwise an argument of the script's could be refused as an ambiguous one of ours.
     )
     record.add_argument("-o", "--output", required=True, metavar="RUN.kvrec", help="the recording to write")
     record.add_argument("argv", nargs=argparse.REMAINDER, metavar="SCRIPT.py [ARGS]", help="as you would give python")

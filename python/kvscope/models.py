@@ -199,12 +199,13 @@ class ModelWatcher:
 
 def _describe_model(model: Any, modules: list[tuple[str, Any]], sources: dict[str, Any]) -> dict[str, Any]:
     config = _plain(model.config.to_dict())
-    quantisation = config.get("quantization_config") or {}
+    method = (config.get("quantization_config") or {}).get("quant_method")
+    is_quantised = getattr(model, "is_quantized", False) and method != "gguf"  # A GGUF file is read as it is.
     return {
         "class": type(model).__name__,
         **sources,
         "dtype": dtype_name(model.dtype) if model.dtype in (torch.float16, torch.bfloat16) else "float32",
-        "quantisation": quantisation.get("quant_method") if getattr(model, "is_quantized", False) else None,
+        "quantisation": method if is_quantised else None,
         "device": str(model.device),
         "attention": _plain(getattr(text_config(model), "_attn_implementation", None)),
         "embedding_rows": embedding_rows(model),

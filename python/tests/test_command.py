@@ -94,7 +94,7 @@ class ScriptTest(Case):
     def test_a_script_finds_the_surroundings_that_python_gives_it(self) -> None:
         (self.folder / "scripts").mkdir()
         (self.folder / "scripts" / "neighbour.py").touch()
-        code, output, _ = self.assert_runs_alike(SURROUNDINGS, "-o", "--help", "--", "é")
+        code, output, _ = self.assert_runs_alike(SURROUNDINGS, "-o", "--help", "--=", "--", "é")
         self.assertEqual((code, output.splitlines()[-2]), (0, "thread"))
         self.assertEqual([record.get("type") for record in Run().read(self.path).records], [None, "end"])
 
