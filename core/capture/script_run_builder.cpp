@@ -445,7 +445,8 @@ void ScriptRunBuilder::addError(const JsonSection& record) {
                            .processor = harmlessTextOf(record, "processor"),
                            .exception = harmlessTextOf(record, "exception"),
                            .message = harmlessTextOf(record, "message"),
-                           .line = harmlessTextOf(record, "line")});
+                           .line = harmlessTextOf(record, "line"),
+                           .spentCacheTokens = record.whole("spent_cache", 0, 0, maxRecordedCount)});
 }
 
 RecordedCall& ScriptRunBuilder::callNamedBy(const JsonSection& record) {

@@ -33,6 +33,14 @@ public:
             place = error.stage == Stage::Forward ? texts_.at(call, 0, 0).place : lastPlaceOf(call, 0);
         }
         const std::string raised = fmt::format("It raised {}", describe(error));
+        if (error.spentCacheTokens > 0) {
+            return Diagnosis{Cause::StalePage, place,
+                             fmt::format("`generate` skips as many tokens of its prompt as the cache holds, and the "
+                                         "cache's {} leave none to feed. {}",
+                                         error.spentCacheTokens, raised),
+                             "`generate` adds to the cache that it is given. Give each prompt a new cache, or a "
+                             "`copy.deepcopy(cache)` of a shared beginning that is shorter than the prompt."};
+        }
         if (mentions(error, {"Cache only has"})) {
             // A call that fails in this way has read none of its tokens.
             return Diagnosis{Cause::CacheNotFilled,

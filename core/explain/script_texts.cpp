@@ -2,6 +2,8 @@
 
 #include "explain/script_intent.h"
 
+#include <utility>
+
 namespace kvscope {
 namespace {
 
@@ -219,10 +221,11 @@ void ScriptTexts::showPadding(Start& start, int lastHidden) {
 // Given a cache, `generate` skips that many tokens of its prompt without looking at what the cache holds.
 void ScriptTexts::checkAssumedText(Start& start, const RunPlace& place) {
     const std::vector<TokenId>& assumed = run_.calls[place.call]->rows[place.row].assumed;
+    const auto assumedAt = [&](int slot) { return slot < std::ssize(assumed) ? assumed[slot] : noValue; };
     const FedToken* firstOther = nullptr;
     for (int index = assumed.empty() ? noValue : start.previous; index != noValue; index = tokens_[index].previous) {
         const FedToken& held = tokens_[index];
-        if (held.slot < std::ssize(assumed) && held.id != assumed[held.slot] && held.id != noValue && !held.isPadding) {
+        if (held.id != assumedAt(held.slot) && held.id != noValue && !held.isPadding) {
             firstOther = &held;
         }
     }
@@ -232,10 +235,13 @@ void ScriptTexts::checkAssumedText(Start& start, const RunPlace& place) {
     noteSlip({Slip::Kind::StaleCache,
               {place.call, place.row, 0, firstOther->place.position},
               firstOther->id,
-              assumed[firstOther->slot]});
+              assumedAt(firstOther->slot)});
     start.text.meant = emptyText;
-    for (int slot = 0; slot < std::ssize(assumed); ++slot) {
-        if (!hidesSlot(run_.calls[place.call]->rows[place.row], slot)) {
+    // If the whole prompt is shorter than the cache, the call feeds its last tokens all the same.
+    const RecordedCall& call = *run_.calls[place.call];
+    const auto skipped = std::ssize(assumed) - (std::ssize(assumed) < call.firstSlot ? call.columns : 0);
+    for (int slot = 0; slot < skipped; ++slot) {
+        if (!hidesSlot(call.rows[place.row], slot)) {
             start.text.meant = tree_.extend(start.text.meant, assumed[slot], tree_.lengthOf(start.text.meant));
         }
     }

@@ -89,8 +89,9 @@ Diagnosis diagnosisOf(const Slip& slip, const ScriptRun& run, const ScriptTexts&
         return {
             Cause::StalePage, place,
             fmt::format("`generate` takes the cache for the first {} tokens of its prompt, but the cache holds another "
-                        "text: id {} at this position, where the prompt has id {}.",
-                        call.firstSlot, slip.found, slip.expected),
+                        "text: id {} at this position, where the prompt has {}.",
+                        call.firstSlot, slip.found,
+                        slip.expected == noValue ? "already ended" : fmt::format("id {}", slip.expected)),
             "`generate` adds to the cache that it is given. Give each prompt a new cache, or a "
             "`copy.deepcopy(cache)` of the shared beginning."};
     case Slip::Kind::TrimmedCache: break;

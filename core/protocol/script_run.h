@@ -125,6 +125,7 @@ struct RecordedError {
     std::string exception;  // "IndexError"
     std::string message;
     std::string line;
+    int spentCacheTokens = 0;  // under Generate, the length of a cache that left none of the prompt to feed; or 0
 };
 
 // Its reader has checked every index in it, but not the token ids and the positions, which may be the mistake.

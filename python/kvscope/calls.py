@@ -15,6 +15,7 @@ from .models import ModelWatcher, dtype_name, embedding_rows, text_config
 from .origins import Origin
 from .outputs import CACHE_NAMES, Span, first_named, logits_and_cache, summarise_spans
 from .positions import IrregularPositions, effective_positions
+from .prompts import skipped_start
 from .writer import to_json
 
 _KEPT_NAMES = ("logits_to_keep", "num_logits_to_keep")
@@ -205,24 +206,6 @@ class Call:
         ids, positions = ([row[:count] for row in rows] for rows in (self._ids, self._positions))
         return count if count < self._columns and before == (self._setting(), ids, positions, hidden) else 0
 
-    def _assumed(self, prompt: Any) -> list[list[int]] | None:
-        """Gives the start of the prompt, if `generate` has skipped it because it takes the cache to hold it."""
-        if not self._slot or self._ids is None or not isinstance(prompt, torch.Tensor):
-            return None
-        if prompt.dim() != 2 or not prompt.numel() or self.rows % len(prompt):
-            return None
-        # Each prompt has several rows in beam search, and if several answers are asked for.
-        prompts = [row for row in prompt.tolist() for _ in range(self.rows // len(prompt))]
-        if [row[: prompt.shape[1]] for row in self._ids] == prompts:
-            return None  # It was given only the new tokens.
-        # A call may have only a chunk of the rest, or go on with drafted tokens. If the cache is longer than the whole
-        # prompt, the rest is empty, but `generate` feeds some of the prompt's last tokens all the same.
-        begin = self._slot if self._slot < prompt.shape[1] else max(0, prompt.shape[1] - self._columns)
-        count = min(self._columns, prompt.shape[1] - begin)
-        if [row[begin : begin + count] for row in prompts] != [row[:count] for row in self._ids]:
-            return None
-        return [row[: self._slot] for row in prompts]
-
     def fields(self, prompt: Any) -> dict[str, Any]:
         """Gives the call's record. The model's own record must be up to date by now.
 
@@ -244,7 +227,7 @@ class Call:
             "mask": self._mask and {"length": self._mask.length, "hidden": self._mask.hidden},
             "cache": self._cache,
             "origin": self._origin and {"call": self._origin.trace.call, "rows": self._origin.rows},
-            "assumed": self._assumed(prompt),
+            "assumed": self._ids and skipped_start(prompt, self._ids, self._slot),
             "opaque": self._opaque,
         }
 

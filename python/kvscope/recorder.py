@@ -210,7 +210,12 @@ class Recorder:
         # Transformers itself looks after the cache of an assistant, whose `generate` runs within the model's.
         thread.prompt = None if thread.in_generate else prompt
         thread.in_generate, thread.in_processor, thread.latest, thread.context = True, False, None, None
-        return Watch(raised=partial(self._note_error, "generate"), ended=ended)
+        return Watch(raised=partial(self._generate_failed, kwargs), ended=ended)
+
+    def _generate_failed(self, kwargs: dict[str, Any], error: BaseException) -> None:
+        from .prompts import spent_cache
+
+        self._note_error("generate", error, spent_cache=spent_cache(self._thread.prompt, kwargs))
 
     def enter_other_generate(self) -> Watch:
         """The processors of a model that is not recorded must not be taken for those of the latest call."""

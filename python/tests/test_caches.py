@@ -198,6 +198,16 @@ class AssumedTest(Case):
     def test_a_prompt_may_be_shorter_than_the_cache(self) -> None:
         self.assertEqual(self.assumed([5, 30, 31, 32], 4), [None, [[5, 30, 31, 32]], None])
 
+    def test_a_cache_that_leaves_nothing_to_feed_is_noted_with_the_error(self) -> None:
+        model, cache = make_model(), transformers.DynamicCache()
+        with self.recording(model) as run:
+            step(model, cache, 0, PROMPT)
+            with self.assertRaises((RuntimeError, IndexError)):
+                generate(model, input_ids=PROMPT[:, :2], attention_mask=torch.ones(1, 2), past_key_values=cache)
+            with self.assertRaises(ValueError):
+                generate(model, input_ids=PROMPT[:, :2], attention_mask=torch.ones(1, 7), past_key_values=cache, typo=1)
+        self.assertEqual(run.of("error", "spent_cache"), [5, None])
+
     @unittest.skipIf(RELEASE < (5, 6), "older releases need the whole text")
     def test_nothing_is_assumed_if_generate_has_only_the_new_tokens(self) -> None:
         for prompt in ([30, 31], [30] * 7):

@@ -183,6 +183,16 @@ WRONG = [
         place=(3, 0, LONG),
         remedy="copy.deepcopy",
     ),
+    # The first answer leaves LONG + 2 tokens in the cache, so the same prompt ends before the cache does.
+    Wrong("one_cache_for_every_prompt @llama again", cause="stale_page", place=(3, 0, LONG), remedy="a new cache"),
+    crash(
+        "one_cache_for_every_prompt @llama short",
+        "cannot reshape tensor of 0 elements",
+        cause="stale_page",
+        place=(2, 0, LONG + 1),
+        remedy="a new cache",
+        reproduced=False,
+    ),
     Wrong("cache_not_passed_back @llama", cause="cache_dropped", place=(1, 0, LONG), remedy="past_key_values"),
     # Position N is the first whose keys do not all fit a window of N. Call C > 0 feeds position SHORT + C - 1.
     Wrong(
