@@ -37,6 +37,28 @@ void noteUnreadCalls(const ScriptRun& run, std::vector<std::string>& notes) {
     }
 }
 
+// A turn that was padded has such holes rightly, so they get no diagnosis.
+void noteHiddenEos(const ScriptRun& run, std::vector<std::string>& notes) {
+    for (int number = 0; number < std::ssize(run.calls); ++number) {
+        const RecordedCall& call = *run.calls[number];
+        for (const RecordedRow& row : call.rows) {
+            const auto hole = std::ranges::find_if(row.hidden, [&](const PositionRange& range) {
+                return call.firstSlot == 0 && range.begin > 0 && range.end < std::ssize(row.ids) &&
+                       std::ranges::count(run.tokens.eos, row.ids[range.begin]) > 0;
+            });
+            if (hole != row.hidden.end()) {
+                notes.push_back(fmt::format(
+                    "The mask of call {} hides an EOS token inside a prompt, in column {}. If the mask is `input_ids "
+                    "!= "
+                    "pad_token_id` and the pad token is EOS, the model misses the end of each turn. Use the "
+                    "tokenizer's own `attention_mask`.",
+                    number, hole->begin));
+                return;
+            }
+        }
+    }
+}
+
 }  // namespace
 
 IndexVerdict::IndexVerdict(const ScriptRun& run) : models(scriptModelsOf(run)), texts(run, models) {
@@ -50,6 +72,7 @@ IndexVerdict::IndexVerdict(const ScriptRun& run) : models(scriptModelsOf(run)), 
         diagnosis = diagnosisOf(*first, run, texts);
     }
     noteUnreadCalls(run, notes);
+    noteHiddenEos(run, notes);
     if (!diagnosis && !run.errors.empty()) {
         notes.push_back("The script raised an exception that shows no misuse of the model. It was " +
                         describe(run.errors.back()));

@@ -38,7 +38,7 @@ int leftPaddingOf(TokenId id, int run, int shortestRun, const RecordedTokens& to
     if (isAmong(tokens.bos, id)) {
         return (isPad || isEos) && run > 2 ? run - 1 : 0;
     }
-    return (isPad && !isEos) || ((isPad || isEos) && run > 1) ? run : 0;
+    return (isPad || isEos) && run > 1 ? run : 0;  // one token that every row begins with is a start token
 }
 
 std::optional<int> neighbourOf(const ScriptRun& run, int call, int direction) {
@@ -51,9 +51,59 @@ std::optional<int> neighbourOf(const ScriptRun& run, int call, int direction) {
     return std::nullopt;
 }
 
-bool isLoneToken(const RecordedCall& call) {
-    return call.via == RecordedCall::Via::Forward && call.columns == 1 && call.firstSlot == 0 && !call.origin &&
+bool hasNoPast(const RecordedCall& call) {
+    return call.via == RecordedCall::Via::Forward && call.firstSlot == 0 && !call.origin &&
            !call.rows.front().ids.empty();
+}
+
+bool isLoneToken(const RecordedCall& call) {
+    return hasNoPast(call) && call.columns == 1;
+}
+
+// One repeated token is a warm-up's input, and ids that count up come from `torch.arange`. Neither has padding.
+bool isMadeUp(const std::vector<TokenId>& ids) {
+    const auto breaksCount = [](TokenId id, TokenId next) { return std::int64_t{id} + 1 != next; };
+    return runLengthOf(ids, ids.front()) == std::ssize(ids) ||
+           std::ranges::adjacent_find(ids, breaksCount) == ids.end();
+}
+
+int unmaskedRightPaddingOf(const RecordedCall& call, int row, const RecordedTokens& tokens) {
+    const std::vector<TokenId>& ids = call.rows[row].ids;
+    if (ids.empty() || !isAmong(tokens.pad, ids.back()) || !mayHaveUnmaskedPadding(call) ||
+        std::ranges::all_of(call.rows, [&](const RecordedRow& other) { return other.ids.back() == ids.back(); })) {
+        return 0;
+    }
+    const int run = runLengthOf(std::views::reverse(ids), ids.back());
+    return run < call.columns && (run > 1 || !isAmong(tokens.eos, ids.back())) ? run : 0;
+}
+
+const RecordedLogits* logitsAt(const RecordedCall& call, int row, int column) {
+    if (!call.result) {
+        return nullptr;
+    }
+    const std::vector<RecordedLogits>& all = call.result->logits;
+    const auto placeOf = [](const RecordedLogits& logits) { return std::pair(logits.row, logits.column); };
+    const auto logits = std::ranges::lower_bound(all, std::pair(row, column), {}, placeOf);
+    return logits != all.end() && placeOf(*logits) == std::pair(row, column) ? &*logits : nullptr;
+}
+
+bool predicts(const RecordedLogits& logits, TokenId id, double leastProbability) {
+    const auto rank = std::ranges::find(logits.ids, id) - logits.ids.begin();
+    return rank < std::ssize(logits.ids) && (logits.logits[rank] == logits.logits.front() ||
+                                             std::exp(logits.logits[rank] - logits.logSumExp) >= leastProbability);
+}
+
+// Whether each row of `call` begins with the likeliest token after `origin`, as far as that has logits at its end.
+bool followsGreedily(const RecordedCall& call, const RecordedCall& origin) {
+    bool hasLogits = false;
+    for (std::size_t row = 0; row < call.rows.size(); ++row) {
+        const RecordedLogits* logits = logitsAt(origin, call.origin->rows[row], origin.columns - 1);
+        if (logits != nullptr && (call.rows[row].ids.empty() || !predicts(*logits, call.rows[row].ids.front(), 1))) {
+            return false;
+        }
+        hasLogits = hasLogits || logits != nullptr;
+    }
+    return hasLogits;
 }
 
 }  // namespace
@@ -70,38 +120,46 @@ std::vector<int> unmaskedLeftPaddingOf(const RecordedCall& call, const RecordedT
     }
     for (std::size_t row = 0; row < padding.size(); ++row) {
         const std::vector<TokenId>& ids = call.rows[row].ids;
-        // A row of one repeated token is a warm-up's input, and not padding.
-        if (const int run = runLengthOf(ids, ids.front()); run < call.columns) {
-            padding[row] = leftPaddingOf(ids.front(), run, shortestRun, tokens);
+        if (!isMadeUp(ids)) {
+            padding[row] = leftPaddingOf(ids.front(), runLengthOf(ids, ids.front()), shortestRun, tokens);
         }
     }
     return padding;
 }
 
-int unmaskedRightPaddingOf(const RecordedCall& call, int row, const RecordedTokens& tokens) {
-    const std::vector<TokenId>& ids = call.rows[row].ids;
-    if (ids.empty() || !isAmong(tokens.pad, ids.back()) || !mayHaveUnmaskedPadding(call) ||
-        std::ranges::all_of(call.rows, [&](const RecordedRow& other) { return other.ids.back() == ids.back(); })) {
-        return 0;
+bool continuesRightPadding(const ScriptRun& run, int call, int row) {
+    const RecordedCall& later = *run.calls[call];
+    const std::vector<TokenId>& ids = later.rows[row].ids;
+    if (!later.origin) {  // a loop without a cache feeds the same row again, with one more token
+        const std::optional<int> before = later.firstSlot == 0 ? neighbourOf(run, call, -1) : std::nullopt;
+        const RecordedCall& earlier = *run.calls[before.value_or(call)];
+        return earlier.columns + 1 == later.columns && earlier.rows.size() == later.rows.size() &&
+               std::ranges::equal(earlier.rows[row].ids, std::span(ids).first(earlier.columns)) &&
+               ids.back() != ids[earlier.columns - 1] && wasPredicted(earlier, row, ids.back(), plausibleProbability) &&
+               unmaskedRightPaddingOf(earlier, row, run.tokens) > 0;
     }
-    const int run = runLengthOf(std::views::reverse(ids), ids.back());
-    return run < call.columns && (run > 1 || !isAmong(tokens.eos, ids.back())) ? run : 0;
+    const RecordedCall& prefill = *run.calls[later.origin->call];
+    const int prefillRow = later.origin->rows[row];
+    const RecordedRow& padded = prefill.rows[prefillRow];
+    if (prefill.firstSlot > 0 || later.firstSlot != prefill.columns || padded.ids.empty()) {
+        return false;
+    }
+    if (padded.hidden.empty()) {
+        return ids.front() != padded.ids.back() && unmaskedRightPaddingOf(prefill, prefillRow, run.tokens) > 0;
+    }
+    // Hidden padding has no recorded logits. It shows only in a greedy loop, as a token that the text did not predict.
+    const int lastReal = padded.hidden.back().begin - 1;
+    const RecordedLogits* logits = logitsAt(prefill, prefillRow, lastReal);
+    const std::optional<int> after = neighbourOf(run, call, 1);
+    return later.columns == 1 && padded.hidden.back().end >= prefill.columns && logits != nullptr &&
+           !predicts(*logits, ids.front(), plausibleProbability) && after && followsGreedily(later, prefill) &&
+           run.calls[*after]->origin && run.calls[*after]->origin->call == call &&
+           followsGreedily(*run.calls[*after], later);
 }
 
 bool wasPredicted(const RecordedCall& call, int row, TokenId id, double leastProbability) {
-    if (!call.result) {
-        return false;
-    }
-    const std::vector<RecordedLogits>& all = call.result->logits;
-    const auto placeOf = [](const RecordedLogits& logits) { return std::pair(logits.row, logits.column); };
-    const std::pair last(row, call.columns - 1);
-    const auto logits = std::ranges::lower_bound(all, last, {}, placeOf);
-    if (logits == all.end() || placeOf(*logits) != last) {
-        return false;
-    }
-    const auto rank = std::ranges::find(logits->ids, id) - logits->ids.begin();
-    return rank < std::ssize(logits->ids) && (logits->logits[rank] == logits->logits.front() ||
-                                              std::exp(logits->logits[rank] - logits->logSumExp) >= leastProbability);
+    const RecordedLogits* logits = logitsAt(call, row, call.columns - 1);
+    return logits != nullptr && predicts(*logits, id, leastProbability);
 }
 
 bool claimsMissingSlots(const RecordedCall& call) {
@@ -118,33 +176,44 @@ bool claimsMissingSlots(const RecordedCall& call) {
 }
 
 std::optional<int> callContinuedWithoutCache(const ScriptRun& run, int call) {
-    const RecordedCall& lone = *run.calls[call];
-    const std::optional<int> before = isLoneToken(lone) ? neighbourOf(run, call, -1) : std::nullopt;
+    const RecordedCall& later = *run.calls[call];
+    const std::optional<int> before = hasNoPast(later) ? neighbourOf(run, call, -1) : std::nullopt;
     if (!before) {
         return std::nullopt;
     }
     const RecordedCall& earlier = *run.calls[*before];
-    if (!earlier.result || earlier.rows.size() != lone.rows.size() || earlier.rows.front().ids.empty()) {
+    if (!earlier.result || earlier.rows.size() != later.rows.size() || earlier.rows.front().ids.empty()) {
         return std::nullopt;
     }
     bool goesOnCounting = true;
     bool isPredicted = true;
     bool startsOver = true;
-    for (int row = 0; row < std::ssize(lone.rows); ++row) {
-        const TokenId id = lone.rows[row].ids.front();
-        const int position = lone.rows[row].positions.front();
+    for (int row = 0; row < std::ssize(later.rows); ++row) {
+        const TokenId id = later.rows[row].ids.front();
+        const int position = later.rows[row].positions.front();
         goesOnCounting = goesOnCounting && position > 0 && position - 1 == earlier.rows[row].positions.back();
         isPredicted = isPredicted && wasPredicted(earlier, row, id, plausibleProbability);
         startsOver = startsOver && (isAmong(run.tokens.bos, id) || id == earlier.rows[row].ids.front());
     }
-    if (goesOnCounting || claimsMissingSlots(lone)) {
+    if (later.columns > 1) {  // it is the next chunk of a prompt, unless it is the same text at other positions
+        return goesOnCounting && later.rows.front().ids != earlier.rows.front().ids ? before : std::nullopt;
+    }
+    if (goesOnCounting || claimsMissingSlots(later)) {
         return before;
     }
     const std::optional<int> after = neighbourOf(run, call, 1);
     const bool isInLoop = after && isLoneToken(*run.calls[*after]);
-    const bool followsText = earlier.firstSlot + earlier.columns > 1;
-    const bool isOwnPrediction = wasPredicted(earlier, 0, lone.rows.front().ids.front());
-    return followsText && (startsOver ? isOwnPrediction && isInLoop : isPredicted || isInLoop) ? before : std::nullopt;
+    if (earlier.firstSlot + earlier.columns == 1) {
+        // A prompt of one token needs two predictions to tell its loop from a sweep over the vocabulary.
+        const std::optional<int> beforeThat = neighbourOf(run, *before, -1);
+        const bool isPrompt = !beforeThat || !isLoneToken(*run.calls[*beforeThat]);
+        return isPrompt && isPredicted && !startsOver && isInLoop &&
+                       wasPredicted(later, 0, run.calls[*after]->rows.front().ids.front(), plausibleProbability)
+                   ? before
+                   : std::nullopt;
+    }
+    const bool isOwnPrediction = wasPredicted(earlier, 0, later.rows.front().ids.front());
+    return (startsOver ? isOwnPrediction && isInLoop : isPredicted || isInLoop) ? before : std::nullopt;
 }
 
 }  // namespace kvscope

@@ -9,8 +9,8 @@ namespace kvscope {
 // For each row of a call that starts new texts, the leading tokens that are padding although no mask hides them.
 std::vector<int> unmaskedLeftPaddingOf(const RecordedCall& call, const RecordedTokens& tokens);
 
-// The same for the trailing tokens of one row.
-int unmaskedRightPaddingOf(const RecordedCall& call, int row, const RecordedTokens& tokens);
+// Whether the row's newest token was chosen from the logits of the padding that ends the row in the call before.
+bool continuesRightPadding(const ScriptRun& run, int call, int row);
 
 // Whether `id` is the likeliest token after the row's last column, or has at least this probability.
 bool wasPredicted(const RecordedCall& call, int row, TokenId id, double leastProbability = 1);

@@ -107,6 +107,8 @@ ScriptTexts::Start ScriptTexts::startAfresh(const RunPlace& place, std::optional
         noteSlip({Slip::Kind::EmptyCache, here, held});
     } else if (continued) {
         noteSlip({Slip::Kind::DroppedCache, here, *continued});
+    } else if (!call.origin && continuesRightPadding(run_, place.call, place.row)) {
+        noteSlip({Slip::Kind::RightPadding, {place.call, place.row, call.columns - 1, call.columns - 1}});
     }
     return start;
 }
@@ -133,8 +135,7 @@ ScriptTexts::Start ScriptTexts::startFromCache(const RunPlace& place) {
     } else if (repeatsCache(call, place.row, last)) {
         noteSlip({Slip::Kind::FedAgain, here, call.firstSlot});
         start.text = {.seen = start.text.seen};
-    } else if (origin.firstSlot == 0 && call.rows[place.row].ids.front() != tokens_[last].id &&
-               unmaskedRightPaddingOf(origin, originRow, run_.tokens) > 0) {
+    } else if (continuesRightPadding(run_, place.call, place.row)) {
         noteSlip({Slip::Kind::RightPadding, here});
         start.text.meant = unknownText;
     }
@@ -149,17 +150,20 @@ void ScriptTexts::cutBack(Start& start, const RunPlace& place) {
     const RecordedCall& call = *run_.calls[place.call];
     const RecordedRow& row = call.rows[place.row];
     const FedToken& last = tokens_[start.previous];
+    int kept = start.previous;
+    while (kept != noValue && tokens_[kept].slot >= call.firstSlot) {
+        kept = tokens_[kept].previous;
+    }
+    // A token that the kept text predicts starts the answer again, and one after a forced token is the next candidate.
+    const TokenId id = row.ids.front();
+    const bool lastWasForced = last.place.column == 0 && last.previous != noValue && !predicts(last.previous, last.id);
     const bool goesOn = followsPosition(row.positions.front(), last.text.lastPosition) ||
-                        (call.via == RecordedCall::Via::Forward && call.columns == 1 && row.ids.front() != last.id &&
-                         wasPredicted(*run_.calls[last.place.call], last.place.row, row.ids.front()));
+                        (call.via == RecordedCall::Via::Forward && call.columns == 1 && id != last.id &&
+                         predicts(start.previous, id) && !predicts(kept, id) && !lastWasForced);
     if (goesOn && call.cache && call.cache->length <= last.slot) {
         noteSlip(
             {Slip::Kind::TrimmedCache, {place.call, place.row, 0, last.text.length}, call.firstSlot, last.slot + 1});
         return;
-    }
-    int kept = start.previous;
-    while (kept != noValue && tokens_[kept].slot >= call.firstSlot) {
-        kept = tokens_[kept].previous;
     }
     const RowText keptText = kept != noValue
                                  ? tokens_[kept].text
@@ -169,6 +173,16 @@ void ScriptTexts::cutBack(Start& start, const RunPlace& place) {
     } else {
         start = {keptText, kept};
     }
+}
+
+// Whether `token` ends its call, and has `id` as the likeliest token after it.
+bool ScriptTexts::predicts(int token, TokenId id) const {
+    if (token == noValue) {
+        return false;
+    }
+    const RunPlace& place = tokens_[token].place;
+    const RecordedCall& call = *run_.calls[place.call];
+    return place.column == call.columns - 1 && wasPredicted(call, place.row, id);
 }
 
 // Our engine hides a token from all later ones or from none. The only change of mask that it can repeat is that the

@@ -69,6 +69,7 @@ private:
     Start startAfresh(const RunPlace& place, std::optional<int> continued);
     Start startFromCache(const RunPlace& place);
     void cutBack(Start& start, const RunPlace& place);
+    bool predicts(int token, TokenId id) const;
     void checkMask(Start& start, const RunPlace& place);
     void showPadding(Start& start, int lastHidden);
     void checkAssumedText(Start& start, const RunPlace& place);

@@ -80,11 +80,12 @@ Diagnosis diagnosisOf(const Slip& slip, const ScriptRun& run, const ScriptTexts&
                 "With `past_key_values`, pass only the new tokens, as in `input_ids[:, -1:]`."};
     case Slip::Kind::EmptyCache: return emptyCache(slip, call);
     case Slip::Kind::DroppedCache:
-        return {Cause::CacheDropped, place,
-                fmt::format("This token continues the text of call {}, but comes {}, so the model sees it alone.",
-                            slip.found, call.cache ? "with an empty cache" : "without a cache"),
-                "Pass `past_key_values=outputs.past_key_values` from the call before, with `use_cache=True`. Without "
-                "a cache, pass the whole text each time."};
+        return {
+            Cause::CacheDropped, place,
+            fmt::format("This token continues the text of call {}, but comes {}, so the model sees none of that text.",
+                        slip.found, call.cache ? "with an empty cache" : "without a cache"),
+            "Pass `past_key_values=outputs.past_key_values` from the call before, with `use_cache=True`. Without "
+            "a cache, pass the whole text each time."};
     case Slip::Kind::StaleCache:
         return {
             Cause::StalePage, place,

@@ -112,6 +112,45 @@ private Q_SLOTS:
         QCOMPARE(verdictOfPrompts({{5, 6, 7}, {8, padId, padId}}), "right");  // it is only scored
         QCOMPARE(verdictOfPrompts({{padId, padId, padId}}), "right");         // a warm-up
         QCOMPARE(verdictOfPrompts({{bosId, bosId, bosId}}), "right");
+        QCOMPARE(verdictOfPrompts({{padId, 8, 9}}), "right");                       // a start token
+        QCOMPARE(verdictOfPrompts({{padId, 301, 302}, {303, 304, 305}}), "right");  // torch.arange
+    }
+
+    void aLoopMustNotGoOnFromRightPadding() {
+        const auto withoutCache = [](TokenId id) {
+            return verdictOf([=](MadeUpRun& made) {
+                made.start({{5, 6, 7}, {8, padId, padId}});
+                made.start({{5, 6, 7, 50}, {8, padId, padId, id}});
+            });
+        };
+        QCOMPARE(withoutCache(50), "padding_attended 1 1 3");
+        QCOMPARE(withoutCache(padId), "right");  // the row has finished
+
+        const auto masked = [](TokenId first, TokenId second) {
+            return verdictOf([=](MadeUpRun& made) {
+                RecordedCall& prefill = made.start({{5, 6, 7}, {8, padId, padId}});
+                prefill.rows[1].hidden = {{1, 3}};
+                prefill.result->logits[1].column = 0;
+                for (const int position : {1, 2}) {
+                    RecordedRow& row = made.goOn({{first}, {position == 1 ? second : 50}}).rows[1];
+                    row.positions = {position};
+                    row.hidden = {{1, 3}};
+                }
+            });
+        };
+        QCOMPARE(masked(50, 9), "padding_attended 1 1 1");
+        QCOMPARE(masked(50, 50), "right");  // it took the logits of the last real token
+        QCOMPARE(masked(9, 9), "right");    // the tokens are given, and not chosen
+    }
+
+    void aHiddenEosInsideAPromptGetsANote() {
+        MadeUpRun made;
+        RecordedRow& row = made.start({{5, eosId, 7}}).rows[0];
+        row.positions = {0, 0, 1};
+        row.hidden = {{1, 2}};
+        const Explanation explanation = explanationOf(made.run);
+        QCOMPARE(verdictOf(explanation), "right");
+        QVERIFY(explanation.notes.front().find("hides an EOS token") != std::string::npos);
     }
 
     void aShiftedRowIsRightOnlyUnderRope() {
@@ -133,6 +172,31 @@ private Q_SLOTS:
         QCOMPARE(after(bosId), "right");
     }
 
+    void aLoopFromOneTokenIsToldFromASweep() {
+        const auto feeding = [](const std::vector<TokenId>& ids) {
+            return verdictOf([&](MadeUpRun& made) {
+                for (const TokenId id : ids) {
+                    made.start({{id}});
+                }
+            });
+        };
+        QCOMPARE(feeding({bosId, 50, 50}), "cache_dropped 1 0 1");
+        QCOMPARE(feeding({49, 50, 51}), "right");
+        QCOMPARE(feeding({50, 50, 50}), "right");
+    }
+
+    void aChunkWhosePositionsGoOnHasDroppedItsCache() {
+        const auto after = [](const Rows& rows, int position) {
+            return verdictOf([&](MadeUpRun& made) {
+                made.start({{5, 7}});
+                made.start(rows).rows[0].positions = {position, position + 1};
+            });
+        };
+        QCOMPARE(after({{8, 6}}, 2), "cache_dropped 1 0 2");
+        QCOMPARE(after({{8, 6}}, 9), "right");
+        QCOMPARE(after({{5, 7}}, 2), "right");  // the same text, shifted
+    }
+
     void goingBackIsToldFromTrimming() {
         const auto after = [](TokenId id, int position) {
             return verdictOf([=](MadeUpRun& made) {
@@ -143,6 +207,20 @@ private Q_SLOTS:
         QCOMPARE(after(9, 2), "right");
         QCOMPARE(after(9, 4), "wrong_window 1 0 4");
         QCOMPARE(after(50, 2), "wrong_window 1 0 4");
+
+        const auto candidatesAfterOnePrompt = [](MadeUpRun& made) {
+            made.start({{5, 6, 7, 8}}).result->logits[0].ids = {60};
+            made.goOn({{49}});
+            made.goOn({{50}}, 4);
+        };
+        QCOMPARE(verdictOf(candidatesAfterOnePrompt), "right");
+        const auto answerStartedAgain = [](MadeUpRun& made) {
+            made.start({{5, 6, 7, 8}});
+            made.goOn({{50}}).result->logits[0].ids = {60};
+            made.goOn({{60}});
+            made.goOn({{50}}, 4);
+        };
+        QCOMPARE(verdictOf(answerStartedAgain), "right");
     }
 
     void aCacheOfAnotherPromptIsStale() {
