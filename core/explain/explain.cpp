@@ -81,7 +81,7 @@ Diagnosis quantisedFiles(const ModelSummary& files, const RunPlace& place) {
 class Explainer {
 public:
     Explainer(const ExplainRun& command, ProgressCallback onProgress, std::stop_token stop)
-        : command_(command), run_(*command.run), indices_(run_), onProgress_(std::move(onProgress)),
+        : command_(command), run_(*command.run), indices_(run_, stop), onProgress_(std::move(onProgress)),
           stop_(std::move(stop)),
           result_{
               .diagnosis = indices_.diagnosis, .notes = indices_.notes, .calls = static_cast<int>(run_.calls.size())} {}

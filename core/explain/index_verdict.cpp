@@ -61,7 +61,8 @@ void noteHiddenEos(const ScriptRun& run, std::vector<std::string>& notes) {
 
 }  // namespace
 
-IndexVerdict::IndexVerdict(const ScriptRun& run) : models(scriptModelsOf(run)), texts(run, models) {
+IndexVerdict::IndexVerdict(const ScriptRun& run, const std::stop_token& stop)
+    : models(scriptModelsOf(run)), texts(run, models, stop) {
     diagnosis = findFailure(run, models, texts);
     if (const std::optional<Slip>& first = texts.firstSlip();
         first && !(diagnosis && comesBefore(*diagnosis, *first))) {

@@ -7,8 +7,8 @@ namespace kvscope {
 
 class IndexVerdict {
 public:
-    // `run` must outlive the verdict.
-    explicit IndexVerdict(const ScriptRun& run);
+    // `run` must outlive the verdict. Throws Cancelled.
+    explicit IndexVerdict(const ScriptRun& run, const std::stop_token& stop = {});
     IndexVerdict(const IndexVerdict&) = delete;
     IndexVerdict& operator=(const IndexVerdict&) = delete;
 

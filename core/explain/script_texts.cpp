@@ -1,5 +1,6 @@
 #include "explain/script_texts.h"
 
+#include "error.h"
 #include "explain/script_intent.h"
 
 #include <utility>
@@ -13,9 +14,14 @@ bool isNear(int position) {
     return position > -farthestPosition && position < farthestPosition;
 }
 
-bool hidesSlot(const RecordedRow& row, int slot) {
+// The highest slot up to `slot` that the row's mask shows, or -1.
+int lastShownSlot(const RecordedRow& row, int slot) {
     const auto range = std::ranges::upper_bound(row.hidden, slot, {}, &PositionRange::end);
-    return range != row.hidden.end() && range->begin <= slot;
+    return range != row.hidden.end() && range->begin <= slot ? range->begin - 1 : slot;
+}
+
+bool hidesSlot(const RecordedRow& row, int slot) {
+    return lastShownSlot(row, slot) != slot;
 }
 
 int hiddenSlotsBefore(const RecordedRow& row, int end) {
@@ -39,9 +45,10 @@ struct ScriptTexts::Start {
     bool isFresh = false;  // it begins a text
 };
 
-ScriptTexts::ScriptTexts(const ScriptRun& run, std::span<const ScriptModel> models) : run_(run), models_(models) {
+ScriptTexts::ScriptTexts(const ScriptRun& run, std::span<const ScriptModel> models, const std::stop_token& stop)
+    : run_(run), models_(models) {
     for (int call = 0; call < std::ssize(run.calls); ++call) {
-        readCall(call);
+        readCall(call, stop);
     }
 }
 
@@ -67,7 +74,7 @@ void ScriptTexts::noteSlip(const Slip& slip) {
     }
 }
 
-void ScriptTexts::readCall(int call) {
+void ScriptTexts::readCall(int call, const std::stop_token& stop) {
     const RecordedCall& recorded = *run_.calls[call];
     firstTokens_.push_back(static_cast<int>(tokens_.size()));
     const bool isReadable = recorded.opaque.empty() && !recorded.rows.front().ids.empty();
@@ -77,6 +84,7 @@ void ScriptTexts::readCall(int call) {
                                          ? unmaskedLeftPaddingOf(recorded, run_.tokens)
                                          : std::vector<int>(recorded.rows.size());
     for (int row = 0; row < std::ssize(recorded.rows); ++row) {
+        throwIfCancelled(stop);
         const RunPlace place{.call = call, .row = row};
         if (!isReadable) {
             readRow(place, {.text = {.meant = unknownText, .seen = unknownText, .length = recorded.firstSlot}}, 0);
@@ -201,16 +209,19 @@ void ScriptTexts::checkMask(Start& start, const RunPlace& place) {
     int stillHidden = hiddenSlotsBefore(row, firstReached);
     for (int index = lastHidden; index != noValue;) {
         const FedToken& hidden = tokens_[index];
-        if (hidden.slot >= firstReached && hidden.slot < call.firstSlot) {
-            if (!hidesSlot(row, hidden.slot)) {
-                noteSlip({Slip::Kind::MaskForgotten, {place.call, place.row, 0, start.text.length}, hidden.slot});
-                start.text.seen = hiddenNow == 0 ? start.text.seen : unknownText;
+        const FedToken& firstOfRun = tokens_[index - hidden.hiddenRun + 1];
+        const int lowest = std::max(firstOfRun.slot, firstReached);
+        if (const int highest = std::min(hidden.slot, call.firstSlot - 1); lowest <= highest) {
+            if (const int shown = lastShownSlot(row, highest); shown >= lowest) {
+                // Only the first slip is reproduced, and each text with padding takes memory for all of it.
+                start.text.seen = hiddenNow == 0 && !firstSlip_ ? start.text.seen : unknownText;
+                noteSlip({Slip::Kind::MaskForgotten, {place.call, place.row, 0, start.text.length}, shown});
                 showPadding(start, lastHidden);
                 return;
             }
-            ++stillHidden;
+            stillHidden += highest - lowest + 1;
         }
-        index = hidden.previous == noValue ? noValue : tokens_[hidden.previous].lastHidden;
+        index = firstOfRun.previous == noValue ? noValue : tokens_[firstOfRun.previous].lastHidden;
     }
     if (hiddenNow != stillHidden) {
         start.text.seen = unknownText;
@@ -224,7 +235,7 @@ void ScriptTexts::showPadding(Start& start, int lastHidden) {
     if (tokens_[lastHidden].text.length > 0) {
         start.text.seen = unknownText;  // this is no left padding
     }
-    for (int index = lastHidden; index != noValue; index = tokens_[index].previous) {
+    for (int index = lastHidden; index != noValue && start.text.seen != unknownText; index = tokens_[index].previous) {
         const auto [call, row, column, textPosition] = tokens_[index].place;
         const int position = run_.calls[call]->rows[row].positions[column];
         start.text.seen =
@@ -283,6 +294,7 @@ void ScriptTexts::readRow(RunPlace place, Start start, int leftPadding) {
     }
     int previous = start.previous;
     int lastHidden = previous == noValue ? noValue : tokens_[previous].lastHidden;
+    int hiddenRun = 0;
     for (; place.column < call.columns; ++place.column) {
         const int slot = call.firstSlot + place.column;
         const TokenId id = row.ids.empty() ? noValue : row.ids[place.column];
@@ -290,6 +302,7 @@ void ScriptTexts::readRow(RunPlace place, Start start, int leftPadding) {
         const bool isHidden = hidesSlot(row, slot);
         const bool isPadding = isHidden || place.column < leftPadding;
         place.position = text.length;
+        hiddenRun = isHidden ? hiddenRun + 1 : 0;
         if (isHidden) {
             lastHidden = static_cast<int>(tokens_.size());
         } else {
@@ -300,7 +313,7 @@ void ScriptTexts::readRow(RunPlace place, Start start, int leftPadding) {
         } else {
             addToText(text, place, start.isFresh);
         }
-        tokens_.push_back({place, id, isPadding, text, previous, lastHidden, slot});
+        tokens_.push_back({place, id, isPadding, text, previous, lastHidden, slot, hiddenRun});
         previous = static_cast<int>(tokens_.size()) - 1;
     }
     const FedToken& last = tokens_.back();

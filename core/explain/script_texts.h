@@ -6,6 +6,8 @@
 #include "explain/text_tree.h"
 #include "protocol/explanation.h"
 
+#include <stop_token>
+
 namespace kvscope {
 
 // `found` and `expected` are given beside the kinds that have them.
@@ -47,12 +49,13 @@ struct FedToken {
     int previous = noValue;    // the token in the slot before
     int lastHidden = noValue;  // the latest token up to this one that the mask hid when it was fed in
     int slot = 0;
+    int hiddenRun = 0;  // the hidden tokens in successive slots of its call that end with this one
 };
 
 class ScriptTexts {
 public:
-    // `run` and `models` must outlive this object.
-    ScriptTexts(const ScriptRun& run, std::span<const ScriptModel> models);
+    // `run` and `models` must outlive this object. Throws Cancelled.
+    ScriptTexts(const ScriptRun& run, std::span<const ScriptModel> models, const std::stop_token& stop);
 
     const TextTree& tree() const { return tree_; }
     const std::optional<Slip>& firstSlip() const { return firstSlip_; }
@@ -65,7 +68,7 @@ private:
     struct Start;
 
     int indexOf(int call, int row, int column) const;
-    void readCall(int call);
+    void readCall(int call, const std::stop_token& stop);
     Start startAfresh(const RunPlace& place, std::optional<int> continued);
     Start startFromCache(const RunPlace& place);
     void cutBack(Start& start, const RunPlace& place);

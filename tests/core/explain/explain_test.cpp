@@ -143,6 +143,28 @@ private Q_SLOTS:
         QCOMPARE(masked(9, 9), "right");    // the tokens are given, and not chosen
     }
 
+    void aMaskMustGoOnHidingAllOfThePadding() {
+        const auto hiding = [](const std::vector<PositionRange>& hidden) {
+            return verdictOf([&](MadeUpRun& made) {
+                made.start({{padId, padId, padId, 5}}).rows[0].hidden = {{0, 3}};
+                made.goOn({{50}}).rows[0].hidden = hidden;
+            });
+        };
+        QCOMPARE(hiding({{0, 3}}), "right");
+        QCOMPARE(hiding({{1, 3}}), "padding_attended 1 0 1");
+        QCOMPARE(hiding({{0, 2}}), "padding_attended 1 0 1");
+        QCOMPARE(hiding({{0, 1}, {2, 3}}), "padding_attended 1 0 1");
+    }
+
+    void readingTheIndicesCanBeCancelled() {
+        MadeUpRun made;
+        made.start({{5, 6, 7}});
+        std::stop_source stop;
+        stop.request_stop();
+        QVERIFY_THROWS_EXCEPTION(Cancelled,
+                                 explainRun({std::make_shared<const ScriptRun>(made.run)}, {}, stop.get_token()));
+    }
+
     void aHiddenEosInsideAPromptGetsANote() {
         MadeUpRun made;
         RecordedRow& row = made.start({{5, eosId, 7}}).rows[0];
