@@ -181,6 +181,10 @@ private:
             const bool mayBeRounding = found.cause == Cause::Unknown && !found.isReproduced &&
                                        recorded.quantisation.empty() && hasQuantisedWeights(replay.files());
             replaceDiagnosis(mayBeRounding ? quantisedFiles(summary, *found.place) : found, summary);
+        } else if (!first && !command_.tolerance) {
+            if (const std::optional<Diagnosis> found = reproduction.findSmallMistake()) {
+                replaceDiagnosis(*found, summary);
+            }
         }
         if (isIndexed && !hasEarlierCause_) {
             first->isReproduced =

@@ -10,6 +10,12 @@ namespace {
 
 constexpr int followingTokens = 32;  // how far past the first bad token a mistake must go on giving the recorded logits
 
+// A mistake within the tolerance must come this many times closer than a right run, and by a share of the tolerance
+// that chance does not reach. Rounding takes up much less of float32's tolerance than of the others'.
+constexpr double smallMistakeRatio = 3;
+constexpr double leastGainInFp32 = 1.0 / 200;
+constexpr double leastGainIn16Bits = 1.0 / 20;
+
 // Some of a run's checks, on which a suspected mistake is tried.
 class Trial {
 public:
@@ -110,13 +116,49 @@ Diagnosis diagnosisOfVariant(const Reproduction& context, const SpecVariant& var
     return diagnosis;
 }
 
+std::optional<Diagnosis> trySmallMistake(const Reproduction& context, const SpecVariant& variant, double leastGain) {
+    const auto edge = firstWindowEdgeBetween(context.spec, variant.spec);
+    const int firstAffected = edge ? edge->position : 1;  // the first token is not rotated
+    std::vector<LogitsCheck> checks;
+    std::vector<double> rightDistances;
+    for (std::size_t index = 0; index < context.checks.size(); ++index) {
+        if (context.texts.tree()[context.checks[index].token->text.meant].depth >= firstAffected) {
+            checks.push_back(context.checks[index]);
+            rightDistances.push_back(context.compared[index].distance);
+        }
+    }
+    if (checks.empty()) {
+        return std::nullopt;
+    }
+    std::vector<ComparedLogits> compared;
+    try {
+        context.replay.use(variant.spec);
+        compared = context.replay.compare(checks, &RowText::meant);
+    } catch (const Error&) {
+        return std::nullopt;  // a mistake that our engine cannot make has not been reproduced
+    }
+    const FedToken* first = nullptr;
+    double totalGain = 0;
+    for (std::size_t index = 0; index < checks.size(); ++index) {
+        const double gain = rightDistances[index] - smallMistakeRatio * compared[index].distance -
+                            leastGain * compared[index].tolerance;
+        first = first == nullptr && gain > 0 ? checks[index].token : first;
+        totalGain += gain;
+    }
+    if (first == nullptr || !(totalGain > 0)) {
+        return std::nullopt;
+    }
+    return diagnosisOfVariant(context, variant, *first);
+}
+
 Diagnosis unknownCause(const RecordedCall& call, const ComparedLogits& compared) {
     const char* remedy =
         call.isTraining ? "The model is in training mode, where dropout changes the logits. Call `model.eval()`."
         : compared.place.position == 0
             ? "They differ from the very first token, so look for a hook, a patch or an adapter that changes a layer."
-            : "Look at what the script does just before this call: a hook, a patch, or a change to the cache or the "
-              "mask.";
+            : "Look at what the script does just before this call: a hook, a patch, a write to a weight's `.data`, or "
+              "a "
+              "change to the cache or the mask.";
     return {
         Cause::Unknown, compared.place,
         fmt::format("The logits differ from those of a right run by {:.3g}, where rounding explains {:.3g}. No known "
@@ -206,6 +248,21 @@ Diagnosis Reproduction::diagnoseDivergence(std::size_t first) const {
         }
     }
     return best ? *best : unknownCause(call, compared[first]);
+}
+
+std::optional<Diagnosis> Reproduction::findSmallMistake() const {
+    if (checks.empty()) {
+        return std::nullopt;
+    }
+    const RecordedCall& call = *run.calls[checks.back().token->place.call];
+    const RecordedModel& model = run.models[call.model];
+    const bool isFp32 = std::max(call.precision, model.precision) == Precision::Fp32;
+    for (const SpecVariant& variant : recordedVariantsOf(spec, model, script, call)) {
+        if (auto found = trySmallMistake(*this, variant, isFp32 ? leastGainInFp32 : leastGainIn16Bits)) {
+            return found;
+        }
+    }
+    return std::nullopt;
 }
 
 }  // namespace kvscope

@@ -16,6 +16,9 @@ struct Reproduction {
     // Looks for the cause of logits that differ although the indices are sound. `first` is an index into `checks`.
     Diagnosis diagnoseDivergence(std::size_t first) const;
 
+    // Looks for a window or a RoPE that the recording shows, and that changes the logits by less than the tolerance.
+    std::optional<Diagnosis> findSmallMistake() const;
+
     const ScriptRun& run;
     const ScriptModel& script;
     const ScriptTexts& texts;

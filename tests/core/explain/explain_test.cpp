@@ -341,6 +341,22 @@ private Q_SLOTS:
         QCOMPARE(verdictWith("llama", R"({"rms_norm_eps": 0.5})"), "unknown 0 0 0");
     }
 
+    // The fixture's base is 500, and the files' is so near that the logits stay within the tolerance.
+    void aRecordedMistakeIsNamedWithinTheTolerance() {
+        const ModelCopy files("llama");
+        files.patch("config.json", R"({"rope_theta": 520.0})");
+        MadeUpRun made;
+        made.feedReference("llama", 8);
+        const Explanation explanation = explanationOf(made.run, files.path());
+        QVERIFY2(verdictOf(explanation).starts_with("wrong_rope"), verdictOf(explanation).c_str());
+        QVERIFY(explanation.diagnosis->isReproduced);
+
+        // A config that was changed after the model had read it has no effect.
+        made.run.models[0].config = readTextFile(files.path() / "config.json", maxJsonFileBytes);
+        QCOMPARE(verdictOf(explanationOf(made.run, modelPath("llama"))), "right");
+        QCOMPARE(verdictOf(explanationOf(made.run, files.path())), "right");  // the logits alone do not show it
+    }
+
     void aRecordingNeverStartsADownload() {
         MadeUpRun made;
         made.start({{5, 6, 7}});
