@@ -152,7 +152,7 @@ bool continuesRightPadding(const ScriptRun& run, int call, int row) {
     const RecordedLogits* logits = logitsAt(prefill, prefillRow, lastReal);
     const std::optional<int> after = neighbourOf(run, call, 1);
     return later.columns == 1 && padded.hidden.back().end >= prefill.columns && logits != nullptr &&
-           !predicts(*logits, ids.front(), plausibleProbability) && after && followsGreedily(later, prefill) &&
+           !predicts(*logits, ids.front(), 1) && after && followsGreedily(later, prefill) &&
            run.calls[*after]->origin && run.calls[*after]->origin->call == call &&
            followsGreedily(*run.calls[*after], later);
 }
