@@ -100,8 +100,7 @@ ScriptCard::ScriptCard(ShownScript& shown, Selection& selection, const ModelStat
     }
     auto* text = new QWidget;
     text->setObjectName("scriptDetailsText");
-    makeColumn(text, {.margins = {}, .spacing = 4},
-               {message_, remedy_, makeColumn(nullptr, {.margins = {}, .spacing = 0}, {notes_, origin_})});
+    makeColumn(text, {.margins = {}, .spacing = 3}, {message_, remedy_, notes_, origin_});
     details_ = makeScrollArea(text);
     details_->setObjectName("scriptDetails");
     details_->setAccessibleName("The verdict’s details");

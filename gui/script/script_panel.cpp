@@ -11,6 +11,7 @@
 #include <QScopedValueRollback>
 #include <QTableView>
 
+#include <algorithm>
 #include <array>
 
 namespace kvscope {
@@ -160,6 +161,7 @@ void ScriptPanel::refresh() {
     summary_->setToolTip(step ? plainToolTip(summary_->text()) : "");
     if (step && table_->currentIndex().row() != step->call) {
         table_->doItemsLayout();  // otherwise the table cannot yet scroll to calls that have just been added
+        table_->scrollTo(calls_->index(std::max(0, step->call - 2), 0));  // the calls that led up to it matter too
         table_->setCurrentIndex(calls_->index(step->call, 0));
     }
 }
