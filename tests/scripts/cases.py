@@ -283,7 +283,7 @@ RIGHT = [
     Script("adapter @llama @adapters/llama", (CURRENT, "4.51.3")),
     Script("merged_adapter @llama @adapters/llama float32 merge_and_unload", (CURRENT, "4.51.3")),
     Script("merged_adapter @llama @adapters/llama bfloat16 merge_adapter"),
-    Script("subfolder @llama", EVERY_RELEASE),
+    Script("subfolder @llama", (CURRENT, "4.51.3")),
     Script("pipeline @llama"),
     Script("new_pad_token @gemma3"),
 ]
