@@ -343,6 +343,9 @@ private Q_SLOTS:
 
     // The fixture's base is 500, and the files' is so near that the logits stay within the tolerance.
     void aRecordedMistakeIsNamedWithinTheTolerance() {
+        if (testDevice() != "cpu") {
+            QSKIP("A mistake this small is lost in the rounding of the GPU's prefill.");
+        }
         const ModelCopy files("llama");
         files.patch("config.json", R"({"rope_theta": 520.0})");
         MadeUpRun made;
