@@ -13,7 +13,7 @@ import torch
 
 _TOP = 16
 _GROUP = 16
-_PIECE_ELEMENTS = 100_000  # for each thread of a CPU, so that every pass over a piece finds it in the cache
+_PIECE_ELEMENTS = 200_000  # for each thread of a CPU, so that every pass over a piece finds it in the cache
 _GPU_PIECE_ELEMENTS = 2**22
 _LOG2_E = 1 / math.log(2)
 

@@ -25,6 +25,10 @@ from .writer import printable, to_json
 # outside training mode, and only while that takes less than the given share of the run's time.
 _FREE_DIGESTS = 8
 _DIGEST_SHARE = 0.02
+# The same for the close look at a model before each new text, which costs a tenth of a short call.
+_FREE_EXAMINATIONS = 8
+_EXAMINATION_SHARE = 0.005
+_WEIGHTS_PER_GLANCE = 32
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -130,7 +134,10 @@ class ModelWatcher:
         self._digests: dict[int, tuple[Any, dict[str, Any]]] = {}  # by the weight's id, with the signs that it had
         self._state: Any = None
         self._glance: Any = None
-        self._watched: list[weakref.ref[Any]] = []  # the weights
+        self._watched: list[tuple[weakref.ref[Any], int]] = []  # the weights, with their versions
+        self._next_watched = 0
+        self._examinations = 0
+        self._examination_seconds = 0.0
         self._tuned: weakref.ref[Any] | None = None  # a layer that has adapters
         self._times_digested: Counter[bool] = Counter()  # in training mode, and outside it
         self._digest_seconds = 0.0
@@ -139,19 +146,33 @@ class ModelWatcher:
     def configs(self, model: Any) -> list[Any]:
         return [model.config, text_config(model), getattr(model, "generation_config", None)]
 
-    def refresh(self, model: Any, thoroughly: bool) -> None:
+    def refresh(self, model: Any, starts_text: bool) -> None:
         """Writes a record if the model has changed. The steps of a decoding loop can afford only a glance."""
-        if thoroughly or self._glance_at(model) != self._glance:
+        start = time.perf_counter()
+        allowed = _EXAMINATION_SHARE * (start - self._start)
+        is_due = self._examinations < _FREE_EXAMINATIONS or self._examination_seconds < allowed
+        if (starts_text and is_due) or self._glance_at(model) != self._glance or self._was_written(starts_text):
+            digest_seconds = self._digest_seconds
             self._examine(model)
             self._glance = self._glance_at(model)
+            self._examinations += 1
+            self._examination_seconds += time.perf_counter() - start - (self._digest_seconds - digest_seconds)
+
+    def _was_written(self, checks_all: bool) -> bool:
+        """Sees a weight that was written in place or has gone. Within a text, each step checks a few in turn."""
+        watched = self._watched
+        if not checks_all:
+            first = self._next_watched if self._next_watched < len(watched) else 0
+            self._next_watched = first + _WEIGHTS_PER_GLANCE
+            watched = watched[first : self._next_watched]
+        return any((weight := reference()) is None or weight._version != version for reference, version in watched)
 
     def _glance_at(self, model: Any) -> list[Any]:
-        """Sees a weight that was written in place or has gone, a cast, a config's new value and another adapter."""
+        """Sees a cast, a config's new value and another adapter."""
         tuned = self._tuned and self._tuned()
-        living = [reference() for reference in self._watched]
-        signs: list[Any] = [None if weight is None else weight._version for weight in living]
-        signs += (weights.stamp(living[0]) if living else None, model.training, tuned and active_adapters(tuned))
-        return [*signs, repr(self.sources), *map(id, vars(text_config(model)).values())]
+        first = weights.stamp(self._watched[0][0]()) if self._watched else None
+        signs = [first, model.training, tuned and active_adapters(tuned), repr(self.sources)]
+        return [*signs, *map(id, vars(text_config(model)).values())]
 
     def _examine(self, model: Any) -> None:
         modules = list(_walk(model))
@@ -159,7 +180,8 @@ class ModelWatcher:
         active = active_adapters(tuned[0]) if tuned else []
         used = _weights_of(modules, active, has_peft=bool(tuned))
         self._tuned = weakref.ref(tuned[0]) if tuned else None
-        self._watched = [weakref.ref(weight.tensor) for weight in used if weights.has_version(weight.tensor)]
+        counting = [weight.tensor for weight in used if weights.has_version(weight.tensor)]
+        self._watched = [(weakref.ref(tensor), tensor._version) for tensor in counting]
         sampled = weights.samples([weight.tensor for weight in used])
         signs = [
             (weight.name, weights.stamp(weight.tensor), sampled[index], weight.tensor.shape)

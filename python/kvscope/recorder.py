@@ -166,7 +166,7 @@ class Recorder:
             # `generate` does not change the model between its steps.
             if watcher not in thread.examined:
                 starts_text = thread.in_generate or not call.continues
-                watcher.refresh(model, thoroughly=starts_text)
+                watcher.refresh(model, starts_text)
                 thread.examined += (watcher,) if thread.in_generate else ()
                 for holder in watcher.configs(model) if starts_text else ():
                     self.note_tokens(holder)
