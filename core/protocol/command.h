@@ -108,6 +108,13 @@ struct ExplainRun {
     std::optional<double> tolerance;  // in place of the one that follows from the run's precision
 };
 
+// Works out what a model would take in memory under these options, and gives SharedMemoryPlan. It needs no loaded
+// model, and downloads no weights.
+struct PlanMemory {
+    std::string model;  // a path or a hub id, or a config.json
+    EngineOptions options;
+};
+
 // Gives a SelfTestReport for the device that the options name, or under `auto` for each GPU. It needs no model.
 struct TestDevices {
     EngineOptions options;
@@ -116,7 +123,7 @@ struct TestDevices {
 // An InspectionRequest gives SharedFindings. A BenchmarkPlan gives BenchmarkResult, and needs the engine to itself.
 using Command = std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest,
                              RunLab, ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan,
-                             TestDevices, SpellPrompt, ReadMetrics, ExplainRun>;
+                             TestDevices, SpellPrompt, ReadMetrics, ExplainRun, PlanMemory>;
 
 // What can be done to a request that is under way. Only a Generate request can be paused.
 enum class Control {

@@ -17,6 +17,9 @@ using SharedFindings = std::shared_ptr<const Findings>;
 struct Explanation;
 using SharedExplanation = std::shared_ptr<const Explanation>;
 
+struct MemoryPlan;
+using SharedMemoryPlan = std::shared_ptr<const MemoryPlan>;
+
 // Something that the user should know about the request, such as that old turns were dropped.
 struct Notice {
     std::string text;
@@ -64,7 +67,7 @@ struct Event {
         std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged, PromptLaidOut,
                      SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport, Comparison, SharedCapture,
                      ReplayResult, BenchmarkResult, SelfTestReport, AnswerStarted, AnswerDelta, PromptLogprobs,
-                     SpelledPrompt, EngineMetrics, SharedExplanation, RequestEnded>;
+                     SpelledPrompt, EngineMetrics, SharedExplanation, SharedMemoryPlan, RequestEnded>;
 
     RequestId request = 0;
     Content content;
