@@ -5,6 +5,7 @@
 #include "protocol/diagnoses.h"
 #include "protocol/findings.h"
 #include "protocol/prompt.h"
+#include "protocol/scoring.h"
 
 namespace kvscope {
 
@@ -115,6 +116,21 @@ struct PlanMemory {
     EngineOptions options;
 };
 
+// Computes the logprob of each token of a text, and gives SharedTextScore. It opens the model by itself, so it needs no
+// loaded model.
+struct ScoreText {
+    TextOrIds text;
+    SetUp setUp;
+};
+
+// Runs the same tokens under two set-ups, and gives SharedSetUpDiff. It opens both models by itself, and holds them at
+// the same time. The first one's tokenizer reads a text.
+struct DiffSetUps {
+    TextOrIds text;
+    SetUp first;
+    SetUp second;
+};
+
 // Gives a SelfTestReport for the device that the options name, or under `auto` for each GPU. It needs no model.
 struct TestDevices {
     EngineOptions options;
@@ -123,7 +139,7 @@ struct TestDevices {
 // An InspectionRequest gives SharedFindings. A BenchmarkPlan gives BenchmarkResult, and needs the engine to itself.
 using Command = std::variant<LoadModel, UnloadModel, Generate, CompileConstraint, EncodePrompt, InspectionRequest,
                              RunLab, ExamineModel, CompareLogits, WriteLogits, ReplayCapture, BenchmarkPlan,
-                             TestDevices, SpellPrompt, ReadMetrics, ExplainRun, PlanMemory>;
+                             TestDevices, SpellPrompt, ReadMetrics, ExplainRun, PlanMemory, ScoreText, DiffSetUps>;
 
 // What can be done to a request that is under way. Only a Generate request can be paused.
 enum class Control {

@@ -20,6 +20,12 @@ using SharedExplanation = std::shared_ptr<const Explanation>;
 struct MemoryPlan;
 using SharedMemoryPlan = std::shared_ptr<const MemoryPlan>;
 
+struct TextScore;
+using SharedTextScore = std::shared_ptr<const TextScore>;
+
+struct SetUpDiff;
+using SharedSetUpDiff = std::shared_ptr<const SetUpDiff>;
+
 // Something that the user should know about the request, such as that old turns were dropped.
 struct Notice {
     std::string text;
@@ -63,11 +69,11 @@ struct RequestEnded {
 };
 
 struct Event {
-    using Content =
-        std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged, PromptLaidOut,
-                     SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport, Comparison, SharedCapture,
-                     ReplayResult, BenchmarkResult, SelfTestReport, AnswerStarted, AnswerDelta, PromptLogprobs,
-                     SpelledPrompt, EngineMetrics, SharedExplanation, SharedMemoryPlan, RequestEnded>;
+    using Content = std::variant<Progress, Notice, ModelOpened, ModelLoaded, ModelUnloaded, DeviceChanged,
+                                 PromptLaidOut, SharedStepRecord, Answer, SharedFindings, LabResult, DoctorReport,
+                                 Comparison, SharedCapture, ReplayResult, BenchmarkResult, SelfTestReport,
+                                 AnswerStarted, AnswerDelta, PromptLogprobs, SpelledPrompt, EngineMetrics,
+                                 SharedExplanation, SharedMemoryPlan, SharedTextScore, SharedSetUpDiff, RequestEnded>;
 
     RequestId request = 0;
     Content content;
