@@ -34,6 +34,18 @@ double logSumExpOf(std::span<const float> logits) {
     return highest + std::log(sum);
 }
 
+std::vector<ScoredToken> likeliestTokensOf(const Model& model, std::span<const float> logits, double logSum,
+                                           int count) {
+    std::vector<ScoredToken> top;
+    for (const TokenId id : likeliestIdsOf(logits, count)) {
+        top.push_back({.id = id,
+                       .label = model.tokenizer ? model.tokenizer->labelOf(id) : std::to_string(id),
+                       .logit = logits[id],
+                       .probability = static_cast<float>(std::exp(logits[id] - logSum))});
+    }
+    return top;
+}
+
 PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives) {
     // An unlikely token's probability may have rounded to 0, but the likeliest token's never does.
     const double logSum = sample.top[0].logit - std::log(double{sample.top[0].probability});

@@ -3,6 +3,7 @@
 
 #include "model/model.h"
 #include "protocol/answer_delta.h"
+#include "protocol/step_record.h"
 #include "step.h"
 
 namespace kvscope {
@@ -12,6 +13,9 @@ std::vector<TokenId> likeliestIdsOf(std::span<const float> logits, int count);
 
 // What is taken off each logit to make it a logprob.
 double logSumExpOf(std::span<const float> logits);
+
+// The tokens of likeliestIdsOf, with their probabilities. Without a tokenizer, a token's label is its id.
+std::vector<ScoredToken> likeliestTokensOf(const Model& model, std::span<const float> logits, double logSum, int count);
 
 // The sample must hold at least that many candidates, if the vocabulary does.
 PositionLogprobs logprobsOf(const Model& model, const Sample& sample, int alternatives);

@@ -38,17 +38,6 @@ void measure(const RecordedLogits& theirs, std::span<const float> ours, double l
     compared.distance = ourLogprobs.empty() ? INFINITY : distanceBetween(theirLogprobs, ourLogprobs);
 }
 
-std::vector<ScoredToken> likeliestTokensOf(const Model& model, std::span<const float> logits, double logSum) {
-    std::vector<ScoredToken> top;
-    for (const TokenId id : likeliestIdsOf(logits, topCandidateCount)) {
-        top.push_back({.id = id,
-                       .label = model.tokenizer ? model.tokenizer->labelOf(id) : std::to_string(id),
-                       .logit = logits[id],
-                       .probability = static_cast<float>(std::exp(logits[id] - logSum))});
-    }
-    return top;
-}
-
 }  // namespace
 
 ModelReplay::ModelReplay(ReplaySettings settings, const TextTree& tree, int longestTextTokens)
@@ -95,7 +84,7 @@ std::vector<ComparedLogits> ModelReplay::compare(std::span<const LogitsCheck> ch
         }
         const auto onLogits = [&](int node, std::span<const float> logits) {
             const double logSum = logSumExpOf(logits);
-            const std::vector<ScoredToken> top = likeliestTokensOf(files_, logits, logSum);
+            const std::vector<ScoredToken> top = likeliestTokensOf(files_, logits, logSum, topCandidateCount);
             for (auto [entry, end] = checksAt.equal_range(node); entry != end; ++entry) {
                 const LogitsCheck& check = checks[entry->second];
                 compared[entry->second] = {.place = check.token->place, .tolerance = tolerance, .top = top};
