@@ -149,6 +149,37 @@ void addInspectCommand(CLI::App& app, Arguments& arguments) {
     addEngineOptions(inspect, arguments);
 }
 
+void addScoringCommands(CLI::App& app, Arguments& arguments) {
+    CLI::App& score = addCommand(app, arguments, "score", "Give a text's perplexity and logprobs", runScore);
+    CLI::App& diff =
+        addCommand(app, arguments, "diff", "Run a text under two set-ups, and give the KL at each position", runDiff);
+    for (CLI::App* command : {&score, &diff}) {
+        addModelFlag(*command, arguments.model)->required();
+        auto* text = addFile(*command, "--text", "The text; - is standard input", arguments.textFile);
+        addTokens(*command, arguments)->excludes(text);
+        addJsonFlag(*command, arguments);
+        addEngineOptions(*command, arguments);
+    }
+
+    CLI::App& versus =
+        *diff.add_subcommand("versus", "Starts the second run's options. It inherits those that it does not set");
+    versus.preparse_callback([&arguments](std::size_t /*words*/) { arguments.versus.emplace(); });
+    add(versus, "-m,--model", "MODEL", "Another model with the same vocabulary, such as another quantisation",
+        [&arguments](const std::string& model) { arguments.versus->model = model; });
+    addFlags(versus, {OptionGroup::Engine, OptionGroup::Template},
+             [&arguments](const Option& option, const std::string& text) {
+                 arguments.versus->options.emplace(option.flag, text);
+             });
+    const auto dropAdapter = [&arguments] { arguments.versus->dropsAdapter = true; };
+    versus.add_flag_callback("--no-lora", dropAdapter, "Run without the first run's --lora")->excludes("--lora");
+    versus.add_flag_callback("--json", [&arguments] { arguments.json = true; })->group("");
+    for (const char* name : {"--text", "--tokens"}) {
+        add(versus, name, "", "", [name](const std::string& /*value*/) {
+            throw Error("{} must come before versus, because both runs read the same tokens.", name);
+        })->group("");
+    }
+}
+
 void addBenchCommand(CLI::App& app, Arguments& arguments) {
     CLI::App& bench = addCommand(app, arguments, "bench", "Measure prompt and decoding speed", runBench);
     BenchArguments& options = arguments.bench;
@@ -340,6 +371,7 @@ Arguments parseArguments(const std::vector<std::string>& words) {
     app.get_formatter()->label("SUBCOMMAND", "COMMAND");
     addModelCommands(app, arguments);
     addInspectCommand(app, arguments);
+    addScoringCommands(app, arguments);
     addDiagnosticCommands(app, arguments);
     if (const std::optional<std::string> answer = parseFlags(app, words)) {
         printResult(*answer);

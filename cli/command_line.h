@@ -21,6 +21,13 @@ struct BenchArguments {
     std::optional<std::filesystem::path> configFile;
 };
 
+// What follows the word `versus` in `diff`: the changes that make the second run from the first.
+struct VersusArguments {
+    std::optional<std::string> model;
+    OptionText options;
+    bool dropsAdapter = false;
+};
+
 struct Arguments : OptionValues {
     ExitCode (*command)(const Arguments&) = nullptr;  // null when --help or --version has been answered
     std::string model;
@@ -30,6 +37,8 @@ struct Arguments : OptionValues {
     std::optional<std::string> systemPrompt;
     std::optional<std::filesystem::path> messagesFile;
     std::optional<std::vector<TokenId>> tokens;
+    std::optional<std::filesystem::path> textFile;
+    std::optional<VersusArguments> versus;
     std::optional<std::filesystem::path> batchFile;
     std::optional<std::filesystem::path> traceFile;
     std::filesystem::path outputFile;

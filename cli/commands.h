@@ -11,6 +11,8 @@ ExitCode runChat(const Arguments& arguments);
 ExitCode runServe(const Arguments& arguments);
 ExitCode runLogits(const Arguments& arguments);
 ExitCode runInspect(const Arguments& arguments);
+ExitCode runScore(const Arguments& arguments);
+ExitCode runDiff(const Arguments& arguments);
 ExitCode runBench(const Arguments& arguments);
 ExitCode runPull(const Arguments& arguments);
 ExitCode runTokenize(const Arguments& arguments);

@@ -5,6 +5,7 @@ target_sources(kvscope_core PRIVATE
     distribution_distance.cpp
     doctor.cpp
     lab.cpp
+    logit_stream.cpp
     mistakes.cpp
     model_checks.cpp
     npy.cpp
@@ -12,4 +13,5 @@ target_sources(kvscope_core PRIVATE
     playback.cpp
     replay.cpp
     row_comparison.cpp
-    selftest.cpp)
+    selftest.cpp
+    set_up_runs.cpp)

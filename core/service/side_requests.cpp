@@ -4,6 +4,7 @@
 #include "diagnose/diagnostics.h"
 #include "diagnose/npy.h"
 #include "diagnose/selftest.h"
+#include "diagnose/set_up_runs.h"
 #include "explain/explain.h"
 
 namespace kvscope {
@@ -96,6 +97,14 @@ struct SideRequest {
 
     void operator()(const ExplainRun& command) const {
         link.post(std::make_shared<const Explanation>(explainRun(command, link.onProgress(), stop)));
+    }
+
+    void operator()(const ScoreText& command) const {
+        link.post(std::make_shared<const TextScore>(scoreText(command, {link.onProgress(), link.onNotice()}, stop)));
+    }
+
+    void operator()(const DiffSetUps& command) const {
+        link.post(std::make_shared<const SetUpDiff>(diffSetUps(command, {link.onProgress(), link.onNotice()}, stop)));
     }
 
     void operator()(const BenchmarkPlan& plan) const {
