@@ -210,6 +210,16 @@ void addBenchCommand(CLI::App& app, Arguments& arguments) {
     addEngineOptions(bench, arguments);
 }
 
+void addPlanCommand(CLI::App& app, Arguments& arguments) {
+    CLI::App& plan =
+        addCommand(app, arguments, "plan", "Say what a model takes in memory, and which context fits", runPlan);
+    addModelFlag(plan, arguments.model)
+        ->description("A model's folder or its config.json, a .gguf file, or a hub id. No weights are downloaded")
+        ->required();
+    addJsonFlag(plan, arguments);
+    addFlags(plan, {OptionGroup::Engine, OptionGroup::Batching}, readerFor(arguments));
+}
+
 void addServeCommand(CLI::App& app, Arguments& arguments) {
     CLI::App& serve =
         addCommand(app, arguments, "serve", "Answer OpenAI's and Anthropic's clients over HTTP", runServe);
@@ -284,6 +294,7 @@ void addModelCommands(CLI::App& app, Arguments& arguments) {
     addFlags(render, {OptionGroup::Template}, readerFor(arguments));
 
     addBenchCommand(app, arguments);
+    addPlanCommand(app, arguments);
 
     CLI::App& pull =
         addCommand(app, arguments, "pull", "Download a model, or bring it up to date, and print its path", runPull);

@@ -14,6 +14,7 @@ ExitCode runInspect(const Arguments& arguments);
 ExitCode runScore(const Arguments& arguments);
 ExitCode runDiff(const Arguments& arguments);
 ExitCode runBench(const Arguments& arguments);
+ExitCode runPlan(const Arguments& arguments);
 ExitCode runPull(const Arguments& arguments);
 ExitCode runTokenize(const Arguments& arguments);
 ExitCode runTemplate(const Arguments& arguments);

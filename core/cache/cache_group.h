@@ -14,6 +14,16 @@ constexpr int pagesFor(int tokens) {
     return (tokens + pageTokens - 1) / pageTokens;
 }
 
+// A sequence keeps the window before the end of its last full page, so that the prefix cache can resume from there.
+constexpr int firstRecentBlock(int windowTokens, int length) {
+    return std::max(0, length - length % pageTokens - windowTokens) / pageTokens;
+}
+
+// In a model without recurrent state, a checkpoint keeps a window and one page more.
+constexpr int firstCheckpointBlock(int windowTokens, int checkpoint) {
+    return std::max(0, checkpoint - windowTokens - pageTokens) / pageTokens;
+}
+
 struct CacheGroup {
     // A sequence needs this group's entries from this block on in order to continue after `length` tokens.
     int firstBlockInView(int length) const {

@@ -76,10 +76,9 @@ void PageTables::releaseOutsideWindows() {
             }
             return false;
         };
-        // The window before the end of the last full page is kept, so that the prefix cache can resume from there.
-        for (int block = 0; window > 0 && block < (length_ - length_ % pageTokens - window) / pageTokens; ++block) {
+        for (int block = 0; window > 0 && block < firstRecentBlock(window, length_); ++block) {
             const auto keepsBlock = [&](int checkpoint) {
-                return block >= (checkpoint - window - pageTokens) / pageTokens && block < pagesFor(checkpoint);
+                return block >= firstCheckpointBlock(window, checkpoint) && block < pagesFor(checkpoint);
             };
             if (isHeld(tableOf(group)[block]) &&
                 !(state_ ? precedesState(block) : std::ranges::any_of(checkpoints_, keepsBlock))) {

@@ -124,11 +124,11 @@ Engine::~Engine() = default;
 // `options` are as the user gave them, because `auto` may shrink the context only if the user did not set one.
 void Engine::place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop) {
     if (options.isAutomatic() && !hasNvidiaGpu()) {
-        startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
+        startOn(placeOnCpu(model_, options_, cacheShapeFor(options_)), onProgress, stop);
         return;
     }
     try {
-        startOn(placeModel(model_, options, cacheShape(), onProgress, stop), onProgress, stop);
+        startOn(placeModel(model_, options, cacheShapeFor(options_), onProgress, stop), onProgress, stop);
         return;
     } catch (const DeviceFailure& loss) {  // only `auto` lets a DeviceFailure escape
         earlyLoss_ = describeDeviceFailure(loss.kind, loss.what(), loss.device, 0);
@@ -146,16 +146,16 @@ void Engine::place(const EngineOptions& options, const ProgressCallback& onProgr
         summary_.deviceFallback = error.what();
         logWarning(fmt::format("Using the CPU. {}", error.what()));
     }
-    startOn(placeOnCpu(model_, options_, cacheShape()), onProgress, stop);
+    startOn(placeOnCpu(model_, options_, cacheShapeFor(options_)), onProgress, stop);
 }
 
 // The two extra sequences are for the chat and for a page table that the lab misuses.
-CacheShape Engine::cacheShape() const {
-    return {.contextTokens = options_.contextTokens,
-            .sequences = std::max(options_.parallel, labSequences) + 2,
-            .keepsEverything = options_.cache != CacheMode::Hybrid,
-            .poolTokens = options_.cacheTokens,
-            .checkpointMebibytes = options_.cache == CacheMode::Off ? 0 : options_.checkpointMebibytes};
+CacheShape Engine::cacheShapeFor(const EngineOptions& options) {
+    return {.contextTokens = options.contextTokens,
+            .sequences = std::max(options.parallel, labSequences) + 2,
+            .keepsEverything = options.cache != CacheMode::Hybrid,
+            .poolTokens = options.cacheTokens,
+            .checkpointMebibytes = options.cache == CacheMode::Off ? 0 : options.checkpointMebibytes};
 }
 
 void Engine::startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop) {
@@ -357,7 +357,7 @@ bool Engine::recoverOnCpu(const Fault& fault) {
         return false;
     }
     try {
-        startOn(placeOnCpu(model_, options_, cacheShape()), {}, {});
+        startOn(placeOnCpu(model_, options_, cacheShapeFor(options_)), {}, {});
     } catch (const Error& error) {
         logError(fmt::format("The CPU cannot take over. {}", error.what()));
         return false;

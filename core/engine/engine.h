@@ -46,6 +46,7 @@ public:
     // Throws the Error that the constructor would throw for these options, without touching a device.
     static void check(const Model& model, const EngineOptions& options);
     static int contextTokensFor(const Model& model, const EngineOptions& options);
+    static CacheShape cacheShapeFor(const EngineOptions& options);  // their context must be set
 
     const Model& model() const { return model_; }
     const ModelSummary& summary() const { return summary_; }
@@ -92,7 +93,6 @@ public:
                                 const std::stop_token& stop = {});
 
 private:
-    CacheShape cacheShape() const;
     void place(const EngineOptions& options, const ProgressCallback& onProgress, const std::stop_token& stop);
     void startOn(Placement placement, const ProgressCallback& onProgress, const std::stop_token& stop);
     bool makeRoomFor(const Sequence* needy);

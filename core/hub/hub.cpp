@@ -141,16 +141,12 @@ fs::path locateHubModel(hub::DownloadRequest request) {
 
 }  // namespace
 
-fs::path locateModel(const std::string& model, ModelFiles needed, const ProgressCallback& onProgress,
-                     const std::stop_token& stop, const ModelCheck& check) {
+hub::HubName requireHubModelName(const std::string& model) {
     if (model.empty()) {
         throw Error("The model's name is empty. Give a folder, a GGUF file, or a hub id such as {}.", starterModel);
     }
-    if (auto place = localModel(model, needed)) {
-        return *place;
-    }
     if (const auto name = hub::parseHubAddress(model)) {
-        return locateHubModel({*name, "main", needed, onProgress, stop, check});
+        return *name;
     }
     if (model.find("://") != std::string::npos) {
         throw Error(
@@ -161,12 +157,21 @@ fs::path locateModel(const std::string& model, ModelFiles needed, const Progress
         throw Error("{} does not exist. Give a model's folder, a GGUF file, or a hub id such as {}.", model,
                     starterModel);
     }
+    return *name;
+}
+
+fs::path locateModel(const std::string& model, ModelFiles needed, const ProgressCallback& onProgress,
+                     const std::stop_token& stop, const ModelCheck& check) {
+    if (auto place = model.empty() ? std::nullopt : localModel(model, needed)) {
+        return *place;
+    }
+    const hub::HubName name = requireHubModelName(model);
     try {
-        return locateHubModel({*name, "main", needed, onProgress, stop, check});
+        return locateHubModel({name, "main", needed, onProgress, stop, check});
     } catch (const Error& error) {
         // "tiny" or "models/tiny" is as likely a mistyped path as an id.
         const fs::path parent = pathFromUtf8(model).parent_path();
-        if (name->choice.empty() && (parent.empty() || isFolder(parent))) {
+        if (name.text() == model && name.choice.empty() && (parent.empty() || isFolder(parent))) {
             throw Error(error.kind(), "The folder {} does not exist, so it was taken for a hub id. {}", model,
                         error.what());
         }

@@ -1,6 +1,7 @@
 // Finds a model on the disk, or downloads it into the Hugging Face cache.
 #pragma once
 
+#include "hub/hub_name.h"
 #include "progress.h"
 
 #include <filesystem>
@@ -33,6 +34,9 @@ struct ModelCheck {
 // that is whole in the cache needs no network; any other is downloaded. Throws an Error or Cancelled.
 std::filesystem::path locateModel(const std::string& model, ModelFiles needed, const ProgressCallback& onProgress = {},
                                   const std::stop_token& stop = {}, const ModelCheck& check = {});
+
+// Reads what a user typed, if it is not a path that exists. Throws an Error unless it can name a model on the hub.
+hub::HubName requireHubModelName(const std::string& model);
 
 // Whether locateModel would find these weights, or this adapter, with nothing to download.
 bool isOnThisComputer(const std::string& model);

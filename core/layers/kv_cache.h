@@ -87,6 +87,15 @@ private:
     bool lackedMemory_ = false;
 };
 
+// A layer's keys, values and state without the guards' tags, as a step record counts them.
+struct HeldBytes {
+    std::uint64_t ofSequence = 0;
+    std::uint64_t ofCheckpoint = 0;  // the most that a checkpoint at an earlier position adds
+};
+
+// What each layer holds for one sequence after a prompt of `tokens` tokens.
+std::vector<HeldBytes> heldBytesByLayer(const ModelSpec& spec, const CacheShape& shape, int tokens);
+
 // The peak memory of one sequence's pages and state while it grows to `tokens` tokens, not counting checkpoints.
 std::uint64_t cacheBytesFor(const ModelSpec& spec, const CacheShape& shape, int chunkTokens, int tokens);
 

@@ -1,4 +1,5 @@
-target_sources(kvscope_core PRIVATE catalogue.cpp describe.cpp disk_models.cpp fit.cpp folders.cpp hub_lookup.cpp)
+target_sources(kvscope_core PRIVATE
+    catalogue.cpp describe.cpp disk_models.cpp find_outline.cpp fit.cpp folders.cpp hub_lookup.cpp plan.cpp)
 
 set(catalogueFile ${PROJECT_SOURCE_DIR}/resources/catalogue.json)
 file(READ ${catalogueFile} catalogue)

@@ -3,12 +3,12 @@
 #include "files.h"
 #include "gguf/gguf_file.h"
 #include "layers/kv_cache.h"
+#include "library/fit.h"
 #include "model/adapter_config.h"
+#include "model/config_types.h"
 #include "model/gguf_model.h"
-#include "model/gguf_tensors.h"
 #include "model/quantisation_config.h"
 #include "model/safetensors.h"
-#include "plain_text.h"
 #include "support/json_section.h"
 #include "text/tokenizer/gguf_tokenizer.h"
 #include "utf8.h"
@@ -17,6 +17,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <numeric>
 
 namespace kvscope {
 
@@ -32,12 +33,6 @@ namespace library {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The bytes that one weight takes, on average.
-struct WeightSizes {
-    double ofExperts = 0;
-    double ofTable = 0;
-};
 
 // Parts that leave no room for the other weights were sized by a wrong type, so their shares are unknown.
 void setShares(LibraryEntry& entry, double expertBytes, double tableBytes) {
@@ -56,61 +51,23 @@ void readSizes(LibraryEntry& entry, const SafetensorsSizes& sizes) {
     setShares(entry, static_cast<double>(sizes.expertBytes), static_cast<double>(sizes.tableBytes));
 }
 
-void readSparseParts(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& sizes) {
-    SparseParts& parts = entry.sparseParts;
-    double expertWeights = 0;
-    for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
-        if (const ExpertsSpec* experts = spec.layers[layer].experts();
-            experts != nullptr && spec.loop.passOf(layer) == 0) {
-            const int columns = experts->latentWidth > 0 ? experts->latentWidth : spec.hidden;
-            expertWeights += (experts->gated ? 3.0 : 2.0) * experts->routing.experts * experts->width * columns;
-            parts.experts = experts->routing.experts;
-            parts.chosenExperts = experts->routing.chosen;
-        }
-    }
-    const auto tableWeights = static_cast<double>(spec.layers.size()) * spec.vocabulary * spec.layerInputWidth;
-    setShares(entry, expertWeights * sizes.ofExperts, tableWeights * sizes.ofTable);
-}
-
-// A quantised checkpoint leaves its tables as they were. Each four-bit format has about half a bit of scales.
-WeightSizes weightSizesFor(std::string_view weightType) {
-    const double plain = weightType == "F32" ? 4 : 2;
-    const bool isPlain = isOneOf(weightType, {"", "F32", "F16", "BF16"});
-    return {.ofExperts = isPlain                 ? plain
-                         : weightType == "FP8"   ? 1
-                         : weightType == "MXFP4" ? 4.25 / 8
-                                                 : 4.5 / 8,
-            .ofTable = plain};
-}
-
-// Returns 0 if no tensor has this ending to its name, as in a split model whose first file holds only the metadata.
-double bytesPerWeightOf(const GgufHeader& header, std::string_view ending) {
-    double bytes = 0;
-    double weights = 0;
-    for (const auto& [name, tensor] : header.tensors()) {
-        if (name.ends_with(ending) && !isBundledGgufTensor(name)) {
-            bytes += static_cast<double>(weightBytes(weightTypeOf(name, tensor, header.source()), tensor.elements));
-            weights += static_cast<double>(tensor.elements);
-        }
-    }
-    return weights > 0 ? bytes / weights : 0;
-}
-
-void readSpec(LibraryEntry& entry, const ModelSpec& spec, const WeightSizes& sizes) {
+// Most models have no sparse parts, and a search of the disk is quicker for not counting their weights.
+void readSpec(LibraryEntry& entry, const ModelSpec& spec, const std::function<ModelOutline()>& outline) {
     constexpr int judgedTokens = 4096;
-    constexpr int largestChunkTokens = 512;
     const int tokens = std::min(judgedTokens, spec.maxContextTokens);
     entry.family = spec.family;
-    entry.cacheBytes = cacheBytesFor(spec, {.contextTokens = tokens}, largestChunkTokens, tokens);
-    readSparseParts(entry, spec, sizes);
+    entry.cacheBytes = cacheBytesFor(spec, {.contextTokens = tokens}, gpuChunkTokens, tokens);
+    if (routesPerTokenOf(spec) > 0 || spec.layerInputWidth > 0) {
+        readSparseParts(entry, outline());
+    }
 }
 
 std::string weightTypeIn(const JsonSection& config) {
     if (std::string name = quantisationNameOf(config); !name.empty()) {
         return name;
     }
-    const std::string type = config.text("dtype", config.text("torch_dtype"));
-    return type == "bfloat16" ? "BF16" : type == "float16" ? "F16" : type == "float32" ? "F32" : "";
+    const std::optional<WeightType> type = namedFloatTypeOf(config);
+    return type ? factsOf(*type).name : "";
 }
 
 LibraryEntry onDisk(LibraryEntry entry, const fs::path& path) {
@@ -134,20 +91,24 @@ void judge(LibraryEntry& entry, const std::function<void()>& checks) {
     }
 }
 
+void readSparseParts(LibraryEntry& entry, const ModelOutline& outline) {
+    std::uint64_t expertBytes = 0;
+    for (std::size_t layer = 0; layer < outline.spec.layers.size(); ++layer) {
+        if (const ExpertsSpec* experts = outline.spec.layers[layer].experts()) {
+            const std::vector<std::uint64_t>& pieces = outline.weights.expertPieces[layer];
+            expertBytes = std::accumulate(pieces.begin(), pieces.end(), expertBytes);
+            entry.sparseParts.experts = experts->routing.experts;
+            entry.sparseParts.chosenExperts = experts->routing.chosen;
+        }
+    }
+    setShares(entry, static_cast<double>(expertBytes), static_cast<double>(outline.weights.layerInputTableBytes));
+}
+
 void readConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
     const JsonSection root(config, source);
     entry.family = root.text("model_type");
-    if (entry.weightType.empty()) {
-        entry.weightType = weightTypeIn(root);
-    }
-    readSpec(entry, parseModelSpec(config, source), weightSizesFor(entry.weightType));
-}
-
-void readModelOptConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
-    if (const auto settings = config.find("quantization"); settings != config.end() && settings->is_object()) {
-        const Json asInConfig = {{"quantization_config", *settings}};
-        entry.weightType = quantisationNameOf(JsonSection(asInConfig, source));
-    }
+    entry.weightType = weightTypeIn(root);
+    readSpec(entry, parseModelSpec(config, source), [&] { return outlineFromConfig(config, source); });
 }
 
 void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::string& source) {
@@ -161,8 +122,7 @@ void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::strin
 void readHeader(LibraryEntry& entry, const GgufHeader& header) {
     entry.family = header.text("general.architecture");
     const GgufSummary summary = summariseGguf(header);
-    readSpec(entry, summary.spec,
-             {bytesPerWeightOf(header, "_exps.weight"), bytesPerWeightOf(header, "per_layer_token_embd.weight")});
+    readSpec(entry, summary.spec, [&] { return outlineFromGguf({&header, 1}); });
     // The type in the file name is more specific than the header's, as with Q4_K_L and UD-Q4_K_XL.
     if (entry.weightType.empty()) {
         entry.weightType = summary.weightType;

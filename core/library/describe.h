@@ -4,6 +4,7 @@
 #include "gguf/gguf_header.h"
 #include "hub/model_cache.h"
 #include "library/library.h"
+#include "model/model_outline.h"
 #include "support/json.h"
 
 namespace kvscope::library {
@@ -18,9 +19,8 @@ void readConfig(LibraryEntry& entry, const Json& config, const std::string& sour
 void readAdapterConfig(LibraryEntry& entry, const Json& config, const std::string& source);
 void readHeader(LibraryEntry& entry, const GgufHeader& header);
 
-// ModelOpt may keep its settings in this file alone. Call this before readConfig, which keeps the type that it finds.
-inline constexpr const char* modelOptConfigName = "hf_quant_config.json";
-void readModelOptConfig(LibraryEntry& entry, const Json& config, const std::string& source);
+// Sets the shares of the experts and the per-layer embeddings. The entry must have its size.
+void readSparseParts(LibraryEntry& entry, const ModelOutline& outline);
 
 // The format and the size of the safetensors model, else the adapter, among a folder's or a repository's files.
 LibraryEntry entryForFiles(const hub::Listing& files);

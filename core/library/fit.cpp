@@ -32,10 +32,12 @@ std::uint64_t bytesWithoutTable(const LibraryEntry& entry) {
 
 }  // namespace
 
-MemoryRoom measureMemoryRoom() {
+MemoryRoom measureMemoryRoom(std::string_view device) {
     MemoryRoom room{.ramBytes = availableMemoryBytes()};
-    for (const GpuListing& gpu : listGpus()) {
-        room.gpuBytes += gpu.totalBytes - std::min(gpu.totalBytes, desktopReserveOf(gpu.totalBytes));
+    for (const GpuListing& gpu : device == "cpu" ? std::vector<GpuListing>() : listGpus()) {
+        if (device == "auto" || gpuOrdinalOf(device) == gpu.ordinal) {
+            room.gpuBytes += gpu.totalBytes - std::min(gpu.totalBytes, desktopReserveOf(gpu.totalBytes));
+        }
     }
     return room;
 }

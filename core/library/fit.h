@@ -2,25 +2,16 @@
 #pragma once
 
 #include "library/library.h"
+#include "protocol/memory_plan.h"
 
 namespace kvscope {
 
-struct MemoryRoom {
-    std::uint64_t gpuBytes = 0;  // of all GPUs, less what is left for the desktop
-    std::uint64_t ramBytes = 0;
-};
+// The default chunk on a GPU, and the largest on any device.
+inline constexpr int gpuChunkTokens = 512;
 
-// Any thread may call it. It blocks while the GPU driver loads.
-MemoryRoom measureMemoryRoom();
-
-enum class Fit {
-    Unknown,  // an adapter, or a model of unknown size
-    Gpu,
-    ExpertsInRam,  // the GPU holds all but some of the routed experts
-    PartlyGpu,
-    Ram,
-    No,
-};
+// Counts only the GPUs that `device` allows, as in EngineOptions. Any thread may call it. It blocks while the GPU
+// driver loads.
+MemoryRoom measureMemoryRoom(std::string_view device = "auto");
 
 Fit fitOf(const LibraryEntry& entry, const MemoryRoom& room);
 

@@ -1,12 +1,15 @@
 // Finds out what a repository on the hub contains, without downloading its weights.
 #include "library/describe.h"
+#include "library/find_outline.h"
 #include "model/config.h"
+#include "model/quantisation_config.h"
 #include "plain_text.h"
 #include "weight_types.h"
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <deque>
 
 namespace kvscope {
 namespace {
@@ -54,6 +57,18 @@ public:
             tidyText(entry);
         }
         return std::move(model_);
+    }
+
+    ModelOutline outline() && {
+        try {
+            listChoices();
+            const LibraryEntry& entry = model_.choices[model_.preferred];
+            ModelOutline found = entry.format == ModelFormat::Gguf ? outlineGguf() : outlineFolder();
+            found.name = entry.name;
+            return found;
+        } catch (const hub::NetworkError& error) {
+            throw Error("Cannot look up {}: {}.", name_.id, error.what());
+        }
     }
 
 private:
@@ -145,21 +160,57 @@ private:
         model_.choices.push_back(std::move(entry));
     }
 
+    std::string modelOptText() { return files_.contains(modelOptConfigName) ? textOf(modelOptConfigName) : ""; }
+
+    Json parseConfigs(const std::string& configText, const std::string& modelOpt, const std::string& source) const {
+        Json config = parseConfigJson(configText, source);
+        if (!modelOpt.empty()) {
+            addModelOptSettings(config, parseConfigJson(modelOpt, modelOptConfigName + (" of " + name_.id)));
+        }
+        return config;
+    }
+
+    const hub::GgufVariant& chosenVariant() const {
+        return variants_[model_.preferred - (model_.choices.size() - variants_.size())];
+    }
+
+    ModelOutline outlineFolder() {
+        if (model_.choices[model_.preferred].format == ModelFormat::Adapter) {
+            refuseToOutlineAdapter(name_.id, parseJson(textOf(hub::adapterConfigName), name_.id));
+        }
+        if (!files_.contains("config.json")) {
+            throw hub::lackOf(name_.id, "config.json");
+        }
+        const std::string source = "config.json of " + name_.id;
+        const std::string config = textOf("config.json");
+        return outlineFromConfig(parseConfigs(config, modelOptText(), source), source);
+    }
+
+    ModelOutline outlineGguf() {
+        if (!chosenVariant().whole) {
+            throw Error("{} lacks one of the parts of {}. Choose another of its files.", name_.id,
+                        chosenVariant().file);
+        }
+        std::deque<std::string> starts;  // the headers point into them
+        std::vector<GgufHeader> headers;
+        for (const std::string& part : hub::ggufPartsOf(chosenVariant().file)) {
+            const std::string& start = starts.emplace_back(remote_.readGgufHeader(part, files_[part]));
+            headers.emplace_back(std::as_bytes(std::span(start)), part);
+        }
+        return outlineFromGguf(headers);
+    }
+
     // Requests are made outside `judge`, because a server failure does not mean that the model is unsupported.
     void inspectFolder() {
         LibraryEntry& entry = model_.choices[model_.preferred];
         const bool isAdapter = entry.format == ModelFormat::Adapter;
         const std::string configName = isAdapter ? hub::adapterConfigName : "config.json";
         const std::string config = files_.contains(configName) ? textOf(configName) : "";
-        const std::string modelOpt =
-            !isAdapter && files_.contains(modelOptConfigName) ? textOf(modelOptConfigName) : "";
+        const std::string modelOpt = isAdapter ? "" : modelOptText();
         const auto lacking = askForFolder([&](const std::string& name) { return files_.contains(name); });
         judge(entry, [&] {
-            if (const std::string source = modelOptConfigName + (" of " + name_.id); !modelOpt.empty()) {
-                readModelOptConfig(entry, parseConfigJson(modelOpt, source), source);
-            }
             if (const std::string source = configName + " of " + name_.id; files_.contains(configName)) {
-                (isAdapter ? readAdapterConfig : readConfig)(entry, parseConfigJson(config, source), source);
+                (isAdapter ? readAdapterConfig : readConfig)(entry, parseConfigs(config, modelOpt, source), source);
             }
             if (lacking) {
                 throw hub::lackOf(name_.id, *lacking);
@@ -173,7 +224,7 @@ private:
 
     void inspectGguf() {
         LibraryEntry& entry = model_.choices[model_.preferred];
-        const hub::GgufVariant& variant = variants_[model_.preferred - (model_.choices.size() - variants_.size())];
+        const hub::GgufVariant& variant = chosenVariant();
         if (variant.whole) {
             const std::string start = remote_.readGgufHeader(variant.file, files_[variant.file]);
             entry.reason.clear();
@@ -200,16 +251,24 @@ private:
     HubModel model_;
 };
 
+hub::Settings settingsToLookUp(const hub::HubName& name) {
+    hub::Settings settings = hub::settingsFromEnvironment();
+    settings.longestPause = std::chrono::seconds(10);  // a lookup shows no progress to explain a longer pause
+    if (settings.offline) {
+        throw Error("Cannot look up {} while HF_HUB_OFFLINE is set. Unset it.", name.id);
+    }
+    return settings;
+}
+
 }  // namespace
 
 HubModel lookUpModel(const std::string& name, const std::stop_token& stop) {
     const hub::HubName hubName = hub::requireHubName(trimmed(name));
-    hub::Settings settings = hub::settingsFromEnvironment();
-    settings.longestPause = std::chrono::seconds(10);  // a lookup shows no progress to explain a longer pause
-    if (settings.offline) {
-        throw Error("Cannot look up {} while HF_HUB_OFFLINE is set. Unset it.", hubName.id);
-    }
-    return LookUp(settings, hubName, stop).run();
+    return LookUp(settingsToLookUp(hubName), hubName, stop).run();
+}
+
+ModelOutline library::outlineFromHub(const hub::HubName& name, const std::stop_token& stop) {
+    return LookUp(settingsToLookUp(name), name, stop).outline();
 }
 
 }  // namespace kvscope

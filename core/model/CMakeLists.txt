@@ -4,6 +4,7 @@ target_sources(kvscope_core PRIVATE
     assembler.cpp
     bitsandbytes.cpp
     config.cpp
+    config_types.cpp
     families/family_draft.cpp
     families/family_table.cpp
     families/gemma.cpp
@@ -24,6 +25,7 @@ target_sources(kvscope_core PRIVATE
     gguf_translator.cpp
     layer_spec.cpp
     model.cpp
+    model_outline.cpp
     model_places.cpp
     ollama_settings.cpp
     quantisation_config.cpp

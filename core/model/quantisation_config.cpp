@@ -29,16 +29,6 @@ std::string chosenAmong(const JsonSection& section, const char* key, Choices cho
     return value;
 }
 
-std::vector<JsonSection> membersOf(const JsonSection& section, const char* key) {
-    std::vector<JsonSection> members;
-    if (const auto object = section.section(key)) {
-        for (const auto& member : section.find(key)->items()) {
-            members.push_back(object->requiredSection(member.key().c_str()));
-        }
-    }
-    return members;
-}
-
 void requireUsualFp8Blocks(const JsonSection& section, const char* key) {
     if (const std::vector<int> sides = section.wholes(key, 1, INT32_MAX);
         !sides.empty() && sides != std::vector{128, 128}) {
@@ -136,9 +126,7 @@ std::string checkQuantisation(const JsonSection& quantisation) {
             refuseQuantisation(quantisation, key, fmt::format("a format other than {}'s", format));
         }
     }
-    const std::string method =
-        chosenAmong(quantisation, "quant_method", {"bitsandbytes", "fp8", "mxfp4", "modelopt", "compressed-tensors"},
-                    isModelOpt ? "modelopt" : "bitsandbytes");
+    const std::string method = quantisationMethodOf(quantisation);
     return method == "bitsandbytes" ? checkBitsandbytes(quantisation)
            : method == "fp8"        ? checkFp8(quantisation)
            : method == "mxfp4"      ? "MXFP4"
@@ -146,12 +134,35 @@ std::string checkQuantisation(const JsonSection& quantisation) {
                                     : checkCompressedTensors(quantisation);
 }
 
+}  // namespace
+
 std::optional<JsonSection> quantisationSectionOf(const JsonSection& config) {
     const auto text = config.section("text_config");
     return (text && config.find("quantization_config") == nullptr ? *text : config).section("quantization_config");
 }
 
-}  // namespace
+std::vector<JsonSection> membersOf(const JsonSection& section, const char* key) {
+    std::vector<JsonSection> members;
+    if (const auto object = section.section(key)) {
+        for (const auto& member : section.find(key)->items()) {
+            members.push_back(object->requiredSection(member.key().c_str()));
+        }
+    }
+    return members;
+}
+
+std::string quantisationMethodOf(const JsonSection& quantisation) {
+    return chosenAmong(quantisation, "quant_method", {"bitsandbytes", "fp8", "mxfp4", "modelopt", "compressed-tensors"},
+                       quantisation.find("quant_algo") != nullptr ? "modelopt" : "bitsandbytes");
+}
+
+void addModelOptSettings(Json& config, const Json& modelOptConfig) {
+    const auto settings = modelOptConfig.find("quantization");
+    if (settings != modelOptConfig.end() && settings->contains("quant_algo") &&
+        settings->at("quant_algo").is_string() && config.is_object()) {
+        config["quantization_config"] = *settings;
+    }
+}
 
 void requireKnownQuantisation(const JsonSection& config) {
     if (const auto quantisation = quantisationSectionOf(config)) {

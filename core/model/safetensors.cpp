@@ -156,6 +156,7 @@ public:
     }
 
     void requireRoomForCopies() { copies_.requireRoomFor(sizes().copiedBytes); }
+    void skipCopies() { copies_.skipMatrices(); }
 
     SafetensorsSizes sizes() const {
         SafetensorsSizes sizes;
@@ -326,6 +327,12 @@ private:
 std::unique_ptr<TensorSource> openSafetensors(const fs::path& folder, const std::stop_token& stop) {
     auto tensors = std::make_unique<Safetensors>(folder, stop);
     tensors->requireRoomForCopies();
+    return tensors;
+}
+
+std::unique_ptr<TensorSource> openSafetensorsForSizes(const fs::path& folder, const std::stop_token& stop) {
+    auto tensors = std::make_unique<Safetensors>(folder, stop);
+    tensors->skipCopies();
     return tensors;
 }
 

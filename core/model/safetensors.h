@@ -13,6 +13,9 @@ namespace kvscope {
 // is first asked for, which `stop` cancels.
 std::unique_ptr<TensorSource> openSafetensors(const std::filesystem::path& folder, const std::stop_token& stop = {});
 
+// The same, except that a matrix which would be copied has no bytes, so it is quick and needs no room in RAM.
+std::unique_ptr<TensorSource> openSafetensorsForSizes(const std::filesystem::path& folder, const std::stop_token& stop);
+
 // What a folder's headers say about its weights once they are loaded.
 struct SafetensorsSizes {
     std::uint64_t copiedBytes = 0;    // of the copies, which stay in RAM whatever device runs the model

@@ -64,6 +64,11 @@ Tensor TensorCopies::makeOnce(const std::string& name, WeightType type, const Sh
                               const WriteRows& writeRows) {
     const std::int64_t rows = shape[0];
     const auto bytes = static_cast<std::size_t>(weightBytes(type, rows * shape[1]));
+    if (skipsMatrices_ && shape[1] > 1) {
+        throwIfCancelled(stop_);
+        totalBytes_ += copies_.try_emplace(name).second ? bytes : 0;
+        return {type};
+    }
     std::unique_ptr<std::byte[]>& copy = copies_[name];
     if (!copy) {
         throwIfCancelled(stop_);

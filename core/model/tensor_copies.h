@@ -41,6 +41,9 @@ public:
     // The same for a matrix of floats whose elements lie in `stored` at these strides, such as a transposed one.
     Tensor gather(const std::string& name, const Tensor& stored, const Shape& shape, ElementStrides strides);
 
+    // From now on a matrix is only counted, and has no bytes. A single column, such as row scales, is still written.
+    void skipMatrices() { skipsMatrices_ = true; }
+
     bool contains(const std::string& name) const { return copies_.contains(name); }
     std::uint64_t totalBytes() const { return totalBytes_; }
 
@@ -54,6 +57,7 @@ private:
     std::unique_ptr<ThreadPool> pool_;  // started by the first large copy
     std::map<std::string, std::unique_ptr<std::byte[]>> copies_;
     std::uint64_t totalBytes_ = 0;
+    bool skipsMatrices_ = false;
 };
 
 }  // namespace kvscope

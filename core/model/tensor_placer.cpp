@@ -14,7 +14,7 @@ namespace {
 
 Piece rowsOf(Piece::Role role, const Tensor& tensor, int firstRow, int rows, int columns) {
     const std::size_t rowBytes = weightBytes(tensor.type, columns);
-    // The doctor substitutes an empty tensor for a bad one, so that it can continue.
+    // The doctor substitutes an empty tensor for a bad one, so that it can continue. An outline has no bytes.
     const auto bytes = tensor.bytes.empty() ? tensor.bytes : tensor.bytes.subspan(firstRow * rowBytes, rows * rowBytes);
     return {role, {nullptr, tensor.type, rows, columns}, bytes};
 }

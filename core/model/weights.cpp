@@ -27,8 +27,8 @@ std::uint64_t alignedForMatrix(std::uint64_t bytes) {
 // Experts share one allocation, since a GPU rounds each one up. It starts with the list of their addresses.
 std::uint64_t placedBytesOf(const Piece& piece) {
     const std::size_t experts = piece.experts.size();
-    return experts == 0 ? piece.bytes.size()
-                        : alignedForMatrix(experts * sizeof(void*)) + experts * alignedForMatrix(piece.bytes.size());
+    const std::uint64_t bytes = matrixBytesOf(piece.shape);
+    return experts == 0 ? bytes : alignedForMatrix(experts * sizeof(void*)) + experts * alignedForMatrix(bytes);
 }
 
 void addToFingerprint(const Piece& piece, std::uint64_t& fingerprint) {
@@ -132,6 +132,7 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
     std::map<WeightType, std::uint64_t> bytesByType;
     std::vector<std::uint64_t> newPieces;
     std::vector<std::uint64_t> newExpertPieces;
+    int matrices = 0;
     Assembler assembler(spec, tensors, [&](const Piece& piece) {
         const std::uint64_t bytes = placedBytesOf(piece);
         (piece.isRouted ? newExpertPieces : newPieces).push_back(bytes);
@@ -139,6 +140,7 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
         addToFingerprint(piece, facts.fingerprint);
         if (isStoredMatrix(piece)) {
             bytesByType[piece.shape.type] += bytes;
+            ++matrices;
         }
         return piece.bytes.data();
     });
@@ -157,11 +159,12 @@ WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors) {
                 sumOfPieces(facts.expertPieces[firstRun]) / experts->routing.experts * experts->routing.chosen;
         }
     }
+    const int matricesBeforeHead = matrices;
     assembler.addHead(weights);
     facts.headPieces = newPieces;
     tensors.requireNoneLeftOver();
 
-    if (weights.head.weight.data == weights.embedding.data) {
+    if (matrices == matricesBeforeHead) {
         facts.tiedBytes = matrixBytesOf(weights.embedding);
     }
     facts.totalBytes = facts.bytesOf(allLayersOf(spec));

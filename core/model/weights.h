@@ -44,6 +44,7 @@ struct WeightFacts {
 };
 
 // Checks every tensor against the spec without touching a device. Throws an Error that names the first bad one.
+// The sizes follow from the types and shapes, so the tensors need have no bytes.
 WeightFacts checkWeights(const ModelSpec& spec, TensorSource& tensors);
 
 // The result must not outlive `spec`, `tensors` or `device`. Throws DeviceFailure.

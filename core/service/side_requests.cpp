@@ -6,6 +6,7 @@
 #include "diagnose/selftest.h"
 #include "diagnose/set_up_runs.h"
 #include "explain/explain.h"
+#include "library/plan.h"
 
 namespace kvscope {
 namespace {
@@ -105,6 +106,10 @@ struct SideRequest {
 
     void operator()(const DiffSetUps& command) const {
         link.post(std::make_shared<const SetUpDiff>(diffSetUps(command, {link.onProgress(), link.onNotice()}, stop)));
+    }
+
+    void operator()(const PlanMemory& command) const {
+        link.post(std::make_shared<const MemoryPlan>(planMemory(command.model, command.options, stop)));
     }
 
     void operator()(const BenchmarkPlan& plan) const {

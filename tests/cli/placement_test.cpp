@@ -1,4 +1,4 @@
-// Layers on several devices: by --split, and by the automatic fit.
+// Layers on several devices: by --split, and by the automatic fit. Also what `plan` says will fit.
 #include "cli/shell.h"
 
 #include <fmt/format.h>
@@ -174,6 +174,38 @@ private Q_SLOTS:
             VERIFY_CONTAINS(result.errors, cause);
         }
         QCOMPARE(run(R"(cli generate -m "$GEMMA" --tokens 0,9 -n 1 --split 'cuda:63=0, cpu = 4')").exitCode, 0);
+    }
+
+    void aPlanAgreesWithTheTraceOfAFullContext() {
+        const Json plan = run(R"(cli plan -m "$GEMMA/config.json" --ctx 160 --device cpu --json)").json();
+        QCOMPARE(run(R"(cli generate -m "$GEMMA" --ctx 160 --tokens $(seq -s, 159) --trace t.jsonl)").exitCode, 0);
+        const Json last = jsonLinesOf("t.jsonl").back();
+        std::map<std::string, int> bytes;
+        for (const Json& layer : last["layers"]) {
+            bytes[layer["kind"].get<std::string>()] += layer["bytes"].get<int>();
+        }
+        QCOMPARE(plan["cache_bytes"], bytes["full"] + bytes["sliding"]);
+        QCOMPARE(plan["layer_kinds"]["sliding"]["bytes"], bytes["sliding"]);
+        QCOMPARE(plan["weight_bytes"], loadEngine(modelPath("gemma3"))->summary().weightBytes);
+        QCOMPARE(plan["fit"], "ram");
+        QCOMPARE(plan["fitting_context_tokens"], 512);
+        VERIFY_CONTAINS(run(R"(cli plan -m "$GEMMA")").output, "Largest context that fits: 512 tokens");
+        const Run tooLong = run(R"(cli plan -m "$GEMMA" --ctx 513)");
+        QCOMPARE(tooLong.exitCode, 2);
+        VERIFY_CONTAINS(tooLong.errors, "at most 512 positions");
+    }
+
+    void aPlanCountsTheGpusThatTheDeviceOptionAllows() {
+        REQUIRE_EMULATOR();
+        const auto planOn = [&](const char* device) {
+            return runOnTwoGpus(fmt::format(R"(cli plan -m "$GEMMA" --json --device {})", device));
+        };
+        const Json both = planOn("auto").json();
+        QCOMPARE(both["fit"], "gpu");
+        QCOMPARE(both["gpu_context_tokens"], 512);
+        QCOMPARE(both["gpu_bytes"], 2 * planOn("cuda:1").json()["gpu_bytes"].get<std::uint64_t>());
+        QCOMPARE(planOn("cpu").json()["gpu_bytes"], 0);
+        VERIFY_CONTAINS(planOn("cuda:2").errors, "--device cuda:2 cannot be used");
     }
 };
 

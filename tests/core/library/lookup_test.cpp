@@ -1,5 +1,6 @@
 // What the library learns of a hub id before any download.
 #include "core/library/library_fixture.h"
+#include "library/find_outline.h"
 #include "model/model.h"
 
 using namespace kvscope;
@@ -66,6 +67,50 @@ private Q_SLOTS:
             }
             QVERIFY(filesIn(hub.home.path()).empty());
         }
+    }
+
+    void anOutlineOfAHubModelDownloadsNoWeights() {
+        const auto loadedBytes = [](const char* fixture) {
+            return openModel(toUtf8(fixturePath("models") / fixture), ModelParts::Weights).weights.totalBytes;
+        };
+        for (const FakeHub::Quirk& quirk : {FakeHub::Quirk(), FakeHub::Quirk(hideListing)}) {
+            HubFixture hub;
+            hub.server.commit(modelFiles("llama"));
+            hub.server.setQuirk(quirk);
+            const ModelOutline outline = findOutline(hubId);
+            QCOMPARE(outline.name, hubId);
+            QCOMPARE(outline.weights.totalBytes, loadedBytes("llama"));
+            for (const FakeHub::Request& request : hub.server.takeRequests()) {
+                QVERIFY(request.method == "HEAD" || !request.file.ends_with(".safetensors"));
+            }
+            QVERIFY(filesIn(hub.home.path()).empty());
+        }
+
+        HubFixture hub;
+        FakeHub::Files files = ggufRepository();
+        for (const int part : {1, 2, 3}) {
+            files[fmt::format("tiny-F16-0000{}-of-00003.gguf", part)] =
+                ggufBytes(fmt::format("llama3-0000{}-of-00003.gguf", part));
+        }
+        hub.server.commit(files);
+        QCOMPARE(findOutline(hubId).weights.totalBytes, loadedBytes("gguf/llama-q4_0.gguf"));
+        QCOMPARE(findOutline("acme/tiny:F16").weights.totalBytes, loadedBytes("gguf/llama3-00001-of-00003.gguf"));
+        VERIFY_CONTAINS(errorOf([] { findOutline("acme/tiny:Q8_0"); }), "mamba");
+        for (FakeHub::Request& request : hub.server.takeRequests()) {
+            QVERIFY(request.method == "HEAD" || !request.file.ends_with(".gguf") || request.headers.contains("range"));
+        }
+        hub.server.commit(adapterFiles());
+        VERIFY_CONTAINS(errorOf([] { findOutline(hubId); }), "-m acme/base");
+        QVERIFY(filesIn(hub.home.path()).empty());
+    }
+
+    void anOutlineOfADownloadedModelNeedsNoHub() {
+        HubFixture hub;
+        hub.server.commit(modelFiles("llama"));
+        pullModel(hubId);
+        hub.server.takeRequests();
+        QVERIFY(!findOutline(hubId).isFromConfig);
+        QVERIFY(hub.server.takeRequests().empty());
     }
 
     void whatCannotBeRunSaysWhy() {
