@@ -140,7 +140,17 @@ LabelledTokens withLabels(std::vector<TokenId> ids, const Model& model) {
 }
 
 // Control tokens and ids without a token are passed over, because fine-tuning renames the former, and a conversion to
-// GGUF makes up names for the latter.
+// GGUF makes up names for the latter. An added token may decode differently after a conversion, as DeepSeek's "õ" does,
+// and is the same token if both tokenizers encode one of its spellings to it.
+bool isSameToken(const Tokenizer& first, const Tokenizer& second, TokenId id) {
+    const auto isText = [id](const Tokenizer& tokenizer) { return tokenizer.hasToken(id) && !tokenizer.isControl(id); };
+    const auto bothEncode = [&](const std::string& spelling) {
+        return first.encode(spelling) == std::vector{id} && second.encode(spelling) == std::vector{id};
+    };
+    return !isText(first) || !isText(second) || first.bytesOf(id) == second.bytesOf(id) ||
+           bothEncode(first.labelOf(id)) || bothEncode(second.labelOf(id));
+}
+
 void requireSameVocabulary(const Model& first, const Model& second) {
     const auto refuse = [&](const std::string& difference) {
         throw Error("{} and {} have different vocabularies: {}. Only models with the same tokens can be compared.",
@@ -152,10 +162,7 @@ void requireSameVocabulary(const Model& first, const Model& second) {
                            second.spec.vocabulary));
     }
     for (TokenId id = 0; first.tokenizer && second.tokenizer && id < first.spec.vocabulary; ++id) {
-        const auto isText = [id](const Model& model) {
-            return model.tokenizer->hasToken(id) && !model.tokenizer->isControl(id);
-        };
-        if (isText(first) && isText(second) && first.tokenizer->bytesOf(id) != second.tokenizer->bytesOf(id)) {
+        if (!isSameToken(*first.tokenizer, *second.tokenizer, id)) {
             refuse(fmt::format("id {} is {:?} in the first and {:?} in the second", id, first.tokenizer->labelOf(id),
                                second.tokenizer->labelOf(id)));
         }
