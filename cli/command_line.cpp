@@ -178,6 +178,9 @@ void addScoringCommands(CLI::App& app, Arguments& arguments) {
             throw Error("{} must come before versus, because both runs read the same tokens.", name);
         })->group("");
     }
+    for (CLI::App* command : {&score, &diff, &versus}) {
+        command->get_option("--ctx")->description("The context length in tokens. Default: what the text needs.");
+    }
 }
 
 void addBenchCommand(CLI::App& app, Arguments& arguments) {

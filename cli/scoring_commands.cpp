@@ -11,7 +11,7 @@
 #include "units.h"
 
 #include <algorithm>
-#include <cmath>
+#include <functional>
 #include <numeric>
 
 namespace kvscope {
@@ -171,7 +171,7 @@ std::string setUpDiffSummary(const SetUpDiff& diff) {
     std::string text = fmt::format("First:  {}\nSecond: {}\n", setUpText(diff.first), setUpText(diff.second));
     text += fmt::format("Mean KL {:.4g} nats. The top tokens agree at {} of {} positions ({:.1f}%){}.\n", diff.meanKl,
                         std::ranges::count_if(diff.positions, &PositionDiff::topTokensAgree), diff.positions.size(),
-                        std::floor(1000 * diff.topAgreement) / 10,
+                        100 * diff.topAgreement,
                         diff.firstDisagreement ? fmt::format(", and first differ at {}", *diff.firstDisagreement) : "");
     const std::vector<std::size_t> worst = costliestOf(klsOf(diff));
     if (worst.empty()) {
