@@ -19,11 +19,6 @@ constexpr int firstRecentBlock(int windowTokens, int length) {
     return std::max(0, length - length % pageTokens - windowTokens) / pageTokens;
 }
 
-// In a model without recurrent state, a checkpoint keeps a window and one page more.
-constexpr int firstCheckpointBlock(int windowTokens, int checkpoint) {
-    return std::max(0, checkpoint - windowTokens - pageTokens) / pageTokens;
-}
-
 struct CacheGroup {
     // A sequence needs this group's entries from this block on in order to continue after `length` tokens.
     int firstBlockInView(int length) const {

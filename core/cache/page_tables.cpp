@@ -78,7 +78,7 @@ void PageTables::releaseOutsideWindows() {
         };
         for (int block = 0; window > 0 && block < firstRecentBlock(window, length_); ++block) {
             const auto keepsBlock = [&](int checkpoint) {
-                return block >= firstCheckpointBlock(window, checkpoint) && block < pagesFor(checkpoint);
+                return block >= (checkpoint - window - pageTokens) / pageTokens && block < pagesFor(checkpoint);
             };
             if (isHeld(tableOf(group)[block]) &&
                 !(state_ ? precedesState(block) : std::ranges::any_of(checkpoints_, keepsBlock))) {

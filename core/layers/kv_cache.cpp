@@ -238,16 +238,12 @@ void KvCache::releaseSlabs() {
 }
 
 std::vector<HeldBytes> heldBytesByLayer(const ModelSpec& spec, const CacheShape& shape, int tokens) {
-    const bool hasState = stateSlotBytesOf(spec, allLayersOf(spec)) > 0;
     std::vector<HeldBytes> held;
     for (const LayerSpec& layer : spec.layers) {
         const LayerMemory memory = layer.memory();
         const int window = keptTokensOf(memory, shape);
         const std::uint64_t pageBytes = memory.ownsPages() ? pageTokens * memory.tokenBytes() : 0;
-        // The end of a prompt is a checkpoint.
-        const int releasedPages = window == 0 ? 0
-                                  : hasState  ? firstRecentBlock(window, tokens)
-                                              : firstCheckpointBlock(window, tokens);
+        const int releasedPages = window > 0 ? firstRecentBlock(window, tokens) : 0;
         const int checkpointPages = std::min(releasedPages, pagesFor(window) + 2);
         held.push_back({memory.stateBytes() + (pagesFor(tokens) - releasedPages) * pageBytes,
                         (shape.checkpointMebibytes == 0.0 ? 0 : memory.stateBytes()) + checkpointPages * pageBytes});

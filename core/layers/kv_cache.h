@@ -93,7 +93,7 @@ struct HeldBytes {
     std::uint64_t ofCheckpoint = 0;  // the most that a checkpoint at an earlier position adds
 };
 
-// What each layer holds for one sequence after a prompt of `tokens` tokens.
+// What each layer holds for one sequence of `tokens` tokens, between two steps.
 std::vector<HeldBytes> heldBytesByLayer(const ModelSpec& spec, const CacheShape& shape, int tokens);
 
 // The peak memory of one sequence's pages and state while it grows to `tokens` tokens, not counting checkpoints.

@@ -22,6 +22,10 @@ using LoadedForms = std::function<LoadedForm(const std::string& name, const Shap
 // function and its result throw an Error for a list of modules that cannot be matched.
 LoadedForms loadedFormsOf(const JsonSection& config, const ModelSpec& spec);
 
+// Whether Transformers saves a head for a multimodal model whose config says nothing of tying. Its spec may be tied
+// even so, since the loader takes whichever the files hold. The table of families defines this function.
+bool hasOwnHeadByDefault(const JsonSection& config);
+
 // The type of the tensors that are not quantised, if the config names one that KVScope runs.
 std::optional<WeightType> namedFloatTypeOf(const JsonSection& config);
 

@@ -88,8 +88,9 @@ ModelOutline outlineOfForms(const ModelSpec& spec, LoadedForms forms, const std:
 }  // namespace
 
 ModelOutline outlineFromConfig(const Json& config, const std::string& source) {
-    const ModelSpec spec = parseModelSpec(config, source);
+    ModelSpec spec = parseModelSpec(config, source);
     const JsonSection root(config, source);
+    spec.tiedEmbeddings = spec.tiedEmbeddings && !hasOwnHeadByDefault(root);
     ModelOutline outline = outlineOfForms(spec, loadedFormsOf(root, spec), source);
     outline.isFromConfig = true;
     if (!namedFloatTypeOf(root)) {

@@ -43,10 +43,10 @@ struct MemoryPlan {
     int chunkTokens = 0;
 
     std::uint64_t weightBytes = 0;
-    std::uint64_t cacheBytes = 0;  // the sum of the layers' bytes in the step record of a prompt that fills the context
+    std::uint64_t cacheBytes = 0;  // the sum of the layers' bytes in the last step record of a full context
     std::array<LayerKindPlan, cacheKindNames.size()> layerKinds;  // in the order of CacheKind
     std::uint64_t checkpointBytes = 0;                            // the most that one more checkpoint adds
-    std::uint64_t peakCacheBytes = 0;                             // during that prompt's prefill, with the guards' tags
+    std::uint64_t peakCacheBytes = 0;                             // during prefill, with the guards' tags
     std::uint64_t workingBytes = 0;
 
     MemoryRoom room;

@@ -1,6 +1,7 @@
 // Which reader each model_type has, and the rules that hold in every family.
 #include "model/config.h"
 
+#include "model/config_types.h"
 #include "model/families/family_draft.h"
 #include "model/families/family_readers.h"
 #include "model/quantisation_config.h"
@@ -131,6 +132,14 @@ ModelSpec readAnyModel(const JsonSection& config) {
 
 }  // namespace
 }  // namespace model_families
+
+bool hasOwnHeadByDefault(const JsonSection& config) {
+    using model_families::Wrapper, model_families::wrappers;
+    const auto* wrapper = std::ranges::find(wrappers, config.text("model_type"), &Wrapper::modelType);
+    const auto text = config.section(model_families::keyOf(config, "llm_config", "text_config"));
+    const auto isSilent = [](const JsonSection& section) { return section.find("tie_word_embeddings") == nullptr; };
+    return wrapper != wrappers.end() && !wrapper->tiedEmbeddings && isSilent(config) && (!text || isSilent(*text));
+}
 
 ModelSpec parseModelSpec(const Json& json, const std::string& source) {
     const JsonSection config(json, source);
