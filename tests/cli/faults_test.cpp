@@ -152,7 +152,7 @@ private Q_SLOTS:
             QCOMPARE(score["logprobs"].size(), reference.tokens.size() - 1);
             double sum = 0;
             for (std::size_t position = 0; position + 1 < reference.tokens.size(); ++position) {
-                const double logprob = score["logprobs"][position];
+                const auto logprob = score["logprobs"][position].get<double>();
                 const double expected = logSoftmaxAt(reference.logits, position)[reference.tokens[position + 1]];
                 QVERIFY2(std::abs(logprob - expected) < 0.01, fixture);
                 sum += logprob;
