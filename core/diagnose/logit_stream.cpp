@@ -48,12 +48,12 @@ SetUpRun LogitStream::finish() {
     } catch (const Cancelled&) {
         throwIfCancelled(stop_);
     }
-    const Placement& placement = engine_.decoder().placement();
-    return {.model = engine_.summary(),
-            .cacheBytes = cacheBytesFor(engine_.model().spec, placement.shape, placement.chunkTokens,
-                                        static_cast<int>(tokens_.size())),
-            .fault = capture ? capture->fault : nonFinite_,
-            .capture = capture};
+    SetUpRun run{.model = engine_.summary(), .fault = capture ? capture->fault : nonFinite_, .capture = capture};
+    const CacheShape& shape = engine_.decoder().placement().shape;
+    for (const HeldBytes& layer : heldBytesByLayer(engine_.model().spec, shape, static_cast<int>(tokens_.size()))) {
+        run.cacheBytes += layer.ofSequence;
+    }
+    return run;
 }
 
 SharedCapture LogitStream::runEngine() {

@@ -295,7 +295,7 @@ private Q_SLOTS:
             copy.editTensor(tensor, [](std::span<char> bytes) { std::ranges::fill(bytes.last(2), '\xFF'); });
             const std::string start = fmt::format("IFS=; BAD='{}'; cli ", copy.path().string());
             const std::string input = " --tokens $(seq -s, 10 59) --chunk 16 --json ";
-            const Run score = run(start + "score -m $BAD" + input);
+            const Run score = run(fmt::format("{}score -m $BAD{}", start, input));
             QVERIFY(score.exitCode == 3 && score.json()["perplexity"].is_null());
             QCOMPARE(score.json()["fault"]["operation"], operation);
             for (const bool isFirst : {true, false}) {
