@@ -68,6 +68,40 @@ std::int64_t pagesPerSlab(const Device& device, std::int64_t pageBytes) {
     return pages;
 }
 
+// A state is of no use without the sliding layers' windows at the same position, so a checkpoint costs those too.
+CheckpointBudget checkpointBudgetOf(const ModelSpec& spec, const CacheShape& shape, std::uint64_t slotBytes,
+                                    int spareCheckpoints) {
+    auto checkpointBytes = static_cast<double>(slotBytes);
+    int intervalBlocks = pagesFor(checkpointIntervalTokens);
+    for (const auto& [window, pageBytes] : pageBytesByGroup(spec, allLayersOf(spec), shape)) {
+        if (window < shape.contextTokens) {
+            checkpointBytes += static_cast<double>(pagesFor(window) * pageBytes);
+            intervalBlocks = std::max(intervalBlocks, checkpointIntervalWindows * pagesFor(window));
+        }
+    }
+    const double fitting = shape.checkpointMebibytes.value_or(defaultCheckpointMebibytes) * (1 << 20) / checkpointBytes;
+    auto count = static_cast<int>(std::min<double>(fitting, mostStateCheckpoints));
+    if (!shape.checkpointMebibytes) {
+        count = std::clamp(spareCheckpoints, leastDefaultCheckpoints, std::max(count, usualCheckpoints));
+    }
+    return {count, intervalBlocks};
+}
+
+// Returns the lengths at which a text of `tokens` tokens has left checkpoints of recurrent state along its way, if
+// memory is ample. The earliest make way when the budget is full, and one place goes to the text's last whole block.
+std::vector<int> intervalCheckpointsOf(const ModelSpec& spec, const CacheShape& shape, int tokens) {
+    std::vector<int> lengths;
+    if (const std::uint64_t slotBytes = stateSlotBytesOf(spec, allLayersOf(spec)); slotBytes > 0) {
+        const CheckpointBudget budget = checkpointBudgetOf(spec, shape, slotBytes, std::numeric_limits<int>::max());
+        for (int block = tokens / pageTokens - 2; block >= 0 && std::ssize(lengths) + 1 < budget.most(); --block) {
+            if (budget.isIntervalEnd(block)) {
+                lengths.push_back((block + 1) * pageTokens);
+            }
+        }
+    }
+    return lengths;
+}
+
 }  // namespace
 
 KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, const CacheShape& shape, int chunkTokens,
@@ -80,7 +114,8 @@ KvCache::KvCache(std::span<Device* const> layerDevices, const ModelSpec& spec, c
                          stateSlotLimitOf(shape));
     }
     if (states_.slotBytes() > 0) {
-        groups_.push_back({.isRecurrent = true, .checkpoints = checkpointBudgetFor(shape, spareCheckpoints)});
+        groups_.push_back({.isRecurrent = true,
+                           .checkpoints = checkpointBudgetOf(spec, shape, states_.slotBytes(), spareCheckpoints)});
     } else if (groups_.empty()) {
         groups_.emplace_back();  // no layer remembers anything, so its pages need no memory
     }
@@ -124,24 +159,6 @@ void KvCache::addLayer(Device& device, const LayerMemory& memory, const CacheSha
                        .kvHeads = memory.kvHeads,
                        .headDim = memory.headDim});
     storage.pageBytes += memory.pageBytes();
-}
-
-// A state is of no use without the sliding layers' windows at the same position, so a checkpoint costs those too.
-CheckpointBudget KvCache::checkpointBudgetFor(const CacheShape& shape, int spareCheckpoints) const {
-    auto checkpointBytes = static_cast<double>(states_.slotBytes());
-    int intervalBlocks = pagesFor(checkpointIntervalTokens);
-    for (const Storage& storage : storage_) {
-        if (const int window = groups_[storage.group].keptTokens; window < shape.contextTokens) {
-            checkpointBytes += static_cast<double>(pagesFor(window) * storage.pageBytes);
-            intervalBlocks = std::max(intervalBlocks, checkpointIntervalWindows * pagesFor(window));
-        }
-    }
-    const double fitting = shape.checkpointMebibytes.value_or(defaultCheckpointMebibytes) * (1 << 20) / checkpointBytes;
-    auto count = static_cast<int>(std::min<double>(fitting, mostStateCheckpoints));
-    if (!shape.checkpointMebibytes) {
-        count = std::clamp(spareCheckpoints, leastDefaultCheckpoints, std::max(count, usualCheckpoints));
-    }
-    return {count, intervalBlocks};
 }
 
 std::pair<Device&, std::byte*> KvCache::locate(int layer, int page) const {
@@ -238,12 +255,18 @@ void KvCache::releaseSlabs() {
 }
 
 std::vector<HeldBytes> heldBytesByLayer(const ModelSpec& spec, const CacheShape& shape, int tokens) {
+    const std::vector<int> checkpoints = intervalCheckpointsOf(spec, shape, tokens);
     std::vector<HeldBytes> held;
     for (const LayerSpec& layer : spec.layers) {
         const LayerMemory memory = layer.memory();
         const int window = keptTokensOf(memory, shape);
         const std::uint64_t pageBytes = memory.ownsPages() ? pageTokens * memory.tokenBytes() : 0;
-        const int releasedPages = window > 0 ? firstRecentBlock(window, tokens) : 0;
+        const CacheGroup group{window};
+        const int firstRecent = window > 0 ? firstRecentBlock(window, tokens) : 0;
+        int releasedPages = firstRecent;
+        for (const int length : checkpoints) {
+            releasedPages -= std::max(0, std::min(length / pageTokens, firstRecent) - group.firstBlockInView(length));
+        }
         const int checkpointPages = std::min(releasedPages, pagesFor(window) + 2);
         held.push_back({memory.stateBytes() + (pagesFor(tokens) - releasedPages) * pageBytes,
                         (shape.checkpointMebibytes == 0.0 ? 0 : memory.stateBytes()) + checkpointPages * pageBytes});

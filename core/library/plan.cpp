@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 namespace kvscope {
@@ -57,11 +58,23 @@ public:
                 chunkTokensAt(tokens),      0};
     }
 
+    // A model with both recurrent state and windows keeps windows along a long text, and its trace counts them.
+    std::uint64_t checkpointWindowBytesAt(int tokens) const {
+        const auto heldBytes = [&](const CacheShape& shape) {
+            const std::vector<HeldBytes> held = heldBytesByLayer(model_.spec, shape, tokens - 1);
+            return std::transform_reduce(held.begin(), held.end(), std::uint64_t{0}, std::plus(),
+                                         std::mem_fn(&HeldBytes::ofSequence));
+        };
+        CacheShape withoutCheckpoints = shapeAt(tokens);
+        withoutCheckpoints.checkpointMebibytes = 0;
+        return heldBytes(shapeAt(tokens)) - heldBytes(withoutCheckpoints);
+    }
+
     // A GPU that the user names has no fallback.
     Fit fitAt(int tokens) const {
         const MemoryBudget budget = budgetAt(tokens);
         LibraryEntry entry = entry_;
-        entry.cacheBytes = budget.cacheBytes + budget.activationBytes;
+        entry.cacheBytes = budget.cacheBytes + checkpointWindowBytesAt(tokens) + budget.activationBytes;
         const Fit fit = fitOf(entry, room_);
         return namesGpu(options_) && fit != Fit::Gpu ? Fit::No : fit;
     }
@@ -117,7 +130,7 @@ MemoryPlan planMemory(const ModelOutline& outline, const EngineOptions& options,
                     .maxContextTokens = model.spec.maxContextTokens,
                     .chunkTokens = needs.chunkTokensAt(tokens),
                     .weightBytes = model.weights.totalBytes,
-                    .peakCacheBytes = budget.cacheBytes,
+                    .peakCacheBytes = budget.cacheBytes + needs.checkpointWindowBytesAt(tokens),
                     .workingBytes = budget.activationBytes,
                     .room = room,
                     .fit = needs.fitAt(tokens),

@@ -55,8 +55,7 @@ MemoryPlan planOf(const fs::path& path, const EngineOptions& options = {}) {
 
 // The layers' bytes by their kind, at the last token of an answer that fills the context.
 std::array<std::uint64_t, cacheKindNames.size()> tracedBytes(Engine& engine, int promptTokens) {
-    std::vector<TokenId> prompt(promptTokens);
-    std::iota(prompt.begin(), prompt.end(), 0);
+    const std::vector<TokenId> prompt(promptTokens, 9);
     const Transcript run(engine, prompt, greedy(engine.options().contextTokens));
     std::array<std::uint64_t, cacheKindNames.size()> bytes{};
     for (const LayerRecord& layer : run.records.back().layers) {
@@ -520,6 +519,20 @@ private Q_SLOTS:
             const std::uint64_t inChat = heldBytes(options);
             QCOMPARE_GT(inChat, plan.cacheBytes);
             QCOMPARE_LE(inChat, plan.cacheBytes + plan.checkpointBytes);
+        }
+    }
+
+    void theWindowsOfARecurrentModelsCheckpointsArePlanned() {
+        const ModelCopy model("lfm3");
+        model.patch("config.json", R"({"max_position_embeddings": 4096, "sliding_window": 64})");
+        // These leave room for all four checkpoints, for three, and for none.
+        for (const std::optional<double> mebibytes : {std::optional<double>(), {0.04}, {0.0}}) {
+            const EngineOptions options{
+                .device = "cpu", .threads = 1, .contextTokens = 1600, .checkpointMebibytes = mebibytes};
+            const MemoryPlan plan = planOf(model.path(), options);
+            const auto traced = tracedBytes(*loadEngine(model.path(), options), 1599);
+            QCOMPARE(plan.cacheBytes, std::reduce(traced.begin(), traced.end()));
+            QCOMPARE_GE(plan.peakCacheBytes, plan.cacheBytes);
         }
     }
 
