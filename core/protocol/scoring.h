@@ -25,7 +25,7 @@ struct LabelledTokens {
 // How one set-up ran the text.
 struct SetUpRun {
     ModelSummary model;            // with the weights' bytes and the devices
-    std::uint64_t cacheBytes = 0;  // the most that the text's keys, values and recurrent state take at once
+    std::uint64_t cacheBytes = 0;  // of the keys, values and recurrent state that are held after the last token
     std::optional<Fault> fault;
     SharedCapture capture;  // of the fault, if a guard or the device reported it
 };
