@@ -74,7 +74,6 @@ private:
     };
 
     void addLayer(Device& device, const LayerMemory& memory, const CacheShape& shape, int chunkTokens);
-    CheckpointBudget checkpointBudgetFor(const CacheShape& shape, int spareCheckpoints) const;
     void addSlab(Storage& storage);
     void provideMemory();
 
