@@ -1,5 +1,6 @@
 #include "model/config_types.h"
 
+#include "error.h"
 #include "model/quantisation_config.h"
 #include "model/stored_names.h"
 #include "text/tokenizer/pattern.h"
@@ -41,7 +42,11 @@ public:
             if (!entry.is_string() || globs_.size() + expressions_.size() >= mostPatterns) {
                 section.refuse(key, fmt::format("a list of modules, with at most {} patterns", mostPatterns));
             }
-            add(entry.get<std::string>());
+            try {
+                add(entry.get<std::string>());
+            } catch (const Error& error) {
+                section.refuse(key, fmt::format("a list of modules without {}", error.what()));
+            }
         }
         return true;
     }
