@@ -11,6 +11,7 @@ kvscope_test(cli_bench_test SOURCES bench_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_faults_test SOURCES faults_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_placement_test SOURCES placement_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_request_test SOURCES request_test.cpp LIBRARIES kvscope_test_shell)
+kvscope_test(cli_scoring_test SOURCES scoring_test.cpp LIBRARIES kvscope_test_shell)
 kvscope_test(cli_selftest_test SOURCES selftest_test.cpp LIBRARIES kvscope_test_shell)
 set_tests_properties(cli_selftest_test PROPERTIES COST 100)  # it is long, so it starts first
 # Qt Network's own macro would rule out the precompiled headers.

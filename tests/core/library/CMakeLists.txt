@@ -1,4 +1,5 @@
 kvscope_test(library_test SOURCES library_test.cpp LIBRARIES kvscope_model_support kvscope_fake_hub)
 kvscope_test(lookup_test SOURCES lookup_test.cpp LIBRARIES kvscope_core kvscope_fake_hub)
 kvscope_test(ollama_test SOURCES ollama_test.cpp LIBRARIES kvscope_core kvscope_fake_hub)
+kvscope_test(plan_test SOURCES plan_test.cpp LIBRARIES kvscope_model_support kvscope_fake_hub)
 kvscope_test(turn_end_test SOURCES turn_end_test.cpp LIBRARIES kvscope_core)

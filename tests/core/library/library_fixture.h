@@ -53,4 +53,10 @@ inline void pullPartly(HubFixture& hub, const std::string& model, const std::str
     hub.server.setQuirk({});
 }
 
+inline void writeAll(const ScratchFolder& root, const std::string& folder, const FakeHub::Files& files) {
+    for (const auto& [name, bytes] : files) {
+        root.write(fmt::format("{}/{}", folder, name), bytes);
+    }
+}
+
 }  // namespace kvscope::test
