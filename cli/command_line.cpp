@@ -344,11 +344,10 @@ void addDiagnosticCommands(CLI::App& app, Arguments& arguments) {
                       arguments.tolerance);
     add(compare, "--precision", "TYPE", "Their run's float32, float16 or bfloat16 (default: told from --logits)",
         [&arguments](const std::string& name) {
-            const auto found = std::ranges::find(precisionNames, name);
-            if (found == precisionNames.end()) {
+            arguments.precision = enumNamed<Precision>(precisionNames, name);
+            if (!arguments.precision) {
                 throw Error("--precision cannot be {:?}. Give float32, float16 or bfloat16.", name);
             }
-            arguments.precision = static_cast<Precision>(found - precisionNames.begin());
         })
         ->excludes(remote, "--tolerance");
 

@@ -271,9 +271,7 @@ double relativeError(std::span<const double> theirs, std::span<const float> ours
 }
 
 Comparison compareLogits(Engine& engine, const CompareLogits& request, const std::stop_token& stop) {
-    if (request.tolerance && !(*request.tolerance >= 0 && std::isfinite(*request.tolerance))) {
-        throw Error("--tolerance is {}, but must be a number from 0 up.", *request.tolerance);
-    }
+    validateTolerance(request.tolerance.value_or(0));
     const std::size_t tokens = request.tokens.size();
     const std::size_t vocabulary = engine.model().spec.vocabulary;
     const NpyReader theirs(request.logitsFile);

@@ -1,9 +1,10 @@
 #include "diagnose/distribution_distance.h"
 
+#include "error.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
 namespace kvscope {
 namespace {
@@ -32,13 +33,6 @@ double toleranceOfWeights(std::string_view types) {
     return largestShare.starts_with("F8") || largestShare == "NVFP4" ? 4 : 0;
 }
 
-double logOfTotal(std::span<const float> logprobs) {
-    const double largest = std::ranges::max(logprobs);
-    return largest +
-           std::log(std::accumulate(logprobs.begin(), logprobs.end(), 0.0,
-                                    [largest](double sum, float value) { return sum + std::exp(value - largest); }));
-}
-
 // A mistake may begin with distances that rounding could have given, but that stand far above this run's own.
 std::size_t onsetBefore(std::span<const double> distances, std::size_t first) {
     constexpr std::size_t fewestToJudgeBy = 8;
@@ -57,6 +51,12 @@ std::size_t onsetBefore(std::span<const double> distances, std::size_t first) {
 
 }  // namespace
 
+void validateTolerance(double tolerance) {
+    if (!(tolerance >= 0 && std::isfinite(tolerance))) {
+        throw Error("--tolerance is {}, but must be a number from 0 up.", tolerance);
+    }
+}
+
 double distanceBetween(std::span<const float> theirs, std::span<const float> ours) {
     if (theirs.empty()) {
         return INFINITY;
@@ -73,7 +73,8 @@ double distanceBetween(std::span<const float> theirs, std::span<const float> our
     if (!std::isfinite(variance)) {
         return INFINITY;
     }
-    const double distance = std::hypot(std::sqrt(std::max(variance, 0.0)), logOfTotal(theirs) - logOfTotal(ours));
+    const double distance =
+        std::hypot(std::sqrt(std::max(variance, 0.0)), logSumExpOfRow(theirs) - logSumExpOfRow(ours));
     return withoutRounding(distance, roundingStepOf(theirs) / 2) / sharpnessOf(theirs, ours);
 }
 

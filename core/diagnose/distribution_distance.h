@@ -4,7 +4,22 @@
 
 #include "protocol/diagnoses.h"
 
+#include <cmath>
+#include <numeric>
+
 namespace kvscope {
+
+// Throws an Error unless the user's --tolerance is a number from 0 up.
+void validateTolerance(double tolerance);
+
+// It works in double throughout, whatever the row's type.
+template <typename Number>
+double logSumExpOfRow(std::span<const Number> row) {
+    const double largest = std::ranges::max(row);
+    return largest + std::log(std::accumulate(row.begin(), row.end(), 0.0, [largest](double sum, Number value) {
+               return sum + std::exp(value - largest);
+           }));
+}
 
 // `theirs` are the logprobs of their likeliest tokens, and `ours` are our logprobs of the same tokens. The distance, in
 // nats, joins the standard deviation of the differences with the log of the ratio of the tokens' total probabilities.

@@ -29,14 +29,6 @@ bool allFitDigits(std::span<const double> values, int digits) {
     });
 }
 
-template <typename Number>
-double logSumExpOfRow(std::span<const Number> row) {
-    const double largest = std::ranges::max(row);
-    return largest + std::log(std::accumulate(row.begin(), row.end(), 0.0, [largest](double sum, Number value) {
-               return sum + std::exp(value - largest);
-           }));
-}
-
 bool areProbabilities(std::span<const double> row) {
     return std::ranges::all_of(row, [](double value) { return value >= 0; }) &&
            std::abs(std::accumulate(row.begin(), row.end(), 0.0) - 1) < 0.05;

@@ -1,5 +1,6 @@
 #include "explain/explain.h"
 
+#include "diagnose/distribution_distance.h"
 #include "error.h"
 #include "explain/index_verdict.h"
 #include "explain/model_choice.h"
@@ -7,8 +8,6 @@
 #include "explain/spec_variants.h"
 #include "explain/weight_differences.h"
 #include "utf8.h"
-
-#include <cmath>
 
 namespace kvscope {
 namespace {
@@ -288,9 +287,7 @@ private:
 }  // namespace
 
 Explanation explainRun(const ExplainRun& command, const ProgressCallback& onProgress, const std::stop_token& stop) {
-    if (command.tolerance && !(*command.tolerance >= 0 && std::isfinite(*command.tolerance))) {
-        throw Error("--tolerance is {}, but must be a number from 0 up.", *command.tolerance);
-    }
+    validateTolerance(command.tolerance.value_or(0));
     return Explainer(command, onProgress, stop).explain();
 }
 

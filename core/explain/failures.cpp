@@ -42,9 +42,7 @@ public:
                              "`copy.deepcopy(cache)` of a shared beginning that is shorter than the prompt."};
         }
         if (mentions(error, {"Cache only has"})) {
-            // A call that fails in this way has read none of its tokens.
-            return Diagnosis{Cause::CacheNotFilled,
-                             call >= 0 && error.stage == Stage::Forward ? texts_.at(call, 0, 0).place : place,
+            return Diagnosis{Cause::CacheNotFilled, place,
                              "The script reads a layer of a cache that was never filled. " + raised,
                              "An empty cache is not `None`. Ask `past_key_values.get_seq_length()`, which is 0 before "
                              "the first call, in place of `past_key_values[0][0].shape`. If the model's own remote "
@@ -133,18 +131,12 @@ private:
 
     std::optional<Diagnosis> findOverflow(int call) const {
         const RecordedCall& recorded = *run_.calls[call];
-        if (!recorded.cache) {
+        const std::optional<int> layer = overflowingLayerOf(recorded);
+        if (!layer) {
             return std::nullopt;
         }
-        const std::vector<RecordedLayer>& layers = recorded.cache->layers;
-        const auto full = std::ranges::find_if(layers, [&](const RecordedLayer& layer) {
-            return layer.capacity != noValue && layer.windowTokens == 0 &&
-                   recorded.firstSlot + recorded.columns > layer.capacity;
-        });
-        if (full == layers.end()) {
-            return std::nullopt;
-        }
-        const int column = std::max(0, full->capacity - recorded.firstSlot);
+        const int capacity = recorded.cache->layers[*layer].capacity;
+        const int column = std::max(0, capacity - recorded.firstSlot);
         RunPlace place = texts_.at(call, 0, column).place;
         for (int row = 1; row < std::ssize(recorded.rows); ++row) {  // all rows overflow, and the longest is named
             const RunPlace& other = texts_.at(call, row, column).place;
@@ -153,9 +145,9 @@ private:
         return Diagnosis{.cause = Cause::CacheOverflow,
                          .place = place,
                          .message = fmt::format("The call writes slot {} of a {} that has {} slots.",
-                                                recorded.firstSlot + column, recorded.cache->className, full->capacity),
-                         .remedy = remedyForOverflow(recorded, full->capacity),
-                         .layer = static_cast<int>(full - layers.begin())};
+                                                recorded.firstSlot + column, recorded.cache->className, capacity),
+                         .remedy = remedyForOverflow(recorded, capacity),
+                         .layer = layer};
     }
 
     // The prompt ends with the latest call that fed several tokens.

@@ -48,10 +48,9 @@ void noteHiddenEos(const ScriptRun& run, std::vector<std::string>& notes) {
             });
             if (hole != row.hidden.end()) {
                 notes.push_back(fmt::format(
-                    "The mask of call {} hides an EOS token inside a prompt, in column {}. If the mask is `input_ids "
-                    "!= "
-                    "pad_token_id` and the pad token is EOS, the model misses the end of each turn. Use the "
-                    "tokenizer's own `attention_mask`.",
+                    "The mask of call {} hides an EOS token inside a prompt, in column {}. If the mask is "
+                    "`input_ids != pad_token_id` and the pad token is EOS, the model misses the end of each turn. "
+                    "Use the tokenizer's own `attention_mask`.",
                     number, hole->begin));
                 return;
             }

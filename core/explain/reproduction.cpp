@@ -16,6 +16,17 @@ constexpr double smallMistakeRatio = 3;
 constexpr double leastGainInFp32 = 1.0 / 200;
 constexpr double leastGainIn16Bits = 1.0 / 20;
 
+// Empty if our engine cannot make the mistake, which has then not been reproduced.
+std::vector<ComparedLogits> replayWith(ModelReplay& replay, const ModelSpec& spec, std::span<const LogitsCheck> checks,
+                                       Reading reading, BlindResult blindResult = BlindResult::Zeros) {
+    try {
+        replay.use(spec);
+        return replay.compare(checks, reading, blindResult);
+    } catch (const Error&) {
+        return {};
+    }
+}
+
 // Some of a run's checks, on which a suspected mistake is tried.
 class Trial {
 public:
@@ -37,12 +48,9 @@ public:
             })) {
             return std::nullopt;
         }
-        std::vector<ComparedLogits> compared;
-        try {
-            context_.replay.use(spec);
-            compared = context_.replay.compare(checks_, reading, blindResult);
-        } catch (const Error&) {
-            return std::nullopt;  // a mistake that our engine cannot make has not been reproduced
+        const std::vector<ComparedLogits> compared = replayWith(context_.replay, spec, checks_, reading, blindResult);
+        if (compared.empty()) {
+            return std::nullopt;
         }
         double distance = 0;
         double rightDistance = 0;
@@ -130,12 +138,9 @@ std::optional<Diagnosis> trySmallMistake(const Reproduction& context, const Spec
     if (checks.empty()) {
         return std::nullopt;
     }
-    std::vector<ComparedLogits> compared;
-    try {
-        context.replay.use(variant.spec);
-        compared = context.replay.compare(checks, &RowText::meant);
-    } catch (const Error&) {
-        return std::nullopt;  // a mistake that our engine cannot make has not been reproduced
+    const std::vector<ComparedLogits> compared = replayWith(context.replay, variant.spec, checks, &RowText::meant);
+    if (compared.empty()) {
+        return std::nullopt;
     }
     const FedToken* first = nullptr;
     double totalGain = 0;
@@ -157,8 +162,7 @@ Diagnosis unknownCause(const RecordedCall& call, const ComparedLogits& compared)
         : compared.place.position == 0
             ? "They differ from the very first token, so look for a hook, a patch or an adapter that changes a layer."
             : "Look at what the script does just before this call: a hook, a patch, a write to a weight's `.data`, or "
-              "a "
-              "change to the cache or the mask.";
+              "a change to the cache or the mask.";
     return {
         Cause::Unknown, compared.place,
         fmt::format("The logits differ from those of a right run by {:.3g}, where rounding explains {:.3g}. No known "

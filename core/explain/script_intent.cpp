@@ -9,9 +9,6 @@ namespace {
 // Sampling seldom picks a token below this, and an unrelated token seldom reaches it.
 constexpr double plausibleProbability = 0.02;
 
-// Calls of other models, such as a draft model's, may lie between two calls of one loop.
-constexpr int mostCallsBetween = 16;
-
 bool isAmong(const std::vector<TokenId>& ids, TokenId id) {
     return std::ranges::find(ids, id) != ids.end();
 }
@@ -42,7 +39,7 @@ int leftPaddingOf(TokenId id, int run, int shortestRun, const RecordedTokens& to
 }
 
 std::optional<int> neighbourOf(const ScriptRun& run, int call, int direction) {
-    for (int distance = 1; distance <= mostCallsBetween; ++distance) {
+    for (int distance = 1; distance <= mostInterleavedCalls; ++distance) {
         const int other = call + direction * distance;
         if (other >= 0 && other < std::ssize(run.calls) && run.calls[other]->model == run.calls[call]->model) {
             return other;
@@ -77,16 +74,6 @@ int unmaskedRightPaddingOf(const RecordedCall& call, int row, const RecordedToke
     return run < call.columns && (run > 1 || !isAmong(tokens.eos, ids.back())) ? run : 0;
 }
 
-const RecordedLogits* logitsAt(const RecordedCall& call, int row, int column) {
-    if (!call.result) {
-        return nullptr;
-    }
-    const std::vector<RecordedLogits>& all = call.result->logits;
-    const auto placeOf = [](const RecordedLogits& logits) { return std::pair(logits.row, logits.column); };
-    const auto logits = std::ranges::lower_bound(all, std::pair(row, column), {}, placeOf);
-    return logits != all.end() && placeOf(*logits) == std::pair(row, column) ? &*logits : nullptr;
-}
-
 bool predicts(const RecordedLogits& logits, TokenId id, double leastProbability) {
     const auto rank = std::ranges::find(logits.ids, id) - logits.ids.begin();
     return rank < std::ssize(logits.ids) && (logits.logits[rank] == logits.logits.front() ||
@@ -97,7 +84,7 @@ bool predicts(const RecordedLogits& logits, TokenId id, double leastProbability)
 bool followsGreedily(const RecordedCall& call, const RecordedCall& origin) {
     bool hasLogits = false;
     for (std::size_t row = 0; row < call.rows.size(); ++row) {
-        const RecordedLogits* logits = logitsAt(origin, call.origin->rows[row], origin.columns - 1);
+        const RecordedLogits* logits = recordedLogitsAt(origin, call.origin->rows[row], origin.columns - 1);
         if (logits != nullptr && (call.rows[row].ids.empty() || !predicts(*logits, call.rows[row].ids.front(), 1))) {
             return false;
         }
@@ -149,7 +136,7 @@ bool continuesRightPadding(const ScriptRun& run, int call, int row) {
     }
     // Hidden padding has no recorded logits. It shows only in a greedy loop, as a token that the text did not predict.
     const int lastReal = padded.hidden.back().begin - 1;
-    const RecordedLogits* logits = logitsAt(prefill, prefillRow, lastReal);
+    const RecordedLogits* logits = recordedLogitsAt(prefill, prefillRow, lastReal);
     const std::optional<int> after = neighbourOf(run, call, 1);
     return later.columns == 1 && padded.hidden.back().end >= prefill.columns && logits != nullptr &&
            !predicts(*logits, ids.front(), 1) && after && followsGreedily(later, prefill) &&
@@ -158,7 +145,7 @@ bool continuesRightPadding(const ScriptRun& run, int call, int row) {
 }
 
 bool wasPredicted(const RecordedCall& call, int row, TokenId id, double leastProbability) {
-    const RecordedLogits* logits = logitsAt(call, row, call.columns - 1);
+    const RecordedLogits* logits = recordedLogitsAt(call, row, call.columns - 1);
     return logits != nullptr && predicts(*logits, id, leastProbability);
 }
 

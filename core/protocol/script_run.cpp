@@ -2,6 +2,26 @@
 
 namespace kvscope {
 
+const RecordedLogits* recordedLogitsAt(const RecordedCall& call, int row, int column) {
+    if (!call.result) {
+        return nullptr;
+    }
+    const std::vector<RecordedLogits>& all = call.result->logits;
+    const auto placeOf = [](const RecordedLogits& logits) { return std::pair(logits.row, logits.column); };
+    const auto logits = std::ranges::lower_bound(all, std::pair(row, column), {}, placeOf);
+    return logits != all.end() && placeOf(*logits) == std::pair(row, column) ? &*logits : nullptr;
+}
+
+std::optional<int> overflowingLayerOf(const RecordedCall& call) {
+    for (int layer = 0; call.cache && layer < std::ssize(call.cache->layers); ++layer) {
+        const RecordedLayer& held = call.cache->layers[layer];
+        if (held.capacity != noValue && held.windowTokens == 0 && call.firstSlot + call.columns > held.capacity) {
+            return layer;
+        }
+    }
+    return std::nullopt;
+}
+
 std::vector<RowSlot> slotsOf(const ScriptRun& run, int call, int row) {
     const RecordedCall& last = *run.calls[call];
     std::vector<RowSlot> slots(static_cast<std::size_t>(last.firstSlot) + last.columns);

@@ -152,6 +152,15 @@ struct RowSlot {
     int column = noValue;
 };
 
+// Calls of other models, such as a draft model's, may lie between two calls of one loop.
+inline constexpr int mostInterleavedCalls = 16;
+
+// Null if the call has not returned, or has no logits there.
+const RecordedLogits* recordedLogitsAt(const RecordedCall& call, int row, int column);
+
+// The first layer whose fixed slots end before the call's last column.
+std::optional<int> overflowingLayerOf(const RecordedCall& call);
+
 // The slots from 0 to the call's last column.
 std::vector<RowSlot> slotsOf(const ScriptRun& run, int call, int row);
 

@@ -1,5 +1,6 @@
 #include "remote/remote_comparison.h"
 
+#include "diagnose/distribution_distance.h"
 #include "protocol/json_values.h"
 #include "remote/remote_request.h"
 #include "step.h"
@@ -353,9 +354,7 @@ private:
 
 RemoteComparison compareWithRemote(const RunRequest& local, const RunRequest& remote,
                                    const RemoteComparisonPlan& plan) {
-    if (!(plan.tolerance >= 0 && std::isfinite(plan.tolerance))) {
-        throw Error("--tolerance is {}, but must be a number from 0 up.", plan.tolerance);
-    }
+    validateTolerance(plan.tolerance);
     if (plan.answerTokens < 1) {
         throw Error("-n is {}, but at least one token is needed to compare.", plan.answerTokens);
     }

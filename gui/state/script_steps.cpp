@@ -10,7 +10,6 @@ namespace kvscope {
 namespace {
 
 constexpr int longestSpelling = 128;
-constexpr int mostInterleavedCalls = 16;  // of other models, between two calls of one loop
 
 ScriptStep scriptStepAt(const RunPlace& place) {
     return {.call = place.call, .row = place.row, .column = place.column};
@@ -185,14 +184,7 @@ std::string ScriptSteps::pieceOf(TokenId id) const {
 }
 
 const RecordedLogits* ScriptSteps::logitsAt(ScriptStep step) const {
-    const std::optional<RecordedResult>& result = call(step.call).result;
-    if (!result) {
-        return nullptr;
-    }
-    const auto cellOf = [](const RecordedLogits& logits) { return std::pair(logits.row, logits.column); };
-    const std::pair cell(step.row, step.column);
-    const auto found = std::ranges::lower_bound(result->logits, cell, {}, cellOf);
-    return found != result->logits.end() && cellOf(*found) == cell ? &*found : nullptr;
+    return recordedLogitsAt(call(step.call), step.row, step.column);
 }
 
 const ComparedLogits* ScriptSteps::comparedAt(ScriptStep step) const {
@@ -264,11 +256,9 @@ SharedStepRecord ScriptSteps::cacheRecordOf(int index) const {
 
 std::optional<CacheMark> ScriptSteps::cacheMarkOf(int index) const {
     const RecordedCall& made = call(index);
-    for (int layer = 0; made.cache && layer < std::ssize(made.cache->layers); ++layer) {
-        const RecordedLayer& held = made.cache->layers[layer];
-        if (held.capacity != noValue && held.windowTokens == 0 && made.firstSlot + made.columns > held.capacity) {
-            return CacheMark{.layer = layer, .position = std::max(held.capacity, made.firstSlot), .isSlot = true};
-        }
+    if (const std::optional<int> layer = overflowingLayerOf(made)) {
+        const int capacity = made.cache->layers[*layer].capacity;
+        return CacheMark{.layer = layer, .position = std::max(capacity, made.firstSlot), .isSlot = true};
     }
     if (const std::optional<ScriptStep> bad = badStep(); bad && bad->call == index) {
         const Diagnosis& diagnosis = *explanation_->diagnosis;
